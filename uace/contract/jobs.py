@@ -1,0 +1,89 @@
+"""Jobs, artifacts, encoders and errors as the service returns them."""
+
+from datetime import datetime
+from typing import Literal
+
+from pydantic import BaseModel, ConfigDict
+
+Status = Literal["queued", "running", "succeeded", "failed", "cancelled"]
+ACTIVE: tuple[Status, ...] = ("queued", "running")
+
+
+class Answer(BaseModel):
+    model_config = ConfigDict(
+        allow_inf_nan=False,
+        use_attribute_docstrings=True,
+        validate_by_name=True,
+        serialize_by_alias=True,
+    )
+
+
+class Failure(Answer):
+    code: str
+    """Stable. The set of codes is open-ended."""
+    detail: str
+    """The cause and the remedy."""
+    part: str | None = None
+    """The part or parameter of the request that is at fault, if one is."""
+
+
+class Problem(Failure):
+    """An RFC 9457 problem document."""
+
+    type: str = "about:blank"
+    title: str
+    status: int
+
+
+class Progress(Answer):
+    stage: str
+    done: int
+    total: int
+    """0 when the stage has no steps to count."""
+
+
+class Links(Answer):
+    self: str
+    report: str
+    cancel: str
+
+
+class Job(Answer):
+    id: str
+    name: str | None
+    tags: dict[str, str]
+    status: Status
+    progress: Progress
+    attempt: int
+    """How many times a worker has started the job."""
+    created_at: datetime
+    started_at: datetime | None
+    finished_at: datetime | None
+    error: Failure | None
+    links: Links
+
+
+class JobPage(Answer):
+    items: list[Job]
+    next_cursor: str | None
+    """Pass it as `cursor` for the next page. Null on the last page."""
+
+
+class Artifact(Answer):
+    id: str
+    """`sha256:…`, for use in `options.inputs`."""
+    size: int
+
+
+class Encoder(Answer):
+    name: str
+    description: str
+    default: bool
+
+
+class EncoderList(Answer):
+    items: list[Encoder]
+
+
+class Health(Answer):
+    status: Literal["ok"] = "ok"

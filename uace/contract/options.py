@@ -1,0 +1,105 @@
+"""The `options` part of a submission."""
+
+from typing import Annotated, Any, Literal, Self, get_args
+
+from pydantic import BaseModel, ConfigDict, Field, StrictInt, ValidationError, field_validator
+
+from uace.errors import UaceError, describe_errors
+
+Part = Literal["model", "dataset", "concepts", "annotations", "activations"]
+PARTS: tuple[Part, ...] = get_args(Part)
+MethodName = Literal["uace"]
+
+ARTIFACT_ID = r"^sha256:[0-9a-f]{64}$"
+Text = Annotated[str, Field(max_length=500, pattern=r"^[^\x00-\x1f\x7f]*$")]
+Name = Annotated[Text, Field(min_length=1)]
+TagKey = Annotated[str, Field(min_length=1, max_length=100, pattern=r"^[^\x00-\x1f\x7f=]*$")]
+Pixels = Annotated[int, Field(ge=1, le=4096)]
+
+
+class Strict(BaseModel):
+    model_config = ConfigDict(extra="forbid", allow_inf_nan=False, use_attribute_docstrings=True)
+
+
+class Preprocess(Strict):
+    """Overrides of the architecture's own evaluation preprocessing."""
+
+    size: Pixels | tuple[Pixels, Pixels] | None = None
+    """The side, or [height, width], of the model's input."""
+    crop_pct: Annotated[float, Field(ge=0.25, le=2)] | None = None
+    """The image is resized to `size / crop_pct`, then cropped to `size`."""
+    crop_mode: Literal["center", "squash", "border"] | None = None
+    """`center` resizes the shorter side, `squash` both sides, and `border` pads the shorter one."""
+    interpolation: Literal["nearest", "bilinear", "bicubic", "lanczos"] | None = None
+    mean: Annotated[list[Annotated[float, Field(ge=0, le=1)]], Field(min_length=1, max_length=3)] | None = None
+    """One value a channel, subtracted from pixels scaled to 0..1."""
+    std: Annotated[list[Annotated[float, Field(gt=0, le=1)]], Field(min_length=1, max_length=3)] | None = None
+
+
+class ModelOptions(Strict):
+    architecture: Name | None = None
+    """`timm:<name>[.<tag>]` or `torchvision:<name>[.<weights>]`. The suffix picks the preprocessing."""
+    class_names: Annotated[list[Name], Field(min_length=1)] | None = None
+    """One name for each logit, in the model's order."""
+    weights_key: Name | None = None
+    """Where the weights are in a checkpoint that holds several sets, such as `state_dict_ema`."""
+    preprocess: Preprocess = Preprocess()
+
+
+class UaceOptions(Strict):
+    tuning: Literal["cross_validated", "paper", "pyro"] = "cross_validated"
+    """How λ and β are chosen for each class."""
+    kappa: Annotated[float, Field(ge=0, le=1)] = 0.02
+    """The top-1 agreement that sparsification may cost. It affects `selected` only."""
+
+
+class MethodOptions(Strict):
+    uace: UaceOptions = UaceOptions()
+
+
+class Options(Strict):
+    """Every key is optional."""
+
+    model_config = ConfigDict(json_schema_extra={"example": {"name": "nightly"}})
+
+    name: Text | None = None
+    tags: Annotated[dict[TagKey, Text], Field(max_length=50)] = {}
+    """Labels by which jobs can be listed."""
+    inputs: dict[Part, Annotated[str, Field(max_length=2000, pattern=r"^[^\x00-\x1f\x7f]*$")]] = {}
+    """An artifact id (`sha256:…`) or an `s3://` URL in place of a file part."""
+    model: ModelOptions = ModelOptions()
+    concept_source: Literal["clip", "annotations"] | None = None
+    """By default `clip`, unless annotations are the only source that was sent."""
+    encoder: Name = "clip-vit-b-32"
+    """A name from `GET /encoders`."""
+    prompt: Name = "{}"
+    """The text that CLIP embeds, with `{}` where the concept goes."""
+    classes: Annotated[list[StrictInt | Name], Field(min_length=1)] | None = None
+    """The classes to report, by name or index. By default, all."""
+    target: Literal["logit", "centred_logit"] = "logit"
+    """`centred_logit` subtracts each image's mean logit, which changes no softmax prediction."""
+    methods: Annotated[list[MethodName], Field(min_length=1)] = ["uace"]
+    """The job fails if the first one does."""
+    method_options: MethodOptions = MethodOptions()
+    seed: Annotated[int, Field(ge=0, lt=2**32)] = 0
+
+    @field_validator("prompt")
+    @classmethod
+    def _has_a_slot(cls, prompt: str) -> str:
+        if "{}" not in prompt:
+            raise ValueError('put {} where the concept goes, as in "a photo of {}"')
+        return prompt
+
+    @field_validator("methods")
+    @classmethod
+    def _each_once(cls, methods: list[MethodName]) -> list[MethodName]:
+        return list(dict.fromkeys(methods))
+
+    @classmethod
+    def parse(cls, given: str | dict[str, Any]) -> Self:
+        """Validate JSON text or a dict, with an error that is worded for users."""
+        try:
+            return cls.model_validate_json(given) if isinstance(given, str) else cls.model_validate(given)
+        except ValidationError as error:
+            detail = f"Correct the options. {describe_errors(error.errors())}"
+            raise UaceError("invalid_options", detail, "options") from error

@@ -1,0 +1,127 @@
+"""The report of a finished explanation."""
+
+from typing import Any, Literal
+
+from uace.contract.jobs import Answer, Failure
+from uace.contract.options import Part
+
+Z95 = 1.959963984540054
+
+
+class Notice(Answer):
+    """A warning: the job succeeded, but read its numbers with this in mind."""
+
+    code: str
+    detail: str
+
+
+class Concept(Answer):
+    name: str
+    alignment: float
+    """cos α: how well the classifier's features predict the concept, out of sample, from 0 to 1."""
+    noise: float
+    """ε: the uncertainty of the concept's activation, which sets the strength of its prior."""
+
+
+class Importance(Answer):
+    concept: str
+    mean: float
+    """A shrunk weight, comparable only within one concept list and method."""
+    variance: float | None
+    credible_interval: tuple[float, float] | None
+    """95% of the posterior. Not a confidence interval for a true weight."""
+    score: float
+    """`mean` over its posterior standard deviation; for a point estimator, `mean`."""
+    rank: int
+    """1 is the highest score among all concepts. Ties are alphabetical."""
+    significant: bool | None
+    """The interval excludes zero, with no correction for multiplicity."""
+    selected: bool
+    """The weight survives sparsification."""
+
+
+class ClassResult(Answer):
+    index: int
+    name: str
+    r2: float | None
+    """Out of sample. Null when the target is constant."""
+    explained: bool
+    """False when the concepts do not predict this class: its importances then say nothing."""
+    total: int
+    """How many importances match the request before `top` cuts them."""
+    truncated: bool
+    hyperparameters: dict[str, float | None]
+    importances: list[Importance]
+
+
+class Fidelity(Answer):
+    """How well the concepts reproduce the model on held-out images, over all of the model's classes."""
+
+    r2: float | None
+    """The mean of the classes' R²."""
+    agreement: float
+    """The share of images with the same top-1 class (for one logit, the same sign)."""
+
+
+class MethodResult(Answer):
+    status: Literal["succeeded", "failed"]
+    error: Failure | None = None
+    fidelity: Fidelity | None = None
+    classes: list[ClassResult] = []
+
+
+class Preprocessing(Answer):
+    size: tuple[int, int]
+    crop_pct: float
+    crop_mode: str
+    interpolation: str
+    mean: list[float]
+    std: list[float]
+
+
+class ModelUsed(Answer):
+    architecture: str
+    weights_key: str | None
+    """Where the weights were found in the checkpoint. Null when they were at its top."""
+    preprocess: Preprocessing
+
+
+class EncoderUsed(Answer):
+    name: str
+    weights_sha256: str
+    """A digest of the tensors that were loaded."""
+
+
+class SkippedImage(Answer):
+    name: str
+    reason: str
+
+
+class ImagesUsed(Answer):
+    used: int
+    skipped: list[SkippedImage]
+
+
+class Provenance(Answer):
+    inputs: dict[Part, str]
+    """The artifact id, which is the SHA-256, of each input."""
+    options: dict[str, Any]
+    """The options with every default filled in."""
+    model: ModelUsed | None
+    """Null when `activations` stood in for the model."""
+    encoder: EncoderUsed | None
+    """Null when no encoder ran."""
+    images: ImagesUsed
+    versions: dict[str, str]
+    device: str
+    seconds: dict[str, float]
+    """For each stage."""
+
+
+class Report(Answer):
+    schema_version: Literal[1] = 1
+    id: str
+    concepts: list[Concept]
+    methods: dict[str, MethodResult]
+    warnings: list[Notice]
+    provenance: Provenance

@@ -1,0 +1,1 @@
+"""Everything that computes: the Celery worker, its supervised child and the pipeline."""
