@@ -1,0 +1,80 @@
+"""Everything that can be refused at submission, without torch and without reading large arrays."""
+
+import os
+from collections.abc import Mapping
+from typing import BinaryIO
+
+from service.classes import choose_classes
+from service.encoders import check_encoder
+from service.formats.activations import ActivationsFile
+from service.formats.annotations import read_annotations
+from service.formats.archive import decompressor, open_archive
+from service.formats.checkpoint import checkpoint_kind, split_architecture
+from service.formats.concepts import read_concepts
+from service.formats.image_names import match_names
+from service.settings import Settings
+from uace.contract.options import Options, Part
+from uace.errors import UaceError
+
+MIN_IMAGES = 5
+# Larger annotations, like compressed tars, would hold up the API; the worker checks them.
+_ANNOTATION_BYTES_CHECKED = 5_000_000
+
+
+def admit(files: Mapping[Part, BinaryIO], options: Options, settings: Settings) -> Options:
+    """Check the parts against each other, and return the options with `concept_source` settled."""
+    _require("concepts" in files, "concepts", "Send a concept list as `concepts`, one concept a line.")
+    if "model" in files and "activations" in files:
+        raise UaceError("conflicting_parts", "Send `model` or `activations`, not both.", "activations")
+    check_encoder(options.encoder, settings)
+    concepts = read_concepts(files["concepts"], settings)
+
+    images: list[str] | None = None
+    has_similarities = False
+    if "activations" in files:
+        activations = ActivationsFile(files["activations"], concepts, settings)
+        images, has_similarities = activations.images, "similarities" in activations.shapes
+        count, logits = activations.shapes["logits"]
+        check_image_count(count, "activations")
+        choose_classes(options, activations.class_names, logits, len(concepts.names), settings)
+        if images is None and files.keys() & {"dataset", "annotations"}:
+            detail = "Add `images`, each row's file name, to the activations file, so that rows can be matched."
+            raise UaceError("invalid_activations", detail, "activations")
+    else:
+        _require("model" in files, "model", "Send a checkpoint as `model`, or its outputs as `activations`.")
+        _require("dataset" in files, "dataset", "Send a zip or tar of probe images as `dataset`.")
+        checkpoint_kind(files["model"], settings)
+        split_architecture(options.model.architecture)
+        if names := options.model.class_names:
+            choose_classes(options, None, len(names), len(concepts.names), settings)
+
+    has_clip = has_similarities or "dataset" in files
+    source = options.concept_source or ("annotations" if "annotations" in files and not has_clip else "clip")
+    if source == "clip":
+        _require(has_clip, "dataset", "Send `dataset` or `annotations`, or add `similarities` to the .npz.")
+    else:
+        _require("annotations" in files, "annotations", "Send `annotations`, the concept source you chose.")
+
+    if "dataset" in files and not decompressor(files["dataset"]):
+        with open_archive(files["dataset"], settings) as archive:
+            packed = [image.name for image in archive.images]
+        check_image_count(len(packed), "dataset")
+        if images is not None:
+            match_names(images, packed, "dataset")
+    if "annotations" in files and files["annotations"].seek(0, os.SEEK_END) <= _ANNOTATION_BYTES_CHECKED:
+        annotations = read_annotations(files["annotations"], concepts.names, settings)
+        # A dataset's images are matched by the worker, which knows the unreadable ones.
+        if images is not None:
+            annotations.for_images(images)
+    return options.model_copy(update={"concept_source": source})
+
+
+def check_image_count(count: int, part: str) -> None:
+    if count < MIN_IMAGES:
+        detail = f"The probe set has {count} usable images. Send {MIN_IMAGES} at least, and better hundreds."
+        raise UaceError("too_few_images", detail, part)
+
+
+def _require(present: bool, part: Part, remedy: str) -> None:
+    if not present:
+        raise UaceError("missing_part", f"The `{part}` part is missing. {remedy}", part)

@@ -1,0 +1,52 @@
+"""The FastAPI application."""
+
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+from typing import Any
+
+from fastapi import FastAPI
+from fastapi.responses import RedirectResponse
+from fastapi_offline import FastAPIOffline
+from pydantic.json_schema import models_json_schema
+
+from service import reconciler
+from service.backend import Backend
+from service.routes import artifacts, explanations, problems, system
+from uace import __version__
+from uace.contract.jobs import Problem
+from uace.contract.options import Options
+
+
+def create_app(backend: Backend) -> FastAPI:
+    @asynccontextmanager
+    async def lifespan(_: FastAPI) -> AsyncIterator[None]:
+        with reconciler.running(backend):
+            yield
+
+    # Swagger UI is served from the package, so /docs works where there is no internet.
+    app: FastAPI = FastAPIOffline(
+        title="uace",
+        version=__version__,
+        summary="Which concepts an image classifier relies on, and how sure that answer is.",
+        redoc_url=None,
+        lifespan=lifespan,
+        generate_unique_id_function=lambda route: route.name,
+    )
+    app.state.backend = backend
+    for module in (explanations, artifacts, system):
+        app.include_router(module.router)
+    app.add_api_route("/", lambda: RedirectResponse("docs"), include_in_schema=False)
+    problems.install(app)
+
+    generate = app.openapi
+
+    def openapi() -> dict[str, Any]:
+        """Add the models that routes refer to without FastAPI's help."""
+        document = generate()
+        models: Any = [(Options, "validation"), (Problem, "serialization")]
+        _, extra = models_json_schema(models, ref_template="#/components/schemas/{model}")
+        document["components"]["schemas"].update(extra["$defs"])
+        return document
+
+    app.openapi = openapi  # type: ignore[method-assign]
+    return app

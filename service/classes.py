@@ -1,0 +1,45 @@
+"""A model's classes: their names, and which of them a user means."""
+
+from collections.abc import Sequence
+
+from service.settings import Settings
+from uace.contract.options import Options
+from uace.errors import UaceError, suggest
+
+
+def find_class(wanted: str | int, names: dict[int, str], part: str) -> int:
+    """The index of the one class with this name or index."""
+    if isinstance(wanted, int):
+        if wanted in names:
+            return wanted
+        detail = f"No class has the index {wanted}. Choose one of the {len(names):,} classes here."
+        raise UaceError("unknown_class", detail, part)
+    matches = [index for index, name in names.items() if name == wanted] or [
+        index for index, name in names.items() if name.casefold() == wanted.strip().casefold()
+    ]
+    if len(matches) > 1:
+        raise UaceError("ambiguous_class", f"Classes {matches} are all named {wanted!r}. Give an index.", part)
+    if not matches:
+        hint = suggest(wanted, names.values()) or " Give an index, as a number, or set `model.class_names`."
+        raise UaceError("unknown_class", f"No class is named {wanted!r}.{hint}", part)
+    return matches[0]
+
+
+def choose_classes(
+    options: Options, known_names: Sequence[str] | None, logits: int, concepts: int, settings: Settings
+) -> tuple[list[str], list[int]]:
+    """Every class's name, and the indices to report. Unnamed classes go by their index."""
+    settings.check_limit("max_importances", logits * concepts, "importances (classes × concepts)", "concepts")
+    names = list(options.model.class_names or known_names or map(str, range(logits)))
+    if len(names) != logits:
+        raise UaceError(
+            "invalid_options",
+            f"`model.class_names` has {len(names)} names, but the model has {logits} logits. Give one name a "
+            "logit, in the model's order; a one-logit model takes the name of its positive class.",
+            "options",
+        )
+    if logits == 1 and options.target == "centred_logit":
+        detail = "A one-logit model's centred logit is always zero. Set `target` to `logit`."
+        raise UaceError("invalid_options", detail, "options")
+    by_index = dict(enumerate(names))
+    return names, sorted({find_class(entry, by_index, "options") for entry in options.classes or by_index})

@@ -1,0 +1,97 @@
+"""The annotations: a CSV with an `image` column and one column a concept."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import lru_cache
+from itertools import chain, islice
+from typing import BinaryIO
+
+import numpy as np
+from numpy.typing import NDArray
+
+from service.formats.image_names import match_names, normalise
+from service.formats.text import find_header, read_text, rows, tidy
+from service.settings import Settings
+from uace.errors import UaceError, quote_some, suggest
+
+_WORDS = {"true": 1.0, "yes": 1.0, "y": 1.0, "false": 0.0, "no": 0.0, "n": 0.0}
+_LINES_SEARCHED_FOR_HEADER = 30
+
+
+@dataclass(frozen=True)
+class Annotations:
+    images: list[str]
+    values: NDArray[np.float64]
+    """(rows, K), in the order of the concept list."""
+
+    def for_images(self, images: Sequence[str]) -> NDArray[np.float64]:
+        return self.values[match_names(images, self.images, "annotations")]
+
+
+def read_annotations(file: BinaryIO, concepts: Sequence[str], settings: Settings) -> Annotations:
+    """Read the columns that `concepts` names. Other columns may hold anything."""
+    with read_text(file, "annotations") as stream:
+        top = list(islice(stream, _LINES_SEARCHED_FOR_HEADER))
+        found = find_header(top, lambda cell: cell == "image")
+        if not found:
+            raise _invalid("have no column headed `image`. Start with a row such as `image,wing,wheel`.")
+        header_line, delimiter, image_column = found
+        table = rows(chain(top[header_line:], stream), delimiter)
+        header = [tidy(cell).casefold() for cell in next(table)]
+        columns = _concept_columns(header, concepts)
+
+        by_image: dict[str, NDArray[np.float64]] = {}
+        for line, row in enumerate(table, header_line + 2):
+            if not "".join(row).strip():
+                continue
+            if len(row) <= max(image_column, *columns) or "".join(row[len(header) :]).strip():
+                raise _invalid(
+                    f"have {len(row)} cells in row {line} and {len(header)} in the header. Fill every "
+                    f"column, and put quotes around a cell that holds {delimiter!r}."
+                )
+            image = normalise(row[image_column])
+            if not image:
+                raise _invalid(f"have no image name in row {line}. Add it or remove the row.")
+            values = np.array([_value(row[column]) for column in columns])
+            if (bad := np.flatnonzero(~((values >= 0) & (values <= 1)))).size:
+                raise _invalid(
+                    f"have {row[columns[bad[0]]][:40]!r} in row {line}, column {concepts[bad[0]]!r}. "
+                    "Write a number from 0 to 1, TRUE or FALSE; an empty cell is not taken for 0."
+                )
+            if not np.array_equal(by_image.setdefault(image, values), values):
+                raise _invalid(f"list {image!r} again in row {line}, with other values. Keep one row.")
+            settings.check_limit("max_images", len(by_image), "images or more", "annotations")
+    if not by_image:
+        raise _invalid("have no rows under the header. Add one row an image.")
+    return Annotations(list(by_image), np.array(list(by_image.values())))
+
+
+def _concept_columns(header: list[str], concepts: Sequence[str]) -> list[int]:
+    places: dict[str, list[int]] = {}
+    for column, name in enumerate(header):
+        places.setdefault(name, []).append(column)
+    if missing := [name for name in concepts if name.casefold() not in places]:
+        raise _invalid(
+            f"have no column for {quote_some(missing)}. Add the columns, or take the names off the concept "
+            f"list.{suggest(missing[0].casefold(), header)}"
+        )
+    if repeated := [name for name in (*concepts, "image") if len(places[name.casefold()]) > 1]:
+        raise _invalid(f"have more than one column for {quote_some(repeated)}. Keep one of each.")
+    return [places[name.casefold()][0] for name in concepts]
+
+
+@lru_cache(maxsize=1024)
+def _value(cell: str) -> float:
+    """NaN when the cell is no number. Below 1, a comma can only be a decimal sign."""
+    text = tidy(cell).casefold().replace(",", ".")
+    if text in _WORDS:
+        return _WORDS[text]
+    try:
+        return float(text[:-1]) / 100 if text.endswith("%") else float(text)
+    except ValueError:
+        return math.nan
+
+
+def _invalid(problem: str) -> UaceError:
+    return UaceError("invalid_annotations", f"The annotations {problem}", "annotations")

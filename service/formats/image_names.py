@@ -1,0 +1,69 @@
+"""Matching the names that different inputs give to the same image."""
+
+import posixpath
+from collections import defaultdict
+from collections.abc import Sequence
+
+from service.formats.text import tidy
+from uace.errors import UaceError, quote_some
+
+
+def normalise(name: str) -> str:
+    """One spelling of a path, whichever system wrote it. It is a label and is never opened."""
+    printable = tidy(name).encode(errors="backslashreplace").decode().replace("\0", "\\0")
+    return "/".join(step for step in printable.replace("\\", "/").split("/") if step not in ("", "."))
+
+
+def _endings(name: str) -> list[str]:
+    """`a/b/c.png`, `b/c.png`, `c.png`."""
+    steps = name.split("/")
+    return ["/".join(steps[start:]) for start in range(len(steps))]
+
+
+def match_names(wanted: Sequence[str], offered: Sequence[str], part: str) -> list[int]:
+    """For each wanted image, its place among the names that `part` offers.
+
+    One path may be the ending of the other, so a wrapping folder or an absolute path is no obstacle.
+    Letter case, and an extension that `part` leaves out, count only when nothing matches as written.
+    """
+    exact, folded = _Index(offered), _Index([name.casefold() for name in offered])
+    taken: dict[int, str] = {}
+    missing = []
+    for name in wanted:
+        lower = name.casefold()
+        places = exact.find(name) or folded.find(lower) or folded.find(posixpath.splitext(lower)[0])
+        if not places:
+            missing.append(name)
+        elif len(places) > 1 or places[0] in taken:
+            rivals = [taken[places[0]]] if len(places) == 1 else []
+            raise UaceError(
+                "image_mismatch",
+                f"{quote_some([*rivals, name])} and, in `{part}`, {quote_some([offered[at] for at in places])} "
+                "do not pair off one to one. Name each image with its folder.",
+                part,
+            )
+        else:
+            taken[places[0]] = name
+    if missing:
+        raise UaceError(
+            "image_mismatch",
+            f"The `{part}` part lacks {len(missing):,} of {len(wanted):,} images: {quote_some(missing)}. Its "
+            f"own names look like {quote_some(offered[:2])}. Add them there, or leave them out of the probe set.",
+            part,
+        )
+    return list(taken)
+
+
+class _Index:
+    def __init__(self, names: Sequence[str]) -> None:
+        self._whole: dict[str, list[int]] = defaultdict(list)
+        self._by_ending: dict[str, list[int]] = defaultdict(list)
+        for place, name in enumerate(names):
+            self._whole[name].append(place)
+            for ending in _endings(name):
+                self._by_ending[ending].append(place)
+
+    def find(self, name: str) -> list[int]:
+        """The same name; else longer paths that end in it; else the longest path that it ends in."""
+        candidates = [self._whole.get(name), self._by_ending.get(name), *map(self._whole.get, _endings(name))]
+        return next(filter(None, candidates), [])

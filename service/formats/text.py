@@ -1,0 +1,55 @@
+"""What the concept list and the annotations share: text, cells and header rows."""
+
+import csv
+import io
+import json
+import re
+import unicodedata
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import BinaryIO, TextIO
+
+from uace.errors import UaceError
+
+DELIMITERS = ",;\t|"
+_INVISIBLE = re.compile("[\u00ad\u200b\u200e\u200f\u2060\ufeff]")
+
+
+@contextmanager
+def read_text(file: BinaryIO, part: str) -> Iterator[TextIO]:
+    """The file as Unicode text, whichever byte order mark and line endings it has."""
+    file.seek(0)
+    encoding = json.detect_encoding(file.read(4))
+    file.seek(0)
+    text = io.TextIOWrapper(file, encoding=encoding)
+    try:
+        yield text
+    except (UnicodeError, csv.Error) as error:
+        raise UaceError(
+            f"invalid_{part}",
+            f"The `{part}` part is not readable as UTF-8 or UTF-16 text ({error}). "
+            'Save it as UTF-8; in a spreadsheet, choose "CSV UTF-8".',
+            part,
+        ) from error
+    finally:
+        text.detach()
+
+
+def tidy(cell: str) -> str:
+    """Text as it looks: composed accents, single spaces and nothing invisible."""
+    return " ".join(unicodedata.normalize("NFC", _INVISIBLE.sub("", cell)).split())
+
+
+def rows(lines: Iterable[str], delimiter: str) -> Iterator[list[str]]:
+    return csv.reader(lines, delimiter=delimiter, skipinitialspace=True)
+
+
+def find_header(lines: Sequence[str], is_wanted: Callable[[str], bool]) -> tuple[int, str, int] | None:
+    """The line, delimiter and column of the first cell that `is_wanted`, in lower case."""
+    for number, line in enumerate(lines):
+        splits = [(next(rows([line], delimiter), []), delimiter) for delimiter in DELIMITERS]
+        for cells, delimiter in sorted(splits, key=lambda split: -len(split[0])):
+            for column, cell in enumerate(cells):
+                if is_wanted(tidy(cell).casefold()):
+                    return number, delimiter, column
+    return None

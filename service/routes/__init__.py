@@ -1,0 +1,1 @@
+"""HTTP: short routes over the store. No SQL here."""

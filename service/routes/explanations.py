@@ -1,0 +1,113 @@
+"""Submitting, polling, reading and removing explanations."""
+
+from typing import Annotated
+
+from fastapi import APIRouter, Header, Query, Request, Response
+from fastapi.concurrency import run_in_threadpool
+from starlette.datastructures import UploadFile
+
+from service import reports, submission
+from service.routes import forms
+from service.routes.access import BackendOf, Owner
+from service.routes.problems import declare
+from service.storage import storage_errors
+from service.store import jobs, listing
+from uace.contract.jobs import ACTIVE, Job, JobPage, Status
+from uace.contract.options import PARTS, Text
+from uace.contract.report import Report
+
+router = APIRouter(prefix="/explanations", tags=["explanations"], responses=declare(401, 403, 422, 503))
+
+_FORM = {
+    "model": "A checkpoint.",
+    "dataset": "A zip or tar of probe images.",
+    "concepts": "Text with one concept a line, CSV, or a JSON array of strings.",
+    "annotations": "A CSV with an `image` column and one column a concept, from 0 to 1.",
+    "activations": "Instead of `model`: an .npz with `features` and `logits`.",
+}
+
+
+def _advise_polling(job: Job, response: Response) -> Job:
+    if job.status in ACTIVE:
+        response.headers["Retry-After"] = "1"
+    return job
+
+
+@router.post(
+    "",
+    status_code=202,
+    responses=declare(400, 413, 415, 429, 507),
+    openapi_extra=forms.describe(_FORM, [], with_options=True),
+)
+async def submit_explanation(
+    request: Request,
+    response: Response,
+    backend: BackendOf,
+    owner: Owner,
+    idempotency_key: Annotated[
+        str | None,
+        Header(pattern=r"^[ -~]{1,255}$", description="A retry with the same key returns the same job."),
+    ] = None,
+) -> Job:
+    """Queue a job. `Location` is where to poll it. `options.inputs` can stand in for any file."""
+    async with forms.read_form(request, [*PARTS, "options"], backend.settings) as form:
+        options = forms.parse_options(form.get("options"))
+        uploads = {part: value.file for part in PARTS if isinstance(value := form.get(part), UploadFile)}
+        job = await run_in_threadpool(submission.submit, backend, owner, uploads, options, idempotency_key)
+    response.headers["Location"] = job.links.self
+    return _advise_polling(job, response)
+
+
+@router.get("")
+def list_explanations(
+    backend: BackendOf,
+    owner: Owner,
+    status: Annotated[list[Status], Query(default_factory=list, description="Any of these.")],
+    tag: Annotated[
+        list[Text],
+        Query(default_factory=list, max_length=50, description="All of these: `key` or `key=value`."),
+    ],
+    cursor: Annotated[str | None, Query(pattern=r"^[0-9]{1,18}$", description="A `next_cursor`.")] = None,
+    limit: Annotated[int, Query(ge=1, le=500)] = 50,
+) -> JobPage:
+    """Your jobs, newest first."""
+    return listing.page(backend.db, owner, status, tag, cursor, limit)
+
+
+@router.get("/{id}", responses=declare(404))
+def get_explanation(id: str, response: Response, backend: BackendOf, owner: Owner) -> Job:
+    """The job's status and progress, with `Retry-After` until it ends."""
+    return _advise_polling(listing.get(backend.db, owner, id), response)
+
+
+@router.get("/{id}/report", response_model=Report, responses=declare(404, 409))
+def get_report(
+    id: str,
+    backend: BackendOf,
+    owner: Owner,
+    classes: Annotated[list[str], Query(default_factory=list, alias="class", description="Names or indices.")],
+    class_index: Annotated[list[int], Query(default_factory=list, description="For names that are numbers.")],
+    concept: Annotated[list[str], Query(default_factory=list)],
+    method: Annotated[list[str], Query(default_factory=list)],
+    top: Annotated[
+        str,
+        Query(pattern=r"^(all|[1-9][0-9]{0,8})$", description="How many of the largest |score|, or `all`."),
+    ] = "25",
+) -> Response:
+    """Each class's concept importances. 409 until the job has succeeded."""
+    selection = reports.Selection(None if top == "all" else int(top), classes, class_index, concept, method)
+    report = reports.build_report(backend.db, owner, id, selection)
+    return Response(report.model_dump_json(), media_type="application/json")
+
+
+@router.post("/{id}/cancel", responses=declare(404, 409))
+def cancel_explanation(id: str, backend: BackendOf, owner: Owner) -> Job:
+    """Stop a queued or running job."""
+    return jobs.cancel(backend.db, owner, listing.get(backend.db, owner, id).id)
+
+
+@router.delete("/{id}", status_code=204, responses=declare(404))
+def delete_explanation(id: str, backend: BackendOf, owner: Owner) -> None:
+    """Stop the job if need be, and remove it with its results and the files that only it has."""
+    with storage_errors():
+        jobs.delete(backend.db, backend.storage, owner, listing.get(backend.db, owner, id).id)

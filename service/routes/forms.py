@@ -1,0 +1,86 @@
+"""Reading multipart bodies, and describing them in OpenAPI.
+
+FastAPI's own form parameters would read the whole body before the key is checked, and would ignore a
+misspelt or repeated part.
+"""
+
+from collections.abc import AsyncIterator, Collection, Mapping
+from contextlib import asynccontextmanager
+from typing import Any
+
+from fastapi import Request
+from starlette.datastructures import UploadFile
+from starlette.types import Message
+
+from service.formats.text import read_text
+from service.settings import Settings
+from service.storage import storage_errors
+from uace.contract.options import Options
+from uace.errors import UaceError, quote_some
+
+_MAX_OPTIONS_BYTES = 4_000_000
+
+
+def describe(files: Mapping[str, str], required: list[str], *, with_options: bool) -> dict[str, Any]:
+    """The `openapi_extra` of a route that takes these file parts, given with their descriptions."""
+    properties: dict[str, Any] = {
+        name: {"type": "string", "format": "binary", "description": text} for name, text in files.items()
+    }
+    schema = {"type": "object", "properties": properties, "required": required, "additionalProperties": False}
+    form: dict[str, Any] = {"schema": schema}
+    if with_options:
+        properties["options"] = {"$ref": "#/components/schemas/Options"}
+        form["encoding"] = {"options": {"contentType": "application/json"}}
+    return {"requestBody": {"required": True, "content": {"multipart/form-data": form}}}
+
+
+@asynccontextmanager
+async def read_form(
+    request: Request, known: Collection[str], settings: Settings
+) -> AsyncIterator[dict[str, UploadFile | str]]:
+    """The parts that were filled in. Only `options` may be text rather than a file."""
+    if not request.headers.get("content-type", "").lower().startswith("multipart/form-data"):
+        detail = "Send multipart/form-data, as `curl -F` does. To send no file, put only `options` in it."
+        raise UaceError("unsupported_media_type", detail, "Content-Type")
+    received = 0
+
+    def check_size(size: int) -> None:
+        if size > settings.max_upload_bytes:
+            raise UaceError(
+                "upload_too_large",
+                f"The request is over {settings.max_upload_bytes:,} bytes (UACE_MAX_UPLOAD_BYTES). "
+                "Send smaller files, or send each alone with `POST /artifacts`.",
+            )
+
+    async def receive() -> Message:
+        nonlocal received
+        message = await request.receive()
+        received += len(message.get("body", b""))
+        check_size(received)
+        return message
+
+    check_size(int(request.headers.get("content-length", 0)))
+    with storage_errors():
+        limited = Request(request.scope, receive)
+        async with limited.form(max_files=20, max_fields=20, max_part_size=_MAX_OPTIONS_BYTES) as form:
+            parts: dict[str, UploadFile | str] = {}
+            for name, value in form.multi_items():
+                if name not in known:
+                    detail = f"There is no part {name[:60]!r}. The parts are {quote_some(list(known), 20)}."
+                    raise UaceError("unknown_part", detail, repr(name[:60])[1:-1])
+                if value == "" or (isinstance(value, UploadFile) and not value.filename and not value.size):
+                    continue  # A browser sends the fields that were left blank.
+                if name in parts:
+                    raise UaceError("conflicting_parts", f"`{name}` was sent twice. Send it once.", name)
+                if isinstance(value, str) and name != "options":
+                    detail = f"`{name}` was sent as text. Send it as a file; with curl, `-F {name}=@path`."
+                    raise UaceError("not_a_file", detail, name)
+                parts[name] = value
+            yield parts
+
+
+def parse_options(part: UploadFile | str | None) -> Options:
+    if isinstance(part, UploadFile):
+        with read_text(part.file, "options") as text:
+            part = text.read(_MAX_OPTIONS_BYTES)
+    return Options.parse((part or "").strip() or "{}")

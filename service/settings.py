@@ -1,0 +1,75 @@
+"""The `UACE_*` environment variables. `docs/operations.md` describes each."""
+
+from pathlib import Path
+from typing import Annotated
+
+from pydantic import ByteSize, Field, PositiveFloat, PositiveInt, ValidationError, field_validator
+from pydantic_settings import BaseSettings, NoDecode, SettingsConfigDict, SettingsError
+
+from uace.errors import UaceError, describe_errors
+
+GB = 10**9
+
+
+class Settings(BaseSettings):
+    model_config = SettingsConfigDict(env_prefix="UACE_", env_ignore_empty=True, frozen=True)
+
+    data_dir: Path = Path("uace-data")
+    database_url: str | None = None
+    broker_url: str | None = None
+    storage_url: str | None = None
+
+    encoders: dict[str, str] = {}
+    device: Annotated[str, Field(pattern=r"^(auto|cpu|cuda(:\d+)?)$")] = "auto"
+    batch_size: PositiveInt = 32
+
+    require_keys: bool = False
+    allow_anonymous: bool = False
+    input_prefixes: Annotated[list[str], NoDecode] = []
+    retention_days: PositiveFloat | None = None
+
+    lease_seconds: Annotated[float, Field(ge=2)] = 15
+    max_attempts: PositiveInt = 3
+
+    max_upload_bytes: ByteSize = ByteSize(10 * GB)
+    max_unpacked_bytes: ByteSize = ByteSize(30 * GB)
+    max_activations_bytes: ByteSize = ByteSize(4 * GB)
+    max_images: PositiveInt = 200_000
+    max_pixels: PositiveInt = 120_000_000
+    max_unreadable_share: Annotated[float, Field(ge=0, le=1)] = 0.1
+    max_concepts: PositiveInt = 25_000
+    max_importances: PositiveInt = 25_000_000
+    max_queued_jobs: PositiveInt = 1000
+    max_job_seconds: PositiveFloat = 12 * 3600
+    max_job_memory_bytes: ByteSize = ByteSize(16 * GB)
+
+    @field_validator("input_prefixes", mode="before")
+    @classmethod
+    def _split_prefixes(cls, value: str | list[str]) -> list[str]:
+        prefixes = [entry.strip() for entry in value.split(",")] if isinstance(value, str) else value
+        if not all(prefix.startswith("s3://") and prefix[5:].strip("/") for prefix in prefixes):
+            raise ValueError("give s3://bucket or s3://bucket/folder, separated by commas")
+        # With the slash, s3://models does not admit s3://models-private.
+        return [prefix.rstrip("/") + "/" for prefix in prefixes]
+
+    def check_limit(self, setting: str, amount: float, what: str, part: str) -> None:
+        """Refuse `amount` of `what` (a plural) if it is over the limit that `setting` names."""
+        limit = getattr(self, setting)
+        if amount > limit:
+            raise UaceError(
+                "limit_exceeded",
+                f"The `{part}` part needs {amount:,} {what}, and the limit is {limit:,}. "
+                f"Send less, or ask the operator to raise UACE_{setting.upper()}.",
+                part,
+            )
+
+
+def load_settings() -> Settings:
+    try:
+        return Settings()
+    except ValidationError as error:
+        named = [{**entry, "loc": [f"UACE_{entry['loc'][0]}".upper()]} for entry in error.errors()]
+        raise UaceError("invalid_settings", describe_errors(named)) from error
+    except SettingsError as error:
+        detail = 'UACE_ENCODERS must be a JSON object, such as {"mine": "/models/clip"}.'
+        raise UaceError("invalid_settings", detail) from error

@@ -1,0 +1,215 @@
+"""Every change of a job's state.
+
+    queued ── claim ──▶ running ── succeed / fail ──▶ succeeded, failed
+       ▲                   │
+       └─ release, crash ──┘          cancel: queued or running ──▶ cancelled
+
+Each change is one conditional UPDATE. A worker's writes are guarded by the attempt that it claimed,
+so one that has lost its lease can no longer change anything.
+"""
+
+import uuid
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import sqlalchemy as sa
+
+from service.results import Results
+from service.settings import Settings
+from service.storage import Storage
+from service.store import artifacts, listing, results
+from service.store.database import insert, now
+from service.store.tables import job_inputs, job_tags, jobs, owners
+from uace.contract.jobs import ACTIVE, Job, Progress
+from uace.contract.options import Options, Part
+from uace.errors import UaceError
+
+
+@dataclass(frozen=True)
+class Submission:
+    owner: str
+    options: Options
+    contents: Mapping[Part, artifacts.Content]
+    idempotency_key: str | None
+    fingerprint: str
+
+
+@dataclass(frozen=True)
+class Claim:
+    """One attempt at a job."""
+
+    id: str
+    attempt: int
+    owner: str
+    options: Options
+    inputs: dict[Part, str]
+
+
+def _stage(name: str) -> dict[str, Any]:
+    return Progress(stage=name, done=0, total=0).model_dump()
+
+
+def create(db: sa.Engine, storage: Storage, submission: Submission, settings: Settings) -> tuple[Job, bool]:
+    """The queued job, and whether it is new: a repeated idempotency key gives the earlier one."""
+    owner, options = submission.owner, submission.options
+    with db.begin() as connection:
+        # One submission of an owner at a time, which makes the key check and the queue limit exact.
+        lock = insert(connection, owners).values(name=owner)
+        connection.execute(lock.on_conflict_do_update(index_elements=["name"], set_={"name": owner}))
+        if earlier := listing.replay(connection, owner, submission.idempotency_key, submission.fingerprint):
+            return earlier, False
+        listing.check_room(connection, owner, settings)
+
+        job_id = str(uuid.uuid4())
+        values = {
+            "id": job_id,
+            "owner": owner,
+            "name": options.name,
+            "tags": options.tags,
+            "options": options.model_dump(mode="json"),
+            "idempotency_key": submission.idempotency_key,
+            "fingerprint": submission.fingerprint,
+            "status": "queued",
+            "progress": _stage("queued"),
+            "attempt": 0,
+            "crashes": 0,
+            "created_at": now(),
+            "published_at": now(),
+        }
+        row = connection.execute(jobs.insert().values(values).returning(jobs)).one()
+        for key, value in options.tags.items():
+            connection.execute(job_tags.insert().values(job_id=job_id, key=key, value=value))
+        for part, content in submission.contents.items():
+            artifacts.hold(connection, storage, owner, content, keep=False)
+            link = job_inputs.insert().values(job_id=job_id, part=part, owner=owner, artifact_id=content.id)
+            connection.execute(link)
+    return listing.to_job(row), True
+
+
+def _inputs(connection: sa.Connection, job_id: str) -> dict[Part, str]:
+    query = sa.select(job_inputs).where(job_inputs.c.job_id == job_id).order_by(job_inputs.c.part)
+    return {row.part: row.artifact_id for row in connection.execute(query)}
+
+
+def claim(db: sa.Engine, job_id: str, settings: Settings) -> Claim | None:
+    """None unless the job is queued, which makes a second delivery harmless."""
+    update = jobs.update().where(jobs.c.id == job_id, jobs.c.status == "queued")
+    update = update.values(
+        status="running",
+        attempt=jobs.c.attempt + 1,
+        progress=_stage("starting"),
+        lease_until=now(settings.lease_seconds),
+        started_at=sa.func.coalesce(jobs.c.started_at, now()),
+    )
+    with db.begin() as connection:
+        row = connection.execute(update.returning(jobs)).first()
+        if row is None:
+            return None
+        return Claim(job_id, row.attempt, row.owner, Options.parse(row.options), _inputs(connection, job_id))
+
+
+def _held(claim: Claim) -> sa.ColumnElement[bool]:
+    return (jobs.c.id == claim.id) & (jobs.c.attempt == claim.attempt) & (jobs.c.status == "running")
+
+
+def _update(connection: sa.Connection, where: sa.ColumnElement[bool], values: Mapping[str, Any]) -> bool:
+    return connection.execute(jobs.update().where(where).values(dict(values))).rowcount > 0
+
+
+def _ended(status: str, error: UaceError | None = None) -> dict[str, Any]:
+    failure = error and {"code": error.code, "detail": error.detail, "part": error.part}
+    return {"status": status, "error": failure, "lease_until": None, "finished_at": now()}
+
+
+def _requeued() -> dict[str, Any]:
+    return {"status": "queued", "progress": _stage("queued"), "lease_until": None, "published_at": None}
+
+
+def renew(db: sa.Engine, claim: Claim, progress: Progress, settings: Settings) -> bool:
+    """False when the job has been cancelled, deleted or given to another worker."""
+    values = {"lease_until": now(settings.lease_seconds), "progress": progress.model_dump()}
+    with db.begin() as connection:
+        return _update(connection, _held(claim), values)
+
+
+def succeed(db: sa.Engine, claim: Claim, outcome: Results) -> None:
+    """Status and results commit together. The row's lock keeps the reconciler off during a long write."""
+    done = Progress(stage="done", done=1, total=1).model_dump()
+    with db.begin() as connection:
+        if _update(connection, _held(claim), _ended("succeeded") | {"progress": done}):
+            results.write(connection, claim.id, outcome)
+            _update(connection, jobs.c.id == claim.id, {"finished_at": now()})
+
+
+def fail(db: sa.Engine, claim: Claim, error: UaceError) -> None:
+    with db.begin() as connection:
+        _update(connection, _held(claim), _ended("failed", error))
+
+
+def release(db: sa.Engine, claim: Claim) -> None:
+    """Hand the job back because this worker is shutting down."""
+    with db.begin() as connection:
+        _update(connection, _held(claim), _requeued())
+
+
+def _crash(connection: sa.Connection, where: sa.ColumnElement[bool], cause: str, settings: Settings) -> None:
+    counted = {"crashes": jobs.c.crashes + 1}
+    error = UaceError(
+        "attempts_exhausted",
+        f"The job broke off {settings.max_attempts} times; the last time, {cause}. The worker's log has "
+        "more. If it ran out of memory, send fewer images or concepts.",
+    )
+    last_chance = jobs.c.crashes + 1 >= settings.max_attempts
+    _update(connection, where & last_chance, _ended("failed", error) | counted)
+    _update(connection, where, _requeued() | counted)
+
+
+def crash(db: sa.Engine, claim: Claim, cause: str, settings: Settings) -> None:
+    """Queue the job again, or fail it at the attempt cap."""
+    with db.begin() as connection:
+        _crash(connection, _held(claim), cause, settings)
+
+
+def requeue_expired(db: sa.Engine, settings: Settings) -> None:
+    expired = (jobs.c.status == "running") & (jobs.c.lease_until < now())
+    with db.begin() as connection:
+        if ids := connection.scalars(sa.select(jobs.c.id).where(expired).with_for_update(skip_locked=True)).all():
+            _crash(connection, expired & jobs.c.id.in_(ids), "its worker stopped answering", settings)
+
+
+def take_unannounced(db: sa.Engine, quiet_seconds: float, most: int) -> list[str]:
+    """The oldest queued jobs that have not been published for that long, marked as published now."""
+    unannounced = (jobs.c.status == "queued") & (
+        jobs.c.published_at.is_(None) | (jobs.c.published_at < now(-quiet_seconds))
+    )
+    oldest = sa.select(jobs.c.id).where(unannounced).order_by(jobs.c.number).limit(most)
+    with db.begin() as connection:
+        if ids := list(connection.scalars(oldest.with_for_update(skip_locked=True))):
+            _update(connection, unannounced & jobs.c.id.in_(ids), {"published_at": now()})
+    return ids
+
+
+def cancel(db: sa.Engine, owner: str, job_id: str) -> Job:
+    with db.begin() as connection:
+        _update(connection, listing.owned(owner, job_id) & jobs.c.status.in_(ACTIVE), _ended("cancelled"))
+    job = listing.get(db, owner, job_id)
+    if job.status != "cancelled":
+        raise UaceError("already_finished", f"The job has already {job.status}. DELETE removes it.")
+    return job
+
+
+def delete(db: sa.Engine, storage: Storage, owner: str, job_id: str) -> None:
+    """Remove a job in any state. Its worker, if it has one, stops at the next renewal."""
+    with db.begin() as connection:
+        inputs = _inputs(connection, job_id)
+        connection.execute(jobs.delete().where(listing.owned(owner, job_id)))
+    artifacts.release(db, storage, owner, list(inputs.values()))
+
+
+def expire(db: sa.Engine, storage: Storage, retention_seconds: float) -> None:
+    old = sa.select(jobs.c.owner, jobs.c.id).where(jobs.c.finished_at < now(-retention_seconds))
+    with db.connect() as connection:
+        rows = connection.execute(old.limit(1000)).all()
+    for row in rows:
+        delete(db, storage, row.owner, row.id)
