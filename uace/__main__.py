@@ -1,0 +1,3 @@
+from uace.cli import main
+
+main()

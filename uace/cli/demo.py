@@ -1,0 +1,48 @@
+"""`uace demo`: find a planted shortcut, through the real service."""
+
+import shlex
+import subprocess
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from uace.cli.display import messages, results
+from uace.cli.explain import run
+from uace.cli.processes import python
+from uace.contract.options import Options
+from uace.errors import UaceError
+
+commands = typer.Typer()
+_FILES = {"model": "model.safetensors", "dataset": "probe.zip", "concepts": "concepts.txt"}
+
+
+@commands.command()
+def demo(
+    folder: Annotated[Path, typer.Option(file_okay=False, help="Where to leave the files.")] = Path("uace-demo"),
+) -> None:
+    """Train a classifier that cheats, and catch it. Nothing is downloaded."""
+    messages.print("Training a shape classifier on scenes in which only the squares carry a watermark.")
+    if subprocess.run(python("workers.demo", str(folder.resolve()))).returncode:
+        raise UaceError("demo_failed", "The demo's files could not be made.")
+    messages.print("Starting a service, and asking it what the classifier relies on.")
+    options = Options.parse((folder / "options.json").read_text())
+    report = run({part: folder / name for part, name in _FILES.items()}, options, None, folder / "report.json", 3)
+
+    square = next(result for result in report.methods["uace"].classes if result.name == "square")
+    first = square.importances[0]
+    shape = next(entry for entry in square.importances if entry.concept == "square")
+    results.print(
+        f"\nTo call a picture a square, the model relies most on '{first.concept}' (score {first.score:.0f}). "
+        f"The shape itself scores {shape.score:.1f}.",
+        style="bold",
+    )
+    parts = " ".join(f"-F {part}=@{name}" for part, name in (_FILES | {"options": "options.json"}).items())
+    results.print(
+        "\nTo repeat this by hand, run `uace serve`, and in another terminal:\n\n"
+        f"  cd {shlex.quote(str(folder.resolve()))}\n"
+        "  API=http://127.0.0.1:8000\n"
+        f"  ID=$(curl -sS $API/explanations {parts} | cut -d'\"' -f4)\n"
+        '  while curl -sS $API/explanations/$ID | grep -Eq \'"status":"(queued|running)"\'; do sleep 1; done\n'
+        '  curl -sS "$API/explanations/$ID/report?class=square&top=3"'
+    )

@@ -1,0 +1,59 @@
+"""The process behind `uace worker`: a Celery worker that runs one job at a time."""
+
+import logging
+import sys
+import threading
+import warnings
+
+from celery import signals
+from celery.exceptions import SecurityWarning
+
+from service import process
+from service.backend import open_backend
+from service.broker import TASK
+from service.lifeline import stop_with_parent
+from service.settings import load_settings
+from service.store.database import OUTAGE
+from service.store.schema import check_schema
+from workers.supervisor import run_job
+
+log = logging.getLogger("workers")
+
+
+def main() -> None:
+    backend = open_backend(load_settings())
+    check_schema(backend.db)
+    stopping = threading.Event()
+
+    def explain(job_id: str) -> None:
+        try:
+            run_job(backend, job_id, stopping)
+        except OUTAGE as error:
+            log.warning("Job %s: the database failed, so the reconciler will queue it again: %s", job_id, error)
+
+    celery = backend.broker.celery
+    celery.task(name=TASK)(explain)
+    signals.worker_shutting_down.connect(lambda **_: stopping.set(), weak=False)
+    signals.setup_logging.connect(lambda **_: None, weak=False)  # Having a receiver keeps our logging.
+    if "--embedded" in sys.argv:
+        stop_with_parent()
+        warnings.simplefilter("ignore", SecurityWarning)  # It offers a --uid flag that `uace serve` lacks.
+        logging.getLogger("workers").setLevel(logging.WARNING)
+
+    # The solo pool runs the task in this thread. Leases do the work of Celery's heartbeats and the
+    # supervisor that of its time limits, so prefork would add only a process that can be orphaned.
+    worker = celery.Worker(
+        pool="solo",
+        concurrency=1,
+        quiet=True,
+        without_mingle=True,
+        without_gossip=True,
+        without_heartbeat=True,
+    )
+    log.info("Waiting for jobs")
+    worker.start()
+    sys.exit(worker.exitcode)
+
+
+if __name__ == "__main__":
+    process.run(main)

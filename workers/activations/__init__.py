@@ -1,0 +1,1 @@
+"""Running the classifier and the CLIP encoder over the probe set."""

@@ -1,0 +1,91 @@
+"""The stage that needs torch: the classifier, the encoder or both, over the dataset."""
+
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
+from typing import BinaryIO
+
+import numpy as np
+from torch import Tensor
+
+from service.admission import check_image_count
+from service.classes import choose_classes
+from service.encoders import DEMO
+from service.formats.archive import open_archive
+from service.formats.checkpoint import invalid
+from service.formats.image_names import match_names
+from service.settings import Settings
+from uace.contract.options import Options, Part
+from uace.contract.report import Notice
+from uace.errors import quote_some
+from workers.activations.classifier import Classifier
+from workers.activations.clip import Encoder
+from workers.activations.image_pass import Reader, choose_device, read_images
+from workers.inputs.checkpoints import load_classifier
+from workers.observations import Observations
+
+
+def run_networks(
+    seen: Observations,
+    files: Mapping[Part, BinaryIO],
+    concepts: Sequence[str],
+    options: Options,
+    settings: Settings,
+    progress: Callable[[str, int, int], None],
+) -> None:
+    """Add to `seen` whichever of features, logits and similarities it lacks."""
+    device = choose_device(settings)
+    seen.device = str(device)
+    readers = []
+    with open_archive(files["dataset"], settings) as archive:
+        members = archive.images
+        if archive.other_files:
+            detail = f"Not images, by their extension, and so left out: {quote_some(archive.other_files)}."
+            seen.warnings.append(Notice(code="files_ignored", detail=detail))
+
+        if "model" in files:
+            progress("model", 0, 0)
+            classifier = load_classifier(files["model"], options.model, device, settings)
+            seen.model = classifier.used
+            seen.warnings += classifier.warnings
+            seen.class_names, seen.reported = choose_classes(
+                options, classifier.class_names, classifier.count_logits(), len(concepts), settings
+            )
+            readers.append(Reader(classifier.prepare, partial(_classify, classifier)))
+            row_of = {}
+        else:
+            places = match_names(seen.images or [], [member.name for member in members], "dataset")
+            row_of = {members[place].name: row for row, place in enumerate(places)}
+            if extra := [member.name for member in members if member.name not in row_of]:
+                detail = f"In the dataset but not in the activations file, and so left out: {quote_some(extra)}."
+                seen.warnings.append(Notice(code="files_ignored", detail=detail))
+            members = [member for member in members if member.name in row_of]
+
+        if options.concept_source == "clip":
+            progress("encoder", 0, 0)
+            encoder = Encoder(options.encoder, device, settings)
+            seen.encoder = encoder.used
+            if options.encoder == DEMO and DEMO not in settings.encoders:
+                detail = "The `demo` encoder knows only the demo's scenes. On other images these numbers mean nothing."
+                seen.warnings.append(Notice(code="demo_encoder", detail=detail))
+            texts = encoder.embed_concepts(concepts, options.prompt, partial(progress, "concepts"))
+            readers.append(
+                Reader(encoder.prepare, lambda batch: {"similarities": encoder.embed_images(batch) @ texts.T})
+            )
+
+        progress("images", 0, len(members))
+        outputs = read_images(members, readers, settings, partial(progress, "images"))
+
+    check_image_count(len(outputs.names), "dataset")
+    if row_of:
+        seen.keep(np.array([row_of[name] for name in outputs.names]))
+    seen.images, seen.unreadable, seen.duplicates = outputs.names, outputs.unreadable, outputs.duplicates
+    for key, array in outputs.arrays.items():
+        if (bad := np.flatnonzero(~np.isfinite(array).all(axis=1))).size:
+            names = quote_some([outputs.names[row] for row in bad])
+            raise invalid(f"gives NaN or infinity in its {key} for {names}. Training may have diverged.")
+        seen.arrays[key] = array.astype(np.float64)
+
+
+def _classify(classifier: Classifier, batch: Tensor) -> dict[str, Tensor]:
+    features, logits = classifier.network(batch)
+    return {"features": features, "logits": logits}

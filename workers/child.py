@@ -1,0 +1,58 @@
+"""The process that runs one job. It touches no database, and ends when its stdin closes.
+
+Its stdin is a socket: a `Work` comes in, and `Progress` goes out, then `Results` or a `UaceError`.
+"""
+
+import logging
+import os
+import sys
+from contextlib import ExitStack
+from multiprocessing.connection import Connection
+from typing import BinaryIO
+
+from service.lifeline import stop_with_parent
+from service.results import Results
+from service.storage import key_of, open_storage, storage_errors
+from uace.contract.options import Part
+from uace.errors import UaceError
+from workers.pipeline import explain
+from workers.work import Work
+
+log = logging.getLogger(__name__)
+
+
+def _run(work: Work, supervisor: Connection) -> Results:
+    storage = open_storage(work.settings)
+    with storage_errors(), ExitStack() as stack:
+        files: dict[Part, BinaryIO] = {}
+        for part, artifact_id in work.inputs.items():
+            try:
+                files[part] = stack.enter_context(storage.open(key_of(work.owner, artifact_id)))
+            except FileNotFoundError as error:
+                detail = f"The worker cannot find the `{part}` file. It and the API need the same UACE_STORAGE_URL."
+                raise UaceError("input_missing", detail, part) from error
+        return explain(files, work.inputs, work.options, work.settings, supervisor.send)
+
+
+def main() -> None:
+    logging.basicConfig(format="%(asctime)s %(levelname)s %(name)s: %(message)s")
+    supervisor = Connection(os.dup(0))
+    work: Work = supervisor.recv()
+    stop_with_parent()
+    try:
+        supervisor.send(_run(work, supervisor))
+    except UaceError as error:
+        supervisor.send(error)
+    except Exception as error:
+        log.exception("The job failed unexpectedly")
+        torch = sys.modules.get("torch")
+        if isinstance(error, MemoryError) or (torch and isinstance(error, torch.OutOfMemoryError)):
+            detail = "The worker ran out of memory. Send less, or ask the operator to lower UACE_BATCH_SIZE."
+            supervisor.send(UaceError("out_of_memory", detail))
+        else:
+            detail = f"The job met an unexpected {type(error).__name__}. The worker's log has the cause."
+            supervisor.send(UaceError("internal_error", detail))
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,1 @@
+"""The demo's scenes, its shortcut classifier and its toy encoder."""

@@ -1,0 +1,1 @@
+"""From uploaded bytes to models and pictures."""

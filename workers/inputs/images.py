@@ -1,0 +1,56 @@
+"""Decoding a probe image into the upright RGB picture that both networks see."""
+
+import io
+
+import numpy as np
+from PIL import Image, ImageOps, UnidentifiedImageError
+
+from service.formats.archive import Member
+from service.settings import Settings
+
+# Pillow knows many more, and hands some (EPS) to other programs.
+_FORMATS = ("JPEG", "PNG", "WEBP", "TIFF", "BMP", "GIF", "PPM", "AVIF", "JPEG2000")
+_MAX_FILE_BYTES = 500_000_000
+# Resizing the short side of a thinner strip would make a huge picture.
+_MAX_ASPECT_RATIO = 200
+
+Image.MAX_IMAGE_PIXELS = None  # The operator's limit applies instead.
+
+
+class Unreadable(Exception):
+    """Why an image is skipped."""
+
+
+def decode(member: Member, settings: Settings) -> Image.Image:
+    if member.open is None:
+        raise Unreadable("it is a link; pack the file itself, as `tar -h --hard-dereference` does")
+    if member.size > _MAX_FILE_BYTES:
+        raise Unreadable(f"it is over {_MAX_FILE_BYTES:,} bytes")
+    try:
+        image = Image.open(io.BytesIO(member.read()), formats=_FORMATS)
+        width, height = image.size
+        if width * height > settings.max_pixels:
+            raise Unreadable(f"{width} × {height} is over {settings.max_pixels:,} pixels (UACE_MAX_PIXELS)")
+        if max(width, height) > _MAX_ASPECT_RATIO * min(width, height):
+            raise Unreadable(f"{width} × {height} is too thin a strip")
+        return _to_rgb(ImageOps.exif_transpose(image))
+    except UnidentifiedImageError as error:
+        raise Unreadable("it is not an image in a supported format") from error
+    except (Unreadable, MemoryError):
+        raise
+    except Exception as error:  # Decoders raise nearly every type on a damaged file.
+        raise Unreadable(f"it is damaged ({ascii(str(error))[1:-1]})") from error
+
+
+def _to_rgb(image: Image.Image) -> Image.Image:
+    if image.mode == "F" or image.mode.startswith("I"):
+        # `convert` would clip these at 255, to white.
+        full_scale = 1 if image.mode == "F" else 65535
+        pixels = np.asarray(image) / np.float32(full_scale)
+        if not 0 <= pixels.min() <= pixels.max() <= 1:
+            raise Unreadable(f"its pixels are not within 0 to {full_scale}; save it with 8 or 16 bits")
+        image = Image.fromarray(np.rint(pixels * 255).astype(np.uint8))
+    elif image.has_transparency_data:
+        # The colour under a transparent pixel is whatever the last editor left there.
+        image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
+    return image.convert("RGB")

@@ -1,0 +1,57 @@
+"""What is known of each probe image, before any method runs."""
+
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from uace.contract.report import EncoderUsed, ModelUsed, Notice, SkippedImage
+from workers.methods.base import Indices
+from workers.methods.ridge import Floats
+
+
+@dataclass
+class Observations:
+    """Filled in by the pipeline's stages."""
+
+    arrays: dict[str, Floats] = field(default_factory=dict)
+    """`features`, `logits`, `similarities` and so on, each with one row an image."""
+    images: list[str] | None = None
+    class_names: list[str] = field(default_factory=list)
+    reported: list[int] = field(default_factory=list)
+    """The indices of the classes that were asked for."""
+    unreadable: list[SkippedImage] = field(default_factory=list)
+    duplicates: list[SkippedImage] = field(default_factory=list)
+    warnings: list[Notice] = field(default_factory=list)
+    model: ModelUsed | None = None
+    encoder: EncoderUsed | None = None
+    device: str = "cpu"
+
+    def __len__(self) -> int:
+        return len(self.arrays.get("logits", ()))
+
+    def name(self, row: int) -> str:
+        return self.images[row] if self.images else f"row {row}"
+
+    def keep(self, rows: Indices) -> None:
+        self.images = [self.name(row) for row in rows]
+        for key, array in self.arrays.items():
+            self.arrays[key] = array[rows]
+
+    def settle(self) -> None:
+        """Drop repeated rows, and put the rest in an order that depends on their content alone.
+
+        A duplicate predicts itself in leave-one-out fits. The order decides the folds, so this makes
+        results independent of how images were named or listed.
+        """
+        features, logits = self.arrays["features"], self.arrays["logits"]
+        order = np.lexsort((logits[:, 0], features @ np.sqrt(np.arange(2, features.shape[1] + 2))))
+        first_with: dict[int, int] = {}
+        by_name = sorted(range(len(self)), key=self.name) if self.images else range(len(self))
+        repeated = []
+        for row in by_name:
+            content = hash(tuple(array[row].tobytes() for array in self.arrays.values()))
+            if (first := first_with.setdefault(content, row)) != row:
+                repeated.append(row)
+                reason = f"it is a duplicate of {self.name(first)}"
+                self.duplicates.append(SkippedImage(name=self.name(row), reason=reason))
+        self.keep(order[~np.isin(order, repeated)])

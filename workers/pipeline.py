@@ -1,0 +1,175 @@
+"""One explanation, from files to results. It needs no Celery and no database."""
+
+import logging
+import platform
+import sys
+import time
+from collections import defaultdict
+from collections.abc import Callable, Mapping
+from importlib.metadata import version
+from typing import BinaryIO
+
+from service.admission import check_image_count
+from service.classes import choose_classes
+from service.formats.activations import ActivationsFile
+from service.formats.annotations import read_annotations
+from service.formats.concepts import ConceptList, read_concepts
+from service.results import Results, Summary
+from service.settings import Settings
+from uace.contract.jobs import Failure, Progress
+from uace.contract.options import MethodName, Options, Part
+from uace.contract.report import Concept, ImagesUsed, MethodResult, Notice, Provenance
+from uace.errors import UaceError, quote_some
+from workers import diagnostics, tabulate
+from workers.methods.base import Estimate, Probe
+from workers.methods.registry import METHODS
+from workers.observations import Observations
+
+_LIBRARIES = {
+    "uace": "uace",
+    "numpy": "numpy",
+    "scipy": "scipy",
+    "sklearn": "scikit-learn",
+    "torch": "torch",
+    "torchvision": "torchvision",
+    "timm": "timm",
+    "open_clip": "open-clip-torch",
+    "PIL": "pillow",
+    "pyro": "pyro-ppl",
+}
+log = logging.getLogger(__name__)
+
+
+class Stages:
+    """Reports progress, and times each stage."""
+
+    def __init__(self, report: Callable[[Progress], None]) -> None:
+        self._report = report
+        self._stage, self._since = "inputs", time.perf_counter()
+        self.seconds: dict[str, float] = defaultdict(float)
+
+    def __call__(self, stage: str, done: int = 0, total: int = 0) -> None:
+        now = time.perf_counter()
+        self.seconds[self._stage] += now - self._since
+        self._stage, self._since = stage, now
+        self._report(Progress(stage=stage, done=done, total=total))
+
+
+def explain(
+    files: Mapping[Part, BinaryIO],
+    input_ids: dict[Part, str],
+    options: Options,
+    settings: Settings,
+    on_progress: Callable[[Progress], None],
+) -> Results:
+    """`files` and `options` are those that `service.admission.admit` passed and returned."""
+    stages = Stages(on_progress)
+    stages("inputs")
+    concepts = read_concepts(files["concepts"], settings)
+    seen = observe(files, concepts, options, settings, stages)
+
+    stages("estimating", 0, len(options.methods))
+    probe = Probe(
+        features=seen.arrays["features"],
+        logits=seen.arrays["logits"],
+        similarities=seen.arrays["annotations" if options.concept_source == "annotations" else "similarities"],
+        annotated=options.concept_source == "annotations",
+        centre_logits=options.target == "centred_logit",
+        seed=options.seed,
+    )
+    warnings = [
+        *concepts.warnings,
+        *seen.warnings,
+        *diagnostics.image_warnings(seen),
+        *diagnostics.probe_warnings(probe, concepts.names),
+    ]
+    methods: dict[str, MethodResult] = {}
+    columns = []
+    for done, name in enumerate(options.methods):
+        stages("estimating", done, len(options.methods))
+        try:
+            estimate = _estimate(name, probe, options)
+        except UaceError as error:
+            if done == 0:
+                raise
+            failure = Failure(code=error.code, detail=error.detail, part=error.part)
+            methods[name] = MethodResult(status="failed", error=failure)
+            continue
+        methods[name] = MethodResult(status="succeeded", fidelity=tabulate.fidelity(estimate))
+        columns += tabulate.class_columns(name, estimate, seen.reported)
+        warnings += diagnostics.method_warnings(name, estimate, seen)
+
+    activations = probe.activations
+    listed = zip(concepts.names, activations.alignment.tolist(), activations.noise.tolist(), strict=True)
+    stages("storing")
+    provenance = Provenance(
+        inputs=input_ids,
+        options=options.model_dump(mode="json"),
+        model=seen.model,
+        encoder=seen.encoder,
+        images=ImagesUsed(used=len(seen), skipped=seen.unreadable + seen.duplicates),
+        versions={"python": platform.python_version()}
+        | {library: version(library) for module, library in _LIBRARIES.items() if module in sys.modules},
+        device=seen.device,
+        seconds={stage: round(seconds, 3) for stage, seconds in stages.seconds.items()},
+    )
+    classes = {index: seen.class_names[index] for index in seen.reported}
+    return Results(
+        summary=Summary(classes=classes, methods=methods, warnings=warnings, provenance=provenance),
+        concepts=[Concept(name=name, alignment=alignment, noise=noise) for name, alignment, noise in listed],
+        classes=columns,
+    )
+
+
+def observe(
+    files: Mapping[Part, BinaryIO],
+    concepts: ConceptList,
+    options: Options,
+    settings: Settings,
+    stages: Stages,
+) -> Observations:
+    """Features, logits and concept values for each usable image, from whichever parts were sent."""
+    seen = Observations()
+    wants_clip = options.concept_source == "clip"
+    annotations = None if wants_clip else read_annotations(files["annotations"], concepts.names, settings)
+    unused: list[str] = ["annotations"] if wants_clip and "annotations" in files else []
+
+    if "activations" in files:
+        given = ActivationsFile(files["activations"], concepts, settings)
+        seen.class_names, seen.reported = choose_classes(
+            options, given.class_names, given.shapes["logits"][1], len(concepts.names), settings
+        )
+        keys = ["features", "logits", *(["similarities"] if wants_clip else [])]
+        seen.arrays = {key: given.matrix(key) for key in keys if key in given.shapes}
+        seen.images = given.images
+        unused += [f"activations: {key}" for key in given.unused]
+
+    if "model" in files or (wants_clip and "similarities" not in seen.arrays):
+        from workers.activations.networks import run_networks  # Other jobs do not pay for importing torch.
+
+        run_networks(seen, files, concepts.names, options, settings, stages)
+    elif "dataset" in files:
+        unused.append("dataset")
+
+    if annotations:
+        seen.arrays["annotations"] = annotations.for_images(seen.images or [])
+        if (extra := len(annotations.images) - len(seen)) > len(seen.unreadable) + len(seen.duplicates):
+            unused.append(f"annotations: {extra:,} rows that match no usable image")
+    if unused:
+        detail = f"Sent but not used, with `concept_source` {options.concept_source}: {quote_some(unused)}."
+        seen.warnings.append(Notice(code="input_unused", detail=detail))
+    seen.settle()
+    check_image_count(len(seen), "activations" if "activations" in files else "dataset")
+    return seen
+
+
+def _estimate(name: MethodName, probe: Probe, options: Options) -> Estimate:
+    try:
+        estimate = METHODS[name](probe, getattr(options.method_options, name))
+        estimate.check_finite()
+    except (UaceError, MemoryError):
+        raise
+    except Exception as error:
+        log.exception("The method %s failed", name)
+        raise UaceError("method_failed", f"`{name}` failed on these inputs ({error}). Try another method.") from error
+    return estimate

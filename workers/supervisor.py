@@ -1,0 +1,127 @@
+"""One attempt at a job: claim it, watch the child that computes it, and record how it ended."""
+
+import logging
+import multiprocessing
+import subprocess
+import sys
+import threading
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import dataclass
+from multiprocessing.connection import Connection
+
+import psutil
+
+from service.backend import Backend
+from service.results import Results
+from service.store import jobs
+from service.store.database import OUTAGE, outage_error
+from uace.contract.jobs import Progress
+from uace.errors import UaceError
+from workers.work import Work
+
+_TICK_SECONDS = 0.1
+_RENEW_SECONDS = 0.5
+_OUTAGE_PATIENCE_SECONDS = 120
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class _Crash:
+    cause: str
+
+
+def run_job(backend: Backend, job_id: str, stopping: threading.Event) -> None:
+    claim = None if stopping.is_set() else jobs.claim(backend.db, job_id, backend.settings)
+    if claim is None:
+        return
+    log.info("Job %s: attempt %d started", claim.id, claim.attempt)
+    ours, theirs = multiprocessing.Pipe()
+    # -P keeps a `workers` folder in the current directory from being imported. A session of its own
+    # keeps Ctrl-C from the child, which would count as a crash.
+    command = [sys.executable, "-P", "-m", "workers.child"]
+    with ours, theirs, subprocess.Popen(command, stdin=theirs.fileno(), start_new_session=True) as child:
+        theirs.close()
+        try:
+            outcome = _watch(backend, claim, child, ours, stopping)
+        finally:
+            child.kill()
+    _patiently(lambda: _record(backend, claim, outcome), stopping)
+
+
+def _watch(
+    backend: Backend,
+    claim: jobs.Claim,
+    child: subprocess.Popen[bytes],
+    pipe: Connection,
+    stopping: threading.Event,
+) -> Results | UaceError | _Crash | None:
+    """None when this worker should let go of the job."""
+    settings = backend.settings
+    process = psutil.Process(child.pid)
+    progress = Progress(stage="starting", done=0, total=0)
+    started = renewed = time.monotonic()
+    with suppress(EOFError, OSError, psutil.NoSuchProcess):
+        pipe.send(Work(claim.owner, claim.inputs, claim.options, settings))
+        while not stopping.is_set():
+            if pipe.poll(_TICK_SECONDS):
+                message: Progress | Results | UaceError = pipe.recv()
+                if not isinstance(message, Progress):
+                    return message
+                progress = message
+            if time.monotonic() - started > settings.max_job_seconds:
+                return _over("time_limit", f"{settings.max_job_seconds:g} seconds", "UACE_MAX_JOB_SECONDS")
+            if process.memory_info().rss > settings.max_job_memory_bytes:
+                return _over("memory_limit", f"{settings.max_job_memory_bytes:,} bytes", "UACE_MAX_JOB_MEMORY_BYTES")
+            if time.monotonic() - renewed > _RENEW_SECONDS:
+                # Work goes on through an outage. If the lease lapses, the next renewal finds out.
+                with suppress(*OUTAGE):
+                    if not jobs.renew(backend.db, claim, progress, settings):
+                        return None
+                renewed = time.monotonic()
+    # A service manager signals every process at once, so the child may be the first to go.
+    if stopping.wait(0.2):
+        return None
+    code = child.poll()
+    return _Crash(f"its process was killed by signal {-code}" if code and code < 0 else "its process ended early")
+
+
+def _over(code: str, limit: str, setting: str) -> UaceError:
+    detail = f"The job passed its limit of {limit}. Send less, or ask the operator to raise {setting}."
+    return UaceError(code, detail)
+
+
+def _record(backend: Backend, claim: jobs.Claim, outcome: Results | UaceError | _Crash | None) -> None:
+    if isinstance(outcome, UaceError) and outcome.code == "storage_unavailable":
+        outcome = _Crash("the file storage did not answer")
+    match outcome:
+        case Results():
+            try:
+                jobs.succeed(backend.db, claim, outcome)
+            except OUTAGE as error:
+                if (failure := outage_error(error)).code != "storage_full":
+                    raise
+                return _record(backend, claim, failure)
+            log.info("Job %s: succeeded", claim.id)
+        case UaceError():
+            jobs.fail(backend.db, claim, outcome)
+            log.info("Job %s: failed with %s", claim.id, outcome.code)
+        case _Crash():
+            jobs.crash(backend.db, claim, outcome.cause, backend.settings)
+            log.warning("Job %s: %s", claim.id, outcome.cause)
+        case None:
+            jobs.release(backend.db, claim)
+            log.info("Job %s: stopped", claim.id)
+    return None
+
+
+def _patiently(write: Callable[[], None], stopping: threading.Event) -> None:
+    """Outlast a database restart rather than throw a result away. The writes are safe to repeat."""
+    deadline = time.monotonic() + _OUTAGE_PATIENCE_SECONDS
+    while True:
+        try:
+            return write()
+        except OUTAGE:
+            if stopping.wait(1) or time.monotonic() > deadline:
+                raise
