@@ -1,0 +1,19 @@
+FROM python:3.11-slim
+
+ENV PIP_NO_CACHE_DIR=1 PYTHONUNBUFFERED=1 HF_HOME=/models UACE_DATA_DIR=/data
+
+# Dependencies get their own layer, so that a change to the code does not download torch again.
+WORKDIR /source
+COPY pyproject.toml constraints.txt ./
+RUN python -c "import tomllib; print(*tomllib.load(open('pyproject.toml', 'rb'))['project']['dependencies'], sep='\n')" \
+      > requirements.txt \
+ && pip install --constraint constraints.txt --requirement requirements.txt
+COPY . .
+RUN pip install --no-deps . \
+ && useradd --uid 10001 --create-home uace \
+ && install --directory --owner uace --group uace /data /models
+
+USER 10001
+WORKDIR /data
+EXPOSE 8000
+CMD ["uace", "api", "--host", "0.0.0.0"]
