@@ -40,12 +40,15 @@ def read_annotations(file: BinaryIO, concepts: Sequence[str], settings: Settings
         table = rows(chain(top[header_line:], stream), delimiter)
         header = [tidy(cell).casefold() for cell in next(table)]
         columns = _concept_columns(header, concepts)
+        last_used = max(image_column, *columns)
 
         by_image: dict[str, NDArray[np.float64]] = {}
         for line, row in enumerate(table, header_line + 2):
             if not "".join(row).strip():
                 continue
-            if len(row) <= max(image_column, *columns) or "".join(row[len(header) :]).strip():
+            # Spare cells may come from a split value. That shows only if it pushes a filled cell out.
+            spare = row[len(header) :]
+            if len(row) <= last_used or "".join(spare).strip() or (spare and last_used < len(header) - 1):
                 raise _invalid(
                     f"have {len(row)} cells in row {line} and {len(header)} in the header. Fill every "
                     f"column, and put quotes around a cell that holds {delimiter!r}."

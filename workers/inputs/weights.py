@@ -118,19 +118,20 @@ def find_weights(tensors: Tensors, expected: Collection[str], weights_key: str |
         for name, tensor in tensors.items()
         if name.startswith(prefix) and not name.startswith(elsewhere)
     }
-    # A wrapper's own layers, such as a head beside a backbone, would change the output if dropped.
-    container = prefix.rstrip(".").rpartition(".")[0]
+    # Dropping a wrapper's own layers, such as a head beside a backbone, would explain another model.
+    container = key[: key.rfind(".") + 1]
+    whole_models = tuple(f"{other}." for other in keys)
     beside = [
         name
         for name, tensor in tensors.items()
-        if name.startswith(container)
-        and not name.startswith(tuple(f"{other}." for other in keys))
-        and name.endswith(".weight")
-        and tensor.ndim > 1
+        if name.startswith(container) and not name.startswith(whole_models)
+        if name.endswith(".weight") and tensor.ndim > 1
     ]
-    if key and beside:
-        detail = f"Used only the layers under {key!r}. Check that the model does not need {quote_some(beside)}."
-        warnings.append(Notice(code="weights_ignored", detail=detail))
+    if key and beside and weights_key is None:
+        raise invalid(
+            f"has the architecture's layers under {key!r}, and others beside them: {quote_some(beside)}. If the "
+            f"model uses those, send `activations`. If not, set `model.weights_key` to {key!r}."
+        )
     return Weights(chosen, key or None, warnings)
 
 

@@ -8,6 +8,8 @@ import torch
 from workers.methods.ridge import Floats, Ridge
 
 STEPS = 200
+# A small problem draws Z several times a step, so that its gradient is no noisier than a large one's.
+NUMBERS_A_STEP = 100_000
 
 
 def sampled(ridge: Ridge, y: Floats, whitened_s: Floats, *, seed: int) -> tuple[Floats, Floats]:
@@ -17,6 +19,7 @@ def sampled(ridge: Ridge, y: Floats, whitened_s: Floats, *, seed: int) -> tuple[
     # Unit-variance targets let one learning rate serve logits of any scale.
     target, u, v = (torch.tensor(array) for array in (y / deviation, ridge.u, ridge.v))
     s = torch.tensor(whitened_s, dtype=torch.float32)  # Drawing Z is most of a step's cost.
+    draws = max(1, NUMBERS_A_STEP // (n * max(s.shape[1], classes)))
     d = torch.tensor(np.sqrt(ridge.d2))[:, None]
     projected = u.T @ target
 
@@ -24,11 +27,11 @@ def sampled(ridge: Ridge, y: Floats, whitened_s: Floats, *, seed: int) -> tuple[
         log_rho = pyro.param("log_rho", lambda: torch.full((classes,), np.log(n), dtype=torch.float64))
         log_beta = pyro.param("log_beta", lambda: torch.zeros(classes, dtype=torch.float64))
         rotated = d / (d**2 + log_rho.exp()) * projected
-        z = torch.empty_like(s).uniform_(-1, 1).mul_(s)
+        z = torch.empty(draws, *s.shape).uniform_(-1, 1).mul_(s)
         fitted, disturbance = u @ (d * rotated), z @ (v @ rotated).float()
         # Z and −Z are equally likely, and the pair cancels most of the gradient's noise.
         predicted = torch.stack([fitted + disturbance, fitted - disturbance])
-        pyro.sample("y", dist.Normal(predicted, (-log_beta / 2).exp()).to_event(3), obs=target)
+        pyro.sample("y", dist.Normal(predicted, (-log_beta / 2).exp()).to_event(4), obs=target)
 
     # The tiny `eps` keeps steps at full size where the fit, and so the gradient, is slight.
     optimiser = pyro.optim.ClippedAdam(

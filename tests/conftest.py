@@ -1,0 +1,77 @@
+import os
+
+import pytest
+from hypothesis import HealthCheck, settings
+
+from service.backend import open_backend
+from service.settings import Settings
+from service.store.schema import migrate
+from tests.samples import encoded
+from tests.servers import Postgres, Stack
+
+for name in [name for name in os.environ if name.startswith("UACE_")]:
+    del os.environ[name]
+settings.register_profile(
+    "seeded", derandomize=True, deadline=None, max_examples=60, database=None, suppress_health_check=list(HealthCheck)
+)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session")
+def postgres():
+    server = Postgres()
+    yield server
+    server.close()
+
+
+@pytest.fixture(scope="session")
+def embedded(tmp_path_factory):
+    with Stack(tmp_path_factory.mktemp("embedded")) as stack:
+        yield stack.start()
+
+
+@pytest.fixture(scope="session")
+def production(tmp_path_factory, postgres):
+    with Stack(tmp_path_factory.mktemp("production"), postgres) as stack:
+        yield stack.start()
+
+
+@pytest.fixture(scope="session", params=["embedded", "production"])
+def stack(request):
+    return request.getfixturevalue(request.param)
+
+
+@pytest.fixture(params=["sqlite", "postgres"])
+def backend(request, tmp_path):
+    """A migrated database with no processes around it."""
+    url = request.getfixturevalue("postgres").new_database() if request.param == "postgres" else None
+    opened = open_backend(Settings(data_dir=tmp_path, database_url=url))
+    migrate(opened.db)
+    yield opened
+    opened.db.dispose()
+
+
+@pytest.fixture(scope="session")
+def scene_files():
+    """Forty of the demo's scenes, as PNG bytes by name."""
+    from workers.demo import scenes
+
+    drawn, images = scenes.generate(40, seed=7)
+    return {f"{scene.shape}/{at:02}.png": encoded(images[at]) for at, scene in enumerate(drawn)}
+
+
+@pytest.fixture(scope="session")
+def tiny_model():
+    """A three-class `TINY_MODEL` with random weights in every layer."""
+    import timm
+    import torch
+
+    torch.manual_seed(0)
+    return timm.create_model("test_resnet", num_classes=3, zero_init_last=False).eval()
+
+
+@pytest.fixture(scope="session")
+def tiny_checkpoint(tiny_model):
+    import safetensors.torch
+
+    return safetensors.torch.save(tiny_model.state_dict())

@@ -1,0 +1,78 @@
+"""Processes that stop, die and come back."""
+
+import signal
+
+import psutil
+import pytest
+
+from tests.samples import parts, problem, slow_job
+from tests.servers import Stack, gone, until
+
+
+def estimating(stack, job_id, attempt):
+    """Wait until that attempt is computing, and return its process."""
+    stack.wait(job_id, lambda job: (job["attempt"], job["progress"]["stage"]) == (attempt, "estimating"))
+    (child,) = stack.children()
+    return child
+
+
+@pytest.mark.parametrize("stop", [signal.SIGKILL, signal.SIGINT, signal.SIGTERM])
+def test_serve_leaves_no_process_and_resumes_its_jobs(tmp_path, stop):
+    with Stack(tmp_path, lease_seconds=3) as stack:
+        stack.start()
+        interrupted, waiting = stack.submit(**parts()), stack.submit(**parts())
+        (child,) = until(stack.children)
+        child.suspend()
+        family = psutil.Process(stack.api.pid).children(recursive=True)
+        assert len(family) == 3
+        if stop == signal.SIGKILL:
+            for process in family:
+                process.kill()
+        stack.api.send_signal(stop)
+        assert stack.api.wait(30) == (-stop if stop == signal.SIGKILL else 0)
+        until(lambda: all(map(gone, family)), seconds=20)
+
+        stack.start()
+        assert stack.report(interrupted)["methods"] == stack.report(waiting)["methods"]
+        assert stack.job(interrupted)["attempt"] == 2
+
+        family = psutil.Process(stack.api.pid).children(recursive=True)
+        stack.api.kill()
+        until(lambda: all(map(gone, family)), seconds=20)
+
+
+def test_a_child_dies_with_its_worker_and_crashes_end_at_the_cap(tmp_path, postgres):
+    with Stack(tmp_path, postgres, lease_seconds=3, max_attempts=2) as stack:
+        job_id = stack.start().submit(**slow_job())
+        child = estimating(stack, job_id, 1)
+        stack.worker.kill()
+        until(lambda: gone(child), seconds=20)
+        stack.spawn("worker")
+        estimating(stack, job_id, 2).kill()
+        error = stack.wait(job_id)["error"]
+        assert error["code"] == "attempts_exhausted"
+        assert "signal 9" in error["detail"]
+
+        stack.redis.stop()
+        assert "broker" in problem(stack.http.get("/readyz"), 503)["detail"]
+        unannounced = stack.submit(**parts())
+        stack.redis.start()
+        assert stack.wait(unannounced)["status"] == "succeeded"
+
+
+@pytest.mark.parametrize(
+    ("setting", "code"), [({"max_job_seconds": 2}, "time_limit"), ({"max_job_memory_bytes": "200MB"}, "memory_limit")]
+)
+def test_a_job_over_a_limit_is_killed_without_a_retry(tmp_path, setting, code):
+    with Stack(tmp_path, **setting) as stack:
+        job = stack.wait(stack.start().submit(**slow_job()))
+        assert (job["status"], job["error"]["code"], job["attempt"]) == ("failed", code, 1)
+        assert not stack.children()
+
+
+def test_start_up_errors_are_messages(tmp_path, embedded):
+    with Stack(tmp_path) as stack:
+        assert "Choose another --host or --port" in stack.run("serve", "--port", str(embedded.port)).stderr
+        assert "uace migrate" in stack.run("worker").stderr
+        stack.environment["UACE_MAX_IMAGES"] = "many"
+        assert stack.run("migrate").stderr.startswith("Error: UACE_MAX_IMAGES")

@@ -1,0 +1,164 @@
+"""Job states, files and migrations, on SQLite and on Postgres."""
+
+import io
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
+
+import pytest
+import sqlalchemy as sa
+from alembic.autogenerate import compare_metadata
+from alembic.runtime.migration import MigrationContext
+
+from service import reconciler
+from service.reports import Selection, build_report
+from service.storage import key_of
+from service.store import artifacts, jobs, listing, tables
+from service.store.database import now
+from service.store.schema import check_schema, migrate
+from service.submission import submit
+from tests.samples import parts, planted, refusal, run
+from uace import Options, UaceError
+from uace.contract.jobs import Progress
+
+RESULTS = run(**parts())
+PROGRESS = Progress(stage="images", done=1, total=2)
+
+
+def queue(backend, seed=0, key=None, owner="ann"):
+    files = {part: io.BytesIO(content) for part, content in parts(planted(seed=seed)).items()}
+    return submit(backend, owner, files, Options(), key).id
+
+
+def change(backend, table, **values):
+    with backend.db.begin() as connection:
+        connection.execute(table.update().values(values))
+
+
+def lose_worker(backend):
+    change(backend, tables.jobs, lease_until=now(-1))
+    jobs.requeue_expired(backend.db, backend.settings)
+
+
+def stored_files(backend):
+    return sorted(path.name for path in (backend.settings.data_dir / "files").rglob("*") if path.is_file())
+
+
+def with_settings(backend, **changes):
+    return replace(backend, settings=backend.settings.model_copy(update=changes))
+
+
+def in_parallel(call, times=8):
+    with ThreadPoolExecutor(times) as pool:
+        return list(pool.map(lambda _: call(), range(times)))
+
+
+def test_migrations_match_the_tables(backend):
+    migrate(backend.db)
+    with backend.db.connect() as connection:
+        assert compare_metadata(MigrationContext.configure(connection), tables.metadata) == []
+
+
+def test_a_newer_schema_is_refused(backend):
+    change(backend, sa.table("alembic_version", sa.column("version_num")), version_num="9999")
+    for operation in (migrate, check_schema):
+        assert "newer uace" in refusal(operation, backend.db).detail
+
+
+def test_only_one_of_many_deliveries_claims_the_job(backend):
+    job_id = queue(backend)
+    claims = in_parallel(lambda: jobs.claim(backend.db, job_id, backend.settings))
+    assert [claim.attempt for claim in claims if claim] == [1]
+
+
+def test_a_live_lease_is_left_alone_and_a_lost_one_can_write_nothing(backend):
+    job_id = queue(backend)
+    stale = jobs.claim(backend.db, job_id, backend.settings)
+    jobs.requeue_expired(backend.db, backend.settings)
+    assert jobs.renew(backend.db, stale, PROGRESS, backend.settings)
+    lose_worker(backend)
+    fresh = jobs.claim(backend.db, job_id, backend.settings)
+
+    assert not jobs.renew(backend.db, stale, PROGRESS, backend.settings)
+    jobs.succeed(backend.db, stale, RESULTS)
+    jobs.fail(backend.db, stale, UaceError("late", "Late."))
+    jobs.release(backend.db, stale)
+    assert listing.get(backend.db, "ann", job_id).status == "running"
+    for _ in range(2):
+        jobs.succeed(backend.db, fresh, RESULTS)
+    assert len(build_report(backend.db, "ann", job_id, Selection()).methods["uace"].classes) == 3
+
+
+def test_results_and_status_commit_together(backend):
+    claim = jobs.claim(backend.db, queue(backend), backend.settings)
+    with pytest.raises(sa.exc.IntegrityError):
+        jobs.succeed(backend.db, claim, replace(RESULTS, classes=RESULTS.classes * 2))
+    assert listing.get(backend.db, "ann", claim.id).status == "running"
+    with backend.db.connect() as connection:
+        assert not connection.execute(sa.select(tables.concepts)).all()
+
+
+def test_crashes_count_towards_the_cap_and_shutdowns_do_not(backend):
+    job_id = queue(backend)
+    for _ in range(4):
+        jobs.release(backend.db, jobs.claim(backend.db, job_id, backend.settings))
+    for _ in range(3):
+        assert jobs.claim(backend.db, job_id, backend.settings)
+        lose_worker(backend)
+    job = listing.get(backend.db, "ann", job_id)
+    assert (job.status, job.attempt, job.error.code) == ("failed", 7, "attempts_exhausted")
+
+
+def test_the_reconciler_repeats_only_messages_that_are_lost(backend):
+    queue(backend)
+    change(backend, tables.jobs, published_at=now(-30))
+    reconciler.reconcile(backend)
+    assert backend.broker.waiting() == 1
+    backend.broker.celery.control.purge()
+    assert backend.broker.waiting() == 0
+    reconciler.reconcile(backend)
+    assert backend.broker.waiting() == 1
+
+
+def test_concurrent_retries_get_one_job(backend):
+    backend = with_settings(backend, max_queued_jobs=1)
+    assert len(set(in_parallel(lambda: queue(backend, key="nightly")))) == 1
+    assert refusal(queue, backend, seed=1, key="nightly").code == "idempotency_key_reused"
+    assert refusal(queue, backend, key="other").code == "queue_full"
+    assert listing.get(backend.db, "bob", queue(backend, key="nightly", owner="bob")).status == "queued"
+
+
+def test_deleting_a_job_removes_only_the_files_that_no_other_has(backend):
+    first, second = queue(backend, seed=1), queue(backend, seed=2)
+    assert len(stored_files(backend)) == 3
+    jobs.delete(backend.db, backend.storage, "ann", first)
+    needed = jobs.claim(backend.db, second, backend.settings).inputs.values()
+    assert stored_files(backend) == sorted(artifact_id.removeprefix("sha256:") for artifact_id in needed)
+    jobs.delete(backend.db, backend.storage, "ann", second)
+    assert stored_files(backend) == []
+
+
+def test_deletion_never_takes_a_file_from_a_concurrent_submission(backend):
+    def submit_and_delete():
+        for _ in range(8):
+            claim = jobs.claim(backend.db, queue(backend), backend.settings)
+            assert all(backend.storage.exists(key_of("ann", artifact_id)) for artifact_id in claim.inputs.values())
+            jobs.delete(backend.db, backend.storage, "ann", claim.id)
+
+    in_parallel(submit_and_delete, 3)
+    assert stored_files(backend) == []
+
+
+def test_retention_removes_old_jobs_and_files_but_not_what_is_waiting(backend):
+    old, waiting = queue(backend, seed=1), queue(backend, seed=2)
+    artifacts.upload(backend.db, backend.storage, "ann", artifacts.Content.of(io.BytesIO(b"for later")))
+    jobs.succeed(backend.db, jobs.claim(backend.db, old, backend.settings), RESULTS)
+    change(backend, tables.artifacts, used_at=now(-3 * 86400))
+    change(backend, tables.jobs, finished_at=sa.case((tables.jobs.c.id == old, now(-3 * 86400))))
+    for days in (None, 4):
+        reconciler.clean_up(with_settings(backend, retention_days=days))
+        assert len(stored_files(backend)) == 4
+    reconciler.clean_up(with_settings(backend, retention_days=2))
+    assert [job.id for job in listing.page(backend.db, "ann", [], [], None, 9).items] == [waiting]
+    assert len(stored_files(backend)) == 2
+    with backend.db.connect() as connection:
+        assert not connection.execute(sa.text("SELECT * FROM importances")).all()
