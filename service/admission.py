@@ -11,6 +11,7 @@ from service.formats.annotations import read_annotations
 from service.formats.archive import decompressor, open_archive
 from service.formats.checkpoint import checkpoint_kind, split_architecture
 from service.formats.concepts import read_concepts
+from service.formats.examples import examples_by_concept
 from service.formats.image_names import match_names
 from service.settings import Settings
 from uace.contract.options import Options, Part
@@ -30,10 +31,11 @@ def admit(files: Mapping[Part, BinaryIO], options: Options, settings: Settings) 
     concepts = read_concepts(files["concepts"], settings)
 
     images: list[str] | None = None
-    has_similarities = False
+    has_similarities, has_head = False, True
     if "activations" in files:
         activations = ActivationsFile(files["activations"], concepts, settings)
         images, has_similarities = activations.images, "similarities" in activations.shapes
+        has_head = "head_weight" in activations.shapes
         count, logits = activations.shapes["logits"]
         check_image_count(count, "activations")
         choose_classes(options, activations.class_names, logits, len(concepts.names), settings)
@@ -54,6 +56,21 @@ def admit(files: Mapping[Part, BinaryIO], options: Options, settings: Settings) 
         _require(has_clip, "dataset", "Send `dataset` or `annotations`, or add `similarities` to the .npz.")
     else:
         _require("annotations" in files, "annotations", "Send `annotations`, the concept source you chose.")
+
+    if "simple" in options.methods:
+        _require("annotations" in files, "annotations", "The method `simple` needs `annotations`.")
+    if "tcav" in options.methods and options.model.layer:
+        _require("model" in files, "model", "`tcav` at `model.layer` needs the model itself, for its gradients.")
+    if "tcav" in options.methods and not has_head:
+        detail = "`tcav` needs gradients. Add `head_weight`, the last layer's weight, to the activations file."
+        raise UaceError("invalid_activations", detail, "activations")
+    if "examples" in files:
+        if source != "clip" or has_similarities:
+            detail = "`examples` need the encoder, which annotations or `similarities` replace. Leave one out."
+            raise UaceError("conflicting_parts", detail, "examples")
+        if not decompressor(files["examples"]):
+            with open_archive(files["examples"], settings, "examples") as archive:
+                examples_by_concept(archive, concepts.names)
 
     if "dataset" in files and not decompressor(files["dataset"]):
         with open_archive(files["dataset"], settings) as archive:

@@ -1,8 +1,8 @@
 """From stored columns to the report that was asked for."""
 
-import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import sqlalchemy as sa
@@ -10,9 +10,9 @@ from numpy.typing import NDArray
 
 from service.classes import find_class
 from service.formats.text import tidy
-from service.results import ClassColumns
+from service.results import ClassColumns, alphabetical_places, or_none
 from service.store import listing, results
-from uace.contract.report import Z95, ClassResult, Importance, Report
+from uace.contract.report import ClassResult, Group, Importance, Report
 from uace.errors import UaceError, quote_some, suggest
 
 Indices = NDArray[np.intp]
@@ -46,11 +46,18 @@ def build_report(db: sa.Engine, owner: str, job_id: str, selection: Selection) -
         detail = f"The job did not run {quote_some(unknown)}. It ran {quote_some(list(summary.methods), 20)}."
         raise UaceError("unknown_method", detail, "method")
 
-    alphabet = alphabetical_places(names)
+    alphabet, asked = alphabetical_places(names), set(shown.tolist())
+    concept_rows = _Rows(names, alphabet, shown, selection.top)
+    group_rows = _Rows(
+        labels=[[names[position] for position in group] for group in summary.groups],
+        alphabet=alphabet[[group[0] for group in summary.groups]],
+        shown=np.flatnonzero([not asked.isdisjoint(group) for group in summary.groups]),
+        top=selection.top,
+    )
     methods = {name: summary.methods[name] for name in summary.methods if name in (selection.methods or [name])}
     for name, method in methods.items():
         method.classes = [
-            _class_result(entry, summary.classes[entry.class_index], names, alphabet, shown, selection.top)
+            _class_result(entry, summary.classes[entry.class_index], concept_rows, group_rows)
             for entry in results.read_classes(db, job_id, name, indices)
         ]
     listing.get(db, owner, job_id)  # A job deleted during these reads must not yield half a report.
@@ -58,13 +65,10 @@ def build_report(db: sa.Engine, owner: str, job_id: str, selection: Selection) -
         id=job_id,
         concepts=[concepts[position] for position in shown],
         methods=methods,
+        agreement=[pair for pair in summary.agreement if methods.keys() & pair.methods],
         warnings=summary.warnings,
         provenance=summary.provenance,
     )
-
-
-def alphabetical_places(names: Sequence[str]) -> Indices:
-    return np.argsort(sorted(range(len(names)), key=lambda position: names[position].casefold()))
 
 
 def _find_concepts(wanted: Sequence[str], names: list[str]) -> Indices:
@@ -88,39 +92,56 @@ def _find_class(text: str, names: dict[int, str]) -> int:
     return index
 
 
-def _class_result(
-    entry: ClassColumns, name: str, concepts: list[str], alphabet: Indices, shown: Indices, top: int | None
-) -> ClassResult:
-    score = entry.columns["score"]
-    ranks = np.argsort(np.lexsort((alphabet, -score))) + 1
-    kept = shown[np.lexsort((ranks[shown], -np.abs(score[shown])))[:top]]
-    kept = kept[np.argsort(ranks[kept])]
-    fields = entry.columns.dtype.names or ()
+@dataclass(frozen=True)
+class _Rows:
+    """Concepts or groups: their labels, their order in a tie, and which of them were asked for."""
+
+    labels: Sequence[str] | Sequence[list[str]]
+    alphabet: Indices
+    shown: Indices
+    top: int | None
+
+    def ranked(self, table: NDArray[np.void]) -> Iterator[tuple[int, dict[str, Any]]]:
+        """The position and the fields of those with the largest absolute scores, by rank."""
+        ranks = np.argsort(np.lexsort((self.alphabet, -table["score"]))) + 1
+        kept = self.shown[np.lexsort((ranks[self.shown], -np.abs(table["score"][self.shown])))[: self.top]]
+        kept = kept[np.argsort(ranks[kept])]
+        for position, rank, values in zip(kept.tolist(), ranks[kept].tolist(), table[kept].tolist(), strict=True):
+            yield position, dict(zip(table.dtype.names or (), values, strict=True), rank=rank)
+
+
+def _interval(centre: float | None, margin: float | None) -> tuple[float, float] | None:
+    return None if centre is None or margin is None else (centre - margin, centre + margin)
+
+
+def _weight(stored: dict[str, Any]) -> dict[str, Any]:
+    """The fields that importances and groups share."""
+    effect = or_none(stored.get("effect"))
+    return stored | {
+        "variance": or_none(stored["variance"]),
+        "credible_interval": _interval(stored["mean"], or_none(stored.get("margin"))),
+        "significant": stored.get("significant"),
+        "effect": effect,
+        "effect_interval": _interval(effect, or_none(stored.get("effect_margin"))),
+    }
+
+
+def _class_result(entry: ClassColumns, name: str, concepts: _Rows, groups: _Rows) -> ClassResult:
     importances = []
-    for position, values in zip(kept.tolist(), entry.columns[kept].tolist(), strict=True):
-        stored = dict(zip(fields, values, strict=True))
-        mean = float(entry.mean[position])
-        variance = None if entry.variance is None else float(entry.variance[position])
-        margin = None if variance is None else Z95 * math.sqrt(variance)
-        importances.append(
-            Importance(
-                concept=concepts[position],
-                mean=mean,
-                variance=variance,
-                credible_interval=None if margin is None else (mean - margin, mean + margin),
-                score=stored["score"],
-                rank=int(ranks[position]),
-                significant=stored.get("significant"),
-                selected=stored["selected"],
-            )
-        )
+    for at, stored in concepts.ranked(entry.columns):
+        stored |= {"mean": float(entry.mean[at]), "variance": None if entry.variance is None else entry.variance[at]}
+        importances.append(Importance.model_validate(_weight(stored) | {"concept": concepts.labels[at]}))
+    ranked_groups = () if entry.groups is None else groups.ranked(entry.groups)
     return ClassResult(
         index=entry.class_index,
         name=name,
         r2=entry.r2,
         explained=entry.explained,
-        total=len(shown),
-        truncated=len(kept) < len(shown),
+        total=len(concepts.shown),
+        truncated=len(importances) < len(concepts.shown),
         hyperparameters=entry.hyperparameters,
         importances=importances,
+        groups=[
+            Group.model_validate(_weight(stored) | {"concepts": groups.labels[at]}) for at, stored in ranked_groups
+        ],
     )

@@ -1,12 +1,14 @@
 """What the pipeline hands to the store."""
 
+import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
 from numpy.typing import NDArray
 from pydantic import BaseModel
 
-from uace.contract.report import Concept, MethodResult, Notice, Provenance
+from uace.contract.report import Agreement, Concept, MethodResult, Notice, Provenance
 
 
 class Summary(BaseModel):
@@ -16,6 +18,9 @@ class Summary(BaseModel):
     """The reported classes' names, by index."""
     methods: dict[str, MethodResult]
     """Without their `classes`."""
+    groups: list[list[int]]
+    """Each group's concepts, as positions in the list."""
+    agreement: list[Agreement]
     warnings: list[Notice]
     provenance: Provenance
 
@@ -32,7 +37,9 @@ class ClassColumns:
     mean: NDArray[np.float64]
     variance: NDArray[np.float64] | None
     columns: NDArray[np.void]
-    """A structured array: `score`, `selected` and, where the method has it, `significant`."""
+    """A structured array: `score`, `selected` and whatever else the method has. NaN is null."""
+    groups: NDArray[np.void] | None
+    """The same with `mean` and `variance`, and one entry a group."""
 
 
 @dataclass(frozen=True)
@@ -40,3 +47,12 @@ class Results:
     summary: Summary
     concepts: list[Concept]
     classes: list[ClassColumns]
+
+
+def or_none(value: float | None) -> float | None:
+    return float(value) if value is not None and math.isfinite(value) else None
+
+
+def alphabetical_places(names: Sequence[str]) -> NDArray[np.intp]:
+    """Each name's place in the order that breaks ties in rank."""
+    return np.argsort(sorted(range(len(names)), key=lambda position: names[position].casefold()))

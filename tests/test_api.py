@@ -115,6 +115,10 @@ def test_bad_report_filters(stack, finished, query, code, says):
         ({}, {"concepts": PARTS["concepts"]}, "missing_part", "model"),
         ({}, {"activations": PARTS["activations"]}, "missing_part", "concepts"),
         ({}, parts(similarities=None), "missing_part", "dataset"),
+        ({"methods": ["uace", "simple"]}, PARTS, "missing_part", "annotations"),
+        ({"methods": ["tcav"]}, PARTS, "invalid_activations", "activations"),
+        ({"methods": ["tcav"], "model": {"layer": "layer3"}}, PARTS, "missing_part", "model"),
+        ({}, PARTS | {"examples": b"x"}, "conflicting_parts", "examples"),
         ({}, PARTS | {"model": b"x"}, "conflicting_parts", "activations"),
         ({}, PARTS | {"annotation": b"x"}, "unknown_part", "annotation"),
         ({}, PARTS | {"concepts": b""}, "invalid_concepts", "concepts"),
@@ -199,3 +203,30 @@ def test_health_and_encoders(stack):
     assert stack.http.get("/readyz").json() == {"status": "ok"}
     encoders = stack.http.get("/encoders").json()["items"]
     assert [(encoder["name"], encoder["default"]) for encoder in encoders] == [("clip-vit-b-32", True), ("demo", False)]
+
+
+def test_methods_side_by_side_with_groups_and_agreement(stack):
+    probe = planted()
+    twin = probe.similarities[:, [0]] + np.random.default_rng(0).normal(0, 0.002, (120, 1))
+    given = parts(
+        names=[*CONCEPTS, "aerofoil"], similarities=np.hstack([probe.similarities, twin]), head_weight=np.eye(3, 16)
+    )
+    job_id = stack.submit({"methods": ["ycbm", "uace", "tcav"]}, **given)
+    report = stack.report(job_id, class_index=0)
+    lasso, posterior, tcav = (method["classes"][0] for method in report["methods"].values())
+    point = lasso["importances"][0]
+    assert point["score"] == point["mean"]
+    assert [point[key] for key in ("variance", "credible_interval", "significant", "effect")] == [None] * 4
+    assert report["methods"]["tcav"]["fidelity"] is None
+    assert tcav["importances"][0]["credible_interval"] is None
+
+    (group,) = posterior["groups"]
+    members = [entry for entry in posterior["importances"] if entry["concept"] in group["concepts"]]
+    assert (group["concepts"], group["significant"]) == (["wing", "aerofoil"], True)
+    assert group["mean"] == pytest.approx(sum(entry["mean"] for entry in members))
+    wing = next(entry for entry in members if entry["concept"] == "wing")
+    assert wing["effect"] == pytest.approx(np.corrcoef(probe.similarities[:, 0], probe.logits[:, 0])[0, 1])
+    assert wing["effect_interval"][0] < wing["effect"] < wing["effect_interval"][1]
+    assert [pair["methods"] for pair in report["agreement"]] == [["ycbm", "uace"], ["ycbm", "tcav"], ["uace", "tcav"]]
+    filtered = stack.report(job_id, method="uace", concept="fur")
+    assert (list(filtered["methods"]), filtered["methods"]["uace"]["classes"][0]["groups"]) == (["uace"], [])

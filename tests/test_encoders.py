@@ -19,9 +19,10 @@ CPU = torch.device("cpu")
 DEFAULT_REPOSITORY = "timm/vit_base_patch32_clip_224.openai"
 
 
-def embed(encoder, images, concepts, prompt="{}"):
+def embed(encoder, images, concepts, *prompts):
+    prompts = prompts or ["{}"]
     pixels = torch.stack([encoder.prepare(image) for image in images])
-    return encoder.embed_images(pixels).numpy(), encoder.embed_concepts(concepts, prompt, lambda *_: None).numpy()
+    return encoder.embed_images(pixels).numpy(), encoder.embed_concepts(concepts, prompts, lambda *_: None).numpy()
 
 
 @pytest.fixture(scope="module")
@@ -47,8 +48,8 @@ def test_embeddings_are_open_clips_own(demo):
 
 
 def test_a_concept_over_the_token_limit_is_refused_by_name(demo):
-    assert demo.embed_concepts(["red " * 75], "{}", lambda *_: None).shape == (1, 64)
-    error = refusal(demo.embed_concepts, ["blue", "red " * 75], "a {}", lambda *_: None)
+    assert demo.embed_concepts(["red " * 75], ["{}"], lambda *_: None).shape == (1, 64)
+    error = refusal(demo.embed_concepts, ["blue", "red " * 75], ["a {}"], lambda *_: None)
     assert error.code == "concept_too_long"
     assert "'red red" in error.detail
     assert "blue" not in error.detail
@@ -80,3 +81,10 @@ def test_the_default_encoder_reproduces_the_reference_embeddings():
     images, texts = embed(Encoder(DEFAULT, CPU, Settings()), pictures, reference["concepts"][:200].tolist(), "a {}")
     assert np.sum(images * reference["image_embeddings"][:64], axis=1).min() >= 0.99
     assert np.median(np.sum(texts * reference["text_embeddings"][:200], axis=1)) >= 0.99
+
+
+def test_a_prompt_ensemble_is_the_normalised_mean(demo):
+    picture, concepts = scenes.generate(1, seed=5)[1], ["red", "dots"]
+    total = embed(demo, picture, concepts, "{}")[1] + embed(demo, picture, concepts, "square {}")[1]
+    expected = total / np.linalg.norm(total, axis=1, keepdims=True)
+    np.testing.assert_allclose(embed(demo, picture, concepts, "{}", "square {}")[1], expected, atol=1e-6)

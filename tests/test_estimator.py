@@ -8,7 +8,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from tests.samples import CONCEPTS, cifar, means, parts, planted, run
-from uace.contract.options import UaceOptions
+from uace.contract.methods import UaceOptions
 from workers.methods import uace
 from workers.methods.alignment import alignment
 from workers.methods.base import Probe

@@ -1,11 +1,14 @@
 """From parts to results: what is combined, what is warned of and what is refused."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 
 from tests.samples import (
     CONCEPTS,
     TINY_MODEL,
+    encoded,
     lines,
     means,
     npz,
@@ -169,3 +172,72 @@ def test_activations_are_paired_with_the_dataset_by_name(scene_files):
     assert scenes.CONCEPTS[results.classes[0].mean.argmax()] == "watermark"
     assert results.classes[0].r2 > 0.7
     assert "demo_encoder" in warning_codes(results)
+
+
+def test_a_later_methods_failure_spares_the_job_and_the_first_ones_does_not(monkeypatch):
+    monkeypatch.setattr("workers.methods.lasso.weights", lambda probe, alpha: np.full((3, 6), np.nan))
+    methods = run({"methods": ["uace", "ycbm", "bayes"]}, **parts()).summary.methods
+    assert [method.status for method in methods.values()] == ["succeeded", "failed", "succeeded"]
+    assert methods["ycbm"].error.code == "method_failed"
+    assert refusal(run, {"methods": ["ycbm", "uace"]}, **parts()).code == "method_failed"
+
+
+def test_a_sound_probe_set_gets_no_warning_and_a_poor_one_gets_each():
+    logits = PROBE.logits - PROBE.logits.mean(axis=1, keepdims=True)
+    assert warning_codes(run(**parts(logits=logits))) == set()
+    rng, similarities = np.random.default_rng(0), PROBE.similarities.copy()
+    similarities[:, 4], similarities[:, 5] = 0.2 + similarities[:, 4] / 100, rng.permutation(similarities[:, 5])
+    logits[:, 2] += rng.normal(-60, 6, 120)
+    poor = run(
+        {"target": "logit"}, **parts(replace(PROBE, logits=logits, similarities=similarities).take(np.arange(90)))
+    )
+    details = {warning.code: warning.detail for warning in poor.summary.warnings}
+    expected = {
+        "few_images": "90",
+        "concept_barely_varies": "'road'",
+        "concept_not_encoded": "'whisker'",
+        "class_never_predicted": "'cat'",
+        "low_fidelity": "'cat'",
+    }
+    assert {code: text for code, text in expected.items() if text in details.get(code, "")} == expected
+
+
+def test_evidence_names_the_extreme_and_the_doubtful_images():
+    values = np.zeros((120, 6))
+    values[[7, 9], 0], values[30, 0], values[:, 1] = [0.9, 1], 0.5, PROBE.similarities[:, 1]
+    results = run(**parts(similarities=None, images=NAMES), annotations=annotations_csv(NAMES, values))
+    rare, graded, constant = (concept.evidence for concept in results.concepts[:3])
+    assert (rare.most, rare.ambiguous) == ([NAMES[9], NAMES[7]], [NAMES[30]])
+    assert graded.least == [NAMES[row] for row in np.argsort(values[:, 1])[:5]]
+    assert constant.most == []
+
+
+def test_a_concept_can_be_shown_by_examples(scene_files):
+    drawn, _ = scenes.generate(40, seed=7)
+    shown = np.array([scene.labels() for scene in drawn]) + np.random.default_rng(0).normal(0, 0.05, (40, 10))
+    others = zip(*scenes.generate(60, seed=8), strict=True)
+    examples = {f"Our logo/{at}.png": encoded(image) for at, (scene, image) in enumerate(others) if scene.watermark}
+    names = [*scenes.CONCEPTS[:-1], "our logo"]
+    given = {"dataset": zipped(scene_files), "concepts": lines(names)}
+    given["activations"] = npz(features=shown, logits=shown[:, [-1]], images=list(scene_files))
+    in_words = run({"encoder": "demo"}, **given).classes[0]
+    by_example = run({"encoder": "demo"}, **given, examples=zipped(examples)).classes[0]
+    assert names[by_example.columns["score"].argmax()] == "our logo"
+    assert by_example.columns["effect"][-1] > max(0.8, in_words.columns["effect"][-1])
+    for bad in ({"logo/1.png": b""}, {"our logo/1.png": b"", **examples}):
+        assert refusal(run, {"encoder": "demo"}, **given, examples=zipped(bad)).code == "invalid_examples"
+
+
+def test_tcav_at_a_named_layer(scene_job, scene_files):
+    given = scene_job[0] | {"dataset": zipped(scene_files)}
+
+    def at(layer):
+        return run(
+            **given | {"options": {"model": TINY_MODEL | {"layer": layer}, "encoder": "demo", "methods": ["tcav"]}}
+        )
+
+    inner, head = at("layer1"), at(None)
+    assert all(entry.explained for entry in head.classes)
+    assert not all(entry.explained for entry in inner.classes), "a class needs images to have gradients"
+    assert (means(inner) * 10 % 1).round(6).any(), "the gradient differs between images"
+    assert "Nearest: 'layer" in refusal(at, "layer9").detail

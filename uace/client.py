@@ -51,6 +51,7 @@ class Client:
         concepts: File | None = None,
         annotations: File | None = None,
         activations: File | None = None,
+        examples: File | None = None,
         options: Options | Mapping[str, Any] | None = None,
         idempotency_key: str | None = None,
     ) -> Job:
@@ -61,6 +62,7 @@ class Client:
             "concepts": concepts,
             "annotations": annotations,
             "activations": activations,
+            "examples": examples,
         }
         parsed = options if isinstance(options, Options) else Options.parse(dict(options or {}))
         with ExitStack() as stack:

@@ -6,11 +6,17 @@ import numpy as np
 
 from uace.contract.report import Notice
 from uace.errors import quote_some
+from workers.methods import groups
 from workers.methods.base import Estimate, Flags, Probe
 from workers.methods.ridge import varies
 from workers.observations import Observations
 
 LARGE_COMMON_SHARE = 0.2
+FEW_IMAGES = 100
+RARE_IMAGES = 10
+FLAT_SPREAD = 0.002
+LOW_ALIGNMENT = 0.2
+LOW_R2 = 0.3
 
 
 def _about(code: str, chosen: Flags, names: Sequence[str], message: str) -> Iterator[Notice]:
@@ -20,6 +26,9 @@ def _about(code: str, chosen: Flags, names: Sequence[str], message: str) -> Iter
 
 
 def image_warnings(seen: Observations) -> Iterator[Notice]:
+    if len(seen) < FEW_IMAGES:
+        detail = f"With {len(seen)} images, another probe set may well give another ranking. Send {FEW_IMAGES} or more."
+        yield Notice(code="few_images", detail=detail)
     for code, images, what in (
         ("images_unreadable", seen.unreadable, "unreadable"),
         ("duplicate_images", seen.duplicates, "duplicate"),
@@ -30,12 +39,46 @@ def image_warnings(seen: Observations) -> Iterator[Notice]:
             yield Notice(code=code, detail=detail)
 
 
-def probe_warnings(probe: Probe, concepts: Sequence[str]) -> Iterator[Notice]:
+def concept_warnings(probe: Probe, concepts: Sequence[str]) -> Iterator[Notice]:
+    values, live = probe.similarities, varies(probe.similarities)
     yield from _about(
         "constant_concept",
-        ~varies(probe.similarities),
+        ~live,
         concepts,
         "The same in every probe image, so nothing can be said of: {}. Add images with and without them.",
+    )
+    spread = values.std(axis=0)
+    # An annotation that marks n of N images has a variance of (n/N)(1 − n/N).
+    share = min(RARE_IMAGES / len(values), 0.1)
+    least = np.sqrt(share * (1 - share)) * (1 - 1e-9) if probe.annotated else max(FLAT_SPREAD, np.median(spread) / 5)
+    yield from _about(
+        "concept_barely_varies",
+        live & (spread < least),
+        concepts,
+        "These barely vary in the probe set, so a small importance says little: {}. Add images that show them.",
+    )
+    yield from _about(
+        "concept_not_encoded",
+        live & (probe.activations.alignment < LOW_ALIGNMENT),
+        concepts,
+        "The classifier's features do not predict {} on this probe set, so U-ACE gives them almost no weight.",
+    )
+    if len(concepts) > groups.MOST_CONCEPTS:
+        detail = f"Near-synonyms are grouped only in lists of up to {groups.MOST_CONCEPTS:,} concepts."
+        yield Notice(code="groups_skipped", detail=detail)
+
+
+def _reported(seen: Observations) -> Flags:
+    return np.isin(np.arange(len(seen.class_names)), seen.reported)
+
+
+def logit_warnings(probe: Probe, seen: Observations) -> Iterator[Notice]:
+    yield from _about(
+        "class_never_predicted",
+        _reported(seen) & ~probe.predicted.any(axis=0),
+        seen.class_names,
+        "The model predicts {} for no probe image, so their importances describe logits that never win. "
+        "Add images of them.",
     )
     logits = probe.logits
     if logits.shape[1] > 1 and not probe.centre_logits and varies(logits).any():
@@ -53,11 +96,17 @@ def probe_warnings(probe: Probe, concepts: Sequence[str]) -> Iterator[Notice]:
 
 
 def method_warnings(method: str, estimate: Estimate, seen: Observations) -> Iterator[Notice]:
-    reported = np.isin(np.arange(len(seen.class_names)), seen.reported)
     yield from _about(
         "class_unexplained",
-        reported & ~estimate.explained,
+        _reported(seen) & ~estimate.explained,
         seen.class_names,
         f"Under `{method}` the concepts do not predict {{}}. Their zero importances mean 'unknown', not "
         "'unimportant'. Add images, or concepts that describe them.",
     )
+    if estimate.fidelity:
+        yield from _about(
+            "low_fidelity",
+            _reported(seen) & estimate.explained & (estimate.fidelity.r2 < LOW_R2),
+            seen.class_names,
+            f"Under `{method}` the held-out R² is below {LOW_R2} for {{}}: the list misses most of what drives them.",
+        )

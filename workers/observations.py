@@ -4,8 +4,9 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
+from uace.contract.options import Options
 from uace.contract.report import EncoderUsed, ModelUsed, Notice, SkippedImage
-from workers.methods.base import Indices
+from workers.methods.base import Indices, Layer, Probe
 from workers.methods.ridge import Floats
 
 
@@ -16,6 +17,7 @@ class Observations:
     arrays: dict[str, Floats] = field(default_factory=dict)
     """`features`, `logits`, `similarities` and so on, each with one row an image."""
     images: list[str] | None = None
+    head_weight: Floats | None = None
     class_names: list[str] = field(default_factory=list)
     reported: list[int] = field(default_factory=list)
     """The indices of the classes that were asked for."""
@@ -55,3 +57,17 @@ class Observations:
                 reason = f"it is a duplicate of {self.name(first)}"
                 self.duplicates.append(SkippedImage(name=self.name(row), reason=reason))
         self.keep(order[~np.isin(order, repeated)])
+
+    def probe(self, options: Options) -> Probe:
+        arrays, annotated = self.arrays, options.concept_source == "annotations"
+        return Probe(
+            features=arrays["features"],
+            logits=arrays["logits"],
+            similarities=arrays["annotations" if annotated else "similarities"],
+            annotated=annotated,
+            annotations=arrays.get("annotations"),
+            head_weight=self.head_weight,
+            layer=Layer(arrays["layer"], arrays["gradients"]) if "layer" in arrays else None,
+            centre_logits=options.target == "centred_logit",
+            seed=options.seed,
+        )

@@ -8,6 +8,7 @@ from collections import defaultdict
 from collections.abc import Callable, Mapping
 from importlib.metadata import version
 from typing import BinaryIO
+from warnings import catch_warnings
 
 from service.admission import check_image_count
 from service.classes import choose_classes
@@ -17,12 +18,13 @@ from service.formats.concepts import ConceptList, read_concepts
 from service.results import Results, Summary
 from service.settings import Settings
 from uace.contract.jobs import Failure, Progress
-from uace.contract.options import MethodName, Options, Part
-from uace.contract.report import Concept, ImagesUsed, MethodResult, Notice, Provenance
+from uace.contract.methods import MethodName
+from uace.contract.options import Options, Part
+from uace.contract.report import ImagesUsed, MethodResult, Notice, Provenance
 from uace.errors import UaceError, quote_some
 from workers import diagnostics, tabulate
 from workers.methods.base import Estimate, Probe
-from workers.methods.registry import METHODS
+from workers.methods.registry import run_method
 from workers.observations import Observations
 
 _LIBRARIES = {
@@ -69,38 +71,34 @@ def explain(
     seen = observe(files, concepts, options, settings, stages)
 
     stages("estimating", 0, len(options.methods))
-    probe = Probe(
-        features=seen.arrays["features"],
-        logits=seen.arrays["logits"],
-        similarities=seen.arrays["annotations" if options.concept_source == "annotations" else "similarities"],
-        annotated=options.concept_source == "annotations",
-        centre_logits=options.target == "centred_logit",
-        seed=options.seed,
-    )
+    probe = seen.probe(options)
     warnings = [
         *concepts.warnings,
         *seen.warnings,
         *diagnostics.image_warnings(seen),
-        *diagnostics.probe_warnings(probe, concepts.names),
+        *diagnostics.concept_warnings(probe, concepts.names),
+        *diagnostics.logit_warnings(probe, seen),
     ]
     methods: dict[str, MethodResult] = {}
-    columns = []
+    estimates: dict[str, Estimate] = {}
     for done, name in enumerate(options.methods):
         stages("estimating", done, len(options.methods))
         try:
-            estimate = _estimate(name, probe, options)
+            estimates[name] = _estimate(name, probe, options, warnings)
         except UaceError as error:
             if done == 0:
                 raise
-            failure = Failure(code=error.code, detail=error.detail, part=error.part)
-            methods[name] = MethodResult(status="failed", error=failure)
-            continue
-        methods[name] = MethodResult(status="succeeded", fidelity=tabulate.fidelity(estimate))
-        columns += tabulate.class_columns(name, estimate, seen.reported)
-        warnings += diagnostics.method_warnings(name, estimate, seen)
+            methods[name] = MethodResult(status="failed", error=Failure(code=error.code, detail=error.detail))
+        else:
+            methods[name] = MethodResult(status="succeeded", fidelity=tabulate.fidelity(estimates[name]))
+            warnings += diagnostics.method_warnings(name, estimates[name], seen)
 
-    activations = probe.activations
-    listed = zip(concepts.names, activations.alignment.tolist(), activations.noise.tolist(), strict=True)
+    uace = estimates.get("uace")
+    noise = uace.noise if uace and uace.noise is not None else probe.activations.noise
+    described = tabulate.concepts(concepts.names, probe, noise, seen.images or [])
+    columns = [row for name in estimates for row in tabulate.class_columns(name, estimates[name], seen.reported)]
+    agreement = tabulate.agreements(estimates, concepts.names, seen.reported)
+
     stages("storing")
     provenance = Provenance(
         inputs=input_ids,
@@ -113,12 +111,15 @@ def explain(
         device=seen.device,
         seconds={stage: round(seconds, 3) for stage, seconds in stages.seconds.items()},
     )
-    classes = {index: seen.class_names[index] for index in seen.reported}
-    return Results(
-        summary=Summary(classes=classes, methods=methods, warnings=warnings, provenance=provenance),
-        concepts=[Concept(name=name, alignment=alignment, noise=noise) for name, alignment, noise in listed],
-        classes=columns,
+    summary = Summary(
+        classes={index: seen.class_names[index] for index in seen.reported},
+        methods=methods,
+        groups=[members.tolist() for members in uace.groups.members] if uace and uace.groups else [],
+        agreement=agreement,
+        warnings=warnings,
+        provenance=provenance,
     )
+    return Results(summary, described, columns)
 
 
 def observe(
@@ -131,8 +132,9 @@ def observe(
     """Features, logits and concept values for each usable image, from whichever parts were sent."""
     seen = Observations()
     wants_clip = options.concept_source == "clip"
-    annotations = None if wants_clip else read_annotations(files["annotations"], concepts.names, settings)
-    unused: list[str] = ["annotations"] if wants_clip and "annotations" in files else []
+    wants_annotations = "annotations" in files and (not wants_clip or bool({"simple", "tcav"} & set(options.methods)))
+    annotations = read_annotations(files["annotations"], concepts.names, settings) if wants_annotations else None
+    unused: list[str] = ["annotations"] if "annotations" in files and not wants_annotations else []
 
     if "activations" in files:
         given = ActivationsFile(files["activations"], concepts, settings)
@@ -142,6 +144,7 @@ def observe(
         keys = ["features", "logits", *(["similarities"] if wants_clip else [])]
         seen.arrays = {key: given.matrix(key) for key in keys if key in given.shapes}
         seen.images = given.images
+        seen.head_weight = given.matrix("head_weight") if "tcav" in options.methods else None
         unused += [f"activations: {key}" for key in given.unused]
 
     if "model" in files or (wants_clip and "similarities" not in seen.arrays):
@@ -163,13 +166,16 @@ def observe(
     return seen
 
 
-def _estimate(name: MethodName, probe: Probe, options: Options) -> Estimate:
+def _estimate(name: MethodName, probe: Probe, options: Options, notices: list[Notice]) -> Estimate:
     try:
-        estimate = METHODS[name](probe, getattr(options.method_options, name))
-        estimate.check_finite()
-    except (UaceError, MemoryError):
+        with catch_warnings(record=True) as caught:
+            estimate = run_method(name, probe, options.method_options)
+    except MemoryError:
         raise
     except Exception as error:
         log.exception("The method %s failed", name)
         raise UaceError("method_failed", f"`{name}` failed on these inputs ({error}). Try another method.") from error
+    if any(warning.category.__name__ == "ConvergenceWarning" for warning in caught):
+        detail = f"A fit of `{name}` stopped before it converged, so its weights are rough. Raise its penalty."
+        notices.append(Notice(code="not_converged", detail=detail))
     return estimate

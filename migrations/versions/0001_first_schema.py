@@ -74,9 +74,7 @@ def upgrade() -> None:
     op.create_index("jobs_owner_number_index", "jobs", ["owner", "number"])
     op.create_index("jobs_status_number_index", "jobs", ["status", "number"])
     op.create_table(
-        "owners",
-        sa.Column("name", sa.Text(), nullable=False),
-        sa.PrimaryKeyConstraint("name", name="owners_pkey"),
+        "owners", sa.Column("name", sa.Text(), nullable=False), sa.PrimaryKeyConstraint("name", name="owners_pkey")
     )
     op.create_table(
         "class_results",
@@ -90,6 +88,7 @@ def upgrade() -> None:
         sa.Column("mean", DOUBLES, nullable=False),
         sa.Column("variance", DOUBLES, nullable=True),
         sa.Column("columns", sa.LargeBinary(), nullable=False),
+        sa.Column("groups", sa.LargeBinary(), nullable=True),
         sa.ForeignKeyConstraint(["job_id"], ["jobs.id"], name="class_results_job_id_fkey", ondelete="CASCADE"),
         sa.PrimaryKeyConstraint("job_id", "method", "class_index", name="class_results_pkey"),
     )
@@ -100,6 +99,7 @@ def upgrade() -> None:
         sa.Column("name", sa.Text(), nullable=False),
         sa.Column("alignment", sa.Double(), nullable=False),
         sa.Column("noise", sa.Double(), nullable=False),
+        sa.Column("evidence", sa.JSON(), nullable=False),
         sa.ForeignKeyConstraint(["job_id"], ["jobs.id"], name="concepts_job_id_fkey", ondelete="CASCADE"),
         sa.PrimaryKeyConstraint("job_id", "position", name="concepts_pkey"),
     )
@@ -111,9 +111,7 @@ def upgrade() -> None:
         sa.Column("artifact_id", sa.Text(), nullable=False),
         sa.ForeignKeyConstraint(["job_id"], ["jobs.id"], name="job_inputs_job_id_fkey", ondelete="CASCADE"),
         sa.ForeignKeyConstraint(
-            ["owner", "artifact_id"],
-            ["artifacts.owner", "artifacts.id"],
-            name="job_inputs_owner_artifact_id_fkey",
+            ["owner", "artifact_id"], ["artifacts.owner", "artifacts.id"], name="job_inputs_owner_artifact_id_fkey"
         ),
         sa.PrimaryKeyConstraint("job_id", "part", name="job_inputs_pkey"),
     )

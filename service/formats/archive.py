@@ -52,6 +52,8 @@ class Archive:
     images: list[Member]
     """Sorted by name, so that the order in the archive changes nothing."""
     other_files: list[str]
+    wrapper: str
+    """The folder that holds every image, which their names leave out."""
 
 
 def decompressor(file: BinaryIO) -> Callable[[BinaryIO], Any] | None:
@@ -62,18 +64,18 @@ def decompressor(file: BinaryIO) -> Callable[[BinaryIO], Any] | None:
 
 
 @contextmanager
-def open_archive(file: BinaryIO, settings: Settings) -> Iterator[Archive]:
+def open_archive(file: BinaryIO, settings: Settings, part: str = "dataset") -> Iterator[Archive]:
     with ExitStack() as stack:
         if is_zip(file):
-            members = _zip_members(stack.enter_context(open_zip(file, "dataset", settings)))
+            members = _zip_members(stack.enter_context(open_zip(file, part, settings)))
         else:
             if opener := decompressor(file):
                 # A compressed stream cannot be read in name order; this copy has no name on disk.
                 plain = stack.enter_context(TemporaryFile())
-                _decompress(opener(file), plain, settings)
+                _decompress(opener(file), plain, settings, part)
                 file = plain
-            members = _tar_members(file, settings)
-        yield _sort_out(members, settings)
+            members = _tar_members(file, settings, part)
+        yield _sort_out(members, settings, part)
 
 
 def _zip_members(archive: zipfile.ZipFile) -> list[Member]:
@@ -88,15 +90,15 @@ def _zip_members(archive: zipfile.ZipFile) -> list[Member]:
     return members
 
 
-def _decompress(source: IO[bytes], target: IO[bytes], settings: Settings) -> None:
+def _decompress(source: IO[bytes], target: IO[bytes], settings: Settings, part: str) -> None:
     while True:
         try:
             chunk = source.read(1 << 20)
         except (*DAMAGE, OSError, lzma.LZMAError) as error:
-            raise _invalid(f"is damaged or incomplete ({error}). Create it and send it again.") from error
+            raise _invalid(part, f"is damaged or incomplete ({error}). Create it and send it again.") from error
         if not chunk:
             return
-        settings.check_limit("max_unpacked_bytes", target.tell() + len(chunk), "bytes or more", "dataset")
+        settings.check_limit("max_unpacked_bytes", target.tell() + len(chunk), "bytes or more", part)
         target.write(chunk)
 
 
@@ -109,15 +111,15 @@ class _BoundedHeader(tarfile.TarInfo):
         return super()._proc_member(archive)  # type: ignore[misc]
 
 
-def _tar_members(file: BinaryIO, settings: Settings) -> list[Member]:
+def _tar_members(file: BinaryIO, settings: Settings, part: str) -> list[Member]:
     file.seek(0)
     members, unpacked = [], 0
     try:
         archive = tarfile.TarFile(fileobj=file, tarinfo=_BoundedHeader)
         for count, info in enumerate(archive, 1):
             unpacked += info.size
-            settings.check_limit("max_images", count // _FILES_AN_IMAGE, "images or more", "dataset")
-            settings.check_limit("max_unpacked_bytes", unpacked, "bytes or more", "dataset")
+            settings.check_limit("max_images", count // _FILES_AN_IMAGE, "images or more", part)
+            settings.check_limit("max_unpacked_bytes", unpacked, "bytes or more", part)
             if not info.isdir():
                 opener = partial(archive.extractfile, info) if info.isfile() else None
                 members.append(Member(normalise(info.name), info.size, opener))
@@ -126,11 +128,11 @@ def _tar_members(file: BinaryIO, settings: Settings) -> list[Member]:
         if file.read(tarfile.BLOCKSIZE) != bytes(tarfile.BLOCKSIZE):
             raise tarfile.ReadError("it ends without an end marker")
     except (tarfile.TarError, RecursionError, *DAMAGE) as error:
-        raise _invalid(f"is not a whole zip or tar ({error}). Pack the images as .zip or .tar.gz.") from error
+        raise _invalid(part, f"is not a whole zip or tar ({error}). Pack the images as .zip or .tar.gz.") from error
     return members
 
 
-def _sort_out(members: list[Member], settings: Settings) -> Archive:
+def _sort_out(members: list[Member], settings: Settings, part: str) -> Archive:
     images: list[Member] = []
     others: list[Member] = []
     for member in sorted(members, key=lambda member: member.name):
@@ -141,15 +143,15 @@ def _sort_out(members: list[Member], settings: Settings) -> Archive:
     other_files = [member.name for member in others]
     if not images:
         held = f", only {quote_some(other_files)}" if others else ""
-        raise _invalid(f"holds no images{held}. Pack files that end in .jpg, .png, .webp, .tif or the like.")
-    settings.check_limit("max_images", len(images), "images", "dataset")
+        raise _invalid(part, f"holds no images{held}. Pack files that end in .jpg, .png, .webp, .tif or the like.")
+    settings.check_limit("max_images", len(images), "images", part)
     if repeated := [name for name, count in Counter(image.name for image in images).items() if count > 1]:
-        raise _invalid(f"holds {quote_some(repeated)} more than once. Create the archive afresh.")
+        raise _invalid(part, f"holds {quote_some(repeated)} more than once. Create the archive afresh.")
 
     wrapper = posixpath.commonpath([posixpath.dirname(image.name) for image in images])
     start = len(wrapper) + 1 if wrapper else 0
-    return Archive([Member(image.name[start:], image.size, image.open) for image in images], other_files)
+    return Archive([Member(image.name[start:], image.size, image.open) for image in images], other_files, wrapper)
 
 
-def _invalid(problem: str) -> UaceError:
-    return UaceError("invalid_dataset", f"The dataset {problem}", "dataset")
+def _invalid(part: str, problem: str) -> UaceError:
+    return UaceError(f"invalid_{part}", f"The `{part}` archive {problem}", part)

@@ -24,6 +24,7 @@ _FORM = {
     "concepts": "Text with one concept a line, CSV, or a JSON array of strings.",
     "annotations": "A CSV with an `image` column and one column a concept, from 0 to 1.",
     "activations": "Instead of `model`: an .npz with `features` and `logits`.",
+    "examples": "A zip or tar with one folder of example images for each concept that they define.",
 }
 
 

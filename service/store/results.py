@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 import sqlalchemy as sa
+from numpy.typing import NDArray
 
 from service.results import ClassColumns, Results, Summary
 from service.store.tables import class_results, concepts, summaries
@@ -25,15 +26,20 @@ def write(connection: sa.Connection, job_id: str, results: Results) -> None:
         connection.execute(class_results.insert(), [_to_row(job_id, entry, results.summary) for entry in batch])
 
 
-def _to_row(job_id: str, entry: ClassColumns, summary: Summary) -> dict[str, Any]:
+def _pack(table: NDArray[np.void]) -> bytes:
     packed = io.BytesIO()
-    np.save(packed, entry.columns)
+    np.save(packed, table)
+    return packed.getvalue()
+
+
+def _to_row(job_id: str, entry: ClassColumns, summary: Summary) -> dict[str, Any]:
     return vars(entry) | {
         "job_id": job_id,
         "class_name": summary.classes[entry.class_index],
         "mean": entry.mean.tolist(),
         "variance": None if entry.variance is None else entry.variance.tolist(),
-        "columns": packed.getvalue(),
+        "columns": _pack(entry.columns),
+        "groups": None if entry.groups is None else _pack(entry.groups),
     }
 
 
@@ -63,6 +69,7 @@ def read_classes(db: sa.Engine, job_id: str, method: str, indices: Collection[in
                 mean=np.array(row.mean, dtype=np.float64),
                 variance=None if row.variance is None else np.array(row.variance, dtype=np.float64),
                 columns=np.load(io.BytesIO(row.columns)),
+                groups=None if row.groups is None else np.load(io.BytesIO(row.groups)),
             )
             for row in connection.execute(query.order_by(class_results.c.class_index))
         ]

@@ -101,6 +101,7 @@ concepts = sa.Table(
     sa.Column("name", sa.Text, nullable=False),
     sa.Column("alignment", sa.Double, nullable=False),
     sa.Column("noise", sa.Double, nullable=False),
+    sa.Column("evidence", _Json, nullable=False),
 )
 
 # One row a class, with arrays in concept order: a row an importance would be millions of rows a job.
@@ -117,6 +118,7 @@ class_results = sa.Table(
     sa.Column("hyperparameters", _Json, nullable=False),
     sa.Column("mean", _Doubles, nullable=False),
     sa.Column("variance", _Doubles),
-    # The other per-concept fields, as one structured array in NumPy's .npy format.
+    # The other per-concept fields, and those of the groups, each as a structured array in NumPy's .npy format.
     sa.Column("columns", sa.LargeBinary, nullable=False),
+    sa.Column("groups", sa.LargeBinary),
 )

@@ -32,6 +32,7 @@ def explain(
     dataset: Annotated[Path | None, _file("A zip or tar of probe images.")] = None,
     annotations: Annotated[Path | None, _file("A CSV of concept labels for each image.")] = None,
     activations: Annotated[Path | None, _file("An .npz of features and logits, instead of --model.")] = None,
+    examples: Annotated[Path | None, _file("A zip of example images, in one folder a concept.")] = None,
     architecture: Annotated[str | None, typer.Option(help="Such as timm:resnet18.a1_in1k.")] = None,
     concept_source: Annotated[
         Literal["clip", "annotations"] | None, typer.Option(help="Where concept values come from.")
@@ -61,6 +62,7 @@ def explain(
         "concepts": concepts,
         "annotations": annotations,
         "activations": activations,
+        "examples": examples,
     }
     run(files, Options.parse(given | {key: value for key, value in flags.items() if value}), url, output, top)
 

@@ -2,23 +2,19 @@
 
 from typing import Annotated, Any, Literal, Self, get_args
 
-from pydantic import BaseModel, ConfigDict, Field, StrictInt, ValidationError, field_validator
+from pydantic import ConfigDict, Field, StrictInt, ValidationError, field_validator
 
+from uace.contract.methods import MethodName, MethodOptions, Strict
 from uace.errors import UaceError, describe_errors
 
-Part = Literal["model", "dataset", "concepts", "annotations", "activations"]
+Part = Literal["model", "dataset", "concepts", "annotations", "activations", "examples"]
 PARTS: tuple[Part, ...] = get_args(Part)
-MethodName = Literal["uace"]
 
 ARTIFACT_ID = r"^sha256:[0-9a-f]{64}$"
 Text = Annotated[str, Field(max_length=500, pattern=r"^[^\x00-\x1f\x7f]*$")]
 Name = Annotated[Text, Field(min_length=1)]
 TagKey = Annotated[str, Field(min_length=1, max_length=100, pattern=r"^[^\x00-\x1f\x7f=]*$")]
 Pixels = Annotated[int, Field(ge=1, le=4096)]
-
-
-class Strict(BaseModel):
-    model_config = ConfigDict(extra="forbid", allow_inf_nan=False, use_attribute_docstrings=True)
 
 
 class Preprocess(Strict):
@@ -43,18 +39,9 @@ class ModelOptions(Strict):
     """One name for each logit, in the model's order."""
     weights_key: Name | None = None
     """Where the weights are in a checkpoint that holds several sets, such as `state_dict_ema`."""
+    layer: Name | None = None
+    """For `tcav`: a module such as `layer3`. By default, the input of the last linear layer."""
     preprocess: Preprocess = Preprocess()
-
-
-class UaceOptions(Strict):
-    tuning: Literal["cross_validated", "paper", "pyro"] = "cross_validated"
-    """How λ and β are chosen for each class."""
-    kappa: Annotated[float, Field(ge=0, le=1)] = 0.02
-    """The top-1 agreement that sparsification may cost. It affects `selected` only."""
-
-
-class MethodOptions(Strict):
-    uace: UaceOptions = UaceOptions()
 
 
 class Options(Strict):
@@ -72,8 +59,8 @@ class Options(Strict):
     """By default `clip`, unless annotations are the only source that was sent."""
     encoder: Name = "clip-vit-b-32"
     """A name from `GET /encoders`."""
-    prompt: Name = "{}"
-    """The text that CLIP embeds, with `{}` where the concept goes."""
+    prompt: Name | Annotated[list[Name], Field(min_length=1, max_length=100)] = "{}"
+    """The text that CLIP embeds, with `{}` where the concept goes. A list's embeddings are averaged."""
     classes: Annotated[list[StrictInt | Name], Field(min_length=1)] | None = None
     """The classes to report, by name or index. By default, all."""
     target: Literal["logit", "centred_logit"] = "logit"
@@ -85,8 +72,8 @@ class Options(Strict):
 
     @field_validator("prompt")
     @classmethod
-    def _has_a_slot(cls, prompt: str) -> str:
-        if "{}" not in prompt:
+    def _has_a_slot(cls, prompt: str | list[str]) -> str | list[str]:
+        if not all("{}" in text for text in ([prompt] if isinstance(prompt, str) else prompt)):
             raise ValueError('put {} where the concept goes, as in "a photo of {}"')
         return prompt
 
@@ -94,6 +81,10 @@ class Options(Strict):
     @classmethod
     def _each_once(cls, methods: list[MethodName]) -> list[MethodName]:
         return list(dict.fromkeys(methods))
+
+    @property
+    def prompts(self) -> list[str]:
+        return [self.prompt] if isinstance(self.prompt, str) else self.prompt
 
     @classmethod
     def parse(cls, given: str | dict[str, Any]) -> Self:

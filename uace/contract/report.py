@@ -15,16 +15,25 @@ class Notice(Answer):
     detail: str
 
 
+class Evidence(Answer):
+    """Names of probe images, by which to check that a concept means what you meant."""
+
+    most: list[str]
+    least: list[str]
+    ambiguous: list[str]
+    """Nearest to halfway between the lowest and the highest match."""
+
+
 class Concept(Answer):
     name: str
     alignment: float
     """cos α: how well the classifier's features predict the concept, out of sample, from 0 to 1."""
     noise: float
     """ε: the uncertainty of the concept's activation, which sets the strength of its prior."""
+    evidence: Evidence
 
 
-class Importance(Answer):
-    concept: str
+class Weight(Answer):
     mean: float
     """A shrunk weight, comparable only within one concept list and method."""
     variance: float | None
@@ -36,8 +45,30 @@ class Importance(Answer):
     """1 is the highest score among all concepts. Ties are alphabetical."""
     significant: bool | None
     """The interval excludes zero, with no correction for multiplicity."""
+    effect: float | None = None
+    """U-ACE only: the unshrunk standardised slope of the target on this alone, from -1 to 1."""
+    effect_interval: tuple[float, float] | None = None
+    """A 95% confidence interval (HC3)."""
+
+
+class _Named(Answer):
+    concept: str
+
+
+class Importance(Weight, _Named):
     selected: bool
     """The weight survives sparsification."""
+    p_value: float | None = None
+    """TCAV only: against random concepts, corrected for the number of concepts."""
+
+
+class _Members(Answer):
+    concepts: list[str]
+    """The most typical first."""
+
+
+class Group(Weight, _Members):
+    """Near-synonyms, judged by the sum of their weights. `rank` is among the groups."""
 
 
 class ClassResult(Answer):
@@ -52,6 +83,8 @@ class ClassResult(Answer):
     truncated: bool
     hyperparameters: dict[str, float | None]
     importances: list[Importance]
+    groups: list[Group] = []
+    """U-ACE only. `top` cuts them too."""
 
 
 class Fidelity(Answer):
@@ -68,6 +101,17 @@ class MethodResult(Answer):
     error: Failure | None = None
     fidelity: Fidelity | None = None
     classes: list[ClassResult] = []
+
+
+class Agreement(Answer):
+    """Between two methods, averaged over the reported classes that both explain."""
+
+    methods: tuple[str, str]
+    classes: int
+    rank_distance: float | None
+    """The mean difference in rank/K over both top twenties: 0 is the same ranking."""
+    kendall_tau: float | None
+    top_10_overlap: float | None
 
 
 class Preprocessing(Answer):
@@ -123,5 +167,6 @@ class Report(Answer):
     id: str
     concepts: list[Concept]
     methods: dict[str, MethodResult]
+    agreement: list[Agreement]
     warnings: list[Notice]
     provenance: Provenance

@@ -62,16 +62,18 @@ class Encoder:
         return embeddings.cpu()
 
     @torch.inference_mode()
-    def embed_concepts(self, concepts: Sequence[str], prompt: str, on_progress: Callable[[int, int], None]) -> Tensor:
-        """Unit vectors, (K, E)."""
-        texts = [prompt.replace("{}", concept) for concept in concepts]
-        self._refuse_overlong(concepts, texts)
+    def embed_concepts(
+        self, concepts: Sequence[str], prompts: Sequence[str], on_progress: Callable[[int, int], None]
+    ) -> Tensor:
+        """Unit vectors, (K, E): each the direction of the mean of its prompts' unit embeddings."""
+        texts = [prompt.replace("{}", concept) for prompt in prompts for concept in concepts]
+        self._refuse_overlong(list(concepts) * len(prompts), texts)
         batches = []
         for start in range(0, len(texts), _TEXTS_A_BATCH):
             on_progress(start, len(texts))
             tokens = self._tokenizer(texts[start : start + _TEXTS_A_BATCH])
             batches.append(self._model.encode_text(tokens.to(self._device), normalize=True).cpu())
-        return torch.cat(batches)
+        return torch.nn.functional.normalize(torch.cat(batches).unflatten(0, (len(prompts), -1)).mean(dim=0))
 
     def _refuse_overlong(self, concepts: Sequence[str], texts: list[str]) -> None:
         """The tokenizer cuts silently. Given one more place, a text that is too long fills it."""

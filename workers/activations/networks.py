@@ -19,6 +19,8 @@ from uace.contract.report import Notice
 from uace.errors import quote_some
 from workers.activations.classifier import Classifier
 from workers.activations.clip import Encoder
+from workers.activations.concept_values import embed_concepts, image_reader
+from workers.activations.gradients import layer_and_gradient
 from workers.activations.image_pass import Reader, choose_device, read_images
 from workers.inputs.checkpoints import load_classifier
 from workers.observations import Observations
@@ -50,7 +52,7 @@ def run_networks(
             seen.class_names, seen.reported = choose_classes(
                 options, classifier.class_names, classifier.count_logits(), len(concepts), settings
             )
-            readers.append(Reader(classifier.prepare, partial(_classify, classifier)))
+            readers.append(Reader(classifier.prepare, partial(_classify, classifier, options)))
             row_of = {}
         else:
             places = match_names(seen.images or [], [member.name for member in members], "dataset")
@@ -67,10 +69,10 @@ def run_networks(
             if options.encoder == DEMO and DEMO not in settings.encoders:
                 detail = "The `demo` encoder knows only the demo's scenes. On other images these numbers mean nothing."
                 seen.warnings.append(Notice(code="demo_encoder", detail=detail))
-            texts = encoder.embed_concepts(concepts, options.prompt, partial(progress, "concepts"))
-            readers.append(
-                Reader(encoder.prepare, lambda batch: {"similarities": encoder.embed_images(batch) @ texts.T})
+            compare = embed_concepts(
+                files.get("examples"), concepts, encoder, options, settings, partial(progress, "concepts")
             )
+            readers.append(image_reader(encoder))
 
         progress("images", 0, len(members))
         outputs = read_images(members, readers, settings, partial(progress, "images"))
@@ -84,8 +86,17 @@ def run_networks(
             names = quote_some([outputs.names[row] for row in bad])
             raise invalid(f"gives NaN or infinity in its {key} for {names}. Training may have diverged.")
         seen.arrays[key] = array.astype(np.float64)
+    if "model" in files:
+        seen.head_weight = classifier.network.head_weight.double().numpy()
+    if options.concept_source == "clip":
+        seen.arrays["similarities"] = compare(seen.arrays.pop("embeddings"))
 
 
-def _classify(classifier: Classifier, batch: Tensor) -> dict[str, Tensor]:
-    features, logits = classifier.network(batch)
-    return {"features": features, "logits": logits}
+def _classify(classifier: Classifier, options: Options, batch: Tensor) -> dict[str, Tensor]:
+    outputs = dict(zip(("features", "logits"), classifier.network(batch), strict=True))
+    if options.model.layer and "tcav" in options.methods:
+        centred = options.target == "centred_logit"
+        outputs["layer"], outputs["gradients"] = layer_and_gradient(
+            classifier.network, options.model.layer, batch, centre_logits=centred
+        )
+    return outputs

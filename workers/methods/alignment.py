@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from workers.methods.ridge import Floats, Ridge, centre, varies
+from workers.methods.ridge import Floats, Ridge, centre, standardise, varies
 
 # A perfectly encoded concept would have no noise, and so a prior of infinite variance.
 MAX_ALIGNMENT = 0.9999
@@ -24,22 +24,36 @@ class Activations:
     """ε, (K,): the mean of s over images."""
 
 
+def _leave_one_out(features: Floats, similarities: Floats) -> tuple[Ridge, Floats, Floats]:
+    """The decomposition of centred F, and for each standardised column its best strength and that MSE."""
+    ridge = Ridge(centre(features))
+    best, least_mse = np.ones((2, similarities.shape[1]))
+    live = varies(similarities)
+    if ridge.d2.size and live.any():
+        strengths = ridge.d2.sum() / min(features.shape) * np.logspace(-3, 3, 13)
+        mse = ridge.loo_mse(standardise(similarities[:, live]), strengths)
+        best[live], least_mse[live] = strengths[mse.argmin(axis=0)], mse.min(axis=0)
+    return ridge, best, least_mse
+
+
 def alignment(features: Floats, similarities: Floats) -> Floats:
     """cos α, (K,): how well (N, D) features predict each column of (N, K) similarities.
 
     The paper's maximum over v is a least-squares fit, which in sample is near 1 even for noise unless
     N ≫ D. This is the same correlation measured by leave-one-out ridge regression.
     """
-    cosines = np.zeros(similarities.shape[1])
-    live = varies(similarities)
-    ridge = Ridge(centre(features))
-    if ridge.d2.size and live.any():
-        standardised = centre(similarities[:, live])
-        standardised /= standardised.std(axis=0)
-        strengths = ridge.d2.sum() / min(features.shape) * np.logspace(-3, 3, 13)
-        least_mse = ridge.loo_mse(standardised, strengths).min(axis=0)
-        cosines[live] = np.sqrt(np.maximum(0, 1 - least_mse))
-    return np.minimum(cosines, MAX_ALIGNMENT)
+    _, _, least_mse = _leave_one_out(features, similarities)
+    return np.minimum(np.sqrt(np.maximum(0, 1 - least_mse)), MAX_ALIGNMENT)
+
+
+def strengths_by_concept(features: Floats, similarities: Floats) -> Floats:
+    return _leave_one_out(features, similarities)[1]
+
+
+def projection(features: Floats, similarities: Floats) -> Floats:
+    """The concept vectors v behind `alignment`, (D, K)."""
+    ridge, strengths, _ = _leave_one_out(features, similarities)
+    return ridge.weights(ridge.u.T @ centre(similarities), strengths)
 
 
 def concept_activations(features: Floats, similarities: Floats, *, annotated: bool) -> Activations:

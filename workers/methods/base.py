@@ -1,8 +1,9 @@
 """What every method takes and returns."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -18,6 +19,16 @@ ENOUGH_HELD_OUT = 2000
 
 
 @dataclass(frozen=True)
+class Layer:
+    """An inner layer of the classifier, flattened to P numbers an image."""
+
+    outputs: Floats
+    """(N, P)."""
+    gradients: Floats
+    """(N, P): of the target of the class that the model predicts for that image."""
+
+
+@dataclass(frozen=True)
 class Probe:
     """The probe set as the classifier and the concept source see it, in float64."""
 
@@ -28,6 +39,11 @@ class Probe:
     similarities: Floats
     """S, (N, K): CLIP cosine similarities, or annotations when `annotated`."""
     annotated: bool = False
+    annotations: Floats | None = None
+    """(N, K), for the methods that use them whatever the concept source is."""
+    head_weight: Floats | None = None
+    """(L, D)."""
+    layer: Layer | None = None
     centre_logits: bool = False
     seed: int = 0
 
@@ -37,7 +53,13 @@ class Probe:
     @cached_property
     def targets(self) -> Floats:
         """Y, (N, L): what the concepts are to predict."""
-        return centred_logits(self.logits) if self.centre_logits else self.logits
+        return self.logits - self.logits.mean(axis=1, keepdims=True) if self.centre_logits else self.logits
+
+    @cached_property
+    def predicted(self) -> Flags:
+        """(N, L): whether the model predicts each class for each image."""
+        classes = self.logits.shape[1]
+        return decisions(self.logits)[:, None] == (np.arange(classes) if classes > 1 else [1])
 
     @cached_property
     def activations(self) -> Activations:
@@ -51,8 +73,14 @@ class Probe:
         return [(self.take(np.setdiff1d(order, part)), self.take(part)) for part in parts]
 
     def take(self, rows: Indices) -> Self:
+        """These images, without the inner layer, which no method refits on."""
         return replace(
-            self, features=self.features[rows], logits=self.logits[rows], similarities=self.similarities[rows]
+            self,
+            features=self.features[rows],
+            logits=self.logits[rows],
+            similarities=self.similarities[rows],
+            annotations=None if self.annotations is None else self.annotations[rows],
+            layer=None,
         )
 
 
@@ -61,7 +89,7 @@ class HeldOut:
     """How well a method reproduces the model on images that it was not fitted on."""
 
     r2: Floats
-    """(L,); NaN for a constant target."""
+    """(L,); NaN for a constant target, and for a method that predicts classes rather than logits."""
     agreement: float
 
 
@@ -71,26 +99,26 @@ class Estimate:
 
     mean: Floats
     """(L, K)."""
-    selected: Flags
-    """(L, K)."""
+    score: Floats
+    """(L, K): what ranks the concepts."""
     explained: Flags
     """(L,)."""
     fidelity: HeldOut | None
     """None for a method that predicts nothing."""
     variance: Floats | None = None
-    """(L, K). None for a point estimator."""
+    """(L, K)."""
+    columns: dict[str, NDArray[Any]] = field(default_factory=dict)
+    """Each (L, K): `selected`, and any of `significant`, `margin` (half the interval), `p_value`,
+    `effect` and `effect_margin`."""
     hyperparameters: dict[str, Floats] = field(default_factory=dict)
     """Each (L,)."""
-
-    @cached_property
-    def score(self) -> Floats:
-        if self.variance is None:
-            return self.mean
-        return np.where(self.explained[:, None], self.mean / np.sqrt(self.variance), 0.0)
+    groups: "Groups | None" = None
+    noise: Floats | None = None
+    """ε, (K,), where the method used one."""
 
     @property
     def significant(self) -> Flags | None:
-        return None if self.variance is None else np.abs(self.score) > Z95
+        return self.columns.get("significant")
 
     def check_finite(self) -> None:
         for array in (self.mean, self.score, self.variance):
@@ -98,8 +126,48 @@ class Estimate:
                 raise FloatingPointError("its result is not finite")
 
 
-def centred_logits(logits: Floats) -> Floats:
-    return logits - logits.mean(axis=1, keepdims=True)
+@dataclass(frozen=True)
+class Groups:
+    members: list[Indices]
+    """For each group its concepts, the most typical first."""
+    estimate: Estimate
+    """With one column a group."""
+
+
+def interval_columns(mean: Floats, variance: Floats) -> dict[str, NDArray[Any]]:
+    margin = Z95 * np.sqrt(variance)
+    return {"margin": margin, "significant": np.abs(mean) > margin}
+
+
+def gaussian(mean: Floats, variance: Floats, explained: Flags, fidelity: HeldOut | None, **columns: Any) -> Estimate:
+    """A normal posterior, scored by its mean over its standard deviation."""
+    variance = np.where(explained[:, None], variance, np.nan)
+    return Estimate(
+        mean=mean,
+        score=np.where(explained[:, None], mean / np.sqrt(variance), 0.0),
+        explained=explained,
+        fidelity=fidelity,
+        variance=variance,
+        columns={"selected": mean != 0} | interval_columns(mean, variance) | columns,
+    )
+
+
+def point(
+    probe: Probe, fit: Callable[[Probe], Floats], explained: Flags, fidelity: HeldOut, *, bootstrap: int
+) -> Estimate:
+    """A point estimator's (L, K) weights, with their variance over `bootstrap` resamples if asked for."""
+    mean = fit(probe)
+    estimate = Estimate(mean, mean, explained, fidelity, columns={"selected": mean != 0})
+    if not bootstrap:
+        return estimate
+    rng = np.random.default_rng(probe.seed)
+    total, squares = np.zeros((2, *mean.shape))
+    for _ in range(bootstrap):
+        shift = fit(probe.take(rng.integers(len(probe), size=len(probe)))) - mean
+        total += shift
+        squares += shift**2
+    variance = np.where(explained[:, None], np.maximum(squares - total**2 / bootstrap, 0) / (bootstrap - 1), np.nan)
+    return replace(estimate, variance=variance, columns=estimate.columns | interval_columns(mean, variance))
 
 
 def decisions(logits: Floats) -> Indices:

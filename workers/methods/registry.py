@@ -1,12 +1,26 @@
 """The methods by name. Each takes a probe and its own entry of `method_options`."""
 
 from collections.abc import Callable
+from pkgutil import resolve_name
 from typing import Any
 
-from uace.contract.options import MethodName
-from workers.methods import uace
+from uace.contract.methods import MethodName, MethodOptions
 from workers.methods.base import Estimate, Probe
 
-METHODS: dict[MethodName, Callable[[Probe, Any], Estimate]] = {
-    "uace": uace.estimate,
+# By name, so that a job imports only the libraries that its methods need.
+METHODS: dict[MethodName, str] = {
+    "uace": "uace:estimate",
+    "ycbm": "lasso:ycbm",
+    "ocbm": "ocbm:estimate",
+    "simple": "lasso:simple",
+    "tcav": "tcav:estimate",
+    "bayes": "bayes:plain",
+    "bayes_mc": "bayes:monte_carlo",
 }
+
+
+def run_method(name: MethodName, probe: Probe, options: MethodOptions) -> Estimate:
+    method: Callable[[Probe, Any], Estimate] = resolve_name(f"workers.methods.{METHODS[name]}")
+    estimate = method(probe, getattr(options, name))
+    estimate.check_finite()
+    return estimate

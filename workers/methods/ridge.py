@@ -21,6 +21,11 @@ def centre(columns: Floats) -> Floats:
     return centred
 
 
+def standardise(columns: Floats) -> Floats:
+    """Mean 0 and variance 1. A constant column becomes zeros."""
+    return centre(columns) / np.where(varies(columns), columns.std(axis=0), 1)
+
+
 class Ridge:
     """The thin SVD X = U diag(d) Vᵀ of a centred (N, P) design, and what follows from it.
 

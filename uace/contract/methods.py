@@ -1,0 +1,69 @@
+"""The methods, and the options of each."""
+
+from typing import Annotated, Literal
+
+from pydantic import BaseModel, ConfigDict, Field
+
+MethodName = Literal["uace", "ycbm", "ocbm", "simple", "tcav", "bayes", "bayes_mc"]
+Penalty = Annotated[float, Field(ge=1e-9, le=1e9)]
+
+
+class Strict(BaseModel):
+    model_config = ConfigDict(extra="forbid", allow_inf_nan=False, use_attribute_docstrings=True)
+
+
+class UaceOptions(Strict):
+    tuning: Literal["cross_validated", "paper", "pyro"] = "cross_validated"
+    """How λ and β are chosen for each class."""
+    kappa: Annotated[float, Field(ge=0, le=1)] = 0.02
+    """The top-1 agreement that sparsification may cost. It affects `selected` only."""
+    noise: Literal["alignment", "monte_carlo", "distribution_fit"] = "alignment"
+    """How the noise of the concept activations is estimated."""
+    group_correlation: Annotated[float, Field(gt=0, le=1)] = 0.85
+    """Concepts form a group when every pair of them correlates at least this much on the probe set."""
+
+
+class PointOptions(Strict):
+    bootstrap: Literal[0] | Annotated[int, Field(ge=10, le=1000)] = 0
+    """How many resamples of the images give variances and intervals. 0 gives none."""
+
+
+class LassoOptions(PointOptions):
+    alpha: Penalty = 0.001
+    """The weight of the L1 penalty."""
+
+
+class SimpleOptions(LassoOptions):
+    alpha: Penalty = 0.01
+    """The weight of the L1 penalty. Annotations vary about ten times as much as similarities do."""
+
+
+class OcbmOptions(PointOptions):
+    c: Penalty = 1.0
+    """The inverse weight of the L1 penalty."""
+
+
+class TcavOptions(Strict):
+    repeats: Annotated[int, Field(ge=2, le=200)] = 10
+    """Concept vectors for each concept."""
+    random_concepts: Annotated[int, Field(ge=10, le=1000)] = 50
+    """How many random concepts each real one is tested against."""
+
+
+class BayesOptions(Strict):
+    """It has none."""
+
+
+class BayesMcOptions(Strict):
+    samples: Annotated[int, Field(ge=1, le=1000)] = 10
+    """Draws of the activations' noise."""
+
+
+class MethodOptions(Strict):
+    uace: UaceOptions = UaceOptions()
+    ycbm: LassoOptions = LassoOptions()
+    ocbm: OcbmOptions = OcbmOptions()
+    simple: SimpleOptions = SimpleOptions()
+    tcav: TcavOptions = TcavOptions()
+    bayes: BayesOptions = BayesOptions()
+    bayes_mc: BayesMcOptions = BayesMcOptions()

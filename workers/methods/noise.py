@@ -1,0 +1,36 @@
+"""Appendix G.1: other estimates of s, the noise of the concept activations. Each is (N, K)."""
+
+import numpy as np
+
+from workers.methods.alignment import strengths_by_concept
+from workers.methods.base import Probe
+from workers.methods.ridge import Floats, Ridge, centre, varies
+
+SAMPLES = 20
+
+
+def monte_carlo(probe: Probe) -> Floats:
+    """The standard deviation of each activation, over concept vectors fitted on random halves."""
+    rng = np.random.default_rng(probe.seed)
+    features, strengths = centre(probe.features), strengths_by_concept(probe.features, probe.similarities)
+    total, squares = np.zeros((2, *probe.similarities.shape))
+    for _ in range(SAMPLES):
+        half = rng.permutation(len(probe))[: max(2, len(probe) // 2)]
+        ridge = Ridge(centre(features[half]))
+        activations = features @ ridge.weights(ridge.u.T @ centre(probe.similarities[half]), strengths)
+        total += activations
+        squares += activations**2
+    return np.sqrt(np.maximum(squares - total**2 / SAMPLES, 0) / (SAMPLES - 1))
+
+
+def estimate_noise(probe: Probe, kind: str) -> Floats:
+    if kind == "alignment":
+        return probe.activations.s
+    if kind == "monte_carlo":
+        s = monte_carlo(probe)
+    else:
+        from workers.methods.noise_pyro import distribution_fit  # Only this estimate pays for importing torch.
+
+        s = distribution_fit(probe)
+    # No spread was measured for a constant concept, which is the opposite of being sure of it.
+    return np.where(varies(probe.similarities) & s.any(axis=0), s, s.mean(axis=0).max() or 1.0)
