@@ -12,7 +12,7 @@ from service.formats.archive import decompressor, open_archive
 from service.formats.checkpoint import checkpoint_kind, split_architecture
 from service.formats.concepts import read_concepts
 from service.formats.examples import examples_by_concept
-from service.formats.image_names import match_names
+from service.formats.image_names import candidates, match_names
 from service.settings import Settings
 from uace.contract.options import Options, Part
 from uace.errors import UaceError
@@ -72,6 +72,7 @@ def admit(files: Mapping[Part, BinaryIO], options: Options, settings: Settings) 
             with open_archive(files["examples"], settings, "examples") as archive:
                 examples_by_concept(archive, concepts.names)
 
+    packed: list[str] = []
     if "dataset" in files and not decompressor(files["dataset"]):
         with open_archive(files["dataset"], settings) as archive:
             packed = [image.name for image in archive.images]
@@ -80,9 +81,9 @@ def admit(files: Mapping[Part, BinaryIO], options: Options, settings: Settings) 
             match_names(images, packed, "dataset")
     if "annotations" in files and files["annotations"].seek(0, os.SEEK_END) <= _ANNOTATION_BYTES_CHECKED:
         annotations = read_annotations(files["annotations"], concepts.names, settings)
-        # A dataset's images are matched by the worker, which knows the unreadable ones.
-        if images is not None:
-            annotations.for_images(images)
+        # Only the worker can tell whether a few images without a row are unreadable or duplicates.
+        if images or (packed and not any(candidates(packed, annotations.images))):
+            annotations.for_images(images or packed)
     return options.model_copy(update={"concept_source": source})
 
 

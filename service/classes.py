@@ -8,7 +8,7 @@ from uace.errors import UaceError, suggest
 
 
 def find_class(wanted: str | int, names: dict[int, str], part: str) -> int:
-    """The index of the one class with this name or index."""
+    """The index of the one class with this name or index. Digits in a string are first taken as a name."""
     if isinstance(wanted, int):
         if wanted in names:
             return wanted
@@ -19,8 +19,10 @@ def find_class(wanted: str | int, names: dict[int, str], part: str) -> int:
     ]
     if len(matches) > 1:
         raise UaceError("ambiguous_class", f"Classes {matches} are all named {wanted!r}. Give an index.", part)
+    if not matches and wanted.isdecimal() and len(wanted) < 10:
+        return find_class(int(wanted), names, part)
     if not matches:
-        hint = suggest(wanted, names.values()) or " Give an index, as a number, or set `model.class_names`."
+        hint = suggest(wanted, names.values()) or " Give an index or set `model.class_names`."
         raise UaceError("unknown_class", f"No class is named {wanted!r}.{hint}", part)
     return matches[0]
 

@@ -2,17 +2,35 @@
 
 import logging
 import threading
+import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
 from service.backend import Backend
 from service.store import artifacts, jobs
+from service.store.database import OUTAGE, ping
 
+_TICK_SECONDS = 1
 log = logging.getLogger(__name__)
 
 
-def reconcile(backend: Backend) -> None:
-    jobs.requeue_expired(backend.db, backend.settings)
+class LeaseKeeper:
+    """Requeues lapsed leases, but only once the database has been up long enough for workers to renew."""
+
+    def __init__(self) -> None:
+        self._reachable_since = time.monotonic()
+
+    def expire_leases(self, backend: Backend) -> None:
+        try:
+            ping(backend.db)
+        except OUTAGE:
+            self._reachable_since = time.monotonic()
+            raise
+        if time.monotonic() - self._reachable_since > backend.settings.lease_seconds + _TICK_SECONDS:
+            jobs.requeue_expired(backend.db, backend.settings)
+
+
+def republish(backend: Backend) -> None:
     # While messages wait, a queued job is most likely among them; repeating it would only pile them up.
     quiet_seconds = 600 if backend.broker.waiting() else 5
     if job_ids := jobs.take_unannounced(backend.db, quiet_seconds, most=100):
@@ -41,7 +59,7 @@ def running(backend: Backend) -> Iterator[None]:
                 log.warning("Could not %s, and will try again: %s", chore.__name__.replace("_", " "), error)
             stop.wait(seconds)
 
-    for chore, seconds in ((reconcile, 2), (clean_up, 60)):
+    for chore, seconds in ((LeaseKeeper().expire_leases, _TICK_SECONDS), (republish, _TICK_SECONDS), (clean_up, 60)):
         threading.Thread(target=repeat, args=(chore, seconds), daemon=True).start()
     try:
         yield

@@ -16,6 +16,7 @@ from uace.contract.report import ClassResult, Group, Importance, Report
 from uace.errors import UaceError, quote_some, suggest
 
 Indices = NDArray[np.intp]
+_NUMBERS_A_READ = 20_000
 
 
 @dataclass(frozen=True)
@@ -29,7 +30,8 @@ class Selection:
     methods: Sequence[str] = ()
 
 
-def build_report(db: sa.Engine, owner: str, job_id: str, selection: Selection) -> Report:
+def render_report(db: sa.Engine, owner: str, job_id: str, selection: Selection) -> Iterator[str]:
+    """Check the request now, and return the JSON in pieces: a whole report can run to gigabytes."""
     job = listing.get(db, owner, job_id)
     overview = results.read_overview(db, job_id) if job.status == "succeeded" else None
     if overview is None:
@@ -55,20 +57,33 @@ def build_report(db: sa.Engine, owner: str, job_id: str, selection: Selection) -
         top=selection.top,
     )
     methods = {name: summary.methods[name] for name in summary.methods if name in (selection.methods or [name])}
-    for name, method in methods.items():
-        method.classes = [
-            _class_result(entry, summary.classes[entry.class_index], concept_rows, group_rows)
-            for entry in results.read_classes(db, job_id, name, indices)
-        ]
-    listing.get(db, owner, job_id)  # A job deleted during these reads must not yield half a report.
-    return Report(
+    outline = Report(
         id=job_id,
         concepts=[concepts[position] for position in shown],
-        methods=methods,
+        methods={},
         agreement=[pair for pair in summary.agreement if methods.keys() & pair.methods],
         warnings=summary.warnings,
         provenance=summary.provenance,
     )
+
+    def classes_of(method: str) -> Iterator[str]:
+        wanted, step = sorted(indices or summary.classes), max(1, _NUMBERS_A_READ // len(names))
+        for start in range(0, len(wanted), step):
+            entries = results.read_classes(db, job_id, method, wanted[start : start + step])
+            if not entries:  # Breaking the connection is the only way left to say so.
+                raise RuntimeError(f"Job {job_id} was deleted while its report was being sent")
+            made = (_class_result(e, summary.classes[e.class_index], concept_rows, group_rows) for e in entries)
+            yield ("," if start else "") + ",".join(result.model_dump_json() for result in made)
+
+    def pieces() -> Iterator[str]:
+        yield outline.model_dump_json(exclude={"methods"})[:-1] + ',"methods":{'
+        for at, (name, method) in enumerate(methods.items()):
+            yield f'{"," if at else ""}"{name}":{method.model_dump_json(exclude={"classes"})[:-1]},"classes":['
+            yield from classes_of(name) if method.status == "succeeded" else ()
+            yield "]}"
+        yield "}}"
+
+    return pieces()
 
 
 def _find_concepts(wanted: Sequence[str], names: list[str]) -> Indices:
@@ -82,11 +97,8 @@ def _find_concepts(wanted: Sequence[str], names: list[str]) -> Indices:
 
 def _find_class(text: str, names: dict[int, str]) -> int:
     """A query string has no types, so digits may be a name or an index."""
-    as_index = int(text) if text.isdecimal() and len(text) < 10 else None
-    if as_index is not None and text not in names.values():
-        return find_class(as_index, names, "class")
     index = find_class(text, names, "class")
-    if as_index in names and as_index != index:
+    if text.isdecimal() and len(text) < 10 and int(text) in names and int(text) != index:
         detail = f"{text!r} is the name of class {index} and the index of another. Use `class_index`."
         raise UaceError("ambiguous_class", detail, "class")
     return index

@@ -1,9 +1,11 @@
 """Checkpoints as training leaves them. The reference is always the model's own forward pass."""
 
 import argparse
+import collections
 import io
 import os
 import pathlib
+import types
 
 import numpy as np
 import pytest
@@ -50,6 +52,7 @@ def assert_same_logits(classifier, model, batch=BATCH):
     ("wrap", "key"),
     [
         (lambda state: state, None),
+        (lambda state: (state, {"epoch": 3}), "0"),
         (lambda state: prefixed("module._orig_mod.", state), None),
         (lambda state: {"model_state_dict": prefixed("_orig_mod.module.", state), "epoch": 3}, "model_state_dict"),
         (
@@ -64,6 +67,13 @@ def assert_same_logits(classifier, model, batch=BATCH):
                 "model": state,
                 "optimizer": {"state": {0: {"exp_avg": torch.ones(3)}}, "param_groups": [{"lr": 0.1}]},
                 "args": argparse.Namespace(out=pathlib.Path("runs"), rate=np.float32(0.1)),
+                "more": [
+                    torch.__version__,
+                    types.SimpleNamespace(a=b""),
+                    range(3),
+                    collections.defaultdict(list, a=[1]),
+                ],
+                "loss": torch.tensor(0.1),
                 "best": np.float64(0.9),
                 "history": np.arange(3),
             },
@@ -93,10 +103,20 @@ def test_several_sets_of_weights(tiny_model):
     assert "weights_key" in refusal(load, saved({"teacher": state, "student": doubled(state)})).detail
 
 
-def test_a_wrapper_with_layers_of_its_own_is_refused(tiny_model):
-    wrapper = saved(prefixed("backbone.", tiny_model.state_dict()) | {"head.weight": torch.ones(2, 3)})
-    assert "'head.weight'" in refusal(load, wrapper).detail
-    assert_same_logits(load(wrapper, weights_key="backbone"), tiny_model)
+@pytest.mark.parametrize("own", [{"head.weight": torch.ones(2, 3)}, {"temperature": torch.tensor(2.0)}])
+def test_a_wrapper_with_tensors_of_its_own_is_refused(tiny_model, own):
+    wrapper = saved({"state_dict": prefixed("encoder.model.", tiny_model.state_dict()) | own})
+    for weights_key in (None, "state_dict"):
+        assert f"'state_dict.{next(iter(own))}'" in refusal(load, wrapper, weights_key=weights_key).detail
+    assert_same_logits(load(wrapper, weights_key="state_dict.encoder.model"), tiny_model)
+
+
+def test_a_head_behind_dropout():
+    model = timm.create_model("test_resnet")
+    model.fc = torch.nn.Sequential(torch.nn.Dropout(), torch.nn.Linear(model.num_features, 5))
+    classifier = load(saved(model.state_dict()))
+    assert_same_logits(classifier, model)
+    assert [warning.code for warning in classifier.warnings] == ["head_renamed"]
 
 
 @pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16])
@@ -150,10 +170,10 @@ def test_a_model_whose_logits_are_not_linear_in_its_features_is_refused():
 
 
 def test_mismatched_keys_are_named(tiny_model):
-    state = tiny_model.state_dict() | {"fc.1.weight": torch.ones(3, 3), "bn1.bias": torch.ones(2)}
+    state = tiny_model.state_dict() | {"neck.weight": torch.ones(3, 3), "bn1.bias": torch.ones(2)}
     del state["layer1.0.conv1.weight"]
     detail = refusal(load, saved(state)).detail
-    assert all(text in detail for text in ("lacks 'layer1.0.conv1.weight'", "extra 'fc.1.weight'", "bn1.bias [2]"))
+    assert all(text in detail for text in ("lacks 'layer1.0.conv1.weight'", "extra 'neck.weight'", "bn1.bias [2]"))
 
 
 @pytest.mark.parametrize(

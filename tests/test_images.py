@@ -46,8 +46,9 @@ def rotated():
         encoded(COLOUR.convert("CMYK"), "TIFF"),
         encoded(COLOUR.convert("P", palette=Image.Palette.ADAPTIVE)),
         rotated(),
+        encoded(COLOUR, exif=b"Exif\0\0nonsense"),
     ],
-    ids=["bmp", "tiff", "webp", "rgba", "cmyk", "palette", "exif"],
+    ids=["bmp", "tiff", "webp", "rgba", "cmyk", "palette", "exif", "bad exif"],
 )
 def test_colour_images_decode_alike(content):
     np.testing.assert_array_equal(decoded(content), PIXELS)
@@ -81,6 +82,7 @@ def test_transparent_pixels_are_white_whatever_lies_under_them():
         (encoded(COLOUR, "EPS"), "supported format"),
         (encoded(Image.new("1", (2000, 2000))), "UACE_MAX_PIXELS"),
         (encoded(Image.new("1", (1, 5000))), "strip"),
+        (encoded(Image.fromarray(PIXELS[..., 0].astype(np.uint16) * 16)), "12-bit"),
         (encoded(Image.fromarray(np.full((4, 4), 900, np.float32)), "TIFF"), "not within 0 to 1"),
     ],
     ids=lambda value: value if isinstance(value, str) else "",
@@ -93,6 +95,10 @@ def test_unreadable_images_say_why(content, says):
 def test_names_from_a_zip_without_the_utf8_flag():
     content = zipped({"cafXX.png": b"", "b.png": b""}).replace(b"cafXX", "café".encode())
     assert names(content) == ["b.png", "café.png"]
+
+
+def test_a_dot_folder_hides_its_files_unless_it_holds_everything():
+    assert names(zipped({".cache/a.png": b"", ".cache/.old/b.png": b"", "__MACOSX/._a.png": b""})) == [".cache/a.png"]
 
 
 def twice():

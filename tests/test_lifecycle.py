@@ -1,6 +1,7 @@
 """Processes that stop, die and come back."""
 
 import signal
+import time
 
 import psutil
 import pytest
@@ -41,10 +42,20 @@ def test_serve_leaves_no_process_and_resumes_its_jobs(tmp_path, stop):
         until(lambda: all(map(gone, family)), seconds=20)
 
 
-def test_a_child_dies_with_its_worker_and_crashes_end_at_the_cap(tmp_path, postgres):
+def test_outages_cost_no_attempt_and_crashes_end_at_the_cap(tmp_path, postgres):
     with Stack(tmp_path, postgres, lease_seconds=3, max_attempts=2) as stack:
         job_id = stack.start().submit(**slow_job())
         child = estimating(stack, job_id, 1)
+
+        postgres.stop()
+        assert problem(stack.http.get(f"/explanations/{job_id}"), 503)["code"] == "database_unavailable"
+        stack.worker.send_signal(signal.SIGSTOP)  # So that the reconciler meets the lapsed lease first.
+        time.sleep(3.5)
+        postgres.start()
+        time.sleep(1.5)
+        stack.worker.send_signal(signal.SIGCONT)
+        assert (stack.job(job_id)["status"], stack.job(job_id)["attempt"]) == ("running", 1)
+
         stack.worker.kill()
         until(lambda: gone(child), seconds=20)
         stack.spawn("worker")

@@ -81,6 +81,12 @@ def test_duplicate_rows_are_dropped():
 def test_probabilities_are_not_taken_for_logits_in_silence():
     softmax = np.exp(PROBE.logits) / np.exp(PROBE.logits).sum(1, keepdims=True)
     assert "logits_are_probabilities" in warning_codes(run(**parts(logits=softmax)))
+    assert "logits_are_probabilities" in warning_codes(run(**parts(logits=softmax[:, 0], class_names=None)))
+
+
+def test_digits_are_a_class_name_before_they_are_an_index():
+    chosen = run({"classes": ["1", "2"]}, **parts(class_names=["1", "10", "x"]))
+    assert chosen.summary.classes == {0: "1", 2: "x"}
 
 
 def test_merged_concepts_stay_aligned_with_similarities():
@@ -117,6 +123,7 @@ def test_annotations_that_are_not_the_source_are_reported_as_unused():
         ({"features": PROBE.features.reshape(120, 4, 4)}, "two dimensions"),
         ({"features": PROBE.features.astype(complex)}, "real numbers"),
         ({"class_names": np.array(["a", "b", "c"], dtype=object)}, "dtype=str"),
+        ({"logits": PROBE.logits.argmax(axis=1)}, "predicted classes"),
         ({"class_names": ["a", "b"]}, "one a logit"),
         ({"images": ["same.png"] * 120}, "repeats 'same.png'"),
         ({"head_weight": np.ones((16, 3))}, "classes × features"),
@@ -156,6 +163,20 @@ def test_unreadable_and_duplicate_images_are_skipped_and_named(scene_job, scene_
     np.testing.assert_array_equal(means(results), means(clean))
 
 
+def test_annotations_pair_with_whole_paths_and_missing_rows_are_found(scene_job, scene_files):
+    options = {"model": TINY_MODEL, "concept_source": "annotations"}
+    given = {"model": scene_job[0]["model"], "concepts": lines(CONCEPTS)}
+    val = {f"val/{name}": content for name, content in scene_files.items()}
+    values = np.random.default_rng(0).random((80, 6))
+    both_splits = annotations_csv([*val, *(f"train/{name}" for name in scene_files)], values)
+    copy = {"val/a copy.png": next(iter(val.values()))}
+    results = run(options, **given, dataset=zipped(val | copy), annotations=both_splits)
+    assert results.concepts[0].evidence.most[0] == list(val)[values[:40, 0].argmax()]
+    for rows in ([f"train/{name}" for name in scene_files], list(val)[1:]):
+        csv = annotations_csv(rows, values[: len(rows)])
+        assert refusal(run, options, **given, dataset=zipped(val), annotations=csv).code == "image_mismatch"
+
+
 def test_too_many_unreadable_images_fail_the_job(scene_job, scene_files):
     error = refusal(run, **scene_job[0], dataset=zipped(scene_files | {f"{at}.jpg": b"<html>" for at in range(9)}))
     assert error.code == "too_many_unreadable"
@@ -185,7 +206,7 @@ def test_a_later_methods_failure_spares_the_job_and_the_first_ones_does_not(monk
 def test_a_sound_probe_set_gets_no_warning_and_a_poor_one_gets_each():
     logits = PROBE.logits - PROBE.logits.mean(axis=1, keepdims=True)
     assert warning_codes(run(**parts(logits=logits))) == set()
-    rng, similarities = np.random.default_rng(0), PROBE.similarities.copy()
+    rng, similarities = np.random.default_rng(1), PROBE.similarities.copy()
     similarities[:, 4], similarities[:, 5] = 0.2 + similarities[:, 4] / 100, rng.permutation(similarities[:, 5])
     logits[:, 2] += rng.normal(-60, 6, 120)
     poor = run(

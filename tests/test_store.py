@@ -10,14 +10,14 @@ from alembic.autogenerate import compare_metadata
 from alembic.runtime.migration import MigrationContext
 
 from service import reconciler
-from service.reports import Selection, build_report
+from service.reports import Selection, render_report
 from service.storage import key_of
 from service.store import artifacts, jobs, listing, tables
 from service.store.database import now
 from service.store.schema import check_schema, migrate
 from service.submission import submit
 from tests.samples import parts, planted, refusal, run
-from uace import Options, UaceError
+from uace import Options, Report, UaceError
 from uace.contract.jobs import Progress
 
 RESULTS = run(**parts())
@@ -85,7 +85,14 @@ def test_a_live_lease_is_left_alone_and_a_lost_one_can_write_nothing(backend):
     assert listing.get(backend.db, "ann", job_id).status == "running"
     for _ in range(2):
         jobs.succeed(backend.db, fresh, RESULTS)
-    assert len(build_report(backend.db, "ann", job_id, Selection()).methods["uace"].classes) == 3
+    assert (
+        len(
+            Report.model_validate_json("".join(render_report(backend.db, "ann", job_id, Selection())))
+            .methods["uace"]
+            .classes
+        )
+        == 3
+    )
 
 
 def test_results_and_status_commit_together(backend):
@@ -111,11 +118,11 @@ def test_crashes_count_towards_the_cap_and_shutdowns_do_not(backend):
 def test_the_reconciler_repeats_only_messages_that_are_lost(backend):
     queue(backend)
     change(backend, tables.jobs, published_at=now(-30))
-    reconciler.reconcile(backend)
+    reconciler.republish(backend)
     assert backend.broker.waiting() == 1
     backend.broker.celery.control.purge()
     assert backend.broker.waiting() == 0
-    reconciler.reconcile(backend)
+    reconciler.republish(backend)
     assert backend.broker.waiting() == 1
 
 

@@ -50,6 +50,13 @@ def test_concept_lists_read_alike(text, encoding):
     assert concepts(text.encode(encoding)) == LIST
 
 
+def test_doubtful_headings_are_kept_and_flagged():
+    assert concepts("wing\nart, concept\ncat") == ["wing", "art, concept", "cat"]
+    for heading in ("name", "0", "# my list", "Concept name"):
+        listed = read_concepts(io.BytesIO(f"{heading}\nwing".encode()), SETTINGS)
+        assert (listed.names[0], listed.warnings[0].code) == (heading, "possible_heading")
+
+
 def test_concepts_stay_text():
     odd = ["[person] walking", "NA", "null", "007", "=1+1", "<b>", '12" record', "{}"]
     assert concepts("\n".join(odd)) == odd
@@ -69,6 +76,7 @@ def test_concepts_stay_text():
         ('["wing\\ud800"]', "control character"),
         ('id,concept\n1,"wing\n2,wheel\n', "quotes"),
         ("id,concept\n1,tench, Tinca tinca\n", "does not fit its header"),
+        ("id,concept\n1,wing\nsky\n", "does not fit its header"),
         ("x" * 501, "over 500 characters"),
     ],
 )

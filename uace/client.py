@@ -19,7 +19,7 @@ _POLL_RETRIES = 15
 
 
 class Client:
-    """Talks to the service at `url`. Every failure raises `UaceError`.
+    """Talks to the service at `url`. A refusal, a failed job or a lost connection raises `UaceError`.
 
     `api_key` defaults to the environment's `UACE_API_KEY`.
     """
@@ -110,12 +110,13 @@ class Client:
         methods: Sequence[str] = (),
     ) -> Report:
         """Fetch the report. `classes` takes names and indices; an empty filter keeps everything."""
+        classes = [classes] if isinstance(classes, str) else classes
         params = {
             "top": top,
             "class": [entry for entry in classes if isinstance(entry, str)],
             "class_index": [entry for entry in classes if not isinstance(entry, str)],
-            "concept": list(concepts),
-            "method": list(methods),
+            "concept": concepts,
+            "method": methods,
         }
         return Report.model_validate_json(self._send("GET", f"/explanations/{job_id}/report", params=params))
 

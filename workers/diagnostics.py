@@ -89,9 +89,8 @@ def logit_warnings(probe: Probe, seen: Observations) -> Iterator[Notice]:
                 detail=f"{share:.0%} of the logits' variance is common to all classes and changes no softmax "
                 "prediction. Set `target` to `centred_logit` to leave it out.",
             )
-    in_unit_range = logits.min() >= 0 and logits.max() <= 1
-    if logits.shape[1] > 1 and in_unit_range and np.allclose(logits.sum(axis=1), 1, atol=1e-2):
-        detail = "The logits sum to 1 in every image, like probabilities. Send the values before the softmax."
+    if logits.min() >= 0 and logits.max() <= 1:
+        detail = "Every logit lies from 0 to 1, like a probability. Send the values before the softmax or sigmoid."
         yield Notice(code="logits_are_probabilities", detail=detail)
 
 

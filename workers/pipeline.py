@@ -150,7 +150,7 @@ def observe(
     if "model" in files or (wants_clip and "similarities" not in seen.arrays):
         from workers.activations.networks import run_networks  # Other jobs do not pay for importing torch.
 
-        run_networks(seen, files, concepts.names, options, settings, stages)
+        run_networks(seen, files, concepts.names, annotations, options, settings, stages)
     elif "dataset" in files:
         unused.append("dataset")
 

@@ -107,6 +107,8 @@ class ActivationsFile:
             raise _invalid(f"has `{key}` of type {dtype}. Give {wanted}.")
         if not shape or min(shape) < 1 or math.prod(shape[2:]) != 1:
             raise _invalid(f"has `{key}` of shape {shape}. Give a non-empty array of one or two dimensions.")
+        if key == "logits" and dtype.kind != "f" and math.prod(shape[1:]) == 1:
+            raise _invalid("has one whole number an image as `logits`, like predicted classes. Give the logits.")
         if key in _LISTS and size > _MAX_LIST_BYTES:
             raise _invalid(f"has {size:,} bytes of `{key}`. Use shorter names.")
         return shape[0], math.prod(shape[1:])

@@ -52,8 +52,6 @@ class Archive:
     images: list[Member]
     """Sorted by name, so that the order in the archive changes nothing."""
     other_files: list[str]
-    wrapper: str
-    """The folder that holds every image, which their names leave out."""
 
 
 def decompressor(file: BinaryIO) -> Callable[[BinaryIO], Any] | None:
@@ -135,10 +133,12 @@ def _tar_members(file: BinaryIO, settings: Settings, part: str) -> list[Member]:
 def _sort_out(members: list[Member], settings: Settings, part: str) -> Archive:
     images: list[Member] = []
     others: list[Member] = []
-    for member in sorted(members, key=lambda member: member.name):
-        steps = member.name.casefold().split("/")
-        if not any((step.startswith(".") and step != "..") or step in _SYSTEM_FILES for step in steps):
-            is_image = posixpath.splitext(steps[-1])[1] in _IMAGE_SUFFIXES.split()
+    visible = [member for member in members if not _is_clutter(member.name.rpartition("/")[2])]
+    # A folder that holds everything, such as ~/.cache, hides nothing.
+    wrapper = posixpath.commonpath([posixpath.dirname(member.name) for member in visible] or [""])
+    for member in sorted(visible, key=lambda member: member.name):
+        if not any(map(_is_clutter, member.name.removeprefix(wrapper).split("/"))):
+            is_image = posixpath.splitext(member.name.casefold())[1] in _IMAGE_SUFFIXES.split()
             (images if is_image else others).append(member)
     other_files = [member.name for member in others]
     if not images:
@@ -147,10 +147,11 @@ def _sort_out(members: list[Member], settings: Settings, part: str) -> Archive:
     settings.check_limit("max_images", len(images), "images", part)
     if repeated := [name for name, count in Counter(image.name for image in images).items() if count > 1]:
         raise _invalid(part, f"holds {quote_some(repeated)} more than once. Create the archive afresh.")
+    return Archive(images, other_files)
 
-    wrapper = posixpath.commonpath([posixpath.dirname(image.name) for image in images])
-    start = len(wrapper) + 1 if wrapper else 0
-    return Archive([Member(image.name[start:], image.size, image.open) for image in images], other_files, wrapper)
+
+def _is_clutter(step: str) -> bool:
+    return (step.startswith(".") and step != "..") or step.casefold() in _SYSTEM_FILES
 
 
 def _invalid(part: str, problem: str) -> UaceError:

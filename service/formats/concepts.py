@@ -14,6 +14,7 @@ from uace.errors import UaceError, quote_some
 
 MAX_LENGTH = 500
 _MOST_TITLE_ROWS = 5
+_HEADING = re.compile(r"#.*|.*:|0|(\w+[ _])?(names?|concepts)|labels?|class(es)?|text|concept[ _]\w+", re.IGNORECASE)
 
 
 @dataclass(frozen=True)
@@ -72,6 +73,9 @@ def _from_json(text: str) -> list[str]:
 def _from_lines(all_lines: list[str], warnings: list[Notice]) -> list[str]:
     lines = [line for line in all_lines if tidy(line).strip(DELIMITERS + '" ')]
     header = find_header(lines[: _MOST_TITLE_ROWS + 1], lambda cell: cell in ("concept", "concepts"))
+    # In a list of lines, "art, concept" is no header: no row of a table follows it.
+    if header and header[0] and header[1] in lines[header[0]].strip(DELIMITERS + " "):
+        header = header if any(header[1] in line for line in lines[header[0] + 1 :]) else None
     if header:
         number, delimiter, column = header
         if number:
@@ -83,15 +87,18 @@ def _from_lines(all_lines: list[str], warnings: list[Notice]) -> list[str]:
             return _column(lines, delimiter, column, width)
     else:
         _refuse_table(lines)
+        if lines and _HEADING.fullmatch(tidy(lines[0])):
+            detail = f"{lines[0][:120]!r} looks like a heading, but was read as a concept. A header must be `concept`."
+            warnings.append(Notice(code="possible_heading", detail=detail))
     return [_only_cell(line) for line in lines]
 
 
 def _column(lines: list[str], delimiter: str, column: int, width: int) -> list[str]:
     entries = []
     for row in rows((line + "\n" for line in lines), delimiter):
-        if any(cell.strip() for cell in row[width:]) or any("\n" in cell for cell in row[column : column + 1]):
+        if len(row) <= column or "\n" in row[column] or "".join(row[width:]).strip():
             raise _invalid(f"has a row that does not fit its header: {quote_some(row)}. Check its quotes.")
-        entries += row[column : column + 1]
+        entries.append(row[column])
     return entries
 
 

@@ -11,12 +11,11 @@ def examples_by_concept(archive: Archive, concepts: Sequence[str]) -> dict[int, 
     positions = {name.casefold(): position for position, name in enumerate(concepts)}
     found: dict[int, list[Member]] = {}
     for member in archive.images:
-        path = f"{archive.wrapper}/{member.name}".lstrip("/")
-        folder = path.rpartition("/")[0].rpartition("/")[2]
+        folder = member.name.rpartition("/")[0].rpartition("/")[2]
         if folder.casefold() not in positions:
             raise UaceError(
                 "invalid_examples",
-                f"The example {path!r} is not in a folder named after a concept in the list. Move it, or add "
+                f"The example {member.name!r} is not in a folder named after a concept in the list. Move it, or add "
                 f"the concept.{suggest(folder, concepts)}",
                 "examples",
             )

@@ -20,18 +20,24 @@ def _endings(name: str) -> list[str]:
     return ["/".join(steps[start:]) for start in range(len(steps))]
 
 
-def match_names(wanted: Sequence[str], offered: Sequence[str], part: str) -> list[int]:
-    """For each wanted image, its place among the names that `part` offers.
+def candidates(wanted: Sequence[str], offered: Sequence[str]) -> list[list[int]]:
+    """For each wanted image, the places of the offered names that could mean it.
 
     One path may be the ending of the other, so a wrapping folder or an absolute path is no obstacle.
-    Letter case, and an extension that `part` leaves out, count only when nothing matches as written.
+    Letter case, and an extension that the offered name leaves out, count only when nothing else matches.
     """
     exact, folded = _Index(offered), _Index([name.casefold() for name in offered])
+    return [
+        exact.find(name) or folded.find(name.casefold()) or folded.find(posixpath.splitext(name.casefold())[0])
+        for name in wanted
+    ]
+
+
+def match_names(wanted: Sequence[str], offered: Sequence[str], part: str) -> list[int]:
+    """For each wanted image, its one place among the names that `part` offers."""
     taken: dict[int, str] = {}
     missing = []
-    for name in wanted:
-        lower = name.casefold()
-        places = exact.find(name) or folded.find(lower) or folded.find(posixpath.splitext(lower)[0])
+    for name, places in zip(wanted, candidates(wanted, offered), strict=True):
         if not places:
             missing.append(name)
         elif len(places) > 1 or places[0] in taken:

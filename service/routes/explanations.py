@@ -4,6 +4,7 @@ from typing import Annotated
 
 from fastapi import APIRouter, Header, Query, Request, Response
 from fastapi.concurrency import run_in_threadpool
+from fastapi.responses import StreamingResponse
 from starlette.datastructures import UploadFile
 
 from service import reports, submission
@@ -97,8 +98,7 @@ def get_report(
 ) -> Response:
     """Each class's concept importances. 409 until the job has succeeded."""
     selection = reports.Selection(None if top == "all" else int(top), classes, class_index, concept, method)
-    report = reports.build_report(backend.db, owner, id, selection)
-    return Response(report.model_dump_json(), media_type="application/json")
+    return StreamingResponse(reports.render_report(backend.db, owner, id, selection), media_type="application/json")
 
 
 @router.post("/{id}/cancel", responses=declare(404, 409))

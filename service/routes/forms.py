@@ -83,4 +83,4 @@ def parse_options(part: UploadFile | str | None) -> Options:
     if isinstance(part, UploadFile):
         with read_text(part.file, "options") as text:
             part = text.read(_MAX_OPTIONS_BYTES)
-    return Options.parse((part or "").strip() or "{}")
+    return Options.parse((part or "").removeprefix("\ufeff").strip() or "{}")

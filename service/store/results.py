@@ -54,10 +54,9 @@ def read_overview(db: sa.Engine, job_id: str) -> tuple[Summary, list[Concept]] |
 
 
 def read_classes(db: sa.Engine, job_id: str, method: str, indices: Collection[int]) -> list[ClassColumns]:
-    """In index order; all of them when `indices` is empty."""
+    """In index order."""
     query = sa.select(class_results).where(class_results.c.job_id == job_id, class_results.c.method == method)
-    if indices:
-        query = query.where(class_results.c.class_index.in_(indices))
+    query = query.where(class_results.c.class_index.in_(indices))
     with db.connect() as connection:
         return [
             ClassColumns(

@@ -33,7 +33,10 @@ def _options(
 
 
 def main() -> None:
-    signal.signal(signal.SIGTERM, signal.default_int_handler)  # Clean up as on Ctrl-C.
+    # Clean up as on Ctrl-C, unless `nohup` asked otherwise.
+    for ending in (signal.SIGTERM, getattr(signal, "SIGHUP", signal.SIGTERM)):
+        if signal.getsignal(ending) != signal.SIG_IGN:
+            signal.signal(ending, signal.default_int_handler)
     try:
         app(prog_name="uace")
     except UaceError as error:

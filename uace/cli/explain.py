@@ -38,7 +38,8 @@ def explain(
         Literal["clip", "annotations"] | None, typer.Option(help="Where concept values come from.")
     ] = None,
     encoder: Annotated[str | None, typer.Option(help="A name from the service's list.")] = None,
-    classes: Annotated[list[str] | None, typer.Option("--class", help="A name or index. Repeatable.")] = None,
+    classes: Annotated[list[str] | None, typer.Option("--class", help="A name, or else an index. Repeatable.")] = None,
+    class_index: Annotated[list[int] | None, typer.Option(help="For names that are numbers. Repeatable.")] = None,
     methods: Annotated[list[str] | None, typer.Option("--method", help="Repeatable.", show_default="uace")] = None,
     options: Annotated[str | None, typer.Option(help="JSON, or a file of it. Flags override it.")] = None,
     url: Annotated[
@@ -53,7 +54,7 @@ def explain(
         "concept_source": concept_source,
         "encoder": encoder,
         "methods": methods,
-        "classes": [int(text) if text.isdecimal() else text for text in classes or []],
+        "classes": [*(classes or []), *(class_index or [])],
         "model": architecture and given.get("model", {}) | {"architecture": architecture},
     }
     files = {

@@ -10,9 +10,10 @@ from torch import Tensor
 from service.admission import check_image_count
 from service.classes import choose_classes
 from service.encoders import DEMO
-from service.formats.archive import open_archive
+from service.formats.annotations import Annotations
+from service.formats.archive import Member, open_archive
 from service.formats.checkpoint import invalid
-from service.formats.image_names import match_names
+from service.formats.image_names import candidates, match_names
 from service.settings import Settings
 from uace.contract.options import Options, Part
 from uace.contract.report import Notice
@@ -30,6 +31,7 @@ def run_networks(
     seen: Observations,
     files: Mapping[Part, BinaryIO],
     concepts: Sequence[str],
+    annotations: Annotations | None,
     options: Options,
     settings: Settings,
     progress: Callable[[str, int, int], None],
@@ -54,6 +56,7 @@ def run_networks(
             )
             readers.append(Reader(classifier.prepare, partial(_classify, classifier, options)))
             row_of = {}
+            members = _annotated(members, annotations, settings) if annotations else members
         else:
             places = match_names(seen.images or [], [member.name for member in members], "dataset")
             row_of = {members[place].name: row for row, place in enumerate(places)}
@@ -90,6 +93,18 @@ def run_networks(
         seen.head_weight = classifier.network.head_weight.double().numpy()
     if options.concept_source == "clip":
         seen.arrays["similarities"] = compare(seen.arrays.pop("embeddings"))
+
+
+def _annotated(members: list[Member], annotations: Annotations, settings: Settings) -> list[Member]:
+    """Fail now, not after the networks have run, if a usable image has no row.
+
+    Images with a row go first, so that of two duplicates it is the other that is dropped.
+    """
+    names = [member.name for member in members]
+    rowless = {name for name, rows in zip(names, candidates(names, annotations.images), strict=True) if not rows}
+    members = sorted(members, key=lambda member: member.name in rowless)
+    annotations.for_images(read_images(members, [], settings, lambda *_: None).names if rowless else names)
+    return members
 
 
 def _classify(classifier: Classifier, options: Options, batch: Tensor) -> dict[str, Tensor]:

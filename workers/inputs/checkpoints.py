@@ -14,10 +14,7 @@ from uace.contract.report import ModelUsed, Notice, Preprocessing
 from uace.errors import UaceError, quote_some
 from workers.activations.classifier import Classifier, TorchNetwork
 from workers.inputs.architectures import TEMPLATE_CLASSES, Architecture, Timm, Torchvision
-from workers.inputs.weights import Tensors, find_weights, read_tensors
-
-# Saved with a model but not part of its evaluation: auxiliary heads, and a training wrapper's own state.
-_TRAINING_ONLY = re.compile(r"(aux[12]|AuxLogits|criterion|loss\w*)\.|n_averaged$")
+from workers.inputs.weights import Saved, Tensors, find_weights, read_tensors
 
 
 def load_classifier(file: BinaryIO, options: ModelOptions, device: torch.device, settings: Settings) -> Classifier:
@@ -27,13 +24,11 @@ def load_classifier(file: BinaryIO, options: ModelOptions, device: torch.device,
     return from_tensors(read_tensors(file, kind), architecture, options, device)
 
 
-def from_tensors(
-    tensors: Tensors, architecture: Architecture, options: ModelOptions, device: torch.device
-) -> Classifier:
+def from_tensors(saved: Saved, architecture: Architecture, options: ModelOptions, device: torch.device) -> Classifier:
     template = architecture.build(TEMPLATE_CLASSES, 3, architecture.preprocessing.size)
-    weights = find_weights(tensors, template.state_dict().keys(), options.weights_key)
-    state = {name: tensor for name, tensor in weights.tensors.items() if not _TRAINING_ONLY.match(name)}
-    classes, channels = _head_and_stem(template, state)
+    weights = find_weights(saved, template.state_dict().keys(), options.weights_key)
+    state, warnings = weights.tensors, weights.warnings
+    classes, channels = _head_and_stem(template, state, warnings)
     del template
 
     preprocessing = resolve_preprocessing(architecture.preprocessing, options.preprocess, channels)
@@ -45,7 +40,7 @@ def from_tensors(
     _load_strictly(model, state, architecture.name)
 
     used = ModelUsed(architecture=architecture.name, weights_key=weights.key, preprocess=preprocessing)
-    names, warnings = None, weights.warnings
+    names = None
     if classes == 1000 and architecture.imagenet and not options.class_names:
         labels = timm.data.ImageNetInfo().label_descriptions()
         names = [label.partition(",")[0] for label in labels]
@@ -54,19 +49,31 @@ def from_tensors(
     return Classifier(TorchNetwork(model, device), used, names, warnings)
 
 
-def _head_and_stem(template: nn.Module, state: Tensors) -> tuple[int, int]:
+def _head_and_stem(template: nn.Module, state: Tensors, warnings: list[Notice]) -> tuple[int, int]:
     """How many classes and input channels the checkpoint has, read off its last and first layers."""
     layers = {
         f"{name}.weight": module.weight
         for name, module in template.named_modules()
         if isinstance(module, nn.Linear | nn.Conv2d)
     }
-    found = layers | {name: state[name] for name in layers if name in state and state[name].ndim > 1}
     heads = [name for name, weight in layers.items() if weight.shape[0] == TEMPLATE_CLASSES]
     if not heads:
         raise invalid("is of an architecture with no classification head. Send `activations` instead.")
+    _unnest_head(heads[-1].removesuffix(".weight"), state, warnings)
+    found = layers | {name: state[name] for name in layers if name in state and state[name].ndim > 1}
     stem = next((name for name, weight in layers.items() if weight.shape[1] == 3), None)
     return found[heads[-1]].shape[0], found[stem].shape[1] if stem else 3
+
+
+def _unnest_head(head: str, state: Tensors, warnings: list[Notice]) -> None:
+    """Fine-tuning often replaces the head with Sequential(Dropout(), Linear()), which only renames it."""
+    nested = {match[1] for name in state if (match := re.fullmatch(rf"({re.escape(head)}\.\d+)\.\w+", name))}
+    if len(nested) == 1 and f"{head}.weight" not in state:
+        (layer,) = nested
+        for name in [name for name in state if name.startswith(f"{layer}.")]:
+            state[head + name.removeprefix(layer)] = state.pop(name)
+        detail = f"Took {layer!r} for the head {head!r}. That is right if only dropout comes before it there."
+        warnings.append(Notice(code="head_renamed", detail=detail))
 
 
 def _load_strictly(model: nn.Module, state: Tensors, architecture: str) -> None:

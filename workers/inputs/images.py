@@ -1,6 +1,8 @@
 """Decoding a probe image into the upright RGB picture that both networks see."""
 
 import io
+import struct
+from contextlib import suppress
 
 import numpy as np
 from PIL import Image, ImageOps, UnidentifiedImageError
@@ -33,7 +35,10 @@ def decode(member: Member, settings: Settings) -> Image.Image:
             raise Unreadable(f"{width} × {height} is over {settings.max_pixels:,} pixels (UACE_MAX_PIXELS)")
         if max(width, height) > _MAX_ASPECT_RATIO * min(width, height):
             raise Unreadable(f"{width} × {height} is too thin a strip")
-        return _to_rgb(ImageOps.exif_transpose(image))
+        image.load()
+        with suppress(SyntaxError, ValueError, struct.error):  # Viewers ignore malformed EXIF too.
+            ImageOps.exif_transpose(image, in_place=True)
+        return _to_rgb(image)
     except UnidentifiedImageError as error:
         raise Unreadable("it is not an image in a supported format") from error
     except (Unreadable, MemoryError):
@@ -49,6 +54,8 @@ def _to_rgb(image: Image.Image) -> Image.Image:
         pixels = np.asarray(image) / np.float32(full_scale)
         if not 0 <= pixels.min() <= pixels.max() <= 1:
             raise Unreadable(f"its pixels are not within 0 to {full_scale}; save it with 8 or 16 bits")
+        if full_scale > 1 and 0 < pixels.max() < 4096 / full_scale:
+            raise Unreadable("it is black as 16-bit, and may be 8-bit or 12-bit data; scale it to the full range")
         image = Image.fromarray(np.rint(pixels * 255).astype(np.uint8))
     elif image.has_transparency_data:
         # The colour under a transparent pixel is whatever the last editor left there.

@@ -6,6 +6,7 @@ import datetime
 import pathlib
 import pickle
 import re
+import types
 from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any, BinaryIO
@@ -13,12 +14,18 @@ from typing import Any, BinaryIO
 import numpy as np
 import safetensors.torch
 import torch
+from torch.torch_version import TorchVersion
+from torchvision.transforms import InterpolationMode
 
 from service.formats.checkpoint import WAY_OUT, invalid
 from uace.contract.report import Notice
 from uace.errors import UaceError, quote_some
 
 Tensors = dict[str, torch.Tensor]
+Saved = dict[str, Tensors]
+"""A file's dicts of tensors, each under the dotted path of the containers around it."""
+# Saved with a model but not part of its evaluation: auxiliary heads, losses, metrics and counters.
+_TRAINING_ONLY = re.compile(r"(aux[12]|AuxLogits|criterion|\w*loss\w*|\w*metrics?)\.|(n_averaged|\w+_weights?)$")
 # What DataParallel, torch.compile, FSDP and activation checkpointing put into key names.
 _WRAPPERS = {"module", "_orig_mod", "_fsdp_wrapped_module", "_checkpoint_wrapped_module"}
 
@@ -36,7 +43,9 @@ def _plain_data_types() -> list[Any]:
     dtypes = {type(np.dtype(code)) for code in "?bhilqBHILQefdFDSU"}
     paths = (pathlib.PosixPath, pathlib.WindowsPath, pathlib.PurePosixPath, pathlib.PureWindowsPath)
     return [
-        *(argparse.Namespace, collections.defaultdict, dict, list, int, float, np.dtype, np.ndarray),
+        *(argparse.Namespace, types.SimpleNamespace, dict, list, int, float, bytes, np.dtype, np.ndarray),
+        *(range, collections.deque, TorchVersion, InterpolationMode),
+        (lambda *_: {}, "collections.defaultdict"),  # The loader fills only plain dicts.
         *(datetime.datetime, datetime.date, datetime.timedelta, datetime.timezone),
         *dtypes,
         *(
@@ -52,12 +61,11 @@ def _plain_data_types() -> list[Any]:
     ]
 
 
-def read_tensors(file: BinaryIO, kind: str) -> Tensors:
-    """Every tensor in the file, under the dotted path of the dicts around it."""
+def read_tensors(file: BinaryIO, kind: str) -> Saved:
     file.seek(0)
     try:
         if kind == "safetensors":
-            return safetensors.torch.load(file.read())
+            return {"": safetensors.torch.load(file.read())}
         with torch.serialization.safe_globals(_plain_data_types()):
             return dict(_flatten(torch.load(file, map_location="cpu", weights_only=True), "", set()))
     except MemoryError:
@@ -71,31 +79,46 @@ def read_tensors(file: BinaryIO, kind: str) -> Tensors:
                 f"file. {WAY_OUT}",
                 "model",
             ) from error
-        raise invalid(f"is damaged, incomplete or not from `torch.save`. {WAY_OUT}") from error
+        cause = str(error).rpartition("WeightsUnpickler error:")[2].strip().partition("\n")[0][:200]
+        raise invalid(f"is damaged, or holds something that cannot be read safely ({cause}). {WAY_OUT}") from error
 
 
-def _flatten(value: object, path: str, seen: set[int]) -> Iterator[tuple[str, torch.Tensor]]:
-    if isinstance(value, torch.Tensor):
-        yield path, value
-    elif isinstance(value, Mapping) and id(value) not in seen:
+def _flatten(value: object, path: str, seen: set[int]) -> Iterator[tuple[str, Tensors]]:
+    if isinstance(value, Mapping | list | tuple) and id(value) not in seen:
         seen.add(id(value))
-        for key, inner in value.items():
-            yield from _flatten(inner, f"{path}.{key}" if path else str(key), seen)
+        items = list(value.items() if isinstance(value, Mapping) else enumerate(value))
+        if tensors := {str(key): inner for key, inner in items if isinstance(inner, torch.Tensor)}:
+            yield path, tensors
+        for key, inner in items:
+            yield from _flatten(inner, f"{path}{key}.", seen)
 
 
-def find_weights(tensors: Tensors, expected: Collection[str], weights_key: str | None) -> Weights:
+def find_weights(saved: Saved, expected: Collection[str], weights_key: str | None) -> Weights:
     """The set of tensors whose names, under some prefix, best cover the `expected` ones."""
+    wrappers = _WRAPPERS - {step for name in expected for step in name.split(".")}
+
+    def unwrapped(name: str) -> str:
+        return ".".join(step for step in name.split(".") if step not in wrappers)
+
+    dicts = [
+        {
+            unwrapped(path + name): tensor
+            for name, tensor in named.items()
+            if not _TRAINING_ONLY.match(name) or name in expected
+        }
+        for path, named in saved.items()
+    ]
+    tensors = {name: tensor for named in dicts for name, tensor in named.items()}
     if not tensors:
         raise invalid(f"holds no tensors. {WAY_OUT}")
-    if not _WRAPPERS & {step for name in expected for step in name.split(".")}:
-        tensors = {_unwrapped(name): tensor for name, tensor in tensors.items()}
     hits: collections.Counter[str] = collections.Counter()
     for name in tensors:
         steps = name.split(".")
         hits.update(".".join(steps[:cut]) for cut in range(len(steps)) if ".".join(steps[cut:]) in expected)
 
-    if weights_key is not None:
-        wanted = _unwrapped(weights_key)
+    copies = tuple(f"{key}." for key, count in hits.items() if count >= max(hits.values()) / 4)
+    wanted = None if weights_key is None else unwrapped(weights_key)
+    if wanted is not None:
         under = collections.Counter({key: n for key, n in hits.items() if f"{key}.".startswith(f"{wanted}.")})
         if not under:
             found = quote_some([key for key in _best(hits) if key]) or "its top level; leave the option out"
@@ -117,26 +140,22 @@ def find_weights(tensors: Tensors, expected: Collection[str], weights_key: str |
         name.removeprefix(prefix): tensor
         for name, tensor in tensors.items()
         if name.startswith(prefix) and not name.startswith(elsewhere)
+        if name.removeprefix(prefix) in expected or not _TRAINING_ONLY.match(name.removeprefix(prefix))
     }
-    # Dropping a wrapper's own layers, such as a head beside a backbone, would explain another model.
-    container = key[: key.rfind(".") + 1]
-    whole_models = tuple(f"{other}." for other in keys)
+    # Dropping a wrapper's own head, scaling or normalisation would explain another model.
+    together = next((named for named in dicts if any(prefix + name in named for name in expected)), {})
     beside = [
         name
         for name, tensor in tensors.items()
-        if name.startswith(container) and not name.startswith(whole_models)
-        if name.endswith(".weight") and tensor.ndim > 1
+        if not name.startswith(copies) and tensor.is_floating_point()
+        if name in together or (name.endswith(".weight") and tensor.ndim > 1)
     ]
-    if key and beside and weights_key is None:
+    if key and beside and wanted != key:
         raise invalid(
-            f"has the architecture's layers under {key!r}, and others beside them: {quote_some(beside)}. If the "
+            f"has the architecture's layers under {key!r}, and other tensors beside them: {quote_some(beside)}. If the "
             f"model uses those, send `activations`. If not, set `model.weights_key` to {key!r}."
         )
     return Weights(chosen, key or None, warnings)
-
-
-def _unwrapped(name: str) -> str:
-    return ".".join(step for step in name.split(".") if step not in _WRAPPERS)
 
 
 def _best(hits: collections.Counter[str]) -> list[str]:
