@@ -13,6 +13,8 @@ from service.formats.checkpoint import checkpoint_kind, split_architecture
 from service.formats.concepts import read_concepts
 from service.formats.examples import examples_by_concept
 from service.formats.image_names import candidates, match_names
+from service.formats.model_folder import ModelFolder
+from service.formats.zips import open_zip
 from service.settings import Settings
 from uace.contract.options import Options, Part
 from uace.errors import UaceError
@@ -31,7 +33,7 @@ def admit(files: Mapping[Part, BinaryIO], options: Options, settings: Settings) 
     concepts = read_concepts(files["concepts"], settings)
 
     images: list[str] | None = None
-    has_similarities, has_head = False, True
+    has_similarities, has_head, has_layers = False, True, False
     if "activations" in files:
         activations = ActivationsFile(files["activations"], concepts, settings)
         images, has_similarities = activations.images, "similarities" in activations.shapes
@@ -45,8 +47,12 @@ def admit(files: Mapping[Part, BinaryIO], options: Options, settings: Settings) 
     else:
         _require("model" in files, "model", "Send a checkpoint as `model`, or its outputs as `activations`.")
         _require("dataset" in files, "dataset", "Send a zip or tar of probe images as `dataset`.")
-        checkpoint_kind(files["model"], settings)
-        split_architecture(options.model.architecture)
+        kind = checkpoint_kind(files["model"], settings)
+        if kind == "folder":
+            ModelFolder(open_zip(files["model"], "model", settings))
+        elif kind != "onnx" or options.model.architecture:
+            split_architecture(options.model.architecture)
+        has_layers = kind != "onnx"
         if names := options.model.class_names:
             choose_classes(options, None, len(names), len(concepts.names), settings)
 
@@ -60,7 +66,7 @@ def admit(files: Mapping[Part, BinaryIO], options: Options, settings: Settings) 
     if "simple" in options.methods:
         _require("annotations" in files, "annotations", "The method `simple` needs `annotations`.")
     if "tcav" in options.methods and options.model.layer:
-        _require("model" in files, "model", "`tcav` at `model.layer` needs the model itself, for its gradients.")
+        _require(has_layers, "model", "`tcav` at `model.layer` needs a PyTorch model, for its gradients.")
     if "tcav" in options.methods and not has_head:
         detail = "`tcav` needs gradients. Add `head_weight`, the last layer's weight, to the activations file."
         raise UaceError("invalid_activations", detail, "activations")

@@ -36,8 +36,8 @@ def choose_classes(
     if len(names) != logits:
         raise UaceError(
             "invalid_options",
-            f"`model.class_names` has {len(names)} names, but the model has {logits} logits. Give one name a "
-            "logit, in the model's order; a one-logit model takes the name of its positive class.",
+            f"There are {len(names)} class names, but the model has {logits} logits. Set `model.class_names` to one "
+            "name a logit, in the model's order; a one-logit model takes the name of its positive class.",
             "options",
         )
     if logits == 1 and options.target == "centred_logit":

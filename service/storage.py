@@ -1,12 +1,14 @@
 """Uploaded files, kept by owner and content in a folder or an S3 bucket."""
 
 import errno
+import fcntl
 import hashlib
 import os
 import shutil
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from datetime import UTC, datetime, timedelta
+from datetime import timedelta
 from pathlib import Path
 from tempfile import NamedTemporaryFile, TemporaryFile
 from typing import BinaryIO
@@ -18,7 +20,6 @@ from service.settings import Settings
 from uace.errors import UaceError
 
 _S3_RETRIES = {"max_retries": 3, "retry_timeout": timedelta(seconds=30)}
-_ABANDONED_AFTER = timedelta(hours=1)
 
 
 def identify(file: BinaryIO) -> tuple[str, int]:
@@ -58,6 +59,7 @@ class Folder:
         file.seek(0)
         with NamedTemporaryFile(dir=self._incoming, delete=False) as partial:
             try:
+                fcntl.flock(partial, fcntl.LOCK_EX)  # Held until this process lets go, or dies.
                 shutil.copyfileobj(file, partial, 1 << 20)
                 partial.flush()
                 os.fsync(partial.fileno())
@@ -82,8 +84,9 @@ class Folder:
     def sweep(self) -> None:
         """Remove what a process was writing when it was killed."""
         for path in self._incoming.glob("*"):
-            with suppress(FileNotFoundError):
-                if datetime.now(UTC) - datetime.fromtimestamp(path.stat().st_mtime, UTC) > _ABANDONED_AFTER:
+            with suppress(FileNotFoundError, BlockingIOError), path.open("r+b") as partial:
+                if time.time() - path.stat().st_mtime > 10:  # A younger one may not be locked yet.
+                    fcntl.flock(partial, fcntl.LOCK_EX | fcntl.LOCK_NB)
                     path.unlink()
 
 

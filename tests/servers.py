@@ -126,6 +126,7 @@ class Stack:
         for name, value in self.settings.items():
             self.environment[f"UACE_{name.upper()}"] = value if isinstance(value, str) else json.dumps(value)
         self.processes = []
+        self.prefix = []
         self.port = free_port()
         self.url = f"http://127.0.0.1:{self.port}"
         self.http = httpx.Client(base_url=self.url, timeout=60, trust_env=False)
@@ -152,9 +153,9 @@ class Stack:
     def run(self, *arguments):
         return subprocess.run([*UACE, *arguments], env=self.environment, capture_output=True, text=True, timeout=300)
 
-    def spawn(self, *arguments, **environment):
+    def spawn(self, *arguments):
         with (self.folder / "log").open("a") as log:
-            process = subprocess.Popen([*UACE, *arguments], env=self.environment | environment, stdout=log, stderr=log)
+            process = subprocess.Popen([*self.prefix, *UACE, *arguments], env=self.environment, stdout=log, stderr=log)
         self.processes.append(process)
         return process
 

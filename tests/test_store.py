@@ -1,6 +1,8 @@
 """Job states, files and migrations, on SQLite and on Postgres."""
 
+import fcntl
 import io
+import os
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 
@@ -169,3 +171,15 @@ def test_retention_removes_old_jobs_and_files_but_not_what_is_waiting(backend):
     assert len(stored_files(backend)) == 2
     with backend.db.connect() as connection:
         assert not connection.execute(sa.text("SELECT * FROM importances")).all()
+
+
+def test_the_sweep_takes_abandoned_files_and_not_those_being_written(backend):
+    backend.storage.check()
+    abandoned, in_progress = (backend.settings.data_dir / "files/incoming" / name for name in "ab")
+    for path in (abandoned, in_progress):
+        path.touch()
+        os.utime(path, (0, 0))
+    with in_progress.open("rb") as writer:
+        fcntl.flock(writer, fcntl.LOCK_EX)
+        backend.storage.sweep()
+    assert stored_files(backend) == ["b"]

@@ -36,6 +36,8 @@ _LIBRARIES = {
     "torchvision": "torchvision",
     "timm": "timm",
     "open_clip": "open-clip-torch",
+    "transformers": "transformers",
+    "onnxruntime": "onnxruntime",
     "PIL": "pillow",
     "pyro": "pyro-ppl",
 }

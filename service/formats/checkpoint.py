@@ -8,8 +8,8 @@ from service.formats.zips import is_zip, open_zip
 from service.settings import Settings
 from uace.errors import UaceError
 
-Kind = Literal["safetensors", "torch"]
-WAY_OUT = "Send `model.state_dict()` with `model.architecture`, or an `activations` file."
+Kind = Literal["safetensors", "torch", "onnx", "folder"]
+WAY_OUT = "Send `model.state_dict()` with `model.architecture`, an ONNX file or `activations`."
 
 
 def checkpoint_kind(file: BinaryIO, settings: Settings) -> Kind:
@@ -19,18 +19,22 @@ def checkpoint_kind(file: BinaryIO, settings: Settings) -> Kind:
             raise unsafe("TorchScript")
         if members & {"archive_format", "serialized_exported_program.json"}:
             raise unsafe("a torch.export archive (.pt2)")
+        if "config.json" in members and "model.weights.h5" not in members:
+            return "folder"
         if "data.pkl" in members:
             return "torch"
     else:
         file.seek(0)
         start = file.read(64)
-        if start[8:9] == b"{":
+        if start[4:9] == b"\0\0\0\0{":
             return "safetensors"
         if start.startswith(b"\x80"):
             return "torch"
+        if start.startswith(b"\x08"):  # The protobuf tag of `ir_version`.
+            return "onnx"
         if start.startswith(b"version https://git-lfs"):
             raise invalid("is a Git LFS pointer, not the weights. Run `git lfs pull` and send it again.")
-    raise invalid(f"is neither safetensors nor a PyTorch checkpoint. {WAY_OUT}")
+    raise invalid(f"is not safetensors, a PyTorch checkpoint, ONNX or a zipped model folder. {WAY_OUT}")
 
 
 def split_architecture(architecture: str | None) -> tuple[str, str]:

@@ -20,7 +20,7 @@ from uace.contract.report import Report
 router = APIRouter(prefix="/explanations", tags=["explanations"], responses=declare(401, 403, 422, 503))
 
 _FORM = {
-    "model": "A checkpoint.",
+    "model": "A checkpoint, an ONNX file or a zipped model folder.",
     "dataset": "A zip or tar of probe images.",
     "concepts": "Text with one concept a line, CSV, or a JSON array of strings.",
     "annotations": "A CSV with an `image` column and one column a concept, from 0 to 1.",

@@ -30,6 +30,8 @@ class Classifier:
     used: ModelUsed
     class_names: list[str] | None
     warnings: list[Notice]
+    own_transform: Callable[[Image.Image], Tensor] | None = None
+    """Its library's preprocessing, where that is not exactly what `used.preprocess` would build."""
 
     @cached_property
     def _transform(self) -> Callable[[Image.Image], Tensor]:
@@ -40,7 +42,9 @@ class Classifier:
         return transform
 
     def prepare(self, image: Image.Image) -> Tensor:
-        return self._transform(image.convert("L") if len(self.used.preprocess.mean) == 1 else image)
+        return (self.own_transform or self._transform)(
+            image.convert("L") if len(self.used.preprocess.mean) == 1 else image
+        )
 
     def count_logits(self) -> int:
         """Run one grey picture, so that a model that cannot run fails before any work is spent on it."""
@@ -54,9 +58,9 @@ class Classifier:
         return logits.shape[1]
 
 
-def check_head(features: Tensor, logits: Tensor, weight: Tensor, bias: Tensor) -> bool:
+def check_head(features: Tensor, logits: Tensor, weight: Tensor, bias: Tensor, tolerance: float = 1e-3) -> bool:
     """Whether head(features) is the logits. Non-finite values are reported later, with the image's name."""
-    return bool(((features @ weight.T + bias - logits).abs() > 1e-3 * (1 + logits.abs().max())).sum() == 0)
+    return bool(((features @ weight.T + bias - logits).abs() > tolerance * (1 + logits.abs().max())).sum() == 0)
 
 
 class TorchNetwork:

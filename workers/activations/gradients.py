@@ -9,8 +9,7 @@ from workers.activations.classifier import Network, TorchNetwork
 
 def layer_and_gradient(network: Network, name: str, batch: Tensor, *, centre_logits: bool) -> tuple[Tensor, Tensor]:
     """Both (B, P), on the CPU."""
-    if not isinstance(network, TorchNetwork):
-        raise _invalid("needs a PyTorch model, for its gradients. Leave it out to use the last layer.")
+    assert isinstance(network, TorchNetwork), "admission refuses a layer of any other"
     layers = dict(network.model.named_modules())
     if name not in layers:
         children = ", ".join(child for child, _ in network.model.named_children())

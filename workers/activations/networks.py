@@ -5,6 +5,7 @@ from functools import partial
 from typing import BinaryIO
 
 import numpy as np
+from timm.data import ImageNetInfo
 from torch import Tensor
 
 from service.admission import check_image_count
@@ -51,9 +52,14 @@ def run_networks(
             classifier = load_classifier(files["model"], options.model, device, settings)
             seen.model = classifier.used
             seen.warnings += classifier.warnings
-            seen.class_names, seen.reported = choose_classes(
-                options, classifier.class_names, classifier.count_logits(), len(concepts), settings
-            )
+            logits, names = classifier.count_logits(), classifier.class_names
+            if logits == 1000 and not (names or options.model.class_names):
+                names = [label.partition(",")[0] for label in ImageNetInfo().label_descriptions()]
+                detail = (
+                    "The model has 1,000 classes, so they got ImageNet's names. `model.class_names` overrides them."
+                )
+                seen.warnings.append(Notice(code="class_names_assumed", detail=detail))
+            seen.class_names, seen.reported = choose_classes(options, names, logits, len(concepts), settings)
             readers.append(Reader(classifier.prepare, partial(_classify, classifier, options)))
             row_of = {}
             members = _annotated(members, annotations, settings) if annotations else members

@@ -21,8 +21,6 @@ class Architecture(ABC):
     name: str
     """With its library and the tag that was resolved."""
     preprocessing: Preprocessing
-    imagenet: bool
-    """Whether a 1,000-class head on it means ImageNet's classes."""
 
     @abstractmethod
     def build(self, classes: int, channels: int, size: tuple[int, int]) -> nn.Module:
@@ -42,7 +40,6 @@ class Timm(Architecture):
         config = published.to_dict(remove_null=True) if published else {}
         self.name = f"timm:{base}.{config['tag']}" if config.get("tag") else f"timm:{base}"
         self.preprocessing = timm_preprocessing(config)
-        self.imagenet = "label_names" not in config
         self._fixed_size = config.get("fixed_input_size", False)
 
     def build(self, classes: int, channels: int, size: tuple[int, int]) -> nn.Module:
@@ -57,8 +54,6 @@ def timm_preprocessing(config: Mapping[str, Any]) -> Preprocessing:
 
 
 class Torchvision(Architecture):
-    imagenet = True
-
     def __init__(self, name: str) -> None:
         self._name, _, tag = name.partition(".")
         known = torchvision.models.list_models(torchvision.models)

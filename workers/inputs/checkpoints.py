@@ -1,120 +1,58 @@
-"""From an uploaded checkpoint to a classifier that is ready to run."""
+"""From an uploaded model file, of any accepted kind, to a classifier that is ready to run."""
 
-import re
 from typing import BinaryIO
 
-import timm
 import torch
-from torch import nn
 
-from service.formats.checkpoint import checkpoint_kind, invalid, split_architecture
+from service.formats.checkpoint import checkpoint_kind, split_architecture
+from service.formats.model_folder import ModelFolder
+from service.formats.zips import open_zip
 from service.settings import Settings
-from uace.contract.options import ModelOptions, Preprocess
-from uace.contract.report import ModelUsed, Notice, Preprocessing
-from uace.errors import UaceError, quote_some
-from workers.activations.classifier import Classifier, TorchNetwork
-from workers.inputs.architectures import TEMPLATE_CLASSES, Architecture, Timm, Torchvision
-from workers.inputs.weights import Saved, Tensors, find_weights, read_tensors
+from uace.contract.options import ModelOptions
+from uace.contract.report import ModelUsed, Notice
+from workers.activations.classifier import Classifier
+from workers.inputs.architectures import Architecture, Timm, Torchvision, timm_preprocessing
+from workers.inputs.folders import from_folder
+from workers.inputs.state_dicts import from_tensors, resolve_preprocessing
+from workers.inputs.weights import read_tensors
 
 
 def load_classifier(file: BinaryIO, options: ModelOptions, device: torch.device, settings: Settings) -> Classifier:
-    kind = checkpoint_kind(file, settings)
+    match kind := checkpoint_kind(file, settings):
+        case "folder":
+            return from_folder(ModelFolder(open_zip(file, "model", settings)), options, device, settings)
+        case "onnx":
+            return _from_onnx(file, options, device)
+        case _:
+            architecture = _architecture(options)
+            return from_tensors(read_tensors(file, kind), architecture, options, device)
+
+
+def _architecture(options: ModelOptions) -> Architecture:
     library, name = split_architecture(options.architecture)
-    architecture = Timm(name) if library == "timm" else Torchvision(name)
-    return from_tensors(read_tensors(file, kind), architecture, options, device)
+    return Timm(name) if library == "timm" else Torchvision(name)
 
 
-def from_tensors(saved: Saved, architecture: Architecture, options: ModelOptions, device: torch.device) -> Classifier:
-    template = architecture.build(TEMPLATE_CLASSES, 3, architecture.preprocessing.size)
-    weights = find_weights(saved, template.state_dict().keys(), options.weights_key)
-    state, warnings = weights.tensors, weights.warnings
-    classes, channels = _head_and_stem(template, state, warnings)
-    del template
+def _from_onnx(file: BinaryIO, options: ModelOptions, device: torch.device) -> Classifier:
+    """A graph records its input's size at most. The rest comes from the options."""
+    from workers.inputs.onnx_models import OnnxNetwork  # Other jobs do not pay for ONNX Runtime.
 
-    preprocessing = resolve_preprocessing(architecture.preprocessing, options.preprocess, channels)
-    try:
-        model = architecture.build(classes, channels, preprocessing.size)
-    except (AssertionError, ValueError, RuntimeError, TypeError) as error:
-        detail = f"{architecture.name} cannot be built for {preprocessing.size} pixels: {error}"
-        raise UaceError("invalid_options", f"{detail}. Correct `model.preprocess.size`.", "options") from error
-    _load_strictly(model, state, architecture.name)
-
-    used = ModelUsed(architecture=architecture.name, weights_key=weights.key, preprocess=preprocessing)
-    names = None
-    if classes == 1000 and architecture.imagenet and not options.class_names:
-        labels = timm.data.ImageNetInfo().label_descriptions()
-        names = [label.partition(",")[0] for label in labels]
-        detail = "The model has 1,000 classes, so they got ImageNet's names. `model.class_names` overrides them."
-        warnings.append(Notice(code="class_names_assumed", detail=detail))
-    return Classifier(TorchNetwork(model, device), used, names, warnings)
-
-
-def _head_and_stem(template: nn.Module, state: Tensors, warnings: list[Notice]) -> tuple[int, int]:
-    """How many classes and input channels the checkpoint has, read off its last and first layers."""
-    layers = {
-        f"{name}.weight": module.weight
-        for name, module in template.named_modules()
-        if isinstance(module, nn.Linear | nn.Conv2d)
-    }
-    heads = [name for name, weight in layers.items() if weight.shape[0] == TEMPLATE_CLASSES]
-    if not heads:
-        raise invalid("is of an architecture with no classification head. Send `activations` instead.")
-    _unnest_head(heads[-1].removesuffix(".weight"), state, warnings)
-    found = layers | {name: state[name] for name in layers if name in state and state[name].ndim > 1}
-    stem = next((name for name, weight in layers.items() if weight.shape[1] == 3), None)
-    return found[heads[-1]].shape[0], found[stem].shape[1] if stem else 3
-
-
-def _unnest_head(head: str, state: Tensors, warnings: list[Notice]) -> None:
-    """Fine-tuning often replaces the head with Sequential(Dropout(), Linear()), which only renames it."""
-    nested = {match[1] for name in state if (match := re.fullmatch(rf"({re.escape(head)}\.\d+)\.\w+", name))}
-    if len(nested) == 1 and f"{head}.weight" not in state:
-        (layer,) = nested
-        for name in [name for name in state if name.startswith(f"{layer}.")]:
-            state[head + name.removeprefix(layer)] = state.pop(name)
-        detail = f"Took {layer!r} for the head {head!r}. That is right if only dropout comes before it there."
-        warnings.append(Notice(code="head_renamed", detail=detail))
-
-
-def _load_strictly(model: nn.Module, state: Tensors, architecture: str) -> None:
-    expected = model.state_dict()
-    # Old checkpoints lack BatchNorm's step counter, which evaluation never reads.
-    state = {name: tensor for name, tensor in expected.items() if name.endswith("num_batches_tracked")} | state
-    faults = {
-        "It lacks": [name for name in expected if name not in state],
-        "It has extra": [name for name in state if name not in expected],
-        "It has other shapes in": [
-            f"{name} {list(state[name].shape)}, not {list(tensor.shape)}"
-            for name, tensor in expected.items()
-            if name in state and state[name].shape != tensor.shape
-        ],
-        "It has quantised or sparse": [
-            name
-            for name, tensor in state.items()
-            if name in expected
-            and (tensor.is_floating_point() != expected[name].is_floating_point() or tensor.is_sparse or tensor.is_meta)
-            and not name.endswith("num_batches_tracked")
-        ],
-    }
-    if problems := " ".join(f"{label} {quote_some(names)}." for label, names in faults.items() if names):
-        raise invalid(
-            f"does not fit {architecture}. {problems} Check `model.architecture` and `model.preprocess.size`; "
-            "for a customised model, send `activations`."
+    file.seek(0)
+    network = OnnxNetwork(file.read(), device)
+    own = (
+        _architecture(options).preprocessing
+        if options.architecture
+        else timm_preprocessing({"input_size": (3, 224, 224)})
+    )
+    own = own.model_copy(update={"size": network.size or own.size})
+    preprocessing = resolve_preprocessing(own, options.preprocess, network.channels)
+    warnings = []
+    if not options.architecture and not (options.preprocess.mean and options.preprocess.std):
+        detail = (
+            "ONNX records no preprocessing, so ImageNet's was assumed. If training used another, these numbers "
+            "are wrong: set `model.preprocess`, or `model.architecture` to borrow its own."
         )
-    model.load_state_dict(state)
-
-
-def resolve_preprocessing(own: Preprocessing, overrides: Preprocess, channels: int) -> Preprocessing:
-    if channels not in (1, 3):
-        raise invalid(f"takes {channels} channels, and images give 1 or 3. Send `activations` instead.")
-    resolved = own.model_dump() | overrides.model_dump(exclude_none=True)
-    if isinstance(resolved["size"], int):
-        resolved["size"] = (resolved["size"],) * 2
-    for key in ("mean", "std"):
-        values = resolved[key]
-        if len(values) not in (1, channels) and getattr(overrides, key):
-            detail = f"`model.preprocess.{key}` has {len(values)} values for {channels} channel(s). Give {channels}."
-            raise UaceError("invalid_options", detail, "options")
-        if len(values) != channels:
-            resolved[key] = [sum(values) / len(values)] * channels
-    return Preprocessing.model_validate(resolved)
+        warnings.append(Notice(code="preprocessing_assumed", detail=detail))
+    return Classifier(
+        network, ModelUsed(architecture="onnx", weights_key=None, preprocess=preprocessing), None, warnings
+    )

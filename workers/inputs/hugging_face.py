@@ -1,0 +1,103 @@
+"""An image classifier from the `transformers` library, built from its own classes and nothing in the upload."""
+
+from typing import Any
+
+import torch
+import transformers
+from PIL import Image
+
+from service.formats.checkpoint import invalid
+from service.formats.model_folder import ModelFolder
+from uace.contract.options import ModelOptions
+from uace.contract.report import ModelUsed, Preprocessing
+from uace.errors import quote_some
+from workers.activations.classifier import Classifier, TorchNetwork
+from workers.inputs.architectures import crop_share
+from workers.inputs.state_dicts import resolve_preprocessing
+from workers.inputs.weights import Tensors
+
+_INTERPOLATIONS = {0: "nearest", 1: "lanczos", 2: "bilinear", 3: "bicubic"}
+
+
+def _harmless(config: dict[str, Any]) -> dict[str, Any]:
+    """Without the keys by which transformers would fetch kernels, backbones or quantisers."""
+    return {
+        key: _harmless(value) if isinstance(value, dict) else value
+        for key, value in config.items()
+        if not key.startswith("_")
+        and not any(
+            word in key for word in ("implementation", "backbone", "quantiz", "kernel_config", "transformers_weights")
+        )
+    }
+
+
+def from_transformers(
+    folder: ModelFolder, tensors: Tensors, options: ModelOptions, device: torch.device, names: list[str] | None
+) -> Classifier:
+    transformers.logging.set_verbosity_error()
+    transformers.logging.disable_progress_bar()
+    kind = str(folder.config.get("model_type"))
+    config_class: Any = transformers.CONFIG_MAPPING[kind] if kind in transformers.CONFIG_MAPPING else None  # noqa: SIM401
+    if config_class not in transformers.MODEL_FOR_IMAGE_CLASSIFICATION_MAPPING or kind == "timm_wrapper":
+        raise invalid(f"has the `model_type` {kind!r}, which is no image classifier. Send `activations`.")
+    config = config_class.from_dict(_harmless(folder.config))
+    choices: Any = transformers.MODEL_FOR_IMAGE_CLASSIFICATION_MAPPING[config_class]
+    choices = choices if isinstance(choices, tuple) else (choices,)
+    model_class = next((choice for choice in choices if choice.__name__ in (config.architectures or ())), choices[0])
+    # Only `from_pretrained` knows how to rename the keys of older releases.
+    model, report = model_class.from_pretrained(
+        None,
+        config=config,
+        state_dict=tensors,
+        dtype=torch.float32,
+        output_loading_info=True,
+        ignore_mismatched_sizes=True,
+    )
+    faults = {key: sorted(map(str, report[key])) for key in ("missing_keys", "unexpected_keys", "mismatched_keys")}
+    if problems := "; ".join(f"{key}: {quote_some(found)}" for key, found in faults.items() if found):
+        raise invalid(f"does not fit {model_class.__name__} ({problems}). Save the whole classifier again.")
+
+    channels = getattr(config, "num_channels", 3)
+    overridden = options.preprocess.model_dump(exclude_none=True)
+    if not folder.preprocessor and not {"size", "mean", "std"} <= overridden.keys():
+        raise invalid(
+            "has no preprocessor_config.json. Add it, or give `size`, `mean` and `std` in `model.preprocess`."
+        )
+    processor = _processor(folder.preprocessor)
+    preprocessing = resolve_preprocessing(_describe(processor), options.preprocess, channels)
+    used = ModelUsed(architecture=f"transformers:{model_class.__name__}", weights_key=None, preprocess=preprocessing)
+
+    def own_transform(image: Image.Image) -> torch.Tensor:
+        return processor(image, return_tensors="pt")["pixel_values"][0]
+
+    return Classifier(TorchNetwork(model, device), used, names, [], None if overridden else own_transform)
+
+
+def _processor(config: dict[str, Any]) -> Any:
+    name = str(config.get("image_processor_type") or config.get("feature_extractor_type") or "ViTImageProcessor")
+    name = name.replace("FeatureExtractor", "ImageProcessor").removesuffix("Fast").removesuffix("Pil")
+    if not name.endswith("ImageProcessor"):
+        raise ValueError(f"{name} is no image processor")
+    return getattr(transformers, name).from_dict(_harmless(config))
+
+
+def _describe(processor: Any) -> Preprocessing:
+    """The processor's main steps in this service's terms, so that they can be reported and overridden."""
+    size, share = dict(processor.size), getattr(processor, "crop_pct", None)
+    edge = size.get("shortest_edge")
+    resized = (edge, edge) if edge else (size["height"], size["width"])
+    mode, crop = "center" if edge else "squash", resized
+    if share and edge:  # ConvNeXt's, which ResNet shares: from 384 pixels on it squashes instead.
+        share, mode = (share, mode) if edge < 384 else (1.0, "squash")
+    else:
+        crop = (processor.crop_size["height"], processor.crop_size["width"]) if processor.do_center_crop else resized
+        share = crop_share(crop[0], resized[0])
+    mean, std = (processor.image_mean, processor.image_std) if processor.do_normalize else (0, 1)
+    return Preprocessing(
+        size=crop,
+        crop_pct=share,
+        crop_mode=mode,
+        interpolation=_INTERPOLATIONS[int(processor.resample)],
+        mean=torch.tensor(mean, dtype=torch.float64).flatten().tolist(),
+        std=torch.tensor(std, dtype=torch.float64).flatten().tolist(),
+    )
