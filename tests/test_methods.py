@@ -124,28 +124,37 @@ def test_other_noise_estimates_see_a_concept_that_the_model_encodes_poorly(kind)
     assert result.score.argmax(axis=1).tolist() == [0, 1, 2]
 
 
-def test_effect_is_the_hc3_sandwich():
+def test_effect_is_the_hc3_sandwich_of_the_standardised_slope():
     probe = planted(n=80)
     values = np.column_stack([probe.similarities[:, 0], np.arange(80) < 6, np.arange(80) < 1, np.ones(80)])
     columns = effect_columns(values, probe.logits)
+
+    def correlation(concept, weights):
+        covariance = np.cov(values[:, concept], probe.logits[:, 0], aweights=weights)
+        return covariance[0, 1] / np.sqrt(covariance[0, 0] * covariance[1, 1])
+
     for concept in (0, 1):
-        x, y = np.column_stack([np.ones(80), stats.zscore(values[:, concept])]), stats.zscore(probe.logits[:, 0])
-        inverse = np.linalg.pinv(x)
-        slack = 1 - np.diag(x @ inverse)
-        variance = (inverse @ np.diag(((y - x @ inverse @ y) / slack) ** 2) @ inverse.T)[1, 1]
+        design = np.column_stack([np.ones(80), values[:, concept]])
+        inverse = np.linalg.pinv(design)
+        slack = 1 - np.diag(design @ inverse)
+        # Each image's influence, by nudging its weight.
+        influence = [
+            (correlation(concept, 1 + nudge) - correlation(concept, 1 - nudge)) / 2e-4 for nudge in 1e-4 * np.eye(80)
+        ]
         weights = (inverse[1] / slack) ** 2
         quantile = stats.t.ppf(0.975, weights.sum() ** 2 / np.sum(weights**2) - 1)
-        assert columns["effect"][0, concept] == pytest.approx((inverse @ y)[1])
-        assert columns["effect_margin"][0, concept] == pytest.approx(quantile * np.sqrt(variance))
+        assert columns["effect"][0, concept] == pytest.approx(correlation(concept, None))
+        assert columns["effect_margin"][0, concept] == pytest.approx(quantile * np.linalg.norm(influence / slack))
     assert np.isnan(columns["effect_margin"][:, 2:]).all()
     assert np.isnan(columns["effect"][:, 3]).all()
 
 
+@pytest.mark.parametrize("slope", [0, 0.4, 5])
 @pytest.mark.parametrize("share", [0.05, 0.5])
-def test_effect_intervals_cover_under_unequal_variances(share):
+def test_effect_intervals_cover_under_unequal_variances(share, slope):
     rng = np.random.default_rng(0)
     x = (rng.random((200_000, 1)) < share).astype(float)
-    y = 0.4 * x + rng.normal(size=x.shape) * (1 + x)
+    y = slope * x + rng.normal(size=x.shape) * (1 + x)
     truth = np.corrcoef(x.T, y.T)[0, 1]
     fits = [effect_columns(x[rows], y[rows]) for rows in np.arange(200_000).reshape(1000, 200)]
     assert 0.92 <= np.mean([abs(fit["effect"] - truth) <= fit["effect_margin"] for fit in fits]) <= 0.98

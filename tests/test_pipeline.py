@@ -1,9 +1,12 @@
 """From parts to results: what is combined, what is warned of and what is refused."""
 
+from contextlib import suppress
 from dataclasses import replace
 
+import hypothesis
 import numpy as np
 import pytest
+from hypothesis import strategies as st
 
 from tests.samples import (
     CONCEPTS,
@@ -20,6 +23,7 @@ from tests.samples import (
     warning_codes,
     zipped,
 )
+from uace import UaceError
 from workers.demo import scenes
 
 PROBE = planted()
@@ -262,3 +266,12 @@ def test_tcav_at_a_named_layer(scene_job, scene_files):
     assert not all(entry.explained for entry in inner.classes), "a class needs images to have gradients"
     assert (means(inner) * 10 % 1).round(6).any(), "the gradient differs between images"
     assert "Nearest: 'layer" in refusal(at, "layer9").detail
+
+
+@hypothesis.given(st.data())
+def test_a_damaged_activations_file_is_refused_or_gives_the_same_numbers(data):
+    clean = parts(planted(n=12, d=2))
+    damaged = bytearray(clean["activations"])
+    damaged[data.draw(st.integers(0, len(damaged) - 1))] ^= data.draw(st.integers(1, 255))
+    with suppress(UaceError):
+        np.testing.assert_array_equal(means(run(**clean | {"activations": bytes(damaged)})), means(run(**clean)))

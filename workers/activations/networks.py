@@ -92,8 +92,8 @@ def run_networks(
     seen.images, seen.unreadable, seen.duplicates = outputs.names, outputs.unreadable, outputs.duplicates
     for key, array in outputs.arrays.items():
         if (bad := np.flatnonzero(~np.isfinite(array).all(axis=1))).size:
-            names = quote_some([outputs.names[row] for row in bad])
-            raise invalid(f"gives NaN or infinity in its {key} for {names}. Training may have diverged.")
+            images = quote_some([outputs.names[row] for row in bad])
+            raise invalid(f"gives NaN or infinity in its {key} for {images}. Training may have diverged.")
         seen.arrays[key] = array.astype(np.float64)
     if "model" in files:
         seen.head_weight = classifier.network.head_weight.double().numpy()

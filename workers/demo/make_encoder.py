@@ -1,7 +1,7 @@
 """Train the `demo` encoder that ships in `encoder/`: `python -m workers.demo.make_encoder`."""
 
 import json
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
 import open_clip
@@ -17,7 +17,19 @@ from workers.demo.training import MEAN, STD, as_tensor, train
 _WIDTH = 32
 
 
-def make_encoder(folder: Path, images: Sequence[Image.Image], texts: Sequence[str], labels: Tensor, steps: int) -> None:
+def pairwise_loss(cosines: Tensor, labels: Tensor) -> Tensor:
+    """An image matches several texts at once, so each pair is judged alone, as in SigLIP."""
+    return torch.nn.functional.binary_cross_entropy_with_logits(20 * (cosines - 0.15), labels)
+
+
+def make_encoder(
+    folder: Path,
+    images: Sequence[Image.Image],
+    texts: Sequence[str],
+    labels: Tensor,
+    steps: int,
+    loss: Callable[[Tensor, Tensor], Tensor] = pairwise_loss,
+) -> None:
     """Save a small open_clip model under which image i matches text k as far as `labels[i, k]` says."""
     config = {
         "embed_dim": 64,
@@ -29,9 +41,8 @@ def make_encoder(folder: Path, images: Sequence[Image.Image], texts: Sequence[st
     pixels, tokens = as_tensor(images), open_clip.tokenize(list(texts))
 
     def loss_on(rows: Tensor) -> Tensor:
-        # An image matches several texts at once, so each pair is judged alone, as in SigLIP.
         cosines = model.encode_image(pixels[rows], normalize=True) @ model.encode_text(tokens, normalize=True).T
-        return torch.nn.functional.binary_cross_entropy_with_logits(20 * (cosines - 0.15), labels[rows])
+        return loss(cosines, labels[rows])
 
     train(model, loss_on, len(images), steps, rate=3e-3)
     state = {name: t.half() if t.is_floating_point() else t for name, t in model.state_dict().items()}

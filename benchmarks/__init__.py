@@ -1,0 +1,1 @@
+"""The studies behind `docs/evidence.md`: `python -m benchmarks`."""

@@ -1,0 +1,124 @@
+"""What the studies share: data, method variants, and the making of tables and plots."""
+
+import io
+import tempfile
+import zipfile
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, fields, replace
+from functools import cached_property
+from pathlib import Path
+from typing import Any, Self
+
+import numpy as np
+from matplotlib.figure import Figure
+from PIL import Image
+
+from service.results import alphabetical_places
+from uace.contract.methods import MethodName, MethodOptions
+from workers.methods import agreement
+from workers.methods.base import Estimate, Indices, Probe
+from workers.methods.registry import METHODS, run_method
+from workers.methods.ridge import Floats, Ridge, centre
+
+DOCS = Path(__file__).parents[1] / "docs"
+VARIANTS: dict[str, tuple[MethodName, dict[str, Any]]] = {name: (name, {}) for name in METHODS} | {
+    "uace, paper": ("uace", {"tuning": "paper"}),
+    "ycbm, bootstrap": ("ycbm", {"bootstrap": 20}),
+}
+# The paper's line-up, with U-ACE under both tunings.
+MAIN = ("uace", "uace, paper", "ycbm", "ocbm", "tcav")
+
+
+@dataclass(frozen=True)
+class Setup:
+    data: Path
+    encoder: str | None
+
+    def cifar(self) -> tuple[Probe, list[str], list[str]]:
+        """The probe, its concepts and its images' true classes."""
+        with np.load(self.data / "cifar10-clip/activations.npz") as arrays:
+            probe = Probe(*(arrays[key].astype(float) for key in ("features", "logits", "similarities")))
+            labels = [name.partition("/")[0] for name in arrays["images"]]
+        return with_head(probe), (self.data / "cifar10-clip/concepts.txt").read_text().splitlines(), labels
+
+    def pictures(self, archive: str) -> dict[str, Image.Image]:
+        with zipfile.ZipFile(self.data / archive) as packed:
+            return {
+                name: Image.open(io.BytesIO(packed.read(name))).convert("RGB") for name in sorted(packed.namelist())
+            }
+
+    def similarities(self, images: Sequence[Image.Image], concepts: Sequence[str], stand_in: Path) -> Floats:
+        """Through the product's encoder: the one that was asked for, or else the study's own."""
+        import torch
+
+        from service.settings import Settings
+        from workers.activations.clip import Encoder
+
+        settings = Settings() if self.encoder else Settings(encoders={"study": str(stand_in)})
+        encoder = Encoder(self.encoder or "study", torch.device("cpu"), settings)
+        batches = (images[start : start + 64] for start in range(0, len(images), 64))
+        embedded = torch.cat(
+            [encoder.embed_images(torch.stack(list(map(encoder.prepare, batch)))) for batch in batches]
+        )
+        return (embedded @ encoder.embed_concepts(concepts, ["{}"], lambda *_: None).T).double().numpy()
+
+    def credit(self, stand_in: str) -> str:
+        if self.encoder:
+            return f"Encoder: `{self.encoder}`."
+        return f"Encoder: {stand_in}. This is a re-run of the paper's design, not a reproduction."
+
+
+def scratch() -> tempfile.TemporaryDirectory[str]:
+    return tempfile.TemporaryDirectory(prefix="uace-study-")
+
+
+def with_head(probe: Probe) -> Probe:
+    """For TCAV, where the data has no head: the ridge fit of the logits on the features."""
+    ridge = Ridge(centre(probe.features))
+    return replace(probe, head_weight=ridge.weights(ridge.u.T @ centre(probe.logits), 0.01 * ridge.d2.mean()).T)
+
+
+class _Unvalidated(Probe):
+    """A baseline's weights do not depend on its fidelity, so a token fold saves five sixths of the work."""
+
+    @cached_property
+    def folds(self) -> list[tuple[Self, Self]]:
+        return [(self.take(np.arange(6)), self.take(np.arange(6, 12)))]
+
+
+def fit(variant: str, probe: Probe) -> Estimate:
+    """The product's own estimate. Its `fidelity` is meaningful only for default U-ACE."""
+    name, options = VARIANTS[variant]
+    if variant != "uace":
+        probe = _Unvalidated(**{field.name: getattr(probe, field.name) for field in fields(probe)})
+    return run_method(name, probe, MethodOptions.model_validate({name: options}))
+
+
+def ranks(estimate: Estimate, concepts: Sequence[str]) -> Indices:
+    return agreement.ranks(estimate.score, alphabetical_places(concepts))
+
+
+def table(header: Sequence[str], rows: Iterable[Sequence[object]], digits: int = 2) -> str:
+    def cell(value: object) -> str:
+        if isinstance(value, float):
+            return "–" if np.isnan(value) else f"{round(value, digits) + 0.0:.{digits}f}"
+        return f"`{value}`" if value in VARIANTS else str(value)
+
+    lines = [list(map(cell, header)), ["---"] * len(header), *(list(map(cell, row)) for row in rows)]
+    return "\n".join(f"| {' | '.join(line)} |" for line in lines) + "\n"
+
+
+def plot(name: str, panels: Sequence[tuple[str, str, Sequence[float], Mapping[str, Floats]]]) -> str:
+    """Line plots side by side, each (x label, y label, x, lines). Returns the Markdown that shows them."""
+    figure = Figure(figsize=(4.4 * len(panels), 3.4), layout="constrained")
+    for axes, (x_label, y_label, x, lines) in zip(
+        figure.subplots(1, len(panels), squeeze=False)[0], panels, strict=True
+    ):
+        for (label, y), marker in zip(lines.items(), "osv^Dx+", strict=False):
+            axes.plot(x, y, marker=marker, label=label, alpha=0.8, fillstyle="none")
+        axes.set(xlabel=x_label, ylabel=y_label)
+        axes.spines[["top", "right"]].set_visible(False)
+    figure.legend(*axes.get_legend_handles_labels(), loc="outside upper center", ncols=7, frameon=False)
+    (DOCS / "figures").mkdir(exist_ok=True)
+    figure.savefig(DOCS / "figures" / f"{name}.png", dpi=100)
+    return f"![{'; '.join(panel[1] for panel in panels)}](figures/{name}.png)\n"

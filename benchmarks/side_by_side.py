@@ -1,0 +1,32 @@
+"""Every method in one job, over HTTP, on real photographs."""
+
+from huggingface_hub import hf_hub_download
+
+from benchmarks.shared import Setup, table
+from uace import Client
+from uace.cli.processes import throwaway
+from workers.methods.registry import METHODS
+
+CLASSES = (340, 404, 963, 281, 779, 620)
+
+
+def run(setup: Setup) -> str:
+    model = {"architecture": "timm:resnet18.a1_in1k"}
+    with throwaway() as service, Client(service.url) as client:
+        job = client.submit(
+            model=hf_hub_download("timm/resnet18.a1_in1k", "model.safetensors"),
+            dataset=setup.data / "coco/images.zip",
+            concepts=setup.data / "coco/concepts.txt",
+            annotations=setup.data / "coco/annotations.csv",
+            options={"model": model, "concept_source": "annotations", "methods": list(METHODS), "classes": CLASSES},
+        )
+        report = client.report(client.wait(job.id).id, top="all")
+
+    rows = []
+    for name, method in report.methods.items():
+        tops = [
+            ", ".join(entry.concept for entry in result.importances[:3] if entry.score > 0) for result in method.classes
+        ]
+        fidelity = method.fidelity.model_dump().values() if method.fidelity else (None, None)
+        rows.append([name, *(top or "–" for top in tops), *("–" if value is None else value for value in fidelity)])
+    return table(["Method", *(result.name for result in report.methods["uace"].classes), "R²", "Agreement"], rows)
