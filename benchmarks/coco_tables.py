@@ -17,7 +17,7 @@ from service.formats.annotations import read_annotations
 from service.settings import Settings
 from workers.activations.classifier import TorchNetwork
 from workers.methods.agreement import rank_distance
-from workers.methods.base import Indices, Probe
+from workers.methods.base import Estimate, Indices, Probe
 from workers.methods.noise import estimate_noise
 from workers.methods.ridge import Floats, standardise
 
@@ -48,24 +48,29 @@ def _kendall_distance(one: Indices, other: Indices) -> float:
 
 
 def _rankings(probe: Probe, annotations: Floats, concepts: list[str], classes: Indices) -> str:
-    def ranked(variant: str, rows: Indices) -> Indices:
+    def fitted(variant: str, rows: Indices) -> Estimate:
         # As in the paper, only `simple` and `tcav` see the annotations.
-        return ranks(fit(variant, replace(probe, annotations=annotations).take(rows)), concepts)[classes]
+        return fit(variant, replace(probe, annotations=annotations).take(rows))
 
     everything, people = np.arange(len(probe)), annotations[:, concepts.index("person")] > 0
-    reference = ranked("simple", everything)
-    used = fit("simple", replace(probe, annotations=annotations)).mean[classes] != 0
+    simple = fitted("simple", everything)
+    reference, used = ranks(simple, concepts)[classes], simple.mean[classes] != 0
     rows = []
     for variant in ("simple", *MAIN):
-        own = ranked(variant, everything)
+        own = ranks(fitted(variant, everything), concepts)[classes]
         kendall = [
             _kendall_distance(a[keep], b[keep])
             for a, b, keep in zip(reference, own, used, strict=True)
             if keep.sum() > 1
         ]
-        drift = rank_distance(ranked(variant, everything[people]), ranked(variant, everything[~people]))
+        drift = rank_distance(*(fitted(variant, everything[side]).score[classes] for side in (people, ~people)))
         rows.append(
-            [variant, np.abs(own - reference)[reference < 20].mean() / len(concepts), drift.mean(), np.mean(kendall)]
+            [
+                variant,
+                np.abs(own - reference)[reference < 20].mean() / len(concepts),
+                np.nanmean(drift),
+                np.mean(kendall),
+            ]
         )
     return table(["Method", "Table 1: distance to `simple`", "Table 2: drift", "Table 3: Kendall distance"], rows)
 

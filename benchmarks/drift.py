@@ -29,7 +29,7 @@ def run(setup: Setup) -> str:
         splits = [(probe.take(np.flatnonzero(side)), probe.take(np.flatnonzero(~side))) for side in sides]
         for variant in COMPARED:
             fits = [[fit(variant, part) for part in split] for split in splits]
-            drifts = [rank_distance(*(ranks(estimate, concepts) for estimate in pair)).mean() for pair in fits]
+            drifts = [float(np.nanmean(rank_distance(*(one.score for one in pair)))) for pair in fits]
             measured[variant].append([*drifts, r2_on(splits[0][1], variant, fits[0][0], splits[0][0])])
 
     own = [concepts.index({"automobile": "car", "ship": "boat"}.get(name, name)) for name in sorted(set(labels))]

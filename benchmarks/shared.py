@@ -15,7 +15,6 @@ from PIL import Image
 
 from service.results import alphabetical_places
 from uace.contract.methods import MethodName, MethodOptions
-from workers.methods import agreement
 from workers.methods.base import Estimate, Indices, Probe
 from workers.methods.registry import METHODS, run_method
 from workers.methods.ridge import Floats, Ridge, centre
@@ -95,7 +94,9 @@ def fit(variant: str, probe: Probe) -> Estimate:
 
 
 def ranks(estimate: Estimate, concepts: Sequence[str]) -> Indices:
-    return agreement.ranks(estimate.score, alphabetical_places(concepts))
+    """As in a report, but from 0."""
+    alphabet = np.broadcast_to(alphabetical_places(concepts), estimate.score.shape)
+    return np.argsort(np.lexsort((alphabet, -estimate.score)))
 
 
 def table(header: Sequence[str], rows: Iterable[Sequence[object]], digits: int = 2) -> str:

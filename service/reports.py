@@ -129,12 +129,14 @@ def _interval(centre: float | None, margin: float | None) -> tuple[float, float]
 def _weight(stored: dict[str, Any]) -> dict[str, Any]:
     """The fields that importances and groups share."""
     effect = or_none(stored.get("effect"))
+    bounds = _interval(effect, or_none(stored.get("effect_margin")))
     return stored | {
         "variance": or_none(stored["variance"]),
         "credible_interval": _interval(stored["mean"], or_none(stored.get("margin"))),
         "significant": stored.get("significant"),
+        "p_value": or_none(stored.get("p_value")),
         "effect": effect,
-        "effect_interval": _interval(effect, or_none(stored.get("effect_margin"))),
+        "effect_interval": bounds and (max(bounds[0], -1), min(bounds[1], 1)),
     }
 
 

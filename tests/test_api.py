@@ -228,5 +228,8 @@ def test_methods_side_by_side_with_groups_and_agreement(stack):
     assert wing["effect"] == pytest.approx(np.corrcoef(probe.similarities[:, 0], probe.logits[:, 0])[0, 1])
     assert wing["effect_interval"][0] < wing["effect"] < wing["effect_interval"][1]
     assert [pair["methods"] for pair in report["agreement"]] == [["ycbm", "uace"], ["ycbm", "tcav"], ["uace", "tcav"]]
+    untestable = parts(similarities=probe.similarities * [1, 1, 1, 1, 1, 0], head_weight=np.eye(3, 16))
+    methods = stack.report(stack.submit({"methods": ["tcav"]}, **untestable), concept="whisker")["methods"]
+    assert [methods["tcav"]["classes"][0]["importances"][0][key] for key in ("variance", "p_value")] == [None, None]
     filtered = stack.report(job_id, method="uace", concept="fur")
     assert (list(filtered["methods"]), filtered["methods"]["uace"]["classes"][0]["groups"]) == (["uace"], [])

@@ -100,10 +100,13 @@ def test_several_sets_of_weights(tiny_model):
     both = saved({"state_dict": doubled(state), "state_dict_ema": state})
     assert_same_logits(load(both, weights_key="state_dict_ema"), tiny_model)
     assert "'state_dict_ema'" in refusal(load, both, weights_key="ema").detail
+    assert "two different" in refusal(load, saved(state | prefixed("module.", doubled(state)))).detail
     assert "weights_key" in refusal(load, saved({"teacher": state, "student": doubled(state)})).detail
 
 
-@pytest.mark.parametrize("own", [{"head.weight": torch.ones(2, 3)}, {"temperature": torch.tensor(2.0)}])
+@pytest.mark.parametrize(
+    "own", [{"head.weight": torch.ones(2, 3)}, {"head_weight": torch.ones(2, 3)}, {"temperature": torch.tensor(2.0)}]
+)
 def test_a_wrapper_with_tensors_of_its_own_is_refused(tiny_model, own):
     wrapper = saved({"state_dict": prefixed("encoder.model.", tiny_model.state_dict()) | own})
     for weights_key in (None, "state_dict"):

@@ -86,7 +86,11 @@ def test_bayes_mc_is_the_mixture_of_its_draws():
     probe = replace(full(planted()), annotated=True)
     probe = replace(probe, similarities=probe.annotations)
     rng, m, s = np.random.default_rng(0), probe.activations.m, probe.activations.s
-    draws = [BayesianRidge(tol=1e-10).fit(m + rng.uniform(-s, s), probe.logits[:, 0]) for _ in range(4)]
+    column = stats.rankdata(probe.similarities.std(axis=0), "ordinal").astype(int) - 1
+    draws = [
+        BayesianRidge(tol=1e-10).fit(m + s * rng.uniform(-1, 1, m.shape)[:, column], probe.logits[:, 0])
+        for _ in range(4)
+    ]
     mean, variance = bayes._perturbed(probe, 4)
     coefficients = [draw.coef_ for draw in draws]
     np.testing.assert_allclose(mean[0], np.mean(coefficients, 0), rtol=1e-5)
@@ -112,10 +116,10 @@ def test_bootstrap_variance_is_near_the_variance_over_fresh_samples():
 
 
 @pytest.mark.parametrize("kind", ["monte_carlo", "distribution_fit"])
-def test_other_noise_estimates_see_a_concept_that_the_model_encodes_poorly(kind):
+def test_other_noise_estimates_see_a_concept_that_the_model_does_not_encode(kind):
     probe = planted(n=200)
     similarities = probe.similarities.copy()
-    similarities[:, 5] += np.random.default_rng(0).normal(0, 0.03, 200)
+    similarities[:, 5] = np.random.default_rng(1).permutation(similarities[:, 5])
     probe = replace(probe, similarities=similarities)
     noise = estimate_noise(probe, kind).mean(axis=0)
     assert noise[5] > 1.5 * noise[:5].max()
@@ -182,12 +186,25 @@ def test_agreement_measures():
     score = np.arange(100.0, 0, -1)[None]
     swapped = score.copy()
     swapped[0, [0, 50]] = swapped[0, [50, 0]]
-    one, other = (agreement.ranks(values, np.arange(100)) for values in (score, swapped))
-    assert agreement.rank_distance(one, other) == pytest.approx(2 * 50 / 21 / 100)
-    assert agreement.top_overlap(one, other) == 0.9
+    assert agreement.rank_distance(score, swapped) == pytest.approx(2 * 50 / 21 / 100)
+    assert agreement.top_overlap(score, swapped) == 0.9
     assert agreement.kendall_tau(score, swapped) == pytest.approx(1 - 2 * 99 / 4950)
     assert np.isnan(agreement.kendall_tau(score, 0 * score))
-    assert agreement.ranks(np.zeros((1, 3)), np.array([2, 0, 1])).tolist() == [[2, 0, 1]]
+    sparse, disjoint = np.eye(80)[[60]], np.eye(80)[[70]]
+    assert (agreement.top_overlap(sparse, disjoint), agreement.top_overlap(sparse, sparse)) == (0, 1)
+    assert agreement.rank_distance(sparse, disjoint) == 0.5
+
+
+@pytest.mark.parametrize("name", ["tcav", "bayes_mc"])
+def test_sampling_does_not_depend_on_the_order_of_concepts(name):
+    probe = replace(full(planted()), annotations=None)
+    backwards = estimate(name, replace(probe, similarities=probe.similarities[:, ::-1]))
+    np.testing.assert_allclose(backwards.score[:, ::-1], estimate(name, probe).score, rtol=1e-5)
+
+
+def test_ocbm_gets_no_fidelity_from_concepts_that_the_model_does_not_encode():
+    probe = replace(planted(n=400), similarities=np.random.default_rng(1).normal(0.2, 0.02, (400, 30)))
+    assert estimate("ocbm", probe).fidelity.agreement < 0.5
 
 
 def test_tcav_vectors_are_ridge_classifiers():

@@ -143,8 +143,15 @@ def test_a_transformers_folder(tmp_path, kind):
 def test_transformers_folders_that_cannot_serve(tmp_path):
     saved_transformers("vit", tmp_path)
     files = files_of(tmp_path)
+    shard = next(data for name, data in files.items() if name.endswith(".safetensors"))
+    unscaled = json.dumps(json.loads(files["my model/preprocessor_config.json"]) | {"do_rescale": False})
+    assert "would drop" in refusal(load, zipped(files | {"my model/preprocessor_config.json": unscaled})).detail
     assert refusal(load, with_config(files, auto_map={"AutoModel": "mine.Model"})).code == "unsafe_model"
     for content, says in [
+        (
+            zipped(files | {"my model/model.safetensors": shard, "my model/model-00008-of-00009.safetensors": shard}),
+            "more than one save",
+        ),
         (with_config(files, model_type="bert"), "no image classifier"),
         (with_config(files, num_hidden_layers=2), "missing_keys"),
         (zipped({name: data for name, data in files.items() if "preprocessor" not in name}), "no preprocessor_config"),

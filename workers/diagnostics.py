@@ -7,16 +7,17 @@ import numpy as np
 from uace.contract.report import Notice
 from uace.errors import quote_some
 from workers.methods import groups
+from workers.methods.alignment import LOW_ALIGNMENT
 from workers.methods.base import Estimate, Flags, Probe
-from workers.methods.ridge import varies
+from workers.methods.ridge import Floats, varies
 from workers.observations import Observations
 
 LARGE_COMMON_SHARE = 0.2
 FEW_IMAGES = 100
 RARE_IMAGES = 10
 FLAT_SPREAD = 0.002
-LOW_ALIGNMENT = 0.2
 LOW_R2 = 0.3
+LOW_AGREEMENT = 0.5
 
 
 def _about(code: str, chosen: Flags, names: Sequence[str], message: str) -> Iterator[Notice]:
@@ -39,29 +40,36 @@ def image_warnings(seen: Observations) -> Iterator[Notice]:
             yield Notice(code=code, detail=detail)
 
 
-def concept_warnings(probe: Probe, concepts: Sequence[str]) -> Iterator[Notice]:
-    values, live = probe.similarities, varies(probe.similarities)
+def _spread_warnings(values: Floats, concepts: Sequence[str], *, annotated: bool) -> Iterator[Notice]:
+    live, source = varies(values), "Annotations" if annotated else "Similarities"
     yield from _about(
         "constant_concept",
         ~live,
         concepts,
-        "The same in every probe image, so nothing can be said of: {}. Add images with and without them.",
+        f"{source} are the same in every probe image, so nothing can be said of {{}}. Add varied images.",
     )
     spread = values.std(axis=0)
     # An annotation that marks n of N images has a variance of (n/N)(1 − n/N).
     share = min(RARE_IMAGES / len(values), 0.1)
-    least = np.sqrt(share * (1 - share)) * (1 - 1e-9) if probe.annotated else max(FLAT_SPREAD, np.median(spread) / 5)
+    least = np.sqrt(share * (1 - share)) * (1 - 1e-9) if annotated else max(FLAT_SPREAD, np.median(spread) / 5)
     yield from _about(
         "concept_barely_varies",
         live & (spread < least),
         concepts,
-        "These barely vary in the probe set, so a small importance says little: {}. Add images that show them.",
+        f"{source} barely vary for {{}}, so a small importance says little. Add images that show them.",
     )
+
+
+def concept_warnings(probe: Probe, concepts: Sequence[str]) -> Iterator[Notice]:
+    if not probe.annotated:
+        yield from _spread_warnings(probe.similarities, concepts, annotated=False)
+    if probe.annotations is not None:
+        yield from _spread_warnings(probe.annotations, concepts, annotated=True)
     yield from _about(
         "concept_not_encoded",
-        live & (probe.activations.alignment < LOW_ALIGNMENT),
+        varies(probe.similarities) & (probe.activations.alignment < LOW_ALIGNMENT),
         concepts,
-        "The classifier's features do not predict {} on this probe set, so U-ACE gives them almost no weight.",
+        "The classifier's features do not predict {} on this probe set, so their importances say little.",
     )
     if len(concepts) > groups.MOST_CONCEPTS:
         detail = f"Near-synonyms are grouped only in lists of up to {groups.MOST_CONCEPTS:,} concepts."
@@ -102,7 +110,10 @@ def method_warnings(method: str, estimate: Estimate, seen: Observations) -> Iter
         f"Under `{method}` the concepts do not predict {{}}. Their zero importances mean 'unknown', not "
         "'unimportant'. Add images, or concepts that describe them.",
     )
-    if estimate.fidelity:
+    if estimate.fidelity and np.isnan(estimate.fidelity.r2).all() and estimate.fidelity.agreement < LOW_AGREEMENT:
+        detail = f"`{method}` agrees with the model on only {estimate.fidelity.agreement:.0%} of held-out images."
+        yield Notice(code="low_fidelity", detail=detail)
+    elif estimate.fidelity:
         yield from _about(
             "low_fidelity",
             _reported(seen) & estimate.explained & (estimate.fidelity.r2 < LOW_R2),

@@ -99,7 +99,7 @@ def explain(
     noise = uace.noise if uace and uace.noise is not None else probe.activations.noise
     described = tabulate.concepts(concepts.names, probe, noise, seen.images or [])
     columns = [row for name in estimates for row in tabulate.class_columns(name, estimates[name], seen.reported)]
-    agreement = tabulate.agreements(estimates, concepts.names, seen.reported)
+    agreement = tabulate.agreements(estimates, seen.reported)
 
     stages("storing")
     provenance = Provenance(

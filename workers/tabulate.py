@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from service.results import ClassColumns, alphabetical_places, or_none
+from service.results import ClassColumns, or_none
 from uace.contract.report import Agreement, Concept, Evidence, Fidelity
 from workers.methods import agreement
 from workers.methods.base import Estimate, Probe
@@ -76,20 +76,18 @@ def _evidence(values: Floats, images: Sequence[str]) -> Evidence:
     return Evidence(most=first(-place, 0), least=first(place, 0), ambiguous=first(np.abs(place), 0.5))
 
 
-def agreements(estimates: Mapping[str, Estimate], names: Sequence[str], indices: Sequence[int]) -> list[Agreement]:
+def agreements(estimates: Mapping[str, Estimate], indices: Sequence[int]) -> list[Agreement]:
     """For each pair of methods, averaged over the reported classes that both explain."""
-    alphabet = alphabetical_places(names)
     pairs = []
     for (name, one), (other_name, other) in combinations(estimates.items(), 2):
         shared = [index for index in indices if one.explained[index] and other.explained[index]]
         scores = one.score[shared], other.score[shared]
-        ranks = [agreement.ranks(score, alphabet) for score in scores]
         pair = Agreement(
             methods=(name, other_name),
             classes=len(shared),
-            rank_distance=_mean(agreement.rank_distance(*ranks)),
+            rank_distance=_mean(agreement.rank_distance(*scores)),
             kendall_tau=_mean(agreement.kendall_tau(*scores)),
-            top_10_overlap=_mean(agreement.top_overlap(*ranks)),
+            top_10_overlap=_mean(agreement.top_overlap(*scores)),
         )
         pairs.append(pair)
     return pairs

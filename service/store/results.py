@@ -8,7 +8,7 @@ import numpy as np
 import sqlalchemy as sa
 from numpy.typing import NDArray
 
-from service.results import ClassColumns, Results, Summary
+from service.results import ClassColumns, Results, Summary, or_none
 from service.store.tables import class_results, concepts, summaries
 from uace.contract.report import Concept
 
@@ -37,7 +37,7 @@ def _to_row(job_id: str, entry: ClassColumns, summary: Summary) -> dict[str, Any
         "job_id": job_id,
         "class_name": summary.classes[entry.class_index],
         "mean": entry.mean.tolist(),
-        "variance": None if entry.variance is None else entry.variance.tolist(),
+        "variance": None if entry.variance is None else list(map(or_none, entry.variance.tolist())),
         "columns": _pack(entry.columns),
         "groups": None if entry.groups is None else _pack(entry.groups),
     }

@@ -47,10 +47,12 @@ def _from_onnx(file: BinaryIO, options: ModelOptions, device: torch.device) -> C
     own = own.model_copy(update={"size": network.size or own.size})
     preprocessing = resolve_preprocessing(own, options.preprocess, network.channels)
     warnings = []
-    if not options.architecture and not (options.preprocess.mean and options.preprocess.std):
+    open_questions = ["mean", "std", "crop_pct", *([] if network.size else ["size"])]
+    assumed = {key: getattr(preprocessing, key) for key in open_questions if not getattr(options.preprocess, key)}
+    if assumed and not options.architecture:
         detail = (
-            "ONNX records no preprocessing, so ImageNet's was assumed. If training used another, these numbers "
-            "are wrong: set `model.preprocess`, or `model.architecture` to borrow its own."
+            f"ONNX records no preprocessing, so ImageNet's was assumed: {assumed}. If training used another, "
+            "these numbers are wrong: set `model.preprocess`, or `model.architecture` to borrow its own."
         )
         warnings.append(Notice(code="preprocessing_assumed", detail=detail))
     return Classifier(

@@ -19,7 +19,7 @@ from workers.inputs.state_dicts import from_tensors
 from workers.inputs.weights import Tensors, read_tensors
 
 # Arguments with which `timm.create_model` would open a file or fetch weights.
-_REACHES_OUT = re.compile(r"path|pretrained|cache|dir|file|hub|url|^model_name$")
+_REACHES_OUT = re.compile(r"(?<!drop_)path|pretrained|cache|dir|file|hub|url|^model_name$")
 
 
 def from_folder(folder: ModelFolder, options: ModelOptions, device: torch.device, settings: Settings) -> Classifier:
@@ -30,7 +30,10 @@ def from_folder(folder: ModelFolder, options: ModelOptions, device: torch.device
                 shutil.copyfileobj(folder.open(name), copy)
             except DAMAGE as error:
                 raise invalid(f"has a damaged {name} ({error}). Zip it and send it again.") from error
-            tensors |= read_tensors(copy, checkpoint_kind(copy, settings)).get("", {})
+            shard = read_tensors(copy, checkpoint_kind(copy, settings)).get("", {})
+        if shard.keys() & tensors.keys():
+            raise invalid(f"has weights from more than one save, such as {name}. Save it into an empty folder.")
+        tensors |= shard
     config = folder.config
     try:
         names = _labels(config)

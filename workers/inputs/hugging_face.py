@@ -8,13 +8,13 @@ from PIL import Image
 
 from service.formats.checkpoint import invalid
 from service.formats.model_folder import ModelFolder
-from uace.contract.options import ModelOptions
+from uace.contract.options import ModelOptions, Preprocess
 from uace.contract.report import ModelUsed, Preprocessing
 from uace.errors import quote_some
 from workers.activations.classifier import Classifier, TorchNetwork
 from workers.inputs.architectures import crop_share
 from workers.inputs.state_dicts import resolve_preprocessing
-from workers.inputs.weights import Tensors
+from workers.inputs.weights import Tensors, unwrapped
 
 _INTERPOLATIONS = {0: "nearest", 1: "lanczos", 2: "bilinear", 3: "bicubic"}
 
@@ -48,7 +48,7 @@ def from_transformers(
     model, report = model_class.from_pretrained(
         None,
         config=config,
-        state_dict=tensors,
+        state_dict={unwrapped(name): tensor for name, tensor in tensors.items()},
         dtype=torch.float32,
         output_loading_info=True,
         ignore_mismatched_sizes=True,
@@ -66,11 +66,24 @@ def from_transformers(
     processor = _processor(folder.preprocessor)
     preprocessing = resolve_preprocessing(_describe(processor), options.preprocess, channels)
     used = ModelUsed(architecture=f"transformers:{model_class.__name__}", weights_key=None, preprocess=preprocessing)
+    network = TorchNetwork(model, device)
 
     def own_transform(image: Image.Image) -> torch.Tensor:
-        return processor(image, return_tensors="pt")["pixel_values"][0]
+        return processor(image, return_tensors="pt")["pixel_values"][0].float()
 
-    return Classifier(TorchNetwork(model, device), used, names, [], None if overridden else own_transform)
+    ramp = Image.linear_gradient("L")
+    picture = Image.merge("RGB", (ramp, ramp.rotate(90), Image.radial_gradient("L"))).resize((600, 400))
+    if not overridden:
+        if own_transform(picture).shape != own_transform(picture.rotate(90, expand=True)).shape:
+            raise invalid("has a processor whose output has no fixed size. Set `model.preprocess.size`.")
+        return Classifier(network, used, names, [], own_transform)
+    # An override rebuilds the processor from its description, which must not lose a step.
+    if channels == 3 and folder.preprocessor:
+        described = used.model_copy(update={"preprocess": resolve_preprocessing(_describe(processor), Preprocess(), 3)})
+        ours, theirs = Classifier(network, described, None, []).prepare(picture), own_transform(picture)
+        if ours.shape == theirs.shape and (ours - theirs).abs().mean() > 0.05 * theirs.std():
+            raise invalid("has steps that `model.preprocess` would drop. Edit preprocessor_config.json instead.")
+    return Classifier(network, used, names, [])
 
 
 def _processor(config: dict[str, Any]) -> Any:

@@ -25,7 +25,9 @@ Tensors = dict[str, torch.Tensor]
 Saved = dict[str, Tensors]
 """A file's dicts of tensors, each under the dotted path of the containers around it."""
 # Saved with a model but not part of its evaluation: auxiliary heads, losses, metrics and counters.
-_TRAINING_ONLY = re.compile(r"(aux[12]|AuxLogits|criterion|\w*loss\w*|\w*metrics?)\.|(n_averaged|\w+_weights?)$")
+_TRAINING_ONLY = re.compile(
+    r"(aux[12]|AuxLogits|criterion|\w*loss\w*|\w*metrics?)\.|(n_averaged|(class|pos|loss)_weights?)$"
+)
 # What DataParallel, torch.compile, FSDP and activation checkpointing put into key names.
 _WRAPPERS = {"module", "_orig_mod", "_fsdp_wrapped_module", "_checkpoint_wrapped_module"}
 
@@ -95,20 +97,17 @@ def _flatten(value: object, path: str, seen: set[int]) -> Iterator[tuple[str, Te
 
 def find_weights(saved: Saved, expected: Collection[str], weights_key: str | None) -> Weights:
     """The set of tensors whose names, under some prefix, best cover the `expected` ones."""
-    wrappers = _WRAPPERS - {step for name in expected for step in name.split(".")}
-
-    def unwrapped(name: str) -> str:
-        return ".".join(step for step in name.split(".") if step not in wrappers)
-
-    dicts = [
-        {
-            unwrapped(path + name): tensor
-            for name, tensor in named.items()
-            if not _TRAINING_ONLY.match(name) or name in expected
-        }
-        for path, named in saved.items()
-    ]
-    tensors = {name: tensor for named in dicts for name, tensor in named.items()}
+    real_steps = {step for name in expected for step in name.split(".")}
+    dicts: list[Tensors] = []
+    tensors: Tensors = {}
+    for path, named in saved.items():
+        dicts.append({})
+        for name, tensor in named.items():
+            if name in expected or not _TRAINING_ONLY.match(name):
+                plain_name = unwrapped(path + name, real_steps)
+                if (rival := tensors.setdefault(plain_name, tensor)) is not tensor and not torch.equal(rival, tensor):
+                    raise invalid(f"has two different tensors for {plain_name!r}. Save one model's state dict.")
+                dicts[-1][plain_name] = tensor
     if not tensors:
         raise invalid(f"holds no tensors. {WAY_OUT}")
     hits: collections.Counter[str] = collections.Counter()
@@ -117,7 +116,7 @@ def find_weights(saved: Saved, expected: Collection[str], weights_key: str | Non
         hits.update(".".join(steps[:cut]) for cut in range(len(steps)) if ".".join(steps[cut:]) in expected)
 
     copies = tuple(f"{key}." for key, count in hits.items() if count >= max(hits.values()) / 4)
-    wanted = None if weights_key is None else unwrapped(weights_key)
+    wanted = None if weights_key is None else unwrapped(weights_key, real_steps)
     if wanted is not None:
         under = collections.Counter({key: n for key, n in hits.items() if f"{key}.".startswith(f"{wanted}.")})
         if not under:
@@ -131,7 +130,7 @@ def find_weights(saved: Saved, expected: Collection[str], weights_key: str | Non
         raise invalid(f"holds several models: {quote_some(keys)}. Choose one with `model.weights_key`.")
 
     key, warnings = plain[0], []
-    if others := [other for other in keys if other != key]:
+    if others := [other[:-1] for other in copies if other != f"{key}."]:
         detail = f"Used the weights at {key!r}, not {quote_some(others)}. `model.weights_key` chooses."
         warnings.append(Notice(code="several_weights", detail=detail))
     prefix = f"{key}." if key else ""
@@ -156,6 +155,11 @@ def find_weights(saved: Saved, expected: Collection[str], weights_key: str | Non
             f"model uses those, send `activations`. If not, set `model.weights_key` to {key!r}."
         )
     return Weights(chosen, key or None, warnings)
+
+
+def unwrapped(name: str, real_steps: Collection[str] = ()) -> str:
+    """Without what wrappers put into a key, unless the architecture itself has a module of that name."""
+    return ".".join(step for step in name.split(".") if step not in _WRAPPERS or step in real_steps)
 
 
 def _best(hits: collections.Counter[str]) -> list[str]:

@@ -3,27 +3,36 @@
 import numpy as np
 from scipy import stats
 
-from workers.methods.base import Indices
+from workers.methods.base import Flags
 from workers.methods.ridge import Floats
 
 DISTANCE_TOP = 20
 OVERLAP_TOP = 10
 
 
-def ranks(score: Floats, alphabet: Indices) -> Indices:
-    """0 for the highest score; ties go by each concept's place in the alphabet."""
-    return np.argsort(np.lexsort((np.broadcast_to(alphabet, score.shape), -score)))
+def mid_ranks(score: Floats) -> Floats:
+    """0 for the highest score. Ties share their mean place, or two lassos would agree on their zeros."""
+    return stats.rankdata(-score, axis=1) - 1
 
 
-def rank_distance(one: Indices, other: Indices) -> Floats:
+def rank_distance(one: Floats, other: Floats) -> Floats:
     """The paper's drift: the mean difference in rank/K, over the union of both top twenties."""
-    leading = (one < DISTANCE_TOP) | (other < DISTANCE_TOP)
-    return (np.abs(one - other) * leading).sum(axis=1) / leading.sum(axis=1) / one.shape[1]
+    leading = _leading(one, DISTANCE_TOP) | _leading(other, DISTANCE_TOP)
+    return (np.abs(mid_ranks(one) - mid_ranks(other)) * leading).sum(axis=1) / _count(leading) / one.shape[1]
 
 
-def top_overlap(one: Indices, other: Indices) -> Floats:
-    """The share of one top ten that is in the other."""
-    return ((one < OVERLAP_TOP) & (other < OVERLAP_TOP)).sum(axis=1) / min(OVERLAP_TOP, one.shape[1])
+def top_overlap(one: Floats, other: Floats) -> Floats:
+    """How much of the larger top ten is in both."""
+    first, second = _leading(one, OVERLAP_TOP), _leading(other, OVERLAP_TOP)
+    return (first & second).sum(axis=1) / np.fmax(_count(first), _count(second))
+
+
+def _leading(score: Floats, top: int) -> Flags:
+    return (mid_ranks(score) < top) & (score != 0)
+
+
+def _count(flags: Flags) -> Floats:
+    return np.where(flags.any(axis=1), flags.sum(axis=1), np.nan)
 
 
 def kendall_tau(one: Floats, other: Floats) -> Floats:

@@ -8,6 +8,8 @@ from workers.methods.ridge import Floats, Ridge, centre, standardise, varies
 
 # A perfectly encoded concept would have no noise, and so a prior of infinite variance.
 MAX_ALIGNMENT = 0.9999
+# Below this, a concept counts as not encoded.
+LOW_ALIGNMENT = 0.2
 
 
 @dataclass(frozen=True)

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from uace.contract.report import Z95
 from workers.methods.alignment import Activations, concept_activations
-from workers.methods.ridge import Floats
+from workers.methods.ridge import Floats, varies
 
 Flags = NDArray[np.bool_]
 Indices = NDArray[np.intp]
@@ -121,8 +121,9 @@ class Estimate:
         return self.columns.get("significant")
 
     def check_finite(self) -> None:
-        for array in (self.mean, self.score, self.variance):
-            if array is not None and not np.isfinite(array[self.explained]).all():
+        # Only a concept that could not be judged, and so scores 0, may lack a variance.
+        for array in (self.mean, self.score, None if self.variance is None else self.variance[self.score != 0]):
+            if array is not None and not np.isfinite(array).all():
                 raise FloatingPointError("its result is not finite")
 
 
@@ -166,7 +167,8 @@ def point(
         shift = fit(probe.take(rng.integers(len(probe), size=len(probe)))) - mean
         total += shift
         squares += shift**2
-    variance = np.where(explained[:, None], np.maximum(squares - total**2 / bootstrap, 0) / (bootstrap - 1), np.nan)
+    judged = explained[:, None] & varies(probe.similarities)
+    variance = np.where(judged, np.maximum(squares - total**2 / bootstrap, 0) / (bootstrap - 1), np.nan)
     return replace(estimate, variance=variance, columns=estimate.columns | interval_columns(mean, variance))
 
 

@@ -50,9 +50,10 @@ def _perturbed(probe: Probe, samples: int) -> tuple[Floats, Floats]:
     """The mean and variance of the mixture of posteriors, over inputs drawn uniformly from m ± s."""
     rng = np.random.default_rng(probe.seed)
     m, s = probe.activations.m, probe.activations.s * varies(probe.similarities)
+    column = np.argsort(np.argsort(probe.similarities.std(axis=0)))  # A concept's draws, wherever it is listed.
     first, second = np.zeros((2, probe.logits.shape[1], m.shape[1]))
     for _ in range(samples):
-        mean, variance, _, _ = bayesian_ridge(m + s * rng.uniform(-1, 1, m.shape), probe.targets)
+        mean, variance, _, _ = bayesian_ridge(m + s * rng.uniform(-1, 1, m.shape)[:, column], probe.targets)
         first += mean / samples
         second += (variance + mean**2) / samples
     return first, second - first**2

@@ -17,7 +17,7 @@ def near_synonyms(similarities: Floats, correlation: float) -> list[Indices]:
         return []
     x = standardise(similarities)
     distance = np.maximum(1 - x.T @ x / len(x), 0)
-    labels = fcluster(linkage(squareform(distance, checks=False), "complete"), 1 - correlation, "distance")
+    labels = fcluster(linkage(squareform(distance, checks=False), "complete"), 1 - correlation + 1e-9, "distance")
     clusters = (np.flatnonzero(labels == label) for label in np.flatnonzero(np.bincount(labels) > 1))
     # Rounding keeps the two members of a pair tied, and so in the list's order.
     return [

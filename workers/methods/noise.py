@@ -4,7 +4,7 @@ import numpy as np
 
 from workers.methods.alignment import strengths_by_concept
 from workers.methods.base import Probe
-from workers.methods.ridge import Floats, Ridge, centre, varies
+from workers.methods.ridge import Floats, Ridge, centre, standardise, varies
 
 SAMPLES = 20
 
@@ -17,7 +17,9 @@ def monte_carlo(probe: Probe) -> Floats:
     for _ in range(SAMPLES):
         half = rng.permutation(len(probe))[: max(2, len(probe) // 2)]
         ridge = Ridge(centre(features[half]))
-        activations = features @ ridge.weights(ridge.u.T @ centre(probe.similarities[half]), strengths)
+        vectors = ridge.weights(ridge.u.T @ centre(probe.similarities[half]), strengths)
+        # At a common scale: the vector of a concept that is not encoded shrinks, and would look steady.
+        activations = standardise(features @ vectors) * probe.similarities.std(axis=0)
         total += activations
         squares += activations**2
     return np.sqrt(np.maximum(squares - total**2 / SAMPLES, 0) / (SAMPLES - 1))

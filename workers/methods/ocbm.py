@@ -6,7 +6,7 @@ import numpy as np
 from sklearn.linear_model import LogisticRegression
 
 from uace.contract.methods import OcbmOptions
-from workers.methods.alignment import projection
+from workers.methods.alignment import LOW_ALIGNMENT, projection
 from workers.methods.base import Estimate, Flags, Probe, point
 from workers.methods.fidelity import held_out
 from workers.methods.ridge import Floats, centre, varies
@@ -19,7 +19,10 @@ class Bottleneck:
         self._centre = probe.features.mean(axis=0)
         vectors = projection(probe.features, probe.similarities)
         scores = centre(probe.features) @ vectors
-        spread = np.where(varies(scores), scores.std(axis=0), np.inf)
+        # Standardised, a concept that the model does not encode is a random projection of the features,
+        # and enough of those predict the classes whatever the list says.
+        encoded = varies(scores) & (probe.activations.alignment >= LOW_ALIGNMENT)
+        spread = np.where(encoded, scores.std(axis=0), np.inf)
         self._vectors = vectors / spread
 
         self.weights = np.zeros((probe.logits.shape[1], vectors.shape[1]))
@@ -31,7 +34,7 @@ class Bottleneck:
                 C=c, l1_ratio=1, solver="liblinear", intercept_scaling=10, tol=1e-3, random_state=0
             )
             model.fit(scores / spread, probe.predicted[:, index])
-            self.weights[index], self._intercepts[index] = model.coef_[0], model.intercept_[0]
+            self.weights[index], self._intercepts[index] = model.coef_[0] * encoded + 0.0, model.intercept_[0]
 
     def decide(self, probe: Probe) -> Floats:
         return (probe.features - self._centre) @ self._vectors @ self.weights.T + self._intercepts

@@ -75,9 +75,10 @@ def _examples(probe: Probe, concept: int) -> tuple[Indices, Indices]:
 
 def estimate(probe: Probe, options: TcavOptions) -> Estimate:
     outputs, sensitivity, explained = _space(probe)
-    rng = np.random.default_rng(probe.seed)
 
     def repeat(positives: Indices, negatives: Indices) -> tuple[Floats, Floats]:
+        # Seeded by the examples, so that a concept's result does not depend on the rest of the list.
+        rng = np.random.default_rng([probe.seed, int(positives.sum())])
         shape = (options.repeats, min(len(positives), len(negatives), MOST_EXAMPLES))
         return sensitivity(concept_vectors(outputs, rng.choice(positives, shape), rng.choice(negatives, shape)))
 
@@ -88,13 +89,14 @@ def estimate(probe: Probe, options: TcavOptions) -> Estimate:
         Repeats of one concept share its examples, so they are no sample of what chance can do. Each
         random concept therefore gets examples of its own, and then the same repeats.
         """
+        rng = np.random.default_rng([probe.seed, positives, negatives])
         orders = (rng.permutation(len(outputs)) for _ in range(options.random_concepts))
         draws = np.array([repeat(order[:positives], order[-negatives:])[1].mean(axis=0) for order in orders])
         spread = draws.std(axis=0, ddof=1) * np.sqrt(1 + 1 / len(draws))
         return draws.mean(axis=0), np.where(spread > 0, spread, np.inf)
 
     shape = (probe.logits.shape[1], probe.similarities.shape[1])
-    mean, variance, score = np.full(shape, 0.5), np.full(shape, 0.25), np.zeros(shape)
+    mean, variance, score = np.full(shape, 0.5), np.full(shape, np.nan), np.zeros(shape)
     for concept in range(shape[1]):
         positives, negatives = _examples(probe, concept)
         if min(len(positives), len(negatives)) >= FEWEST_EXAMPLES:
@@ -105,6 +107,7 @@ def estimate(probe: Probe, options: TcavOptions) -> Estimate:
 
     # Bonferroni, over the concepts of one class.
     p_value = np.minimum(1, 2 * stats.t.sf(np.abs(score), options.random_concepts - 1) * shape[1])
+    p_value[np.isnan(variance) | ~explained[:, None]] = np.nan
     return Estimate(
         mean=mean * explained[:, None],
         score=score,

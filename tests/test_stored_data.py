@@ -1,0 +1,44 @@
+"""Data from an earlier release opens whole. The fixtures are never regenerated; add a folder instead."""
+
+import json
+import shutil
+import sqlite3
+from contextlib import closing
+from pathlib import Path
+
+import psycopg
+import pytest
+
+from tests.servers import Stack
+
+
+def assert_contains(now, then):
+    """Later releases may add fields, but every stored one keeps its value."""
+    if isinstance(then, dict):
+        for key, value in then.items():
+            assert_contains(now[key], value)
+    elif isinstance(then, list):
+        for new, old in zip(now, then, strict=True):
+            assert_contains(new, old)
+    else:
+        assert now == then
+
+
+@pytest.mark.parametrize("database", ["sqlite", "postgres"])
+@pytest.mark.parametrize(
+    "fixture", sorted((Path(__file__).parent / "fixtures").glob("schema-*")), ids=lambda path: path.name
+)
+def test_a_stored_database_opens_and_its_queued_job_runs(tmp_path, request, fixture, database):
+    dump, then = (fixture / f"{database}.sql").read_text(), json.loads((fixture / f"{database}.json").read_text())
+    with Stack(tmp_path, request.getfixturevalue("postgres") if database == "postgres" else None) as stack:
+        shutil.copytree(fixture / "files", tmp_path / "data/files")
+        if database == "postgres":
+            with psycopg.connect(stack.settings["database_url"]) as connection:
+                connection.execute(dump)
+        else:
+            with closing(sqlite3.connect(tmp_path / "data/uace.db")) as connection:
+                connection.executescript(dump)
+        stack.start()
+        assert_contains(stack.report(then["report"]["id"]), then["report"])
+        assert_contains(stack.http.get("/explanations").json()["items"][1:], then["jobs"])
+        assert stack.wait(then["queued"])["status"] == "succeeded"
