@@ -10,7 +10,7 @@ from service.formats.activations import ActivationsFile
 from service.formats.annotations import read_annotations
 from service.formats.archive import decompressor, open_archive
 from service.formats.checkpoint import checkpoint_kind, split_architecture
-from service.formats.concepts import read_concepts
+from service.formats.concepts import ConceptList, read_concepts
 from service.formats.examples import examples_by_concept
 from service.formats.image_names import candidates, match_names
 from service.formats.model_folder import ModelFolder
@@ -19,12 +19,14 @@ from service.settings import Settings
 from uace.contract.options import Options, Part
 from uace.errors import UaceError
 
+Files = Mapping[Part, BinaryIO]
 MIN_IMAGES = 5
+_LAYER_NEEDS_PYTORCH = "`tcav` at `model.layer` needs a PyTorch model, for its gradients."
 # Larger annotations, like compressed tars, would hold up the API; the worker checks them.
 _ANNOTATION_BYTES_CHECKED = 5_000_000
 
 
-def admit(files: Mapping[Part, BinaryIO], options: Options, settings: Settings) -> Options:
+def admit(files: Files, options: Options, settings: Settings) -> Options:
     """Check the parts against each other, and return the options with `concept_source` settled."""
     _require("concepts" in files, "concepts", "Send a concept list as `concepts`, one concept a line.")
     if "model" in files and "activations" in files:
@@ -32,29 +34,12 @@ def admit(files: Mapping[Part, BinaryIO], options: Options, settings: Settings) 
     check_encoder(options.encoder, settings)
     concepts = read_concepts(files["concepts"], settings)
 
-    images: list[str] | None = None
-    has_similarities, has_head, has_layers = False, True, False
     if "activations" in files:
-        activations = ActivationsFile(files["activations"], concepts, settings)
-        images, has_similarities = activations.images, "similarities" in activations.shapes
-        has_head = "head_weight" in activations.shapes
-        count, logits = activations.shapes["logits"]
-        check_image_count(count, "activations")
-        choose_classes(options, activations.class_names, logits, len(concepts.names), settings)
-        if images is None and files.keys() & {"dataset", "annotations"}:
-            detail = "Add `images`, each row's file name, to the activations file, so that rows can be matched."
-            raise UaceError("invalid_activations", detail, "activations")
+        activations = _check_activations(files, concepts, options, settings)
     else:
-        _require("model" in files, "model", "Send a checkpoint as `model`, or its outputs as `activations`.")
-        _require("dataset" in files, "dataset", "Send a zip or tar of probe images as `dataset`.")
-        kind = checkpoint_kind(files["model"], settings)
-        if kind == "folder":
-            ModelFolder(open_zip(files["model"], "model", settings))
-        elif kind != "onnx" or options.model.architecture:
-            split_architecture(options.model.architecture)
-        has_layers = kind != "onnx"
-        if names := options.model.class_names:
-            choose_classes(options, None, len(names), len(concepts.names), settings)
+        activations = None
+        _check_model(files, concepts, options, settings)
+    has_similarities = activations is not None and "similarities" in activations.shapes
 
     has_clip = has_similarities or "dataset" in files
     source = options.concept_source or ("annotations" if "annotations" in files and not has_clip else "clip")
@@ -62,22 +47,51 @@ def admit(files: Mapping[Part, BinaryIO], options: Options, settings: Settings) 
         _require(has_clip, "dataset", "Send `dataset` or `annotations`, or add `similarities` to the .npz.")
     else:
         _require("annotations" in files, "annotations", "Send `annotations`, the concept source you chose.")
-
     if "simple" in options.methods:
         _require("annotations" in files, "annotations", "The method `simple` needs `annotations`.")
-    if "tcav" in options.methods and options.model.layer:
-        _require(has_layers, "model", "`tcav` at `model.layer` needs a PyTorch model, for its gradients.")
-    if "tcav" in options.methods and not has_head:
-        detail = "`tcav` needs gradients. Add `head_weight`, the last layer's weight, to the activations file."
-        raise UaceError("invalid_activations", detail, "activations")
-    if "examples" in files:
-        if source != "clip" or has_similarities:
-            detail = "`examples` need the encoder, which annotations or `similarities` replace. Leave one out."
-            raise UaceError("conflicting_parts", detail, "examples")
-        if not decompressor(files["examples"]):
-            with open_archive(files["examples"], settings, "examples") as archive:
-                examples_by_concept(archive, concepts.names)
+    if "examples" in files and (source != "clip" or has_similarities):
+        detail = "`examples` need the encoder, which annotations or `similarities` replace. Leave one out."
+        raise UaceError("conflicting_parts", detail, "examples")
 
+    _check_images(files, activations.images if activations else None, concepts, settings)
+    return options.model_copy(update={"concept_source": source})
+
+
+def _check_activations(files: Files, concepts: ConceptList, options: Options, settings: Settings) -> ActivationsFile:
+    activations = ActivationsFile(files["activations"], concepts, settings)
+    count, logits = activations.shapes["logits"]
+    check_image_count(count, "activations")
+    choose_classes(options, activations.class_names, logits, len(concepts.names), settings)
+    if activations.images is None and files.keys() & {"dataset", "annotations"}:
+        detail = "Add `images`, each row's file name, to the activations file, so that rows can be matched."
+        raise UaceError("invalid_activations", detail, "activations")
+    if "tcav" in options.methods:
+        _require(not options.model.layer, "model", _LAYER_NEEDS_PYTORCH)
+        if "head_weight" not in activations.shapes:
+            detail = "`tcav` needs gradients. Add `head_weight`, the last layer's weight, to the activations file."
+            raise UaceError("invalid_activations", detail, "activations")
+    return activations
+
+
+def _check_model(files: Files, concepts: ConceptList, options: Options, settings: Settings) -> None:
+    _require("model" in files, "model", "Send a checkpoint as `model`, or its outputs as `activations`.")
+    _require("dataset" in files, "dataset", "Send a zip or tar of probe images as `dataset`.")
+    kind = checkpoint_kind(files["model"], settings)
+    if kind == "folder":
+        ModelFolder(open_zip(files["model"], "model", settings))
+    elif kind != "onnx" or options.model.architecture:
+        split_architecture(options.model.architecture)
+    if kind == "onnx" and "tcav" in options.methods and options.model.layer:
+        raise UaceError("invalid_options", f"{_LAYER_NEEDS_PYTORCH} With ONNX, leave it out.", "options")
+    if names := options.model.class_names:
+        choose_classes(options, None, len(names), len(concepts.names), settings)
+
+
+def _check_images(files: Files, images: list[str] | None, concepts: ConceptList, settings: Settings) -> None:
+    """The archives and the annotations, against each other and the `images` of an activations file."""
+    if "examples" in files and not decompressor(files["examples"]):
+        with open_archive(files["examples"], settings, "examples") as archive:
+            examples_by_concept(archive, concepts.names)
     packed: list[str] = []
     if "dataset" in files and not decompressor(files["dataset"]):
         with open_archive(files["dataset"], settings) as archive:
@@ -90,7 +104,6 @@ def admit(files: Mapping[Part, BinaryIO], options: Options, settings: Settings) 
         # Only the worker can tell whether a few images without a row are unreadable or duplicates.
         if images or (packed and not any(candidates(packed, annotations.images))):
             annotations.for_images(images or packed)
-    return options.model_copy(update={"concept_source": source})
 
 
 def check_image_count(count: int, part: str) -> None:

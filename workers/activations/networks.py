@@ -50,16 +50,7 @@ def run_networks(
         if "model" in files:
             progress("model", 0, 0)
             classifier = load_classifier(files["model"], options.model, device, settings)
-            seen.model = classifier.used
-            seen.warnings += classifier.warnings
-            logits, names = classifier.count_logits(), classifier.class_names
-            if logits == 1000 and not (names or options.model.class_names):
-                names = [label.partition(",")[0] for label in ImageNetInfo().label_descriptions()]
-                detail = (
-                    "The model has 1,000 classes, so they got ImageNet's names. `model.class_names` overrides them."
-                )
-                seen.warnings.append(Notice(code="class_names_assumed", detail=detail))
-            seen.class_names, seen.reported = choose_classes(options, names, logits, len(concepts), settings)
+            _describe(seen, classifier, len(concepts), options, settings)
             readers.append(Reader(classifier.prepare, partial(_classify, classifier, options)))
             row_of = {}
             members = _annotated(members, annotations, settings) if annotations else members
@@ -95,10 +86,20 @@ def run_networks(
             images = quote_some([outputs.names[row] for row in bad])
             raise invalid(f"gives NaN or infinity in its {key} for {images}. Training may have diverged.")
         seen.arrays[key] = array.astype(np.float64)
-    if "model" in files:
-        seen.head_weight = classifier.network.head_weight.double().numpy()
     if options.concept_source == "clip":
         seen.arrays["similarities"] = compare(seen.arrays.pop("embeddings"))
+
+
+def _describe(seen: Observations, classifier: Classifier, concepts: int, options: Options, settings: Settings) -> None:
+    seen.model = classifier.used
+    seen.warnings += classifier.warnings
+    logits, names = classifier.count_logits(), classifier.class_names
+    seen.head_weight = classifier.network.head_weight.double().numpy()
+    if logits == 1000 and not (names or options.model.class_names):
+        names = [label.partition(",")[0] for label in ImageNetInfo().label_descriptions()]
+        detail = "The model has 1,000 classes, so they got ImageNet's names. `model.class_names` overrides them."
+        seen.warnings.append(Notice(code="class_names_assumed", detail=detail))
+    seen.class_names, seen.reported = choose_classes(options, names, logits, concepts, settings)
 
 
 def _annotated(members: list[Member], annotations: Annotations, settings: Settings) -> list[Member]:

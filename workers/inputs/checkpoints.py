@@ -14,7 +14,7 @@ from workers.activations.classifier import Classifier
 from workers.inputs.architectures import Architecture, Timm, Torchvision, timm_preprocessing
 from workers.inputs.folders import from_folder
 from workers.inputs.state_dicts import from_tensors, resolve_preprocessing
-from workers.inputs.weights import read_tensors
+from workers.inputs.tensor_files import read_tensors
 
 
 def load_classifier(file: BinaryIO, options: ModelOptions, device: torch.device, settings: Settings) -> Classifier:

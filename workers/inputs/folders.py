@@ -16,7 +16,7 @@ from uace.contract.options import ModelOptions
 from workers.activations.classifier import Classifier
 from workers.inputs.architectures import Timm, timm_preprocessing
 from workers.inputs.state_dicts import from_tensors
-from workers.inputs.weights import Tensors, read_tensors
+from workers.inputs.tensor_files import Tensors, read_tensors
 
 # Arguments with which `timm.create_model` would open a file or fetch weights.
 _REACHES_OUT = re.compile(r"(?<!drop_)path|pretrained|cache|dir|file|hub|url|^model_name$")

@@ -14,7 +14,8 @@ from uace.errors import quote_some
 from workers.activations.classifier import Classifier, TorchNetwork
 from workers.inputs.architectures import crop_share
 from workers.inputs.state_dicts import resolve_preprocessing
-from workers.inputs.weights import Tensors, unwrapped
+from workers.inputs.tensor_files import Tensors
+from workers.inputs.weights import unwrapped
 
 _INTERPOLATIONS = {0: "nearest", 1: "lanczos", 2: "bilinear", 3: "bicubic"}
 

@@ -11,7 +11,8 @@ from uace.contract.report import ModelUsed, Notice, Preprocessing
 from uace.errors import UaceError, quote_some
 from workers.activations.classifier import Classifier, TorchNetwork
 from workers.inputs.architectures import TEMPLATE_CLASSES, Architecture
-from workers.inputs.weights import Saved, Tensors, find_weights
+from workers.inputs.tensor_files import Saved, Tensors
+from workers.inputs.weights import find_weights
 
 
 def from_tensors(
