@@ -14,8 +14,9 @@ install: .venv/installed
 demo: install
 	$(BIN)/uace demo
 
+# Most tests wait on processes or use one core, so two single-threaded runners are the quicker way.
 test: install
-	$(BIN)/pytest
+	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2 --dist loadfile
 
 lint: install
 	$(BIN)/ruff check .
