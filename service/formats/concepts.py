@@ -14,7 +14,7 @@ from uace.errors import UaceError, quote_some
 
 MAX_LENGTH = 500
 _MOST_TITLE_ROWS = 5
-_HEADING = re.compile(r"#.*|.*:|0|(\w+[ _])?(names?|concepts)|labels?|class(es)?|text|concept[ _]\w+", re.IGNORECASE)
+_HEADING = re.compile(r"#.*|.*:|0|(\w+[ _])?(names?|concepts)|id|labels?|class(es)?|text|concept[ _]\w+", re.IGNORECASE)
 
 
 @dataclass(frozen=True)
