@@ -13,7 +13,7 @@ import numpy as np
 from matplotlib.figure import Figure
 from PIL import Image
 
-from service.results import alphabetical_places
+from service.results import alphabetical_places, places_by_score
 from uace.contract.methods import MethodName, MethodOptions
 from workers.methods.base import Estimate, Indices, Probe
 from workers.methods.registry import METHODS, run_method
@@ -95,8 +95,7 @@ def fit(variant: str, probe: Probe) -> Estimate:
 
 def ranks(estimate: Estimate, concepts: Sequence[str]) -> Indices:
     """As in a report, but from 0."""
-    alphabet = np.broadcast_to(alphabetical_places(concepts), estimate.score.shape)
-    return np.argsort(np.lexsort((alphabet, -estimate.score)))
+    return places_by_score(estimate.score, alphabetical_places(concepts))
 
 
 def table(header: Sequence[str], rows: Iterable[Sequence[object]], digits: int = 2) -> str:

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from service.classes import find_class
 from service.formats.text import tidy
-from service.results import ClassColumns, alphabetical_places, or_none
+from service.results import ClassColumns, alphabetical_places, or_none, places_by_score
 from service.store import listing, results
 from uace.contract.report import ClassResult, Group, Importance, Report
 from uace.errors import UaceError, quote_some, suggest
@@ -115,7 +115,7 @@ class _Rows:
 
     def ranked(self, table: NDArray[np.void]) -> Iterator[tuple[int, dict[str, Any]]]:
         """The position and the fields of those with the largest absolute scores, by rank."""
-        ranks = np.argsort(np.lexsort((self.alphabet, -table["score"]))) + 1
+        ranks = places_by_score(table["score"], self.alphabet) + 1
         kept = self.shown[np.lexsort((ranks[self.shown], -np.abs(table["score"][self.shown])))[: self.top]]
         kept = kept[np.argsort(ranks[kept])]
         for position, rank, values in zip(kept.tolist(), ranks[kept].tolist(), table[kept].tolist(), strict=True):

@@ -56,3 +56,8 @@ def or_none(value: float | None) -> float | None:
 def alphabetical_places(names: Sequence[str]) -> NDArray[np.intp]:
     """Each name's place in the order that breaks ties in rank."""
     return np.argsort(sorted(range(len(names)), key=lambda position: names[position].casefold()))
+
+
+def places_by_score(score: NDArray[np.float64], alphabet: NDArray[np.intp]) -> NDArray[np.intp]:
+    """Ranks from 0 along the last axis: the highest score first, and ties by `alphabet`."""
+    return np.argsort(np.lexsort((np.broadcast_to(alphabet, score.shape), -score)))

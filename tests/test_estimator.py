@@ -41,12 +41,12 @@ def test_alignment_is_an_explicit_leave_one_out_loop(n, d, k):
     singular = np.linalg.svd(probe.features - probe.features.mean(0), compute_uv=False)
     errors = [slow_loo_mse(probe.features, standardised, rho) for rho in np.mean(singular**2) * np.logspace(-3, 3, 13)]
     expected = np.sqrt(np.maximum(0, 1 - np.min(errors, axis=0)))
-    np.testing.assert_allclose(alignment(probe.features, probe.similarities), expected, atol=1e-8)
+    np.testing.assert_allclose(alignment(probe.features, probe.similarities)[0], expected, atol=1e-8)
 
 
 def test_noise_does_not_align_when_features_outnumber_images():
     rng = np.random.default_rng(0)
-    assert alignment(rng.normal(size=(100, 512)), rng.normal(size=(100, 200))).mean() < 0.1
+    assert alignment(rng.normal(size=(100, 512)), rng.normal(size=(100, 200)))[0].mean() < 0.1
 
 
 def test_proposition_1():

@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from workers.methods.alignment import strengths_by_concept
+from workers.methods.alignment import projection
 from workers.methods.base import Probe
-from workers.methods.ridge import Floats, Ridge, centre, standardise, varies
+from workers.methods.ridge import Floats, centre, standardise, varies
 
 SAMPLES = 20
 
@@ -12,12 +12,11 @@ SAMPLES = 20
 def monte_carlo(probe: Probe) -> Floats:
     """The standard deviation of each activation, over concept vectors fitted on random halves."""
     rng = np.random.default_rng(probe.seed)
-    features, strengths = centre(probe.features), strengths_by_concept(probe.features, probe.similarities)
+    features = centre(probe.features)
     total, squares = np.zeros((2, *probe.similarities.shape))
     for _ in range(SAMPLES):
         half = rng.permutation(len(probe))[: max(2, len(probe) // 2)]
-        ridge = Ridge(centre(features[half]))
-        vectors = ridge.weights(ridge.u.T @ centre(probe.similarities[half]), strengths)
+        vectors = projection(features[half], probe.similarities[half], probe.activations.strengths)
         # At a common scale: the vector of a concept that is not encoded shrinks, and would look steady.
         activations = standardise(features @ vectors) * probe.similarities.std(axis=0)
         total += activations

@@ -17,7 +17,7 @@ class Bottleneck:
 
     def __init__(self, probe: Probe, c: float) -> None:
         self._centre = probe.features.mean(axis=0)
-        vectors = projection(probe.features, probe.similarities)
+        vectors = projection(probe.features, probe.similarities, probe.activations.strengths)
         scores = centre(probe.features) @ vectors
         # Standardised, a concept that the model does not encode is a random projection of the features,
         # and enough of those predict the classes whatever the list says.
