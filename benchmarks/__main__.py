@@ -10,35 +10,30 @@ from pkgutil import resolve_name
 
 from benchmarks.shared import DOCS, Setup
 
-STUDIES = (
-    "drift",
-    "side_by_side",
-    "planted",
-    "calibration",
-    "synonyms",
-    "colours",
-    "tags",
-    "theory",
-    "coco_tables",
-    "timing",
-)
+# By the page of the docs that they fill. A page's name stands for all of its studies.
+PAGES = {
+    "evidence": "drift side_by_side planted calibration synonyms colours tags theory coco_tables",
+    "speed": "nightly estimator scale archives polling runtimes",
+}
+STUDIES = {study: page for page, studies in PAGES.items() for study in studies.split()}
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
-    parser.add_argument("studies", nargs="*", help=f"any of {', '.join(STUDIES)}; by default all")
+    parser.add_argument("studies", nargs="*", help=f"any of {', '.join(PAGES | STUDIES)}; by default all")
     parser.add_argument("--encoder", help="such as clip-vit-b-32; by default each study trains a stand-in")
     parser.add_argument("--data", type=Path, default=os.environ.get("SHARED_DATA", DOCS.parents[1] / "shared/data"))
+    parser.add_argument("--runs", type=int, default=3, help="how many timings a median is taken of")
     arguments = parser.parse_args()
-    if unknown := set(arguments.studies) - set(STUDIES):
+    if unknown := set(arguments.studies) - set(PAGES | STUDIES):
         parser.error(f"unknown study: {', '.join(unknown)}")
     warnings.filterwarnings("ignore", module="sklearn")
 
-    for name in arguments.studies or STUDIES:
+    for name in [study for entry in arguments.studies or PAGES for study in PAGES.get(entry, entry).split()]:
         started = time.monotonic()
-        text = resolve_name(f"benchmarks.{name}:run")(Setup(arguments.data, arguments.encoder))
+        text = resolve_name(f"benchmarks.{name}:run")(Setup(arguments.data, arguments.encoder, arguments.runs))
         print(f"\n{name} ({time.monotonic() - started:.0f} s)\n\n{text}", flush=True)
-        page = DOCS / "evidence.md"
+        page = DOCS / f"{STUDIES[name]}.md"
         before, _, after = re.split(
             rf"(?<=<!-- {name} -->\n)(.*?)(?=<!-- end -->)", page.read_text(), maxsplit=1, flags=re.DOTALL
         )

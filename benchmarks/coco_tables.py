@@ -18,8 +18,8 @@ from service.settings import Settings
 from workers.activations.classifier import TorchNetwork
 from workers.methods.agreement import rank_distance
 from workers.methods.base import Estimate, Indices, Probe
+from workers.methods.columns import Floats, standardise
 from workers.methods.noise import estimate_noise
-from workers.methods.ridge import Floats, standardise
 
 FEWEST_PREDICTIONS = 4
 

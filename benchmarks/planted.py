@@ -6,7 +6,7 @@ import numpy as np
 
 from benchmarks.shared import Setup, fit, ranks, table, with_head
 from workers.methods.base import Indices, Probe
-from workers.methods.ridge import Floats, centre
+from workers.methods.columns import Floats, centre
 
 SEEDS = 200
 COMPARED = ("uace", "uace, paper", "ycbm", "ycbm, bootstrap", "ocbm", "simple", "tcav", "bayes", "bayes_mc")

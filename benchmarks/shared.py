@@ -5,7 +5,6 @@ import tempfile
 import zipfile
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, fields, replace
-from functools import cached_property
 from pathlib import Path
 from typing import Any, Self
 
@@ -16,8 +15,9 @@ from PIL import Image
 from service.results import alphabetical_places, places_by_score
 from uace.contract.methods import MethodName, MethodOptions
 from workers.methods.base import Estimate, Indices, Probe
+from workers.methods.columns import Floats, centre
 from workers.methods.registry import METHODS, run_method
-from workers.methods.ridge import Floats, Ridge, centre
+from workers.methods.ridge import Ridge
 
 DOCS = Path(__file__).parents[1] / "docs"
 VARIANTS: dict[str, tuple[MethodName, dict[str, Any]]] = {name: (name, {}) for name in METHODS} | {
@@ -32,6 +32,7 @@ MAIN = ("uace", "uace, paper", "ycbm", "ocbm", "tcav")
 class Setup:
     data: Path
     encoder: str | None
+    runs: int = 3
 
     def cifar(self) -> tuple[Probe, list[str], list[str]]:
         """The probe, its concepts and its images' true classes."""
@@ -54,12 +55,15 @@ class Setup:
         from workers.activations.clip import Encoder
 
         settings = Settings() if self.encoder else Settings(encoders={"study": str(stand_in)})
-        encoder = Encoder(self.encoder or "study", torch.device("cpu"), settings)
+        encoder = Encoder(self.encoder or "study", settings)
         batches = (images[start : start + 64] for start in range(0, len(images), 64))
         embedded = torch.cat(
             [encoder.embed_images(torch.stack(list(map(encoder.prepare, batch)))) for batch in batches]
         )
-        return (embedded @ encoder.embed_concepts(concepts, ["{}"], lambda *_: None).T).double().numpy()
+        values = np.empty((len(images), len(concepts)))
+        for places, texts in encoder.embed_texts(concepts):
+            values[:, places] = (embedded @ texts.T).numpy()
+        return values
 
     def credit(self, stand_in: str) -> str:
         if self.encoder:
@@ -74,13 +78,13 @@ def scratch() -> tempfile.TemporaryDirectory[str]:
 def with_head(probe: Probe) -> Probe:
     """For TCAV, where the data has no head: the ridge fit of the logits on the features."""
     ridge = Ridge(centre(probe.features))
-    return replace(probe, head_weight=ridge.weights(ridge.u.T @ centre(probe.logits), 0.01 * ridge.d2.mean()).T)
+    return replace(probe, head_weight=ridge.weights(ridge.project(centre(probe.logits)), 0.01 * ridge.d2.mean()).T)
 
 
 class _Unvalidated(Probe):
     """A baseline's weights do not depend on its fidelity, so a token fold saves five sixths of the work."""
 
-    @cached_property
+    @property
     def folds(self) -> list[tuple[Self, Self]]:
         return [(self.take(np.arange(6)), self.take(np.arange(6, 12)))]
 

@@ -9,7 +9,7 @@ from torch import nn
 from workers.activations.classifier import TorchNetwork
 from workers.demo.training import as_tensor, train
 from workers.methods.base import Probe
-from workers.methods.ridge import Floats
+from workers.methods.columns import Floats
 
 
 def train_classifier(

@@ -6,8 +6,8 @@ import numpy as np
 
 from benchmarks.shared import Setup, fit, table
 from uace.contract.methods import UaceOptions
+from workers.methods.columns import standardise
 from workers.methods.groups import near_synonyms
-from workers.methods.ridge import standardise
 
 
 def run(setup: Setup) -> str:

@@ -5,7 +5,7 @@ from scipy import stats
 
 from benchmarks.shared import Setup, fit, table
 from workers.methods.base import Probe
-from workers.methods.ridge import Floats, centre
+from workers.methods.columns import Floats, centre
 
 TRIALS = 100
 DIMENSIONS, IMAGES, SIGMA = 400, 300, 0.5

@@ -7,6 +7,7 @@ from typing import Any
 import sqlalchemy as sa
 from celery import Celery
 from kombu.exceptions import ChannelError
+from kombu.transport.sqlalchemy import Transport
 
 from service.settings import Settings
 
@@ -22,6 +23,7 @@ class Broker:
         path = settings.data_dir.resolve() / "broker.db"
         url = settings.broker_url or f"sqla+{sa.URL.create('sqlite', database=str(path)).render_as_string()}"
         if self._embedded:
+            Transport.polling_interval = 0.2  # As an option, it would reach `create_engine`.
             settings.data_dir.mkdir(parents=True, exist_ok=True)
         # The SQLAlchemy transport hands its options to `create_engine`, which refuses Redis's.
         options: dict[str, Any] = {"connect_args": {"timeout": 30}}

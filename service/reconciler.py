@@ -6,6 +6,7 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
+from service import cache
 from service.backend import Backend
 from service.store import artifacts, jobs
 from service.store.database import OUTAGE, ping
@@ -43,6 +44,7 @@ def clean_up(backend: Backend) -> None:
     if retention_seconds is not None:
         jobs.expire(backend.db, backend.storage, retention_seconds)
     artifacts.expire(backend.db, backend.storage, retention_seconds)
+    cache.trim(backend.storage, backend.settings)
     backend.storage.sweep()
     backend.broker.sweep()
 

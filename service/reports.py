@@ -38,9 +38,8 @@ def render_report(db: sa.Engine, owner: str, job_id: str, selection: Selection) 
         advice = job.error.detail if job.error else "Poll the job until it has succeeded."
         advice = "Submit it again." if job.status == "cancelled" else advice
         raise UaceError("report_not_ready", f"The job's status is `{job.status}`, so it has no report. {advice}")
-    summary, concepts = overview
+    summary, names = overview
 
-    names = [concept.name for concept in concepts]
     shown = _find_concepts(selection.concepts, names)
     indices = {_find_class(text, summary.classes) for text in selection.classes}
     indices |= {find_class(index, summary.classes, "class_index") for index in selection.class_indices}
@@ -59,7 +58,7 @@ def render_report(db: sa.Engine, owner: str, job_id: str, selection: Selection) 
     methods = {name: summary.methods[name] for name in summary.methods if name in (selection.methods or [name])}
     outline = Report(
         id=job_id,
-        concepts=[concepts[position] for position in shown],
+        concepts=[],
         methods={},
         agreement=[pair for pair in summary.agreement if methods.keys() & pair.methods],
         warnings=summary.warnings,
@@ -76,7 +75,8 @@ def render_report(db: sa.Engine, owner: str, job_id: str, selection: Selection) 
             yield ("," if start else "") + ",".join(result.model_dump_json() for result in made)
 
     def pieces() -> Iterator[str]:
-        yield outline.model_dump_json(exclude={"methods"})[:-1] + ',"methods":{'
+        concepts = results.read_concepts_json(db, job_id, asked if selection.concepts else None)
+        yield outline.model_dump_json(exclude={"concepts", "methods"})[:-1] + f',"concepts":{concepts},"methods":{{'
         for at, (name, method) in enumerate(methods.items()):
             yield f'{"," if at else ""}"{name}":{method.model_dump_json(exclude={"classes"})[:-1]},"classes":['
             yield from classes_of(name) if method.status == "succeeded" else ()

@@ -1,9 +1,9 @@
 """The `UACE_*` environment variables. `docs/operations.md` describes each."""
 
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Literal
 
-from pydantic import ByteSize, Field, PositiveFloat, PositiveInt, ValidationError, field_validator
+from pydantic import ByteSize, Field, NonNegativeFloat, PositiveFloat, PositiveInt, ValidationError, field_validator
 from pydantic_settings import BaseSettings, NoDecode, SettingsConfigDict, SettingsError
 
 from uace.errors import UaceError, describe_errors
@@ -22,6 +22,9 @@ class Settings(BaseSettings):
     encoders: dict[str, str] = {}
     device: Annotated[str, Field(pattern=r"^(auto|cpu|cuda(:\d+)?)$")] = "auto"
     batch_size: PositiveInt = 32
+    encoder_precision: Literal["float32", "float16"] = "float32"
+    cache_bytes: ByteSize = ByteSize(10 * GB)
+    warm_seconds: NonNegativeFloat = 3600
 
     require_keys: bool = False
     allow_anonymous: bool = False

@@ -1,4 +1,4 @@
-"""Uploaded files, kept by owner and content in a folder or an S3 bucket."""
+"""Uploaded files and the cache, kept by owner and content in a folder or an S3 bucket."""
 
 import errno
 import fcntl
@@ -8,6 +8,7 @@ import shutil
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from dataclasses import dataclass
 from datetime import timedelta
 from pathlib import Path
 from tempfile import NamedTemporaryFile, TemporaryFile
@@ -46,6 +47,14 @@ def storage_errors() -> Iterator[None]:
         raise UaceError("storage_unavailable", "The file storage did not answer. Try again later.") from error
 
 
+@dataclass(frozen=True)
+class Entry:
+    key: str
+    size: int
+    written: float
+    """In seconds since the epoch."""
+
+
 class Folder:
     def __init__(self, root: Path) -> None:
         self._root = root
@@ -70,6 +79,20 @@ class Folder:
 
     def open(self, key: str) -> BinaryIO:
         return (self._root / key).open("rb")
+
+    def read(self, key: str, length: int) -> bytes:
+        """The first `length` bytes."""
+        with self.open(key) as file:
+            return file.read(length)
+
+    def entries(self, prefix: str) -> list[Entry]:
+        found = []
+        for folder, _, names in os.walk(self._root / prefix):
+            for name in names:
+                with suppress(FileNotFoundError):
+                    status = (path := Path(folder, name)).stat()
+                    found.append(Entry(path.relative_to(self._root).as_posix(), status.st_size, status.st_mtime))
+        return found
 
     def exists(self, key: str) -> bool:
         return (self._root / key).is_file()
@@ -111,6 +134,13 @@ class Bucket:
             copy.close()
             raise
         return copy
+
+    def read(self, key: str, length: int) -> bytes:
+        return bytes(self._store.get_range(key, start=0, length=length)) if length else b""
+
+    def entries(self, prefix: str) -> list[Entry]:
+        listed = self._store.list(prefix).collect()
+        return [Entry(item["path"], item["size"], item["last_modified"].timestamp()) for item in listed]
 
     def size(self, key: str) -> int:
         return self._store.head(key)["size"]

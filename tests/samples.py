@@ -11,10 +11,12 @@ import pytest
 
 from service.admission import admit
 from service.settings import Settings
+from service.storage import identify
 from tests.servers import unavailable
 from uace import Options, UaceError
 from workers.methods.base import Probe
 from workers.pipeline import explain
+from workers.work import Work
 
 ROOT = Path(__file__).parents[1]
 DATA = Path(os.environ.get("SHARED_DATA", ROOT.parent / "shared" / "data"))
@@ -100,12 +102,17 @@ def tarred(files, compression=""):
     return buffer.getvalue()
 
 
-def run(options=None, settings=None, **given):
-    """Admission and the pipeline, in this process."""
-    settings = Settings(**settings or {})
+def work_of(options=None, settings=None, owner="local", **given):
+    """The files and the admitted work. There is no cache unless `settings` has a `data_dir`."""
+    settings = Settings(**{"cache_bytes": 10**9 if "data_dir" in (settings or {}) else 0} | (settings or {}))
     files = {part: io.BytesIO(content) for part, content in given.items()}
     admitted = admit(files, Options.parse(options or {}), settings)
-    return explain(files, {}, admitted, settings, lambda progress: None)
+    return files, Work(owner, {part: identify(file)[0] for part, file in files.items()}, admitted, settings)
+
+
+def run(options=None, settings=None, **given):
+    """Admission and the pipeline, in this process."""
+    return explain(*work_of(options, settings, **given), lambda progress: None)
 
 
 def means(results):

@@ -62,7 +62,8 @@ def clean_environment():
 
 
 class Postgres:
-    def __init__(self):
+    def __init__(self, fsync=False):
+        self.fsync = fsync
         self.bin = Path(program("initdb", "usr/lib/postgresql/*/bin/initdb")).resolve().parent
         self.folder = Path(tempfile.mkdtemp(prefix="uace-postgres-"))
         self.as_user = {"user": "nobody", "cwd": "/"} if os.geteuid() == 0 else {}  # It refuses to run as root.
@@ -75,7 +76,7 @@ class Postgres:
         self.start()
 
     def start(self):
-        options = ["-D", self.folder, "-p", str(self.port), "-h", "127.0.0.1", "-k", "", "-c", "fsync=off"]
+        options = ["-D", self.folder, "-p", str(self.port), "-h", "127.0.0.1", "-k", "", "-c", f"fsync={self.fsync}"]
         self.process = subprocess.Popen([self.bin / "postgres", *options], stderr=subprocess.DEVNULL, **self.as_user)
         until(lambda: psycopg.connect(f"{self.url}/postgres").close() or True, tolerate=[psycopg.OperationalError])
 
@@ -178,7 +179,7 @@ class Stack:
         return self
 
     def children(self):
-        """The processes that are computing a job."""
+        """The processes that compute jobs, busy or warm."""
         found = []
         for process in self.processes:
             with suppress(psutil.NoSuchProcess):

@@ -45,7 +45,7 @@ def test_a_job_from_submission_to_deletion(stack):
     report = stack.report(job["id"])
     assert [entry["importances"][0]["concept"] for entry in report["methods"]["uace"]["classes"]] == CONCEPTS[:3]
     assert report["provenance"]["options"]["method_options"]["uace"]["kappa"] == 0.02
-    assert "torch" not in report["provenance"]["versions"]
+    assert report["provenance"]["versions"]["numpy"] == np.__version__
     assert problem(stack.http.post(job["links"]["cancel"]), 409)["code"] == "already_finished"
 
     assert stack.http.delete(job["links"]["self"]).status_code == 204

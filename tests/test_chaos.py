@@ -92,7 +92,7 @@ class Faults:
 def test_every_accepted_job_ends_once_with_the_numbers_of_a_quiet_run(tmp_path):
     rng, postgres = random.Random(0), Postgres()
     try:
-        with Stack(tmp_path, postgres, lease_seconds=3, max_attempts=20) as stack:
+        with Stack(tmp_path, postgres, lease_seconds=3, max_attempts=20, warm_seconds=0) as stack:
             faults = Faults(stack.start(), postgres, rng)
             with stack.backend.db.begin() as connection:
                 connection.exec_driver_sql(ENDINGS)

@@ -169,7 +169,7 @@ def test_one_channel_torchvision_model():
 def test_a_model_whose_logits_are_not_linear_in_its_features_is_refused():
     state = torchvision.models.squeezenet1_1(num_classes=50).state_dict()
     classifier = load(saved(state), architecture="torchvision:squeezenet1_1", preprocess={"size": 64})
-    assert "does not end in a linear layer" in refusal(classifier.count_logits).detail
+    assert "does not end in a linear layer" in refusal(classifier.try_out).detail
 
 
 def test_mismatched_keys_are_named(tiny_model):

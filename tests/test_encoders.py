@@ -1,9 +1,12 @@
+import hashlib
+import json
 import shutil
 import zipfile
 
 import numpy as np
 import open_clip
 import pytest
+import safetensors.torch
 import torch
 from huggingface_hub import constants, try_to_load_from_cache
 from PIL import Image
@@ -12,22 +15,26 @@ from sklearn.metrics import roc_auc_score
 from service.encoders import DEFAULT
 from service.settings import Settings
 from tests.samples import refusal, shared
-from workers.activations.clip import DEMO_FOLDER, Encoder
+from workers.activations.cache import Cache
+from workers.activations.embeddings import Embeddings
+from workers.activations.encoder_files import DEFAULT_REPOSITORY, DEMO_FOLDER
 from workers.demo import scenes
 
-CPU = torch.device("cpu")
-DEFAULT_REPOSITORY = "timm/vit_base_patch32_clip_224.openai"
+
+def embeddings(name="demo", **settings):
+    settings = Settings(cache_bytes=0, **settings)
+    return Embeddings(name, Cache("local", settings), settings, lambda *_: None)
 
 
 def embed(encoder, images, concepts, *prompts):
-    prompts = prompts or ["{}"]
-    pixels = torch.stack([encoder.prepare(image) for image in images])
-    return encoder.embed_images(pixels).numpy(), encoder.embed_concepts(concepts, prompts, lambda *_: None).numpy()
+    network = encoder.reader.load()
+    pixels = torch.stack([network.prepare(image) for image in images])
+    return network.run(pixels)["embeddings"].numpy(), encoder.of_concepts(concepts, prompts or ["{}"])[0]
 
 
 @pytest.fixture(scope="module")
 def demo():
-    return Encoder("demo", CPU, Settings())
+    return embeddings()
 
 
 def test_the_demo_encoder_knows_its_ten_concepts(demo):
@@ -48,26 +55,26 @@ def test_embeddings_are_open_clips_own(demo):
 
 
 def test_a_concept_over_the_token_limit_is_refused_by_name(demo):
-    assert demo.embed_concepts(["red " * 75], ["{}"], lambda *_: None).shape == (1, 64)
-    error = refusal(demo.embed_concepts, ["blue", "red " * 75], ["a {}"], lambda *_: None)
+    assert demo.of_concepts(["red " * 75], ["{}"])[0].shape == (1, 64)
+    error = refusal(demo.of_concepts, ["blue", "red " * 75], ["a {}"])
     assert error.code == "concept_too_long"
     assert "'red red" in error.detail
     assert "blue" not in error.detail
 
 
 def test_an_operators_folder_needs_its_weights(tmp_path, demo):
-    settings = Settings(encoders={"mine": str(tmp_path)})
+    encoders = {"mine": str(tmp_path)}
     shutil.copy(DEMO_FOLDER / "open_clip_config.json", tmp_path)
-    assert refusal(Encoder, "mine", CPU, settings).code == "encoder_unavailable"
+    assert refusal(embeddings, "mine", encoders=encoders).code == "encoder_unavailable"
     shutil.copy(DEMO_FOLDER / "open_clip_model.safetensors", tmp_path)
-    assert Encoder("mine", CPU, settings).used.weights_sha256 == demo.used.weights_sha256
+    assert embeddings("mine", encoders=encoders).used.weights_sha256 == demo.used.weights_sha256
 
 
 @pytest.mark.parametrize("encoders", [{}, {DEFAULT: "hf-hub:example/clip"}])
 def test_weights_that_cannot_be_had_are_never_replaced(monkeypatch, tmp_path, encoders):
     monkeypatch.setattr(constants, "HF_HUB_OFFLINE", True)
     monkeypatch.setattr(constants, "HF_HUB_CACHE", str(tmp_path))
-    error = refusal(Encoder, DEFAULT, CPU, Settings(encoders=encoders))
+    error = refusal(embeddings, DEFAULT, encoders=encoders)
     assert error.code == "encoder_unavailable"
     assert "UACE_ENCODERS" in error.detail
 
@@ -78,7 +85,7 @@ def test_the_default_encoder_reproduces_the_reference_embeddings():
     reference = np.load(shared("cifar10-clip/clip_embeddings.npz"))
     with zipfile.ZipFile(shared("cifar10-clip/images.zip")) as archive:
         pictures = [Image.open(archive.open(name)).convert("RGB") for name in reference["images"][:64]]
-    images, texts = embed(Encoder(DEFAULT, CPU, Settings()), pictures, reference["concepts"][:200].tolist(), "a {}")
+    images, texts = embed(embeddings(DEFAULT), pictures, reference["concepts"][:200].tolist(), "a {}")
     assert np.sum(images * reference["image_embeddings"][:64], axis=1).min() >= 0.99
     assert np.median(np.sum(texts * reference["text_embeddings"][:200], axis=1)) >= 0.99
 
@@ -88,3 +95,50 @@ def test_a_prompt_ensemble_is_the_normalised_mean(demo):
     total = embed(demo, picture, concepts, "{}")[1] + embed(demo, picture, concepts, "square {}")[1]
     expected = total / np.linalg.norm(total, axis=1, keepdims=True)
     np.testing.assert_allclose(embed(demo, picture, concepts, "{}", "square {}")[1], expected, atol=1e-6)
+
+
+@pytest.mark.parametrize(
+    ("text", "custom", "cut"),
+    [
+        ({}, False, True),
+        ({}, True, True),
+        ({"no_causal_mask": True}, False, False),
+        ({"pool_type": "last"}, False, False),
+        ({"no_causal_mask": True, "pool_type": "last"}, True, False),
+        ({"embed_cls": True}, True, False),
+    ],
+)
+def test_padding_is_cut_only_where_that_is_exact(tmp_path, text, custom, cut):
+    config = json.loads((DEMO_FOLDER / "open_clip_config.json").read_text())
+    config["model_cfg"]["text_cfg"] |= text
+    torch.manual_seed(0)
+    model = (open_clip.CustomTextCLIP if custom else open_clip.CLIP)(**config["model_cfg"]).eval()
+    config["model_cfg"]["custom_text"] = custom
+    (tmp_path / "open_clip_config.json").write_text(json.dumps(config))
+    safetensors.torch.save_model(model, tmp_path / "open_clip_model.safetensors")
+
+    encoder = embeddings("mine", encoders={"mine": str(tmp_path)}, batch_size=1)
+    texts, lengths = ["red " * words + "dots" for words in (9, 0, 74, 3, 1, 30, 2)], []
+    tower = encoder._encoder._model
+    getattr(tower, "text", tower).token_embedding.register_forward_pre_hook(lambda _, x: lengths.append(x[0].shape[1]))
+    with torch.no_grad():
+        expected = model.encode_text(open_clip.tokenize(texts), normalize=True)
+    np.testing.assert_allclose(encoder.of_concepts(texts, ["{}"])[0], expected, atol=1e-6)
+    assert lengths == ([6, 77] if cut else [77, 77])
+
+
+def test_an_encoder_stays_loaded_between_jobs():
+    assert embeddings()._encoder is embeddings()._encoder
+
+
+def test_a_hub_encoder_is_found_in_the_hubs_cache(monkeypatch, tmp_path, demo):
+    repository, commit = tmp_path / "models--example--clip", "a" * 40
+    shutil.copytree(DEMO_FOLDER, repository / "snapshots" / commit)
+    (repository / "refs").mkdir()
+    (repository / "refs/main").write_text(commit)
+    monkeypatch.setattr(constants, "HF_HUB_OFFLINE", True)
+    monkeypatch.setattr(constants, "HF_HUB_CACHE", str(tmp_path))
+    encoder = embeddings("mine", encoders={"mine": "hf-hub:example/clip"}, batch_size=5)
+    weights = (DEMO_FOLDER / "open_clip_model.safetensors").read_bytes()
+    assert encoder.used.weights_sha256 == hashlib.sha256(weights).hexdigest()
+    np.testing.assert_allclose(encoder.of_concepts(["red"], ["{}"])[0], demo.of_concepts(["red"], ["{}"])[0])

@@ -9,10 +9,11 @@ from hypothesis import strategies as st
 
 from tests.samples import CONCEPTS, cifar, means, parts, planted, run
 from uace.contract.methods import UaceOptions
-from workers.methods import uace
+from workers.methods import base, columns, uace
 from workers.methods.alignment import alignment
 from workers.methods.base import Probe
-from workers.methods.ridge import Ridge, centre
+from workers.methods.columns import centre
+from workers.methods.ridge import LeaveOneOut, Ridge
 from workers.methods.sparsify import sparsify
 
 SHAPES = [(40, 8, 5), (30, 60, 5), (30, 8, 70), (25, 60, 70)]
@@ -149,7 +150,7 @@ def test_sparsify_takes_the_largest_affordable_threshold(classes, kappa):
     size = np.abs(posterior.mean)
 
     def quality(threshold):
-        predicted = posterior.design @ (posterior.mean * (size >= threshold)).T + y.mean(0)
+        predicted = posterior.design[:] @ (posterior.mean * (size >= threshold)).T + y.mean(0)
         return np.mean(predicted.argmax(1) == y.argmax(1)) if classes > 1 else 1 - np.var(predicted - y) / y.var()
 
     threshold = max(t for t in [np.inf, *size.ravel()] if quality(t) >= quality(0) - kappa - 1e-12)
@@ -179,3 +180,24 @@ def test_order_scale_and_offset_change_nothing(seed, scale, offset, tuning):
         np.testing.assert_allclose(new.columns["score"], old.columns["score"][concepts], rtol=1e-5)
         np.testing.assert_array_equal(new.columns["selected"], old.columns["selected"][concepts])
         assert new.r2 == pytest.approx(old.r2, abs=1e-6)
+
+
+@pytest.mark.parametrize(("n", "d", "k"), SHAPES)
+def test_blocks_of_rows_change_nothing(n, d, k, monkeypatch):
+    whole = uace.estimate(planted(n, d, k), UaceOptions(group_correlation=0.3))
+    monkeypatch.setattr(columns, "ROWS_A_BLOCK", 7)
+    monkeypatch.setattr(base, "_NUMBERS_IN_KEPT_FOLDS", 0)
+    pieces = uace.estimate(planted(n, d, k), UaceOptions(group_correlation=0.3))
+    np.testing.assert_allclose(pieces.fidelity.r2, whole.fidelity.r2, rtol=1e-6)
+    for one, other in [(pieces, whole), *([(pieces.groups.estimate, whole.groups.estimate)] if whole.groups else [])]:
+        np.testing.assert_allclose([one.mean, one.variance], [other.mean, other.variance], rtol=1e-6)
+        for name, column in one.columns.items():
+            np.testing.assert_allclose(column, other.columns[name], rtol=1e-6)
+
+
+@pytest.mark.parametrize("concepts", [100, 730])
+def test_the_survey_of_strengths_is_good_to_five_digits_on_real_data(concepts):
+    probe = cifar()
+    ridge, y = Ridge(centre(probe.similarities[:, :concepts])), centre(probe.logits * 1e25)
+    errors = LeaveOneOut(ridge, y, ridge.d2.sum() * np.logspace(2, -6, 49))
+    np.testing.assert_allclose(errors.survey, [errors.exact(np.full(10, at)) for at in range(49)], rtol=1e-5)

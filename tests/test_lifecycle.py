@@ -1,13 +1,17 @@
 """Processes that stop, die and come back."""
 
 import signal
+import threading
 import time
+from dataclasses import replace
 
 import psutil
 import pytest
 
-from tests.samples import parts, problem, slow_job
+from tests.samples import TINY_MODEL, parts, problem, slow_job, zipped
 from tests.servers import Stack, gone, until
+from workers.children import Children
+from workers.supervisor import run_job
 
 
 def estimating(stack, job_id, attempt):
@@ -87,3 +91,19 @@ def test_start_up_errors_are_messages(tmp_path, embedded):
         assert "uace migrate" in stack.run("worker").stderr
         stack.environment["UACE_MAX_IMAGES"] = "many"
         assert stack.run("migrate").stderr.startswith("Error: UACE_MAX_IMAGES")
+
+
+def test_what_a_warm_child_holds_fails_no_job(tmp_path, scene_files, tiny_checkpoint):
+    with Stack(tmp_path) as stack:
+        backend, children = stack.start(worker=False).backend, Children(warm_seconds=600)
+        given = {"model": tiny_checkpoint, "dataset": zipped(scene_files), "concepts": b"red"}
+        with_torch = stack.submit({"model": TINY_MODEL, "encoder": "demo"}, **given)
+        run_job(backend, with_torch, children, threading.Event())
+        tight = replace(backend, settings=backend.settings.model_copy(update={"max_job_memory_bytes": 400e6}))
+        run_job(tight, light := stack.submit(**parts()), children, threading.Event())
+        child = children.take()
+        assert [stack.job(job_id)["status"] for job_id in (with_torch, light)] == ["succeeded"] * 2
+        assert not any("torch" in area.path for area in psutil.Process(child.process.pid).memory_maps())
+
+        Children(warm_seconds=0.1).keep(child)
+        assert until(child.process.poll) == -signal.SIGKILL

@@ -232,7 +232,7 @@ def test_tcav_at_an_inner_layer_agrees_with_captum(tiny_model, tiny_checkpoint, 
     images[:12, 0] += 1
     network = load(tiny_checkpoint).network
     features, logits = network(images)
-    outputs, gradients = layer_and_gradient(network, "layer1", images, centre_logits=False)
+    outputs, gradients = layer_and_gradient(network, "layer1", images, centre_logits=False).values()
     torch.testing.assert_close(outputs, LayerActivation(tiny_model, tiny_model.layer1).attribute(images).flatten(1))
     reference = LayerGradientXActivation(tiny_model, tiny_model.layer1, multiply_by_inputs=False)
     torch.testing.assert_close(gradients, reference.attribute(images, target=logits.argmax(1)).flatten(1))

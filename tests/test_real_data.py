@@ -14,11 +14,9 @@ from huggingface_hub import hf_hub_download
 from PIL import Image
 
 from service.formats.concepts import read_concepts
-from service.settings import Settings
-from tests.samples import cifar, lines, shared
+from tests.samples import cifar, lines, shared, work_of
 from tests.servers import unavailable
 from tests.test_estimator import equation_1
-from uace import Options
 from workers.pipeline import Stages, observe
 
 RESNET = {"architecture": "timm:resnet18.a1_in1k"}
@@ -104,9 +102,8 @@ def test_the_importances_view_holds_the_reports_numbers(stack, cifar_report):
 
 def test_logits_equal_timms_own(resnet, some_photographs):
     dataset, expected = some_photographs
-    files = {"model": io.BytesIO(resnet), "dataset": io.BytesIO(dataset)}
-    options = Options(model=RESNET, encoder="demo", concept_source="clip")
-    seen = observe(files, read_concepts(io.BytesIO(b"red"), Settings()), options, Settings(), Stages(lambda _: None))
+    files, work = work_of({"model": RESNET, "encoder": "demo"}, model=resnet, dataset=dataset, concepts=b"red")
+    seen = observe(files, read_concepts(files["concepts"], work.settings), work, Stages(lambda _: None))
     np.testing.assert_allclose(seen.arrays["logits"], [expected[name] for name in seen.images], atol=1e-4)
 
 

@@ -4,7 +4,10 @@ import boto3
 import pytest
 from moto.server import ThreadedMotoServer
 
-from tests.samples import CONCEPTS, parts, problem
+from service import cache
+from service.settings import Settings
+from service.storage import open_storage
+from tests.samples import CONCEPTS, TINY_MODEL, parts, problem, run, zipped
 from tests.servers import Stack
 
 
@@ -54,3 +57,16 @@ def test_a_job_from_an_s3_input_through_s3_storage(tmp_path, postgres, s3, monke
         assert stack.http.head(f"/artifacts/{large['id']}").status_code == 200
         assert client.list_objects_v2(Bucket="store")["Contents"][0]["Size"] == large["size"]
         assert not list(stack.temporary.iterdir())
+
+
+def test_the_cache_lives_in_the_bucket(s3, monkeypatch, scene_files, tiny_checkpoint):
+    client, environment = s3
+    for name, value in environment.items():
+        monkeypatch.setenv(name, value)
+    settings = {"storage_url": "s3://store/cached", "cache_bytes": 10**6}
+    given = {"model": tiny_checkpoint, "dataset": zipped(scene_files), "concepts": b"red"}
+    for hits in (0, 40):
+        use = run({"model": TINY_MODEL, "encoder": "demo"}, settings, **given).summary.provenance.cache
+        assert use["image_embeddings"].hits == use["classifier_outputs"].hits == hits
+    cache.trim(open_storage(Settings(**settings)), Settings(cache_bytes=0))
+    assert client.list_objects_v2(Bucket="store", Prefix="cached/")["KeyCount"] == 0

@@ -15,6 +15,7 @@ from service.lifeline import stop_with_parent
 from service.settings import load_settings
 from service.store.database import OUTAGE
 from service.store.schema import check_schema
+from workers.children import Children
 from workers.supervisor import run_job
 
 log = logging.getLogger("workers")
@@ -23,11 +24,11 @@ log = logging.getLogger("workers")
 def main() -> None:
     backend = open_backend(load_settings())
     check_schema(backend.db)
-    stopping = threading.Event()
+    stopping, children = threading.Event(), Children(backend.settings.warm_seconds)
 
     def explain(job_id: str) -> None:
         try:
-            run_job(backend, job_id, stopping)
+            run_job(backend, job_id, children, stopping)
         except OUTAGE as error:
             log.warning("Job %s: the database failed, so the reconciler will queue it again: %s", job_id, error)
 
@@ -52,6 +53,7 @@ def main() -> None:
     )
     log.info("Waiting for jobs")
     worker.start()
+    children.stop()
     sys.exit(worker.exitcode)
 
 

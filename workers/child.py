@@ -1,12 +1,13 @@
-"""The process that runs one job. It touches no database, and ends when its stdin closes.
+"""The process that computes jobs, one after another. It touches no database, and ends when its stdin closes.
 
-Its stdin is a socket: a `Work` comes in, and `Progress` goes out, then `Results` or a `UaceError`.
+Over the socket that its argument names, a `Work` comes in, and `Progress` goes out, then `Results` or
+a `UaceError`.
 """
 
+import gc
 import logging
-import os
 import sys
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from multiprocessing.connection import Connection
 from typing import BinaryIO
 
@@ -31,18 +32,14 @@ def _run(work: Work, supervisor: Connection) -> Results:
             except FileNotFoundError as error:
                 detail = f"The worker cannot find the `{part}` file. It and the API need the same UACE_STORAGE_URL."
                 raise UaceError("input_missing", detail, part) from error
-        return explain(files, work.inputs, work.options, work.settings, supervisor.send)
+        return explain(files, work, supervisor.send)
 
 
-def main() -> None:
-    logging.basicConfig(format="%(asctime)s %(levelname)s %(name)s: %(message)s")
-    supervisor = Connection(os.dup(0))
-    work: Work = supervisor.recv()
-    stop_with_parent()
+def _answer(work: Work, supervisor: Connection) -> None:
     try:
         supervisor.send(_run(work, supervisor))
     except UaceError as error:
-        supervisor.send(error)
+        supervisor.send(UaceError(error.code, error.detail, error.part))  # Not a subclass, which would be imported.
     except Exception as error:
         log.exception("The job failed unexpectedly")
         torch = sys.modules.get("torch")
@@ -52,6 +49,15 @@ def main() -> None:
         else:
             detail = f"The job met an unexpected {type(error).__name__}. The worker's log has the cause."
             supervisor.send(UaceError("internal_error", detail))
+
+
+def main() -> None:
+    logging.basicConfig(format="%(asctime)s %(levelname)s %(name)s: %(message)s")
+    stop_with_parent()
+    with Connection(int(sys.argv[1])) as supervisor, suppress(EOFError):
+        while True:
+            _answer(supervisor.recv(), supervisor)
+            gc.collect()
 
 
 if __name__ == "__main__":

@@ -9,7 +9,7 @@ from uace.errors import quote_some
 from workers.methods import groups
 from workers.methods.alignment import LOW_ALIGNMENT
 from workers.methods.base import Estimate, Flags, Probe
-from workers.methods.ridge import Floats, varies
+from workers.methods.columns import Centred, Floats, root_mean_square, varies
 from workers.observations import Observations
 
 LARGE_COMMON_SHARE = 0.2
@@ -48,7 +48,7 @@ def _spread_warnings(values: Floats, concepts: Sequence[str], *, annotated: bool
         concepts,
         f"{source} are the same in every probe image, so nothing can be said of {{}}. Add varied images.",
     )
-    spread = values.std(axis=0)
+    spread = root_mean_square(Centred(values))
     # An annotation that marks n of N images has a variance of (n/N)(1 − n/N).
     share = min(RARE_IMAGES / len(values), 0.1)
     least = np.sqrt(share * (1 - share)) * (1 - 1e-9) if annotated else max(FLAT_SPREAD, np.median(spread) / 5)

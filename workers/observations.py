@@ -5,9 +5,9 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from uace.contract.options import Options
-from uace.contract.report import EncoderUsed, ModelUsed, Notice, SkippedImage
+from uace.contract.report import CacheUse, EncoderUsed, ModelUsed, Notice, SkippedImage
 from workers.methods.base import Indices, Layer, Probe
-from workers.methods.ridge import Floats
+from workers.methods.columns import Floats
 
 
 @dataclass
@@ -27,6 +27,7 @@ class Observations:
     model: ModelUsed | None = None
     encoder: EncoderUsed | None = None
     device: str = "cpu"
+    cache: dict[str, CacheUse] = field(default_factory=dict)
 
     def __len__(self) -> int:
         return len(self.arrays.get("logits", ()))
@@ -48,9 +49,10 @@ class Observations:
         features, logits = self.arrays["features"], self.arrays["logits"]
         order = np.lexsort((logits[:, 0], features @ np.sqrt(np.arange(2, features.shape[1] + 2))))
         first_with: dict[int, int] = {}
-        by_name = sorted(range(len(self)), key=self.name) if self.images else range(len(self))
+        _, kind, count = np.unique(logits[:, 0], return_inverse=True, return_counts=True)
+        suspects = np.flatnonzero(count[kind] > 1).tolist()
         repeated = []
-        for row in by_name:
+        for row in sorted(suspects, key=self.name) if self.images else suspects:
             content = hash(tuple(array[row].tobytes() for array in self.arrays.values()))
             if (first := first_with.setdefault(content, row)) != row:
                 repeated.append(row)

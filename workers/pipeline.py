@@ -1,12 +1,9 @@
 """One explanation, from files to results. It needs no Celery and no database."""
 
 import logging
-import platform
-import sys
 import time
 from collections import defaultdict
 from collections.abc import Callable, Mapping
-from importlib.metadata import version
 from typing import BinaryIO
 from warnings import catch_warnings
 
@@ -16,31 +13,20 @@ from service.formats.activations import ActivationsFile
 from service.formats.annotations import read_annotations
 from service.formats.concepts import ConceptList, read_concepts
 from service.results import Results, Summary
-from service.settings import Settings
 from uace.contract.jobs import Failure, Progress
 from uace.contract.methods import MethodName
 from uace.contract.options import Options, Part
 from uace.contract.report import ImagesUsed, MethodResult, Notice, Provenance
 from uace.errors import UaceError, quote_some
 from workers import diagnostics, tabulate
+from workers.activations.embeddings import EncoderChanged
+from workers.activations.networks import run_networks
 from workers.methods.base import Estimate, Probe
 from workers.methods.registry import run_method
 from workers.observations import Observations
+from workers.versions import library_versions
+from workers.work import Work
 
-_LIBRARIES = {
-    "uace": "uace",
-    "numpy": "numpy",
-    "scipy": "scipy",
-    "sklearn": "scikit-learn",
-    "torch": "torch",
-    "torchvision": "torchvision",
-    "timm": "timm",
-    "open_clip": "open-clip-torch",
-    "transformers": "transformers",
-    "onnxruntime": "onnxruntime",
-    "PIL": "pillow",
-    "pyro": "pyro-ppl",
-}
 log = logging.getLogger(__name__)
 
 
@@ -59,18 +45,15 @@ class Stages:
         self._report(Progress(stage=stage, done=done, total=total))
 
 
-def explain(
-    files: Mapping[Part, BinaryIO],
-    input_ids: dict[Part, str],
-    options: Options,
-    settings: Settings,
-    on_progress: Callable[[Progress], None],
-) -> Results:
-    """`files` and `options` are those that `service.admission.admit` passed and returned."""
-    stages = Stages(on_progress)
+def explain(files: Mapping[Part, BinaryIO], work: Work, on_progress: Callable[[Progress], None]) -> Results:
+    """`files` and the options are those that `service.admission.admit` passed and returned."""
+    options, stages = work.options, Stages(on_progress)
     stages("inputs")
-    concepts = read_concepts(files["concepts"], settings)
-    seen = observe(files, concepts, options, settings, stages)
+    concepts = read_concepts(files["concepts"], work.settings)
+    try:
+        seen = observe(files, concepts, work, stages)
+    except EncoderChanged:
+        seen = observe(files, concepts, work, stages)
 
     stages("estimating", 0, len(options.methods))
     probe = seen.probe(options)
@@ -103,13 +86,13 @@ def explain(
 
     stages("storing")
     provenance = Provenance(
-        inputs=input_ids,
+        inputs=work.inputs,
         options=options.model_dump(mode="json"),
         model=seen.model,
         encoder=seen.encoder,
         images=ImagesUsed(used=len(seen), skipped=seen.unreadable + seen.duplicates),
-        versions={"python": platform.python_version()}
-        | {library: version(library) for module, library in _LIBRARIES.items() if module in sys.modules},
+        versions=library_versions(),
+        cache=seen.cache,
         device=seen.device,
         seconds={stage: round(seconds, 3) for stage, seconds in stages.seconds.items()},
     )
@@ -124,15 +107,9 @@ def explain(
     return Results(summary, described, columns)
 
 
-def observe(
-    files: Mapping[Part, BinaryIO],
-    concepts: ConceptList,
-    options: Options,
-    settings: Settings,
-    stages: Stages,
-) -> Observations:
+def observe(files: Mapping[Part, BinaryIO], concepts: ConceptList, work: Work, stages: Stages) -> Observations:
     """Features, logits and concept values for each usable image, from whichever parts were sent."""
-    seen = Observations()
+    seen, options, settings = Observations(), work.options, work.settings
     wants_clip = options.concept_source == "clip"
     wants_annotations = "annotations" in files and (not wants_clip or bool({"simple", "tcav"} & set(options.methods)))
     annotations = read_annotations(files["annotations"], concepts.names, settings) if wants_annotations else None
@@ -150,9 +127,7 @@ def observe(
         unused += [f"activations: {key}" for key in given.unused]
 
     if "model" in files or (wants_clip and "similarities" not in seen.arrays):
-        from workers.activations.networks import run_networks  # Other jobs do not pay for importing torch.
-
-        run_networks(seen, files, concepts.names, annotations, options, settings, stages)
+        run_networks(seen, files, concepts.names, annotations, work, stages)
     elif "dataset" in files:
         unused.append("dataset")
 

@@ -1,15 +1,11 @@
 """One attempt at a job: claim it, watch the child that computes it, and record how it ended."""
 
 import logging
-import multiprocessing
-import subprocess
-import sys
 import threading
 import time
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
-from multiprocessing.connection import Connection
 
 import psutil
 
@@ -19,6 +15,7 @@ from service.store import jobs
 from service.store.database import OUTAGE, outage_error
 from uace.contract.jobs import Progress
 from uace.errors import UaceError
+from workers.children import Child, Children
 from workers.work import Work
 
 _TICK_SECONDS = 0.1
@@ -30,36 +27,44 @@ log = logging.getLogger(__name__)
 @dataclass(frozen=True)
 class _Crash:
     cause: str
+    before_starting: bool = False
 
 
-def run_job(backend: Backend, job_id: str, stopping: threading.Event) -> None:
+_Outcome = Results | UaceError | _Crash | None
+_MEMORY = ("memory_limit", "out_of_memory")
+_UNSOUND = (*_MEMORY, "time_limit", "internal_error", "method_failed")
+
+
+def run_job(backend: Backend, job_id: str, children: Children, stopping: threading.Event) -> None:
     claim = None if stopping.is_set() else jobs.claim(backend.db, job_id, backend.settings)
     if claim is None:
         return
     log.info("Job %s: attempt %d started", claim.id, claim.attempt)
-    ours, theirs = multiprocessing.Pipe()
-    # -P keeps a `workers` folder in the current directory from being imported. A session of its own
-    # keeps Ctrl-C from the child, which would count as a crash.
-    command = [sys.executable, "-P", "-m", "workers.child"]
-    with ours, theirs, subprocess.Popen(command, stdin=theirs.fileno(), start_new_session=True) as child:
-        theirs.close()
-        try:
-            outcome = _watch(backend, claim, child, ours, stopping)
-        finally:
-            child.kill()
+    outcome = _compute(backend, claim, children, stopping)
     _patiently(lambda: _record(backend, claim, outcome), stopping)
 
 
-def _watch(
-    backend: Backend,
-    claim: jobs.Claim,
-    child: subprocess.Popen[bytes],
-    pipe: Connection,
-    stopping: threading.Event,
-) -> Results | UaceError | _Crash | None:
+def _compute(backend: Backend, claim: jobs.Claim, children: Children, stopping: threading.Event) -> _Outcome:
+    child, outcome = children.take(), None
+    was_fresh = child.is_fresh
+    try:
+        outcome = _watch(backend, claim, child, stopping)
+    finally:
+        if isinstance(outcome, Results) or (isinstance(outcome, UaceError) and outcome.code not in _UNSOUND):
+            children.keep(child)
+        else:
+            child.stop()
+    # Neither the memory that earlier jobs left nor the death of an idle child may count against this job.
+    too_large = isinstance(outcome, UaceError) and outcome.code in _MEMORY
+    if not was_fresh and (too_large or (isinstance(outcome, _Crash) and outcome.before_starting)):
+        return _compute(backend, claim, children, stopping)
+    return outcome
+
+
+def _watch(backend: Backend, claim: jobs.Claim, child: Child, stopping: threading.Event) -> _Outcome:
     """None when this worker should let go of the job."""
-    settings = backend.settings
-    process = psutil.Process(child.pid)
+    settings, pipe = backend.settings, child.pipe
+    process = psutil.Process(child.process.pid)
     progress = Progress(stage="starting", done=0, total=0)
     started = renewed = time.monotonic()
     with suppress(EOFError, OSError, psutil.NoSuchProcess):
@@ -83,8 +88,9 @@ def _watch(
     # A service manager signals every process at once, so the child may be the first to go.
     if stopping.wait(0.2):
         return None
-    code = child.poll()
-    return _Crash(f"its process was killed by signal {-code}" if code and code < 0 else "its process ended early")
+    code = child.process.poll()
+    cause = f"its process was killed by signal {-code}" if code and code < 0 else "its process ended early"
+    return _Crash(cause, before_starting=progress.stage == "starting")
 
 
 def _over(code: str, limit: str, setting: str) -> UaceError:
@@ -92,7 +98,7 @@ def _over(code: str, limit: str, setting: str) -> UaceError:
     return UaceError(code, detail)
 
 
-def _record(backend: Backend, claim: jobs.Claim, outcome: Results | UaceError | _Crash | None) -> None:
+def _record(backend: Backend, claim: jobs.Claim, outcome: _Outcome) -> None:
     if isinstance(outcome, UaceError) and outcome.code == "storage_unavailable":
         outcome = _Crash("the file storage did not answer")
     match outcome:

@@ -1,7 +1,7 @@
 """From methods' arrays to what the store keeps."""
 
 from collections.abc import Mapping, Sequence
-from itertools import combinations
+from itertools import combinations, pairwise
 from typing import Any
 
 import numpy as np
@@ -11,7 +11,7 @@ from service.results import ClassColumns, or_none
 from uace.contract.report import Agreement, Concept, Evidence, Fidelity
 from workers.methods import agreement
 from workers.methods.base import Estimate, Probe
-from workers.methods.ridge import Floats, varies
+from workers.methods.columns import Floats, blocks, varies
 
 EVIDENCE_IMAGES = 5
 
@@ -56,24 +56,30 @@ def class_columns(method: str, estimate: Estimate, indices: Sequence[int]) -> li
 
 
 def concepts(names: Sequence[str], probe: Probe, noise: Floats, images: Sequence[str]) -> list[Concept]:
-    columns = zip(names, probe.activations.alignment.tolist(), noise.tolist(), probe.similarities.T, strict=True)
+    evidence = (
+        entry for some in blocks(len(names), 64) for entry in _evidence(probe.similarities[:, some].T.copy(), images)
+    )
+    columns = zip(names, probe.activations.alignment.tolist(), noise.tolist(), evidence, strict=True)
     return [
-        Concept(name=name, alignment=alignment, noise=epsilon, evidence=_evidence(values, images))
-        for name, alignment, epsilon, values in columns
+        Concept(name=name, alignment=alignment, noise=epsilon, evidence=shown)
+        for name, alignment, epsilon, shown in columns
     ]
 
 
-def _evidence(values: Floats, images: Sequence[str]) -> Evidence:
-    """Most from the upper half of the concept's range, least from the lower, ambiguous from its middle."""
-    if not varies(values[:, None])[0]:
-        return Evidence(most=[], least=[], ambiguous=[])
-    place = 2 * (values - values.min()) / np.ptp(values) - 1
+def _evidence(values: Floats, images: Sequence[str]) -> list[Evidence]:
+    """For (K, N) values: most from a range's upper half, least from its lower, ambiguous from its middle."""
+    width = np.where(varies(values.T), np.ptp(values, axis=1), np.nan)
+    place = 2 * (values - values.min(axis=1, keepdims=True)) / width[:, None] - 1
+    last = min(EVIDENCE_IMAGES, values.shape[1]) - 1
 
-    def first(key: Floats, below: float) -> list[str]:
-        rows = np.flatnonzero(key < below)
-        return [images[row] for row in rows[np.argsort(key[rows], kind="stable")[:EVIDENCE_IMAGES]].tolist()]
+    def first(key: Floats, below: float) -> list[list[str]]:
+        concepts, rows = np.nonzero((key < below) & (key <= np.partition(key, last)[:, [last]]))
+        ranked = rows[np.lexsort((key[concepts, rows], concepts))]
+        ends = np.searchsorted(concepts, np.arange(len(key) + 1)).tolist()
+        return [[images[row] for row in ranked[start:end][:EVIDENCE_IMAGES].tolist()] for start, end in pairwise(ends)]
 
-    return Evidence(most=first(-place, 0), least=first(place, 0), ambiguous=first(np.abs(place), 0.5))
+    lists = zip(first(-place, 0), first(place, 0), first(np.abs(place), 0.5), strict=True)
+    return [Evidence(most=most, least=least, ambiguous=ambiguous) for most, least, ambiguous in lists]
 
 
 def agreements(estimates: Mapping[str, Estimate], indices: Sequence[int]) -> list[Agreement]:

@@ -67,13 +67,14 @@ class ActivationsFile:
     def matrix(self, key: str) -> NDArray[np.float64]:
         with self._member(key) as member:
             matrix = npy.read_array(member).reshape(self.shapes[key]).astype(np.float64)
-        if (bad := np.flatnonzero(~(np.abs(matrix) < _MAX_MAGNITUDE).all(axis=1))).size:
+        magnitude = np.maximum(matrix.max(axis=1), -matrix.min(axis=1))
+        if (bad := np.flatnonzero(~(magnitude < _MAX_MAGNITUDE))).size:
             raise _invalid(
                 f"has NaN, infinity or a huge value in `{key}`, first in row {bad[0]}. Compute it in float32."
             )
         if key != "similarities":
             return matrix
-        if (largest := np.abs(matrix).max()) > 1.01:
+        if (largest := magnitude.max()) > 1.01:
             raise _invalid(
                 f"has `similarities` as large as {largest:.3g}. Give cosines: normalise both embeddings, "
                 "and leave out CLIP's logit scale."

@@ -19,6 +19,7 @@ from uace.contract.options import Options
 from uace.errors import UaceError, quote_some
 
 _MAX_OPTIONS_BYTES = 4_000_000
+_BYTES_A_WRITE = 2_000_000
 
 
 def describe(files: Mapping[str, str], required: list[str], *, with_options: bool) -> dict[str, Any]:
@@ -53,11 +54,16 @@ async def read_form(
             )
 
     async def receive() -> Message:
+        """Large pieces, because the write of each waits for a thread behind every other request."""
         nonlocal received
-        message = await request.receive()
-        received += len(message.get("body", b""))
-        check_size(received)
-        return message
+        body = bytearray()
+        while True:
+            message = await request.receive()
+            body += message.get("body", b"")
+            check_size(received + len(body))
+            if len(body) >= _BYTES_A_WRITE or not message.get("more_body"):
+                received += len(body)
+                return {**message, "body": bytes(body)}
 
     check_size(int(request.headers.get("content-length", 0)))
     with storage_errors():

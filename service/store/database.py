@@ -22,7 +22,9 @@ def connect(settings: Settings) -> sa.Engine:
     given = settings.database_url
     if given and given.startswith(("postgres://", "postgresql://", "postgresql+psycopg://")):
         url = sa.make_url(given).set(drivername="postgresql+psycopg")
-        return sa.create_engine(url, pool_pre_ping=True, pool_size=10, connect_args={"connect_timeout": 5})
+        # An overflow connection would be opened and closed for each request, just when there are most.
+        pool = {"pool_pre_ping": True, "pool_size": 15, "max_overflow": 0}
+        return sa.create_engine(url, connect_args={"connect_timeout": 5}, **pool)
     if given and not given.startswith("sqlite:///"):
         raise UaceError("invalid_settings", "UACE_DATABASE_URL must start with postgresql://.")
 
@@ -36,6 +38,12 @@ def connect(settings: Settings) -> sa.Engine:
         connection.execute("PRAGMA foreign_keys = ON")
 
     return engine
+
+
+def first_row(db: sa.Engine, query: sa.Executable, **parameters: object) -> sa.Row[Any] | None:
+    """For what every request reads: with no transaction, it takes half the round trips."""
+    with db.connect().execution_options(isolation_level="AUTOCOMMIT") as connection:
+        return connection.execute(query, parameters).first()
 
 
 def ping(db: sa.Engine) -> None:

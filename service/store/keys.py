@@ -7,11 +7,15 @@ from typing import Any
 
 import sqlalchemy as sa
 
-from service.store.database import now
+from service.store.database import first_row, now
 from service.store.tables import api_keys
 from uace.errors import UaceError
 
 ANONYMOUS_OWNER = "local"
+_ANY = sa.select(api_keys.c.id).limit(1)
+_ACTIVE = sa.select(api_keys.c.owner).where(
+    api_keys.c.sha256 == sa.bindparam("digest"), api_keys.c.revoked_at.is_(None)
+)
 
 
 def _digest(key: str) -> str:
@@ -44,11 +48,9 @@ def list_all(db: sa.Engine) -> list[sa.Row[Any]]:
 
 def any_created(db: sa.Engine) -> bool:
     """Revoked keys count: revoking the last one must not open the service."""
-    with db.connect() as connection:
-        return connection.scalar(sa.select(api_keys.c.id).limit(1)) is not None
+    return first_row(db, _ANY) is not None
 
 
 def owner_of(db: sa.Engine, key: str) -> str | None:
-    query = sa.select(api_keys.c.owner).where(api_keys.c.sha256 == _digest(key), api_keys.c.revoked_at.is_(None))
-    with db.connect() as connection:
-        return connection.scalar(query)
+    row = first_row(db, _ACTIVE, digest=_digest(key))
+    return row.owner if row else None

@@ -6,12 +6,14 @@ from typing import Any
 import sqlalchemy as sa
 
 from service.settings import Settings
+from service.store.database import first_row
 from service.store.tables import job_tags, jobs
 from uace.contract.jobs import Job, JobPage, Links, Status
 from uace.errors import UaceError
 
 # Polling must not fetch the options, which may hold thousands of class names.
 _SHOWN = sa.select(*(column for column in jobs.c if column.name != "options"))
+_ONE = _SHOWN.where(jobs.c.owner == sa.bindparam("owner"), jobs.c.id == sa.bindparam("id"))
 
 
 def to_job(row: sa.Row[Any]) -> Job:
@@ -25,8 +27,7 @@ def owned(owner: str, job_id: str) -> sa.ColumnElement[bool]:
 
 
 def get(db: sa.Engine, owner: str, job_id: str) -> Job:
-    with db.connect() as connection:
-        row = connection.execute(_SHOWN.where(owned(owner, job_id))).first() if job_id.isprintable() else None
+    row = first_row(db, _ONE, owner=owner, id=job_id) if job_id.isprintable() else None
     if row is None:
         raise UaceError("not_found", "There is no such explanation. `GET /explanations` lists yours.", "id")
     return to_job(row)

@@ -1,16 +1,14 @@
 """Writing and reading a job's numbers."""
 
-import io
 from collections.abc import Collection
 from typing import Any
 
-import numpy as np
 import sqlalchemy as sa
-from numpy.typing import NDArray
+from pydantic_core import to_json
 
-from service.results import ClassColumns, Results, Summary, or_none
+from service.results import ClassColumns, Results, Summary
+from service.store.arrays import pack, unpack
 from service.store.tables import class_results, concepts, summaries
-from uace.contract.report import Concept
 
 _NUMBERS_A_BATCH = 200_000
 
@@ -26,31 +24,37 @@ def write(connection: sa.Connection, job_id: str, results: Results) -> None:
         connection.execute(class_results.insert(), [_to_row(job_id, entry, results.summary) for entry in batch])
 
 
-def _pack(table: NDArray[np.void]) -> bytes:
-    packed = io.BytesIO()
-    np.save(packed, table)
-    return packed.getvalue()
-
-
 def _to_row(job_id: str, entry: ClassColumns, summary: Summary) -> dict[str, Any]:
     return vars(entry) | {
         "job_id": job_id,
         "class_name": summary.classes[entry.class_index],
-        "mean": entry.mean.tolist(),
-        "variance": None if entry.variance is None else list(map(or_none, entry.variance.tolist())),
-        "columns": _pack(entry.columns),
-        "groups": None if entry.groups is None else _pack(entry.groups),
+        "columns": pack(entry.columns),
+        "groups": None if entry.groups is None else pack(entry.groups),
     }
 
 
-def read_overview(db: sa.Engine, job_id: str) -> tuple[Summary, list[Concept]] | None:
-    listed = sa.select(concepts).where(concepts.c.job_id == job_id).order_by(concepts.c.position)
+def read_overview(db: sa.Engine, job_id: str) -> tuple[Summary, list[str]] | None:
+    """The summary and the concepts' names."""
+    listed = sa.select(concepts.c.name).where(concepts.c.job_id == job_id).order_by(concepts.c.position)
     with db.connect() as connection:
-        rows = connection.execute(listed).all()
+        names = list(connection.scalars(listed))
         summary = connection.scalar(sa.select(summaries.c.summary).where(summaries.c.job_id == job_id))
-    if summary is None or not rows:
-        return None
-    return Summary.model_validate(summary), [Concept.model_validate(row._asdict()) for row in rows]
+    return None if summary is None or not names else (Summary.model_validate(summary), names)
+
+
+def read_concepts_json(db: sa.Engine, job_id: str, positions: Collection[int] | None) -> str:
+    """These concepts (by default all), as a JSON array. Their evidence is passed on without being parsed."""
+    fields = (concepts.c.name, concepts.c.alignment, concepts.c.noise, sa.cast(concepts.c.evidence, sa.Text))
+    query = sa.select(*fields).where(concepts.c.job_id == job_id).order_by(concepts.c.position)
+    if positions is not None:
+        query = query.where(concepts.c.position.in_([position + 1 for position in positions]))
+    with db.connect() as connection:
+        rows = connection.execute(query).all()
+    objects = (
+        f'{{"name":{to_json(name).decode()},"alignment":{alignment},"noise":{noise},"evidence":{evidence}}}'
+        for name, alignment, noise, evidence in rows
+    )
+    return f"[{','.join(objects)}]"
 
 
 def read_classes(db: sa.Engine, job_id: str, method: str, indices: Collection[int]) -> list[ClassColumns]:
@@ -65,10 +69,10 @@ def read_classes(db: sa.Engine, job_id: str, method: str, indices: Collection[in
                 r2=row.r2,
                 explained=row.explained,
                 hyperparameters=row.hyperparameters,
-                mean=np.array(row.mean, dtype=np.float64),
-                variance=None if row.variance is None else np.array(row.variance, dtype=np.float64),
-                columns=np.load(io.BytesIO(row.columns)),
-                groups=None if row.groups is None else np.load(io.BytesIO(row.groups)),
+                mean=row.mean,
+                variance=row.variance,
+                columns=unpack(row.columns),
+                groups=None if row.groups is None else unpack(row.groups),
             )
             for row in connection.execute(query.order_by(class_results.c.class_index))
         ]

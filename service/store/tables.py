@@ -1,8 +1,8 @@
 """The schema. A change here needs a migration; a test compares the two on both databases."""
 
 import sqlalchemy as sa
-from sqlalchemy.dialects.postgresql import ARRAY
 
+from service.store.arrays import Doubles
 from service.store.database import Instant
 
 metadata = sa.MetaData(
@@ -14,7 +14,6 @@ metadata = sa.MetaData(
     }
 )
 _Json = sa.JSON(none_as_null=True)
-_Doubles = _Json.with_variant(ARRAY(sa.Double, dimensions=1), "postgresql")
 
 
 def _job_id() -> sa.Column[str]:
@@ -116,8 +115,8 @@ class_results = sa.Table(
     sa.Column("r2", sa.Double),
     sa.Column("explained", sa.Boolean, nullable=False),
     sa.Column("hyperparameters", _Json, nullable=False),
-    sa.Column("mean", _Doubles, nullable=False),
-    sa.Column("variance", _Doubles),
+    sa.Column("mean", Doubles, nullable=False),
+    sa.Column("variance", Doubles),
     # The other per-concept fields, and those of the groups, each as a structured array in NumPy's .npy format.
     sa.Column("columns", sa.LargeBinary, nullable=False),
     sa.Column("groups", sa.LargeBinary),

@@ -133,7 +133,13 @@ class ModelUsed(Answer):
 class EncoderUsed(Answer):
     name: str
     weights_sha256: str
-    """A digest of the tensors that were loaded."""
+    """Of the weights file."""
+    precision: str = "float32"
+
+
+class CacheUse(Answer):
+    hits: int
+    misses: int
 
 
 class SkippedImage(Answer):
@@ -160,6 +166,8 @@ class Provenance(Answer):
     device: str
     seconds: dict[str, float]
     """For each stage."""
+    cache: dict[str, CacheUse] = {}
+    """How many `classifier_outputs`, `image_embeddings` and `text_embeddings` were reused, and computed."""
 
 
 class Report(Answer):

@@ -13,6 +13,7 @@ from torch import Tensor, nn
 from service.formats.checkpoint import invalid
 from uace.contract.report import ModelUsed, Notice
 from uace.errors import UaceError
+from workers.activations.devices import to_device
 
 
 class Network(Protocol):
@@ -46,16 +47,15 @@ class Classifier:
             image.convert("L") if len(self.used.preprocess.mean) == 1 else image
         )
 
-    def count_logits(self) -> int:
+    def try_out(self) -> None:
         """Run one grey picture, so that a model that cannot run fails before any work is spent on it."""
         try:
-            _, logits = self.network(self.prepare(Image.new("RGB", (64, 64), "grey"))[None])
+            self.network(self.prepare(Image.new("RGB", (64, 64), "grey"))[None])
         except (UaceError, MemoryError, torch.OutOfMemoryError):
             raise
         except Exception as error:
             size = self.used.preprocess.size
             raise invalid(f"does not run on {size} pixels: {error}. Check `model.preprocess.size`.") from error
-        return logits.shape[1]
 
 
 def check_head(features: Tensor, logits: Tensor, weight: Tensor, bias: Tensor, tolerance: float = 1e-3) -> bool:
@@ -72,9 +72,23 @@ class TorchNetwork:
         self.model = model.eval().requires_grad_(False).to(device)
         self.device = device
         self._heads: list[nn.Linear | nn.Conv2d] = []
+        self._lay_out(torch.channels_last)
+
+    def _lay_out(self, layout: torch.memory_format) -> None:
+        self._layout = layout
+        for module in self.model.modules():
+            if isinstance(module, nn.Conv2d):
+                module.weight.data = module.weight.data.to(memory_format=layout)
 
     def forward(self, batch: Tensor) -> Tensor:
-        output = self.model(batch.to(self.device))
+        try:
+            output = self.model(to_device(batch, self.device).contiguous(memory_format=self._layout))
+        except RuntimeError as error:
+            # Channels-last makes convolutions quicker, but a model that calls `view` may not take it.
+            if self._layout != torch.channels_last or "view size is not compatible" not in str(error):
+                raise
+            self._lay_out(torch.contiguous_format)
+            return self.forward(batch)
         return getattr(output, "logits", output)
 
     @torch.no_grad()

@@ -7,8 +7,8 @@ from uace.errors import UaceError, suggest
 from workers.activations.classifier import Network, TorchNetwork
 
 
-def layer_and_gradient(network: Network, name: str, batch: Tensor, *, centre_logits: bool) -> tuple[Tensor, Tensor]:
-    """Both (B, P), on the CPU."""
+def layer_and_gradient(network: Network, name: str, batch: Tensor, *, centre_logits: bool) -> dict[str, Tensor]:
+    """`layer` and `gradients`, both (B, P), on the CPU."""
     assert isinstance(network, TorchNetwork), "admission refuses a layer of any other"
     layers = dict(network.model.named_modules())
     if name not in layers:
@@ -29,7 +29,7 @@ def layer_and_gradient(network: Network, name: str, batch: Tensor, *, centre_log
         if centre_logits:
             logits = logits - logits.mean(dim=1, keepdim=True)
         (gradient,) = torch.autograd.grad(logits.max(dim=1).values.sum(), taps)
-    return taps[0].detach().flatten(1).cpu(), gradient.flatten(1).cpu()
+    return {"layer": taps[0].detach().flatten(1).cpu(), "gradients": gradient.flatten(1).cpu()}
 
 
 def _invalid(problem: str) -> UaceError:

@@ -1,114 +1,202 @@
-"""One pass over the probe images: each is decoded once, for every network, while the last batch runs."""
+"""One pass over the probe images. Only those that the cache lacks are decoded: once, for every network."""
 
-import hashlib
-import os
-from collections import defaultdict, deque
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections import deque
+from collections.abc import Callable, Generator, Mapping, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import closing
 from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import numpy as np
-import torch
+from joblib import cpu_count
 from numpy.typing import NDArray
 from PIL import Image
-from torch import Tensor
 
 from service.formats.archive import Member
 from service.settings import Settings
-from uace.contract.report import SkippedImage
+from uace.contract.report import CacheUse, SkippedImage
 from uace.errors import UaceError
-from workers.inputs.images import Unreadable, decode
+from workers.activations.cache import Cache, Shelf, digest
+from workers.inputs.images import Unreadable, decode, read_bytes
+
+if TYPE_CHECKING:
+    from torch import Tensor
+
+_T = TypeVar("_T")
+
+
+@dataclass(frozen=True)
+class Network:
+    """How a network prepares a picture, and the named arrays that a batch gives."""
+
+    prepare: Callable[[Image.Image], "Tensor"]
+    run: Callable[["Tensor"], Mapping[str, "Tensor"]]
+    device: str
 
 
 @dataclass(frozen=True)
 class Reader:
-    """A network's way in and out: how it prepares a picture, and the named arrays that a batch gives."""
+    """A network that may not have to be loaded. `kind` and `identity` find its outputs in the cache."""
 
-    prepare: Callable[[Image.Image], Tensor]
-    run: Callable[[Tensor], Mapping[str, Tensor]]
+    kind: str
+    identity: object
+    load: Callable[[], Network]
 
 
 @dataclass(frozen=True)
 class Outputs:
     names: list[str]
-    arrays: dict[str, NDArray[np.float32]]
-    """One row for each of `names`."""
+    arrays: dict[str, NDArray[Any]]
+    """One row for each of `names`; `pixels` is the SHA-256 of the decoded picture."""
     unreadable: list[SkippedImage]
     duplicates: list[SkippedImage]
+    cache: dict[str, CacheUse]
 
 
-_Prepared = tuple[bytes, list[Tensor]]
+class _Pictures:
+    """For each file, the digest of its pixels or the reason that it is unreadable."""
+
+    def __init__(self, members: Sequence[Member], cache: Cache, settings: Settings) -> None:
+        self._members, self._settings = members, settings
+        self.keys: list[bytes] = []
+        self.problems: dict[int, str] = {}
+        for row, member in enumerate(members):
+            try:
+                self.keys.append(digest(read_bytes(member)))
+            except Unreadable as reason:
+                self.keys.append(b"")
+                self.problems[row] = str(reason)
+        self.shelf = cache.shelf("pictures", settings.max_pixels, self.keys)
+        self.first_with: dict[bytes, int] = {}
+        for row in np.flatnonzero(self.shelf.known).tolist():
+            self._note(row)
+        self._check_share()
+
+    def record(self, row: int, pixels: bytes, problem: str) -> None:
+        if not self.shelf.known[row]:
+            verdict = {"pixels": np.frombuffer(pixels, np.uint8)[None], "problem": np.array([problem.encode()], "S200")}
+            self.shelf.add([row], verdict)
+            self._note(row)
+            self._check_share()
+
+    def _note(self, row: int) -> None:
+        if problem := self.shelf.arrays["problem"][row]:
+            self.problems[row] = problem.decode(errors="ignore")
+        else:
+            self.first_with[self._pixels(row)] = min(row, self.first_with.get(self._pixels(row), row))
+
+    def _pixels(self, row: int) -> bytes:
+        return self.shelf.arrays["pixels"][row].tobytes()
+
+    def original(self, row: int) -> int:
+        """The first row known to have this one's pixels."""
+        return self.first_with[self._pixels(row)] if self.shelf.known[row] else row
+
+    def usable(self, row: int) -> bool:
+        """As far as is known."""
+        return row not in self.problems and self.original(row) == row
+
+    def unreadable(self) -> list[SkippedImage]:
+        return [SkippedImage(name=self._members[row].name, reason=why) for row, why in sorted(self.problems.items())]
+
+    def _check_share(self) -> None:
+        if len(self.problems) > self._settings.max_unreadable_share * len(self._members):
+            examples = "; ".join(f"{image.name!r}: {image.reason}" for image in self.unreadable()[:3])
+            raise UaceError(
+                "too_many_unreadable",
+                f"At least {len(self.problems):,} of {len(self._members):,} images are unreadable, which is over "
+                f"{self._settings.max_unreadable_share:.0%} (UACE_MAX_UNREADABLE_SHARE). Repair or remove them. "
+                f"{examples}.",
+                "dataset",
+            )
 
 
-def choose_device(settings: Settings) -> torch.device:
-    if settings.device == "cpu" or (settings.device == "auto" and not torch.cuda.is_available()):
-        return torch.device("cpu")
-    device = torch.device("cuda" if settings.device == "auto" else settings.device)
-    if (device.index or 0) >= torch.cuda.device_count():
-        detail = f"UACE_DEVICE is {settings.device}, but the worker has no such GPU. Ask the operator."
-        raise UaceError("device_unavailable", detail)
-    # cuDNN would otherwise round convolutions to ten bits, and results would depend on the worker.
-    torch.backends.cudnn.allow_tf32 = False
-    return device
+class _Queue:
+    """Prepared pictures that wait for a network's next batch."""
+
+    def __init__(self, network: Network, shelf: Shelf, size: int) -> None:
+        from workers.activations.devices import Batches
+
+        self.network, self.shelf, self._size = network, shelf, size
+        self._run = Batches(network.run, size)
+        self._waiting: dict[int, Tensor] = {}
+
+    def add(self, row: int, prepared: "Tensor") -> None:
+        self._waiting[row] = prepared
+        if len(self._waiting) == self._size:
+            self.finish()
+
+    def finish(self) -> None:
+        if self._waiting:
+            self.shelf.add(list(self._waiting), self._run(list(self._waiting.values())))
+            self._waiting = {}
 
 
 def read_images(
     members: Sequence[Member],
     readers: Sequence[Reader],
+    cache: Cache,
     settings: Settings,
-    on_progress: Callable[[int, int], None],
+    on_progress: Callable[[int, int], None] = lambda *_: None,
 ) -> Outputs:
-    def prepare(member: Member) -> _Prepared:
-        image = decode(member, settings)
-        digest = hashlib.sha256(b"%d " % image.width + image.tobytes()).digest()
-        return digest, [reader.prepare(image) for reader in readers]
+    on_progress(0, len(members))
+    pictures = _Pictures(members, cache, settings)
+    shelves = [cache.shelf(reader.kind, reader.identity, pictures.keys) for reader in readers]
+    complete = np.all([shelf.known for shelf in (pictures.shelf, *shelves)], axis=0)
+    todo = [row for row in np.flatnonzero(~complete).tolist() if pictures.usable(row)]
+    queues = [
+        _Queue(reader.load(), shelf, settings.batch_size)
+        for reader, shelf in zip(readers, shelves, strict=True)
+        if not shelf.known[todo].all()
+    ]
 
-    first_with: dict[bytes, str] = {}
-    unreadable: list[SkippedImage] = []
-    duplicates: list[SkippedImage] = []
-    batch: list[list[Tensor]] = []
-    pieces: dict[str, list[Tensor]] = defaultdict(list)
-
-    for done, (member, prepared) in enumerate(_ahead(members, prepare, 2 * settings.batch_size), 1):
+    def prepare(row: int) -> tuple[bytes, str, list[tuple[_Queue, "Tensor"]]]:
         try:
-            digest, tensors = prepared.result()
+            image = decode(members[row], settings)
         except Unreadable as reason:
-            unreadable.append(SkippedImage(name=member.name, reason=str(reason)))
-            _check_share(unreadable, len(members), settings)
-        else:
-            if (first := first_with.setdefault(digest, member.name)) == member.name:
-                batch.append(tensors)
-            else:
-                duplicates.append(SkippedImage(name=member.name, reason=f"it is a duplicate of {first}"))
-        if batch and (len(batch) == settings.batch_size or done == len(members)):
-            for reader, inputs in zip(readers, zip(*batch, strict=True), strict=True):
-                for name, output in reader.run(torch.stack(inputs)).items():
-                    pieces[name].append(output)
-            batch.clear()
-            on_progress(done, len(members))
-    arrays = {name: torch.cat(outputs).numpy() for name, outputs in pieces.items()}
-    return Outputs(list(first_with.values()), arrays, unreadable, duplicates)
+            return digest(b""), str(reason), []
+        inputs = [(queue, queue.network.prepare(image)) for queue in queues if not queue.shelf.known[row]]
+        return digest(b"%d " % image.width + image.tobytes()), "", inputs
+
+    # On a CPU the networks want the cores. A GPU takes many decoders to feed.
+    sharing = any(queue.network.device == "cpu" for queue in queues)
+    threads = min(16, max(1, cpu_count() // (4 if sharing else 1)))
+    on_progress(len(members) - len(todo), len(members))
+    with closing(_ahead(todo, prepare, threads, 2 * settings.batch_size)) as decoded:
+        for done, (row, (pixels, problem, inputs)) in enumerate(zip(todo, decoded, strict=True), 1):
+            pictures.record(row, pixels, problem)
+            for queue, prepared in inputs if pictures.usable(row) else ():
+                queue.add(row, prepared)
+            if done % settings.batch_size == 0:
+                on_progress(len(members) - len(todo) + done, len(members))
+    for queue in queues:
+        queue.finish()
+    for shelf in (pictures.shelf, *shelves):
+        shelf.save()
+
+    kept = [row for row in range(len(members)) if pictures.usable(row)]
+    arrays = {name: array[kept] for shelf in (pictures.shelf, *shelves) for name, array in shelf.arrays.items()}
+    arrays.pop("problem", None)
+    duplicates = [
+        SkippedImage(name=member.name, reason=f"it is a duplicate of {members[pictures.original(row)].name}")
+        for row, member in enumerate(members)
+        if row not in pictures.problems and not pictures.usable(row)
+    ]
+    use = {
+        reader.kind: CacheUse(hits=(hits := int(shelf.hit[kept].sum())), misses=len(kept) - hits)
+        for reader, shelf in zip(readers, shelves, strict=True)
+        if reader.identity is not None
+    }
+    return Outputs([members[row].name for row in kept], arrays, pictures.unreadable(), duplicates, use)
 
 
-def _ahead(
-    members: Sequence[Member], prepare: Callable[[Member], _Prepared], window: int
-) -> Iterator[tuple[Member, Future[_Prepared]]]:
+def _ahead(rows: Sequence[int], prepare: Callable[[int], _T], threads: int, window: int) -> Generator[_T, None, None]:
     """In order, with at most `window` images decoded and waiting."""
-    pending: deque[tuple[Member, Future[_Prepared]]] = deque()
-    with ThreadPoolExecutor(min(8, max(1, (os.cpu_count() or 1) // 2))) as pool:
-        for member in members:
-            pending.append((member, pool.submit(prepare, member)))
+    pending: deque[Future[_T]] = deque()
+    with ThreadPoolExecutor(threads) as pool:
+        for row in rows:
+            pending.append(pool.submit(prepare, row))
             if len(pending) > window:
-                yield pending.popleft()
-        yield from pending
-
-
-def _check_share(unreadable: list[SkippedImage], total: int, settings: Settings) -> None:
-    if len(unreadable) > settings.max_unreadable_share * total:
-        examples = "; ".join(f"{image.name!r}: {image.reason}" for image in unreadable[:3])
-        raise UaceError(
-            "too_many_unreadable",
-            f"At least {len(unreadable):,} of {total:,} images are unreadable, which is over "
-            f"{settings.max_unreadable_share:.0%} (UACE_MAX_UNREADABLE_SHARE). Repair or remove them. {examples}.",
-            "dataset",
-        )
+                yield pending.popleft().result()
+        while pending:
+            yield pending.popleft().result()

@@ -10,7 +10,7 @@ import torch
 from PIL import Image
 from torch import Tensor
 
-from workers.activations.clip import DEMO_FOLDER
+from workers.activations.encoder_files import DEMO_FOLDER
 from workers.demo import scenes
 from workers.demo.training import MEAN, STD, as_tensor, train
 

@@ -3,11 +3,13 @@
 import io
 import struct
 from contextlib import suppress
+from tarfile import TarError
 
 import numpy as np
 from PIL import Image, ImageOps, UnidentifiedImageError
 
 from service.formats.archive import Member
+from service.formats.zips import DAMAGE
 from service.settings import Settings
 
 # Pillow knows many more, and hands some (EPS) to other programs.
@@ -23,13 +25,25 @@ class Unreadable(Exception):
     """Why an image is skipped."""
 
 
-def decode(member: Member, settings: Settings) -> Image.Image:
+def read_bytes(member: Member) -> bytes:
     if member.open is None:
         raise Unreadable("it is a link; pack the file itself, as `tar -h --hard-dereference` does")
     if member.size > _MAX_FILE_BYTES:
         raise Unreadable(f"it is over {_MAX_FILE_BYTES:,} bytes")
     try:
-        image = Image.open(io.BytesIO(member.read()), formats=_FORMATS)
+        return member.read()
+    except (*DAMAGE, TarError, OSError) as error:
+        raise _damaged(error) from error
+
+
+def _damaged(error: Exception) -> Unreadable:
+    return Unreadable(f"it is damaged ({ascii(str(error))[1:-1][:150]})")
+
+
+def decode(member: Member, settings: Settings) -> Image.Image:
+    content = read_bytes(member)
+    try:
+        image = Image.open(io.BytesIO(content), formats=_FORMATS)
         width, height = image.size
         if width * height > settings.max_pixels:
             raise Unreadable(f"{width} × {height} is over {settings.max_pixels:,} pixels (UACE_MAX_PIXELS)")
@@ -44,7 +58,7 @@ def decode(member: Member, settings: Settings) -> Image.Image:
     except (Unreadable, MemoryError):
         raise
     except Exception as error:  # Decoders raise nearly every type on a damaged file.
-        raise Unreadable(f"it is damaged ({ascii(str(error))[1:-1]})") from error
+        raise _damaged(error) from error
 
 
 def _to_rgb(image: Image.Image) -> Image.Image:

@@ -1,18 +1,25 @@
 """How far two rankings of the same concepts are apart. Scores are (L, K), and results (L,)."""
 
+from typing import Literal
+
 import numpy as np
-from scipy import stats
 
 from workers.methods.base import Flags
-from workers.methods.ridge import Floats
+from workers.methods.columns import Floats
 
 DISTANCE_TOP = 20
 OVERLAP_TOP = 10
+_SIDES: tuple[Literal["left"], Literal["right"]] = ("left", "right")
 
 
 def mid_ranks(score: Floats) -> Floats:
     """0 for the highest score. Ties share their mean place, or two lassos would agree on their zeros."""
-    return stats.rankdata(-score, axis=1) - 1
+    ascending = np.sort(-score, axis=1)
+    first, end = (
+        np.reshape([row.searchsorted(-own, side) for row, own in zip(ascending, score, strict=True)], score.shape)
+        for side in _SIDES
+    )
+    return (first + end - 1) / 2
 
 
 def rank_distance(one: Floats, other: Floats) -> Floats:
@@ -37,6 +44,8 @@ def _count(flags: Flags) -> Floats:
 
 def kendall_tau(one: Floats, other: Floats) -> Floats:
     """τ-b of the scores, which allows for a lasso's many tied zeros. NaN where either is all ties."""
+    from scipy import stats  # A job with one method does not pay for this import.
+
     defined = (np.ptp(one, axis=1) > 0) & (np.ptp(other, axis=1) > 0)
     rows = zip(one, other, defined, strict=True)
     return np.array([stats.kendalltau(a, b, method="auto").statistic if ok else np.nan for a, b, ok in rows])

@@ -1,6 +1,6 @@
 """What every method takes and returns."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, Self
@@ -9,13 +9,14 @@ import numpy as np
 from numpy.typing import NDArray
 
 from uace.contract.report import Z95
-from workers.methods.alignment import Activations, concept_activations
-from workers.methods.ridge import Floats, varies
+from workers.methods.alignment import Activations
+from workers.methods.columns import Floats, varies
 
 Flags = NDArray[np.bool_]
 Indices = NDArray[np.intp]
 FOLDS = 5
 ENOUGH_HELD_OUT = 2000
+_NUMBERS_IN_KEPT_FOLDS = 20_000_000
 
 
 @dataclass(frozen=True)
@@ -61,16 +62,34 @@ class Probe:
         classes = self.logits.shape[1]
         return decisions(self.logits)[:, None] == (np.arange(classes) if classes > 1 else [1])
 
-    @cached_property
+    @property
     def activations(self) -> Activations:
-        return concept_activations(self.features, self.similarities, annotated=self.annotated)
+        # Before Python 3.12 `cached_property` has one lock for all instances, and folds could not overlap.
+        if "_activations" not in vars(self):
+            vars(self)["_activations"] = Activations(self.features, self.similarities, annotated=self.annotated)
+        return vars(self)["_activations"]
+
+    @property
+    def is_small(self) -> bool:
+        """Whether there is room for all of its folds at once."""
+        return self.features.size + self.similarities.size <= _NUMBERS_IN_KEPT_FOLDS
+
+    @property
+    def folds(self) -> Iterable[tuple[Self, Self]]:
+        """(training, held-out) fifths, the same for all methods. A large set needs only some of them.
+
+        Small ones are kept, with their alignments, for the next method.
+        """
+        return self._kept_folds if self.is_small else self._split()
 
     @cached_property
-    def folds(self) -> list[tuple[Self, Self]]:
-        """(training, held-out) fifths, shared by all methods. A large set needs only some of them."""
+    def _kept_folds(self) -> list[tuple[Self, Self]]:
+        return list(self._split())
+
+    def _split(self) -> Iterator[tuple[Self, Self]]:
         order = np.random.default_rng(self.seed).permutation(len(self))
-        parts = np.array_split(order, FOLDS)[: -(-ENOUGH_HELD_OUT * FOLDS // len(self))]
-        return [(self.take(np.setdiff1d(order, part)), self.take(part)) for part in parts]
+        for part in np.array_split(order, FOLDS)[: -(-ENOUGH_HELD_OUT * FOLDS // len(self))]:
+            yield self.take(np.setdiff1d(order, part)), self.take(part)
 
     def take(self, rows: Indices) -> Self:
         """These images, without the inner layer, which no method refits on."""

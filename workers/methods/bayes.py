@@ -6,8 +6,9 @@ import numpy as np
 
 from uace.contract.methods import BayesMcOptions, BayesOptions
 from workers.methods.base import Estimate, Probe, gaussian
+from workers.methods.columns import Centred, Floats, centre, varies
 from workers.methods.fidelity import linear_fidelity
-from workers.methods.ridge import Floats, Ridge, centre, varies
+from workers.methods.ridge import Ridge
 
 _HYPERPRIOR = 1e-6
 _MOST_ITERATIONS = 300
@@ -19,8 +20,8 @@ def bayesian_ridge(design: Floats, targets: Floats) -> tuple[Floats, Floats, Flo
     MacKay's updates maximise the evidence, as in scikit-learn's BayesianRidge, but for all classes
     from one decomposition. γ is the effective number of parameters.
     """
-    ridge, y = Ridge(centre(design)), centre(targets)
-    projected, total = ridge.u.T @ y, (y**2).sum(axis=0)
+    ridge, y = Ridge(Centred(design)), centre(targets)
+    projected, total = ridge.project(y), (y**2).sum(axis=0)
     beta, lam = 1 / (y.var(axis=0) + np.finfo(float).eps), np.ones(y.shape[1])
     for _ in range(_MOST_ITERATIONS):
         rho = 1 / (lam * beta)

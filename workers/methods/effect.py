@@ -1,9 +1,9 @@
 """The effect: an unshrunk slope with a real confidence interval, whatever else is on the list."""
 
 import numpy as np
-from scipy import stats
+from scipy.special import stdtrit
 
-from workers.methods.ridge import Floats, standardise, varies
+from workers.methods.columns import Centred, Floats, blocks, gram
 
 
 def effect_columns(values: Floats, targets: Floats) -> dict[str, Floats]:
@@ -16,19 +16,26 @@ def effect_columns(values: Floats, targets: Floats) -> dict[str, Floats]:
     Either is NaN where it is undefined.
     """
     n = len(values)
-    x, y = standardise(values), standardise(targets)
-    slope = y.T @ x / n
-    slack = 1 - (1 + x**2) / n
-    defined = varies(values) & (slack.min(axis=0) > 1e-9)
-    a = np.maximum(slack, 1e-9) ** -2
-    w2, y2 = a * x**2, y**2
-    # ψ² is expanded, so that all pairs of a target and a column take four matrix products.
-    variance = (
-        (1 + slope**2 / 2) * (y2.T @ w2)
-        - slope * (y.T @ (w2 * x) + (y2 * y).T @ (a * x))
-        + slope**2 / 4 * ((w2 * x**2).sum(axis=0) + (y2**2).T @ a)
-    ) / n**2
-    freedom = w2.sum(axis=0) ** 2 / np.where(defined, (w2**2).sum(axis=0), 1) - 1
-    quantile = np.where(defined, stats.t.ppf(0.975, np.maximum(freedom, 1)), np.nan)
-    known = np.where(varies(targets)[:, None] & varies(values), 1, np.nan)
+    standard_x, standard_y = Centred.standard(values), Centred.standard(targets)
+    slope = gram(standard_y, standard_x) / n
+    defined, variance = standard_x.live, np.zeros_like(slope)
+    weight, weight_squared = np.zeros((2, values.shape[1]))
+    for rows in blocks(n):
+        x, y = standard_x[rows], standard_y[rows]
+        x2, y2 = x * x, y * y
+        slack = 1 - (1 + x2) / n
+        defined = defined & (slack.min(axis=0) > 1e-9)
+        a = 1 / np.square(np.maximum(slack, 1e-9))
+        w2 = a * x2
+        # ψ² is expanded, so that all pairs of a target and a column take four matrix products.
+        variance += (
+            (1 + slope**2 / 2) * (y2.T @ w2)
+            - slope * (y.T @ (w2 * x) + (y2 * y).T @ (a * x))
+            + slope**2 / 4 * (np.einsum("ij,ij->j", w2, x2) + (y2 * y2).T @ a)
+        ) / n**2
+        weight += w2.sum(axis=0)
+        weight_squared += np.einsum("ij,ij->j", w2, w2)
+    freedom = weight**2 / np.where(defined, weight_squared, 1) - 1
+    quantile = np.where(defined, stdtrit(np.maximum(freedom, 1), 0.975), np.nan)
+    known = np.where(standard_y.live[:, None] & standard_x.live, 1, np.nan)
     return {"effect": slope * known, "effect_margin": quantile * np.sqrt(np.maximum(variance, 0)) * known}

@@ -5,7 +5,7 @@ from scipy.cluster.hierarchy import fcluster, linkage
 from scipy.spatial.distance import squareform
 
 from workers.methods.base import Indices
-from workers.methods.ridge import Floats, standardise
+from workers.methods.columns import Centred, Floats, blocks, gram
 
 # Clustering needs every pair's correlation in memory.
 MOST_CONCEPTS = 10_000
@@ -15,8 +15,7 @@ def near_synonyms(similarities: Floats, correlation: float) -> list[Indices]:
     """Sets of two or more columns of which every pair correlates at least so much; the most typical first."""
     if not 2 <= similarities.shape[1] <= MOST_CONCEPTS:
         return []
-    x = standardise(similarities)
-    distance = np.maximum(1 - x.T @ x / len(x), 0)
+    distance = np.maximum(1 - gram(Centred.standard(similarities)) / len(similarities), 0)
     labels = fcluster(linkage(squareform(distance, checks=False), "complete"), 1 - correlation + 1e-9, "distance")
     clusters = (np.flatnonzero(labels == label) for label in np.flatnonzero(np.bincount(labels) > 1))
     # Rounding keeps the two members of a pair tied, and so in the list's order.
@@ -29,3 +28,9 @@ def near_synonyms(similarities: Floats, correlation: float) -> list[Indices]:
 def sum_by_group(rows: Floats, groups: list[Indices]) -> Floats:
     """(K, T) to (G, T)."""
     return np.array([rows[members].sum(axis=0) for members in groups])
+
+
+def group_values(similarities: Floats, groups: list[Indices]) -> Floats:
+    """(N, G): the sum of each group's standardised columns."""
+    x = Centred.standard(similarities)
+    return np.vstack([sum_by_group(x[rows].T, groups).T for rows in blocks(len(x))])

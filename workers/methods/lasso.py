@@ -7,8 +7,8 @@ from sklearn.linear_model import Lasso
 
 from uace.contract.methods import LassoOptions
 from workers.methods.base import Estimate, Probe, point
+from workers.methods.columns import Floats, centre, varies
 from workers.methods.fidelity import linear_fidelity
-from workers.methods.ridge import Floats, centre, varies
 
 
 def weights(probe: Probe, alpha: float) -> Floats:

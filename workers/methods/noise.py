@@ -4,7 +4,7 @@ import numpy as np
 
 from workers.methods.alignment import projection
 from workers.methods.base import Probe
-from workers.methods.ridge import Floats, centre, standardise, varies
+from workers.methods.columns import Floats, centre, standardise, varies
 
 SAMPLES = 20
 
@@ -25,8 +25,6 @@ def monte_carlo(probe: Probe) -> Floats:
 
 
 def estimate_noise(probe: Probe, kind: str) -> Floats:
-    if kind == "alignment":
-        return probe.activations.s
     if kind == "monte_carlo":
         s = monte_carlo(probe)
     else:

@@ -6,7 +6,8 @@ import pyro.distributions as dist
 import torch
 
 from workers.methods.base import Probe
-from workers.methods.ridge import Floats, Ridge, centre, standardise
+from workers.methods.columns import Floats, centre, standardise
+from workers.methods.ridge import Ridge
 
 STEPS = 150
 KL_WEIGHT = 0.1
@@ -20,7 +21,7 @@ def distribution_fit(probe: Probe) -> Floats:
     of them the mean would interpolate a small probe set, and every deviation would go to zero.
     """
     n, concepts = probe.similarities.shape
-    leading = Ridge(centre(probe.features)).u[:, -max(1, min(MOST_COMPONENTS, n // 10)) :]
+    leading = Ridge(centre(probe.features)).u()[:, -max(1, min(MOST_COMPONENTS, n // 10)) :]
     x = torch.tensor(np.column_stack([leading * np.sqrt(n), np.ones(n)]), dtype=torch.float32)
     observed = torch.tensor(standardise(probe.similarities), dtype=torch.float32)
 

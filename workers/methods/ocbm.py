@@ -8,8 +8,8 @@ from sklearn.linear_model import LogisticRegression
 from uace.contract.methods import OcbmOptions
 from workers.methods.alignment import LOW_ALIGNMENT, projection
 from workers.methods.base import Estimate, Flags, Probe, point
+from workers.methods.columns import Floats, centre, varies
 from workers.methods.fidelity import held_out
-from workers.methods.ridge import Floats, centre, varies
 
 
 class Bottleneck:

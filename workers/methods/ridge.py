@@ -5,25 +5,11 @@ from functools import cached_property
 import numpy as np
 from numpy.typing import NDArray
 
-Floats = NDArray[np.float64]
+from workers.methods.columns import Floats, Matrix, blocks, gram, root_mean_square
 
-
-def varies(columns: Floats) -> NDArray[np.bool_]:
-    """Which columns of an (N, K) array change by more than a few float32 roundings."""
-    high, low = columns.max(axis=0), columns.min(axis=0)
-    return high - low > 1e-6 * np.maximum(np.abs(high), np.abs(low))
-
-
-def centre(columns: Floats) -> Floats:
-    """Subtract each column's mean. A constant column becomes exactly zero, not rounding noise."""
-    centred: Floats = columns - columns.mean(axis=0)
-    centred[:, ~varies(columns)] = 0
-    return centred
-
-
-def standardise(columns: Floats) -> Floats:
-    """Mean 0 and variance 1. A constant column becomes zeros."""
-    return centre(columns) / np.where(varies(columns), columns.std(axis=0), 1)
+# Residuals at neighbouring strengths are nearly collinear. A search keeps the part above this share.
+_SEARCH_TOLERANCE = 1e-6
+_NUMBERS_IN_CACHE = 2_000_000
 
 
 class Ridge:
@@ -31,46 +17,40 @@ class Ridge:
 
     It comes from the Gram matrix of the shorter side, which is several times faster than a direct
     SVD. That loses the directions with d² under 1e-14 of the largest, which no strength in use can see.
-    Targets `y` are centred and (N, T); a strength `rho` is a number, or (T,) for one a target.
+    When N ≥ P, nothing of N rows is held. Targets `y` are centred and (N, T); a strength `rho` is a
+    number, or (T,) for one a target.
     """
 
-    def __init__(self, design: Floats) -> None:
-        tall = design.shape[0] >= design.shape[1]
-        short_side = design if tall else design.T
-        d2, vectors = np.linalg.eigh(short_side.T @ short_side)
+    def __init__(self, design: Matrix) -> None:
+        self._design, self._tall = design, design.shape[0] >= design.shape[1]
+        product = gram(design if self._tall else design[:].T)
+        d2, vectors = np.linalg.eigh(product)
         keep = d2 > 1e-14 * max(d2[-1], 0)
         self.d2: Floats = d2[keep]
-        near = vectors[:, keep]
-        far = short_side @ (near / np.sqrt(self.d2))
-        self.u: Floats = far if tall else near
-        self.v: Floats = near if tall else far
-        # A column of zeros has no weight at all, rather than one of rounding noise with a sign.
-        self.v[~design.any(axis=0)] = 0
+        self._near, self._nonzero = vectors[:, keep], product.diagonal() > 0
+        self._to_far = self._near / np.sqrt(self.d2)
 
     @cached_property
-    def _u2(self) -> Floats:
-        return self.u**2
+    def v(self) -> Floats:
+        if not self._tall:
+            return self._design[:].T @ self._to_far
+        # A column of zeros has no weight at all, rather than one of rounding noise with a sign.
+        return self._near * self._nonzero[:, None]
+
+    def u(self, rows: slice = slice(None)) -> Floats:
+        return self._design[rows] @ self._to_far if self._tall else self._near[rows]
+
+    def project(self, y: Matrix) -> Floats:
+        """Uᵀy, (rank, T)."""
+        return self._to_far.T @ gram(self._design, y) if self._tall else self._near.T @ y[:]
+
+    def expand(self, coordinates: Floats, rows: slice) -> Floats:
+        """Those rows of U @ coordinates."""
+        return self._design[rows] @ (self._to_far @ coordinates) if self._tall else self._near[rows] @ coordinates
 
     def shrinkage(self, rho: Floats | float) -> Floats:
         """d² / (d² + ρ), as (rank, T), or (rank, 1) for one strength."""
         return self.d2[:, None] / (self.d2[:, None] + rho)
-
-    def loo_mse(self, y: Floats, strengths: Floats) -> Floats:
-        """The exact leave-one-out mean squared error, (len(strengths), T).
-
-        Residual i is divided by 1 − hᵢ, with hᵢ = 1/N + Σⱼ Uᵢⱼ² dⱼ²/(dⱼ² + ρ). The 1/N is the
-        intercept's leverage: without it a left-out image still shapes the mean, and noise fits well.
-        """
-        n = len(y)
-        projected = self.u.T @ y
-        mse = np.empty((len(strengths), y.shape[1]))
-        for row, rho in enumerate(strengths):
-            shrinkage = self.shrinkage(rho)
-            leverage = 1 / n + self._u2 @ shrinkage[:, 0]
-            residual = self.u @ (shrinkage * projected)
-            residual -= y
-            mse[row] = (1 - leverage) ** -2 @ np.square(residual, out=residual) / n
-        return mse
 
     def weights(self, projected: Floats, rho: Floats | float) -> Floats:
         """(XᵀX + ρI)⁻¹Xᵀy, (P, T), from `projected` = Uᵀy."""
@@ -79,3 +59,61 @@ class Ridge:
     def inverse_diagonal(self, rho: Floats) -> Floats:
         """The diagonal of (XᵀX + ρI)⁻¹, (P, T). Directions that the data never span keep 1/ρ."""
         return (1 - self.v**2 @ self.shrinkage(rho)) / rho
+
+
+class LeaveOneOut:
+    """Leave-one-out mean squared errors: a quick survey of all strengths, then the exact one for each choice.
+
+    Residual i is divided by 1 − hᵢ, with hᵢ = 1/N + Σⱼ Uᵢⱼ² dⱼ²/(dⱼ² + ρ). The 1/N is the intercept's
+    leverage: without it a left-out image still shapes the mean, and noise fits well.
+    """
+
+    survey: Floats
+    """(strengths, T), to about five digits."""
+
+    def __init__(self, ridge: Ridge, y: Matrix, strengths: Floats) -> None:
+        self._ridge, self._y, self._projected = ridge, y, ridge.project(y)
+        self._shrinkage = ridge.shrinkage(strengths)
+        self._inflation = np.empty((len(y), len(strengths)))
+        self.survey = self._survey(strengths / (ridge.d2[:, None] + strengths))
+
+    def _survey(self, unfitted: Floats) -> Floats:
+        """The residual is (y − UUᵀy) + U (ρ/(d² + ρ) ∘ Uᵀy). Its terms do not cancel, so float32 will do.
+
+        As functions of d², the factors ρ/(d² + ρ) of 49 strengths have a rank of about 15. So the large
+        product is taken for a basis of them, and each strength is a mixture of the results.
+        """
+        n, targets = self._y.shape
+        size = np.linalg.norm(unfitted, axis=0)
+        basis, values, mixture = np.linalg.svd(unfitted / size, full_matrices=False)
+        rank = np.count_nonzero(values > _SEARCH_TOLERANCE)
+        mixture = np.vstack([values[:rank, None] * mixture[:rank] * size, np.ones_like(size)]).T.astype(np.float32)
+        basis = basis[:, :rank].T.astype(np.float32, order="C")
+        unit = root_mean_square(self._y)
+        unit[unit == 0] = 1
+        projected = (self._projected / unit).astype(np.float32)
+
+        total = np.zeros((len(size), targets))
+        for rows in blocks(n):
+            u = self._ridge.u(rows)
+            self._inflation[rows] = (1 - 1 / n - u**2 @ self._shrinkage) ** -2
+            inflation = self._inflation[rows].T.astype(np.float32)
+            outside = (self._y[rows] - u @ self._projected) / unit
+            single = u.astype(np.float32, order="C")
+            for some in blocks(len(u), max(1, _NUMBERS_IN_CACHE // (len(size) * targets))):
+                parts = np.empty((rank + 1, *outside[some].shape), np.float32)
+                stacked = (basis[:, None] * single[some]).reshape(-1, u.shape[1])
+                np.matmul(stacked, projected, out=parts[:rank].reshape(-1, targets))
+                parts[rank] = outside[some]
+                residuals = (mixture @ parts.reshape(rank + 1, -1)).reshape(len(size), -1, targets)
+                total += (inflation[:, None, some] @ np.square(residuals, out=residuals))[:, 0]
+        return total / n * unit**2
+
+    def exact(self, chosen: NDArray[np.intp]) -> Floats:
+        """(T,): each target's error at the strength with its index in `chosen`."""
+        fitted = self._shrinkage[:, chosen] * self._projected
+        total = np.zeros(len(chosen))
+        for rows in blocks(len(self._y)):
+            residual = self._y[rows] - self._ridge.expand(fitted, rows)
+            total += np.einsum("ij,ij,ij->j", residual, residual, self._inflation[rows][:, chosen])
+        return total / len(self._y)

@@ -8,7 +8,8 @@ from scipy import stats
 
 from uace.contract.methods import TcavOptions
 from workers.methods.base import Estimate, Flags, Indices, Probe
-from workers.methods.ridge import Floats, Ridge, centre, varies
+from workers.methods.columns import Floats, centre, varies
+from workers.methods.ridge import Ridge
 
 MOST_EXAMPLES = 50
 FEWEST_EXAMPLES = 3

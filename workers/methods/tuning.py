@@ -6,9 +6,9 @@ that it cannot explain.
 """
 
 import numpy as np
-from scipy.optimize import elementwise
 
-from workers.methods.ridge import Floats, Ridge
+from workers.methods.columns import Floats
+from workers.methods.ridge import LeaveOneOut, Ridge
 
 MIN_R2 = 0.02
 SHARE_OF_BEST_R2 = 0.9
@@ -17,12 +17,12 @@ SHARE_OF_BEST_R2 = 0.9
 def cross_validated(ridge: Ridge, y: Floats) -> tuple[Floats, Floats]:
     """The strongest prior that keeps nine tenths of the best leave-one-out R²; β = 1 / its MSE."""
     strengths = ridge.d2.sum() * np.logspace(2, -6, 49)
-    mse = ridge.loo_mse(y, strengths)
-    r2 = 1 - mse / y.var(axis=0)
+    errors = LeaveOneOut(ridge, y, strengths)
+    r2 = 1 - errors.survey / y.var(axis=0)
     best = r2.max(axis=0)
     chosen = (r2 >= SHARE_OF_BEST_R2 * best).argmax(axis=0)
     rho = np.where(best >= MIN_R2, strengths[chosen], np.nan)
-    return rho, np.where(best >= MIN_R2, 1 / mse[chosen, np.arange(y.shape[1])], np.nan)
+    return rho, np.where(best >= MIN_R2, 1 / errors.exact(chosen), np.nan)
 
 
 def paper(ridge: Ridge, y: Floats, whitened_s: Floats) -> tuple[Floats, Floats]:
@@ -32,7 +32,9 @@ def paper(ridge: Ridge, y: Floats, whitened_s: Floats) -> tuple[Floats, Floats]:
     R(ρ) = ‖y − Cᵀμ‖² + Σₖ μₖ² Σᵢ sᵢₖ²/3. ρ minimises it and β = N/R. (Appendix B's β is an inverse
     deviation; Equation 1's, returned here, is a precision.)
     """
-    projected = ridge.u.T @ y
+    from scipy.optimize import elementwise  # The default tuning does not pay for this import.
+
+    projected = ridge.project(y)
     penalty = (whitened_s**2).sum(axis=0) / 3
 
     def change_in_r(log_rho: Floats, columns: Floats) -> Floats:

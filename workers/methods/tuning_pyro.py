@@ -5,7 +5,8 @@ import pyro
 import pyro.distributions as dist
 import torch
 
-from workers.methods.ridge import Floats, Ridge
+from workers.methods.columns import Floats
+from workers.methods.ridge import Ridge
 
 STEPS = 200
 # A small problem draws Z several times a step, so that its gradient is no noisier than a large one's.
@@ -17,7 +18,7 @@ def sampled(ridge: Ridge, y: Floats, whitened_s: Floats, *, seed: int) -> tuple[
     n, classes = y.shape
     deviation = y.std(axis=0)
     # Unit-variance targets let one learning rate serve logits of any scale.
-    target, u, v = (torch.tensor(array) for array in (y / deviation, ridge.u, ridge.v))
+    target, u, v = (torch.tensor(array) for array in (y / deviation, ridge.u(), ridge.v))
     s = torch.tensor(whitened_s, dtype=torch.float32)  # Drawing Z is most of a step's cost.
     draws = max(1, NUMBERS_A_STEP // (n * max(s.shape[1], classes)))
     d = torch.tensor(np.sqrt(ridge.d2))[:, None]

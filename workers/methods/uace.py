@@ -1,5 +1,6 @@
 """U-ACE: Bayesian regression of each logit on noisy concept activations (Equation 1)."""
 
+from contextlib import nullcontext
 from dataclasses import replace
 
 import numpy as np
@@ -7,44 +8,49 @@ import numpy as np
 from uace.contract.methods import UaceOptions
 from workers.methods import tuning
 from workers.methods.base import Estimate, Flags, Groups, Indices, Probe, gaussian
+from workers.methods.columns import Centred, Floats, centre, varies
 from workers.methods.effect import effect_columns
 from workers.methods.fidelity import linear_fidelity
-from workers.methods.groups import near_synonyms, sum_by_group
+from workers.methods.groups import group_values, near_synonyms, sum_by_group
 from workers.methods.noise import estimate_noise
-from workers.methods.ridge import Floats, Ridge, centre, standardise, varies
+from workers.methods.ridge import Ridge
 from workers.methods.sparsify import sparsify
+from workers.methods.threads import InTurn, side_by_side
 
 
 class Posterior:
     """Σ⁻¹ = βCCᵀ + λ⁻¹diag(ε²) and μ = βΣCy, for all classes from one decomposition of Cᵀ/ε.
 
-    A class outside `wanted`, or one that the tuning gives up on, has zero means and NaN elsewhere.
+    A class that is given up on has zero means and NaN elsewhere.
     """
 
-    def __init__(self, probe: Probe, options: UaceOptions, wanted: Flags | bool = True) -> None:
-        s = estimate_noise(probe, options.noise)
-        self.epsilon = s.mean(axis=0)
-        self.design = centre(probe.activations.m)
-        self.ridge = Ridge(self.design / self.epsilon)
+    def __init__(self, probe: Probe, options: UaceOptions) -> None:
+        s = None if options.noise == "alignment" else estimate_noise(probe, options.noise)
+        self.epsilon = probe.activations.noise if s is None else s.mean(axis=0)
+        self.design = Centred(probe.similarities, probe.activations.alignment)
+        self.ridge = Ridge(Centred(probe.similarities, probe.activations.alignment / self.epsilon))
         y = centre(probe.targets)
 
         self.rho, self.beta = np.full((2, y.shape[1]), np.nan)
-        live = varies(probe.targets) & wanted
+        live = varies(probe.targets)
         if self.ridge.d2.size and live.any():
-            self.rho[live], self.beta[live] = self._tune(y[:, live], s, options, probe.seed)
+            self.rho[live], self.beta[live] = self._tune(probe, y[:, live], s, options)
         self.explained: Flags = np.isfinite(self.rho)
-        whitened_mean = self.ridge.weights(self.ridge.u.T @ y, self.rho)
+        whitened_mean = self.ridge.weights(self.ridge.project(y), self.rho)
         self.mean: Floats = np.where(self.explained, whitened_mean, 0).T / self.epsilon
 
-    def _tune(self, y: Floats, s: Floats, options: UaceOptions, seed: int) -> tuple[Floats, Floats]:
+    def give_up(self, classes: Flags) -> None:
+        self.rho[classes], self.beta[classes], self.mean[classes], self.explained[classes] = np.nan, np.nan, 0, False
+
+    def _tune(self, probe: Probe, y: Floats, s: Floats | None, options: UaceOptions) -> tuple[Floats, Floats]:
         if options.tuning == "cross_validated":
             return tuning.cross_validated(self.ridge, y)
-        whitened_s = s / self.epsilon
+        whitened_s = (probe.activations.s if s is None else s) / self.epsilon
         if options.tuning == "paper":
             return tuning.paper(self.ridge, y, whitened_s)
         from workers.methods.tuning_pyro import sampled  # Only this tuning pays for importing torch.
 
-        return sampled(self.ridge, y, whitened_s, seed=seed)
+        return sampled(self.ridge, y, whitened_s, seed=probe.seed)
 
     def variance(self) -> Floats:
         """The diagonal of each class's Σ, (L, K)."""
@@ -58,10 +64,14 @@ class Posterior:
 
 
 def estimate(probe: Probe, options: UaceOptions) -> Estimate:
-    fidelity = linear_fidelity(probe, lambda fold: Posterior(fold, options).mean * fold.activations.alignment)
-    # The tuning's own leave-one-out R² is optimistic (see `held_out`), so the honest one must pass too.
-    wanted = fidelity.r2 >= tuning.MIN_R2 if options.tuning == "cross_validated" else True
-    posterior = Posterior(probe, options, wanted)
+    uses_pyro = options.tuning == "pyro" or options.noise == "distribution_fit"  # Its state is global.
+    with side_by_side() if probe.is_small and not uses_pyro else nullcontext(InTurn()) as pool:
+        whole = pool.submit(Posterior, probe, options)
+        fidelity = linear_fidelity(probe, lambda fold: Posterior(fold, options).mean * fold.activations.alignment, pool)
+    posterior = whole.result()
+    if options.tuning == "cross_validated":
+        # The tuning's own leave-one-out R² is optimistic (see `held_out`), so the honest one must pass too.
+        posterior.give_up(~(fidelity.r2 >= tuning.MIN_R2))
     selected = sparsify(posterior.mean, posterior.design, probe.targets, options.kappa)
     effects = effect_columns(probe.similarities, probe.targets)
     return replace(
@@ -77,5 +87,5 @@ def _groups(probe: Probe, posterior: Posterior, correlation: float) -> Groups | 
     if not members:
         return None
     mean = sum_by_group(posterior.mean.T, members).T
-    effects = effect_columns(sum_by_group(standardise(probe.similarities).T, members).T, probe.targets)
+    effects = effect_columns(group_values(probe.similarities, members), probe.targets)
     return Groups(members, gaussian(mean, posterior.variance_of_sums(members), posterior.explained, None, **effects))

@@ -1,0 +1,106 @@
+"""A first job and the jobs after it, against baseline A."""
+
+import json
+import zipfile
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import open_clip
+import safetensors.torch
+import torch
+from huggingface_hub import hf_hub_download
+
+from benchmarks.baselines import plain_loop
+from benchmarks.rig import Timed, apart, hardware, listing, medians, production, time_job
+from benchmarks.shared import Setup, scratch, table
+from service.formats.concepts import read_concepts
+from service.storage import identify
+from uace.contract.options import Options, Part
+from workers.methods.columns import Floats
+from workers.pipeline import Stages, observe
+from workers.work import Work
+
+OPTIONS = {"model": {"architecture": "timm:resnet18.a1_in1k"}, "encoder": "timed"}
+COLD = "Before these: 32 other images and one concept, on a worker that has just started"
+TARGETS = {"First job": 1.7, "New checkpoint": 5, "730 new concepts": 12, "Same inputs, other options": 50}
+
+
+def resnet() -> Path:
+    return Path(hf_hub_download("timm/resnet18.a1_in1k", "model.safetensors"))
+
+
+def random_encoder(folder: Path) -> Path:
+    """ViT-B/32 as OpenAI's is built. Its speed does not depend on its weights."""
+    torch.manual_seed(0)
+    config = open_clip.get_model_config("ViT-B-32-quickgelu")
+    folder.mkdir()
+    (folder / "open_clip_config.json").write_text(json.dumps({"model_cfg": config}))
+    safetensors.torch.save_file(open_clip.CLIP(**config).state_dict(), folder / "open_clip_model.safetensors")
+    return folder
+
+
+def _similarities(stack: Any, paths: dict[Part, Path]) -> Floats:
+    """Those that the service computed, from its cache, in the order of the images' names."""
+    files = {part: path.open("rb") for part, path in paths.items()}
+    options = Options.parse(OPTIONS | {"concept_source": "clip"})
+    work = Work("local", {part: identify(file)[0] for part, file in files.items()}, options, stack.backend.settings)
+    seen = observe(files, read_concepts(files["concepts"], work.settings), work, Stages(lambda _: None))
+    assert not any(use.misses for use in seen.cache.values())
+    return seen.arrays["similarities"][np.argsort(seen.images or [])]
+
+
+def run(setup: Setup) -> str:
+    with scratch() as name:
+        folder = Path(name)
+        encoder = random_encoder(folder / "encoder")
+        paths: dict[Part, Path] = {
+            "model": resnet(),
+            "dataset": setup.data / "coco/images.zip",
+            "concepts": setup.data / "cifar10-clip/concepts.txt",
+        }
+        concepts = paths["concepts"].read_text().splitlines()
+        with np.load(setup.data / "cifar10-clip/clip_embeddings.npz") as arrays:
+            listed = {concept.casefold() for concept in concepts}
+            others = sorted({str(concept).casefold() for concept in arrays["concepts"]} - listed)[:730]
+        (folder / "others.txt").write_text("\n".join(others))
+        weights = safetensors.torch.load_file(paths["model"])
+        safetensors.torch.save_file(weights | {"fc.weight": weights["fc.weight"] * 1.01}, folder / "next.safetensors")
+        with (
+            zipfile.ZipFile(setup.data / "stl10/images.zip") as source,
+            zipfile.ZipFile(folder / "few.zip", "w") as few,
+        ):
+            for member in source.namelist()[:32]:
+                few.writestr(member, source.read(member))
+        (folder / "few.txt").write_text("an unrelated concept")
+        other_options = {"target": "centred_logit", "seed": 1}
+        changes: dict[str, tuple[dict[str, Any], dict[Part, Path]]] = {
+            COLD: ({}, {"dataset": folder / "few.zip", "concepts": folder / "few.txt"}),
+            "First job": ({}, {}),
+            "New checkpoint": ({}, {"model": folder / "next.safetensors"}),
+            "730 new concepts": ({}, {"concepts": folder / "others.txt"}),
+            "Same inputs, other options": (other_options, {}),
+            "The same, reporting ten classes": (other_options | {"classes": list(range(10))}, {}),
+        }
+
+        baselines, difference = [], 0.0
+        jobs: dict[str, list[Timed]] = {case: [] for case in changes}
+        for _ in range(setup.runs):
+            seconds, expected = apart(plain_loop, paths["model"], encoder, paths["dataset"], concepts)
+            baselines.append(seconds | {"in all": sum(seconds.values())})
+            with production(encoders={"timed": str(encoder)}) as stack:
+                for case, (options, files) in changes.items():
+                    jobs[case].append(time_job(stack, OPTIONS | options, **paths | files))
+                difference = max(difference, np.abs(_similarities(stack, paths) - expected).max())
+
+    baseline, rows = medians(baselines), []
+    for case, runs in jobs.items():
+        took = float(np.median([job.seconds for job in runs]))
+        target = f"{TARGETS[case]}×" if case in TARGETS else ""
+        profile = listing(medians([job.stages for job in runs]))
+        rows.append([case, took, "" if case == COLD else f"{baseline['in all'] / took:.1f}×", target, profile])
+    return (
+        f"{hardware(setup.runs)}Baseline A, in seconds: {listing(baseline)}.\n"
+        f"The service's similarities differ from A's by {difference:.0e} at most.\n\n"
+        + table(["Case", "Seconds", "Against A", "Target", "Seconds by stage"], rows, 1)
+    )

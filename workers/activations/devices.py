@@ -1,0 +1,69 @@
+"""Choosing a device, and getting batches through it."""
+
+import socket
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
+from functools import cache
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+
+from service.settings import Settings
+from uace.errors import UaceError
+
+_claims: list[socket.socket] = []
+
+
+def choose_device(settings: Settings) -> torch.device:
+    if settings.device == "cpu" or (settings.device == "auto" and not torch.cuda.is_available()):
+        return torch.device("cpu")
+    index = int(settings.device.partition(":")[2] or _own_gpu())
+    if index >= torch.cuda.device_count():
+        detail = f"UACE_DEVICE is {settings.device}, but the worker has no such GPU. Ask the operator."
+        raise UaceError("device_unavailable", detail)
+    # cuDNN would otherwise round convolutions to ten bits, and results would depend on the worker.
+    torch.backends.cudnn.allow_tf32 = False
+    return torch.device("cuda", index)
+
+
+@cache
+def _own_gpu() -> int:
+    return claim_first_free([f"uace-gpu-{index}" for index in range(torch.cuda.device_count())])
+
+
+def claim_first_free(names: Sequence[str]) -> int:
+    """The index of a name that no other process holds, or 0. An abstract socket holds it until this one ends."""
+    for index, name in enumerate(names):
+        claim = socket.socket(socket.AF_UNIX)
+        with suppress(OSError):
+            claim.bind(f"\0{name}")
+            _claims.append(claim)
+            return index
+        claim.close()
+    return 0
+
+
+def to_device(batch: Tensor, device: torch.device) -> Tensor:
+    return batch.pin_memory().to(device, non_blocking=True) if device.type == "cuda" else batch
+
+
+class Batches:
+    """Runs a network on prepared inputs. When a GPU runs out of memory, the batch is halved for good."""
+
+    def __init__(self, network: Callable[[Tensor], Mapping[str, Tensor]], size: int) -> None:
+        self._network, self._size = network, size
+
+    def __call__(self, inputs: Sequence[Tensor]) -> dict[str, NDArray[Any]]:
+        pieces, done = [], 0
+        while some := list(inputs[done : done + self._size]):
+            try:
+                pieces.append(self._network(torch.stack(some)))
+                done += len(some)
+            except torch.OutOfMemoryError:
+                if len(some) == 1:
+                    raise
+                self._size = (len(some) + 1) // 2
+        return {name: np.concatenate([piece[name].numpy() for piece in pieces]) for name in pieces[0]}

@@ -1,0 +1,99 @@
+"""A classifier's features and logits from the cache, with the checkpoint loaded only for those that it lacks."""
+
+from collections.abc import Callable
+from functools import cached_property
+from typing import TYPE_CHECKING, BinaryIO
+
+import numpy as np
+from pydantic import BaseModel
+
+from service.settings import Settings
+from uace.contract.options import ModelOptions
+from uace.contract.report import ModelUsed, Notice
+from workers.activations.cache import Cache, digest
+from workers.activations.image_pass import Network, Reader
+
+if TYPE_CHECKING:
+    from workers.activations.classifier import Classifier
+
+
+class Card(BaseModel):
+    """What loading a checkpoint tells of it."""
+
+    used: ModelUsed
+    warnings: list[Notice]
+    class_names: list[str] | None
+    imagenet_names: list[str] | None
+    """For a model with 1,000 logits."""
+
+
+class Predictions:
+    def __init__(
+        self,
+        file: BinaryIO,
+        artifact_id: str,
+        options: ModelOptions,
+        cache: Cache,
+        settings: Settings,
+        progress: Callable[[str, int, int], None],
+    ) -> None:
+        self._file, self._options, self._settings, self._progress = file, options, settings, progress
+        self.device: str | None = None
+        """Where the classifier ran, if it did."""
+        identity = [artifact_id, options.model_dump(mode="json", exclude={"class_names", "layer"})]
+        shelf = cache.shelf("classifiers", identity, [digest(b"")])
+        if not shelf.known.all():
+            card, head = np.array([self._describe().model_dump_json().encode()]), self.classifier.network.head_weight
+            shelf.add([0], {"card": card, "head_weight": head.numpy()[None]})
+            shelf.save()
+        self.card = Card.model_validate_json(bytes(shelf.arrays["card"][0]))
+        self.head_weight = shelf.arrays["head_weight"][0].astype(np.float64)
+        self.reader = Reader("classifier_outputs", identity, self._network)
+
+    @cached_property
+    def classifier(self) -> "Classifier":
+        self._progress("model", 0, 0)
+        from workers.activations.devices import choose_device
+        from workers.inputs.checkpoints import load_classifier
+
+        device = choose_device(self._settings)
+        self.device = str(device)
+        classifier = load_classifier(self._file, self._options, device, self._settings)
+        classifier.try_out()
+        return classifier
+
+    def _describe(self) -> Card:
+        classifier, imagenet = self.classifier, None
+        if len(classifier.network.head_weight) == 1000:
+            from timm.data import ImageNetInfo
+
+            imagenet = [label.partition(",")[0] for label in ImageNetInfo().label_descriptions()]
+        return Card(
+            used=classifier.used,
+            warnings=classifier.warnings,
+            class_names=classifier.class_names,
+            imagenet_names=imagenet,
+        )
+
+    def _network(self) -> Network:
+        classifier = self.classifier
+        return Network(
+            classifier.prepare,
+            lambda batch: dict(zip(("features", "logits"), classifier.network(batch), strict=True)),
+            str(self.device),
+        )
+
+    def layer_reader(self, layer: str, *, centre_logits: bool) -> Reader:
+        """For TCAV. An inner layer is too large to be worth keeping."""
+
+        def load() -> Network:
+            from workers.activations.gradients import layer_and_gradient
+
+            classifier = self.classifier
+            return Network(
+                classifier.prepare,
+                lambda batch: layer_and_gradient(classifier.network, layer, batch, centre_logits=centre_logits),
+                str(self.device),
+            )
+
+        return Reader("layer", None, load)

@@ -1,0 +1,74 @@
+"""Centring and scaling the columns of an array, whole or a block of rows at a time."""
+
+from collections.abc import Iterator
+from typing import Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+Floats = NDArray[np.float64]
+ROWS_A_BLOCK = 2048
+
+
+def blocks(count: int, step: int | None = None) -> Iterator[slice]:
+    step = step or ROWS_A_BLOCK
+    return (slice(start, start + step) for start in range(0, count, step))
+
+
+def varies(columns: Floats) -> NDArray[np.bool_]:
+    """Which columns of an (N, K) array change by more than a few float32 roundings."""
+    high, low = columns.max(axis=0), columns.min(axis=0)
+    return high - low > 1e-6 * np.maximum(np.abs(high), np.abs(low))
+
+
+class Centred:
+    """(columns − mean) × scale, computed for the rows that are asked for, so that no (N, K) copy is held.
+
+    A constant column is exactly zero, not rounding noise.
+    """
+
+    def __init__(self, columns: Floats, scale: Floats | float = 1) -> None:
+        self._columns, self._mean = columns, columns.mean(axis=0)
+        self.shape = columns.shape
+        self.live = varies(columns)
+        self._scale = self.live * scale
+
+    @classmethod
+    def standard(cls, columns: Floats) -> Self:
+        """With variance 1."""
+        centred = cls(columns)
+        centred._scale = centred.live / np.where(centred.live, root_mean_square(centred), 1)
+        return centred
+
+    def __len__(self) -> int:
+        return len(self._columns)
+
+    def __getitem__(self, rows: slice) -> Floats:
+        block: Floats = self._columns[rows] - self._mean
+        block *= self._scale
+        return block
+
+
+Matrix = Floats | Centred
+
+
+def centre(columns: Floats) -> Floats:
+    return Centred(columns)[:]
+
+
+def standardise(columns: Floats) -> Floats:
+    return Centred.standard(columns)[:]
+
+
+def root_mean_square(matrix: Matrix) -> Floats:
+    pieces = (matrix[rows] for rows in blocks(len(matrix)))
+    return np.sqrt(sum(np.einsum("ij,ij->j", block, block) for block in pieces) / len(matrix))
+
+
+def gram(left: Matrix, right: Matrix | None = None) -> Floats:
+    """leftᵀ right, or leftᵀ left."""
+    total = np.zeros((left.shape[1], (left if right is None else right).shape[1]))
+    for rows in blocks(len(left)):
+        block = left[rows]
+        total += block.T @ (block if right is None else right[rows])
+    return total
