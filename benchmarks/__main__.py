@@ -13,6 +13,7 @@ from benchmarks.shared import DOCS, Setup
 # By the page of the docs that they fill. A page's name stands for all of its studies.
 PAGES = {
     "evidence": "drift side_by_side planted calibration synonyms colours tags theory coco_tables",
+    "gates": "decisions",
     "speed": "nightly estimator scale archives polling runtimes",
 }
 STUDIES = {study: page for page, studies in PAGES.items() for study in studies.split()}

@@ -14,11 +14,11 @@ from sklearn.model_selection import KFold, cross_val_predict
 
 from benchmarks.shared import MAIN, Setup, fit, ranks, table
 from service.formats.annotations import read_annotations
+from service.numerics.agreement import rank_distance
+from service.numerics.columns import Floats, standardise
 from service.settings import Settings
 from workers.activations.classifier import TorchNetwork
-from workers.methods.agreement import rank_distance
 from workers.methods.base import Estimate, Indices, Probe
-from workers.methods.columns import Floats, standardise
 from workers.methods.noise import estimate_noise
 
 FEWEST_PREDICTIONS = 4

@@ -10,8 +10,8 @@ from PIL import Image, ImageColor
 
 from benchmarks.shared import MAIN, Setup, fit, plot, ranks, scratch, table
 from benchmarks.small_models import train_classifier
+from service.numerics.columns import Floats
 from workers.demo.make_encoder import make_encoder
-from workers.methods.columns import Floats
 
 SEEDS = 5
 COLOURS = {"red": "#f00", "green": "#0f0", "blue": "#00f", "white": "#fff"}

@@ -3,7 +3,7 @@
 import numpy as np
 
 from benchmarks.shared import Setup, fit, ranks, table
-from workers.methods.agreement import rank_distance
+from service.numerics.agreement import rank_distance
 from workers.methods.base import Estimate, Probe
 
 SEEDS = 20

@@ -15,9 +15,9 @@ from benchmarks.baselines import plain_loop
 from benchmarks.rig import Timed, apart, hardware, listing, medians, production, time_job
 from benchmarks.shared import Setup, scratch, table
 from service.formats.concepts import read_concepts
+from service.numerics.columns import Floats
 from service.storage import identify
 from uace.contract.options import Options, Part
-from workers.methods.columns import Floats
 from workers.pipeline import Stages, observe
 from workers.work import Work
 

@@ -5,8 +5,8 @@ from dataclasses import replace
 import numpy as np
 
 from benchmarks.shared import Setup, fit, ranks, table, with_head
+from service.numerics.columns import Floats, centre
 from workers.methods.base import Indices, Probe
-from workers.methods.columns import Floats, centre
 
 SEEDS = 200
 COMPARED = ("uace", "uace, paper", "ycbm", "ycbm, bootstrap", "ocbm", "simple", "tcav", "bayes", "bayes_mc")

@@ -12,10 +12,10 @@ import numpy as np
 from matplotlib.figure import Figure
 from PIL import Image
 
+from service.numerics.columns import Floats, centre
 from service.results import alphabetical_places, places_by_score
 from uace.contract.methods import MethodName, MethodOptions
 from workers.methods.base import Estimate, Indices, Probe
-from workers.methods.columns import Floats, centre
 from workers.methods.registry import METHODS, run_method
 from workers.methods.ridge import Ridge
 

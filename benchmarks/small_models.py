@@ -6,10 +6,10 @@ import torch
 from PIL import Image
 from torch import nn
 
+from service.numerics.columns import Floats
 from workers.activations.classifier import TorchNetwork
 from workers.demo.training import as_tensor, train
 from workers.methods.base import Probe
-from workers.methods.columns import Floats
 
 
 def train_classifier(

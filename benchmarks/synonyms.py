@@ -5,8 +5,8 @@ from dataclasses import replace
 import numpy as np
 
 from benchmarks.shared import Setup, fit, table
+from service.numerics.columns import standardise
 from uace.contract.methods import UaceOptions
-from workers.methods.columns import standardise
 from workers.methods.groups import near_synonyms
 
 

@@ -4,8 +4,8 @@ import numpy as np
 from scipy import stats
 
 from benchmarks.shared import Setup, fit, table
+from service.numerics.columns import Floats, centre
 from workers.methods.base import Probe
-from workers.methods.columns import Floats, centre
 
 TRIALS = 100
 DIMENSIONS, IMAGES, SIGMA = 400, 300, 0.5

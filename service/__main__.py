@@ -1,6 +1,7 @@
 """The processes behind `uace api`, `uace migrate` and `uace keys`. The CLI parses users' arguments."""
 
 import argparse
+import logging
 import socket
 import sys
 
@@ -11,6 +12,7 @@ from service.app import create_app
 from service.backend import Backend, open_backend
 from service.lifeline import stop_with_parent
 from service.routes.access import is_loopback
+from service.routes.request_log import logged
 from service.settings import load_settings
 from service.store import keys
 from service.store.schema import check_schema, migrate
@@ -29,9 +31,15 @@ def _serve(backend: Backend, descriptor: int, *, embedded: bool) -> None:
         )
     if embedded:
         stop_with_parent()
-    level = "warning" if embedded else "info"
-    config = uvicorn.Config(create_app(backend), log_level=level, timeout_graceful_shutdown=10)
-    uvicorn.Server(config).run([listener])
+    process.start_logging(settings, embedded=embedded)
+    logging.getLogger("service").info("Listening on %s port %d", *listener.getsockname()[:2])
+    app = create_app(backend)
+    config = uvicorn.Config(
+        logged(app), interface="asgi3", log_config=None, access_log=False, timeout_graceful_shutdown=10
+    )
+    server = uvicorn.Server(config)
+    app.state.is_stopping = lambda: server.should_exit
+    server.run([listener])
 
 
 def main() -> None:

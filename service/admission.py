@@ -4,10 +4,10 @@ import os
 from collections.abc import Mapping
 from typing import BinaryIO
 
-from service.classes import choose_classes
+from service.classes import choose_classes, find_concepts
 from service.encoders import check_encoder
 from service.formats.activations import ActivationsFile
-from service.formats.annotations import read_annotations
+from service.formats.annotations import must_be_complete, read_annotations
 from service.formats.archive import decompressor, open_archive
 from service.formats.checkpoint import checkpoint_kind, split_architecture
 from service.formats.concepts import ConceptList, read_concepts
@@ -53,8 +53,14 @@ def admit(files: Files, options: Options, settings: Settings) -> Options:
         detail = "`examples` need the encoder, which annotations or `similarities` replace. Leave one out."
         raise UaceError("conflicting_parts", detail, "examples")
 
-    _check_images(files, activations.images if activations else None, concepts, settings)
-    return options.model_copy(update={"concept_source": source})
+    for rule in options.gates:
+        find_concepts([*rule.subject, *(rule.controls or [])], concepts.names, "options")
+        if rule.method and rule.method not in options.methods:
+            raise UaceError("unknown_method", f"A rule asks for `{rule.method}`. Add it to `methods`.", "options")
+
+    options = options.model_copy(update={"concept_source": source})
+    _check_images(files, activations.images if activations else None, concepts, options, settings)
+    return options
 
 
 def _check_activations(files: Files, concepts: ConceptList, options: Options, settings: Settings) -> ActivationsFile:
@@ -87,7 +93,9 @@ def _check_model(files: Files, concepts: ConceptList, options: Options, settings
         choose_classes(options, None, len(names), len(concepts.names), settings)
 
 
-def _check_images(files: Files, images: list[str] | None, concepts: ConceptList, settings: Settings) -> None:
+def _check_images(
+    files: Files, images: list[str] | None, concepts: ConceptList, options: Options, settings: Settings
+) -> None:
     """The archives and the annotations, against each other and the `images` of an activations file."""
     if "examples" in files and not decompressor(files["examples"]):
         with open_archive(files["examples"], settings, "examples") as archive:
@@ -100,7 +108,9 @@ def _check_images(files: Files, images: list[str] | None, concepts: ConceptList,
         if images is not None:
             match_names(images, packed, "dataset")
     if "annotations" in files and files["annotations"].seek(0, os.SEEK_END) <= _ANNOTATION_BYTES_CHECKED:
-        annotations = read_annotations(files["annotations"], concepts.names, settings)
+        annotations = read_annotations(
+            files["annotations"], concepts.names, settings, complete=must_be_complete(options)
+        )
         # Only the worker can tell whether a few images without a row are unreadable or duplicates.
         if images or (packed and not any(candidates(packed, annotations.images))):
             annotations.for_images(images or packed)

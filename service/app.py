@@ -5,16 +5,16 @@ from contextlib import asynccontextmanager
 from typing import Any
 
 from fastapi import FastAPI
-from fastapi.responses import RedirectResponse
 from fastapi_offline import FastAPIOffline
 from pydantic.json_schema import models_json_schema
 
 from service import reconciler
 from service.backend import Backend
-from service.routes import artifacts, explanations, problems, system
+from service.routes import artifacts, decisions, explanations, metrics, problems, reports, system
 from uace import __version__
 from uace.contract.jobs import Problem
 from uace.contract.options import Options
+from uace.contract.rules import GateRequest
 
 
 def create_app(backend: Backend) -> FastAPI:
@@ -32,10 +32,9 @@ def create_app(backend: Backend) -> FastAPI:
         lifespan=lifespan,
         generate_unique_id_function=lambda route: route.name,
     )
-    app.state.backend = backend
-    for module in (explanations, artifacts, system):
+    app.state.backend, app.state.is_stopping = backend, lambda: False
+    for module in (explanations, reports, decisions, artifacts, system, metrics):
         app.include_router(module.router)
-    app.add_api_route("/", lambda: RedirectResponse("docs"), include_in_schema=False)
     problems.install(app)
 
     generate = app.openapi
@@ -43,7 +42,7 @@ def create_app(backend: Backend) -> FastAPI:
     def openapi() -> dict[str, Any]:
         """Add the models that routes refer to without FastAPI's help."""
         document = generate()
-        models: Any = [(Options, "validation"), (Problem, "serialization")]
+        models: Any = [(Options, "validation"), (GateRequest, "validation"), (Problem, "serialization")]
         _, extra = models_json_schema(models, ref_template="#/components/schemas/{model}")
         document["components"]["schemas"].update(extra["$defs"])
         return document

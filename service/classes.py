@@ -1,9 +1,11 @@
-"""A model's classes: their names, and which of them a user means."""
+"""Which of a job's classes and concepts a user means."""
 
 from collections.abc import Sequence
 
+from service.formats.text import tidy
 from service.settings import Settings
 from uace.contract.options import Options
+from uace.contract.rules import ANY
 from uace.errors import UaceError, suggest
 
 
@@ -27,6 +29,15 @@ def find_class(wanted: str | int, names: dict[int, str], part: str) -> int:
     return matches[0]
 
 
+def find_concepts(wanted: Sequence[str], names: Sequence[str], part: str) -> list[int]:
+    """Their positions in the list, each once."""
+    positions = {name.casefold(): position for position, name in enumerate(names)}
+    for name in wanted:
+        if tidy(name).casefold() not in positions:
+            raise UaceError("unknown_concept", f"The concept list has no {name[:120]!r}.{suggest(name, names)}", part)
+    return list(dict.fromkeys(positions[tidy(name).casefold()] for name in wanted))
+
+
 def choose_classes(
     options: Options, known_names: Sequence[str] | None, logits: int, concepts: int, settings: Settings
 ) -> tuple[list[str], list[int]]:
@@ -44,4 +55,8 @@ def choose_classes(
         detail = "A one-logit model's centred logit is always zero. Set `target` to `logit`."
         raise UaceError("invalid_options", detail, "options")
     by_index = dict(enumerate(names))
-    return names, sorted({find_class(entry, by_index, "options") for entry in options.classes or by_index})
+    reported = sorted({find_class(entry, by_index, "options") for entry in options.classes or by_index})
+    for rule in options.gates:
+        if rule.class_ is not None and rule.class_ != ANY:
+            find_class(rule.class_, {index: names[index] for index in reported}, "options")
+    return names, reported

@@ -4,15 +4,20 @@ import logging
 import sys
 from collections.abc import Callable
 
+from service import logs
+from service.settings import Settings
 from service.store.database import OUTAGE
 from uace.errors import UaceError
 
 
+def start_logging(settings: Settings, *, embedded: bool) -> None:
+    """`uace serve` shares a person's terminal, so it only warns."""
+    logs.configure(settings.log_format, logging.WARNING if embedded else logging.INFO)
+
+
 def run(main: Callable[[], object]) -> None:
     """Run a process's main function, ending with a message rather than a traceback where possible."""
-    logging.basicConfig(level=logging.WARNING, format="%(asctime)s %(levelname)s %(name)s: %(message)s")
-    for package in ("service", "workers"):
-        logging.getLogger(package).setLevel(logging.INFO)
+    logs.configure("text")
     try:
         main()
     except (UaceError, OSError) as error:

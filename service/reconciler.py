@@ -8,8 +8,9 @@ from contextlib import contextmanager
 
 from service import cache
 from service.backend import Backend
-from service.store import artifacts, jobs
+from service.store import artifacts, counters, jobs
 from service.store.database import OUTAGE, ping
+from service.webhooks import deliver_webhooks
 
 _TICK_SECONDS = 1
 log = logging.getLogger(__name__)
@@ -47,6 +48,7 @@ def clean_up(backend: Backend) -> None:
     cache.trim(backend.storage, backend.settings)
     backend.storage.sweep()
     backend.broker.sweep()
+    counters.forget_workers(backend.db)
 
 
 @contextmanager
@@ -61,7 +63,8 @@ def running(backend: Backend) -> Iterator[None]:
                 log.warning("Could not %s, and will try again: %s", chore.__name__.replace("_", " "), error)
             stop.wait(seconds)
 
-    for chore, seconds in ((LeaseKeeper().expire_leases, _TICK_SECONDS), (republish, _TICK_SECONDS), (clean_up, 60)):
+    every_tick = (LeaseKeeper().expire_leases, republish, deliver_webhooks)
+    for chore, seconds in [*((chore, _TICK_SECONDS) for chore in every_tick), (clean_up, 60)]:
         threading.Thread(target=repeat, args=(chore, seconds), daemon=True).start()
     try:
         yield

@@ -3,12 +3,18 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any, Literal
 
 import numpy as np
 from numpy.typing import NDArray
 from pydantic import BaseModel
 
+from uace.contract.decisions import Gate
 from uace.contract.report import Agreement, Concept, MethodResult, Notice, Provenance
+
+Measured = Literal["images", "pixels", "logit", "mean_logit", "similarity", "annotation"]
+# One entry an image, for a class's index or a concept's position. `images` is the names as JSON.
+Measurements = dict[tuple[Measured, int], NDArray[Any]]
 
 
 class Summary(BaseModel):
@@ -23,6 +29,9 @@ class Summary(BaseModel):
     agreement: list[Agreement]
     warnings: list[Notice]
     provenance: Provenance
+    logits: int | None = None
+    """How many the model has, reported or not."""
+    gate: Gate | None = None
 
 
 @dataclass(frozen=True)
@@ -47,6 +56,9 @@ class Results:
     summary: Summary
     concepts: list[Concept]
     classes: list[ClassColumns]
+    measurements: Measurements
+    thumbnails: dict[str, bytes]
+    """JPEGs, by image name."""
 
 
 def or_none(value: float | None) -> float | None:

@@ -1,9 +1,21 @@
 """The `UACE_*` environment variables. `docs/operations.md` describes each."""
 
+import base64
+import re
 from pathlib import Path
 from typing import Annotated, Literal
 
-from pydantic import ByteSize, Field, NonNegativeFloat, PositiveFloat, PositiveInt, ValidationError, field_validator
+from pydantic import (
+    ByteSize,
+    Field,
+    NonNegativeFloat,
+    PositiveFloat,
+    PositiveInt,
+    SecretStr,
+    ValidationError,
+    ValidationInfo,
+    field_validator,
+)
 from pydantic_settings import BaseSettings, NoDecode, SettingsConfigDict, SettingsError
 
 from uace.errors import UaceError, describe_errors
@@ -30,6 +42,9 @@ class Settings(BaseSettings):
     allow_anonymous: bool = False
     input_prefixes: Annotated[list[str], NoDecode] = []
     retention_days: PositiveFloat | None = None
+    webhook_hosts: Annotated[list[str], NoDecode] = []
+    webhook_secret: Annotated[SecretStr, Field(validate_default=True)] = SecretStr("")
+    log_format: Literal["json", "text"] = "json"
 
     lease_seconds: Annotated[float, Field(ge=2)] = 15
     max_attempts: PositiveInt = 3
@@ -55,6 +70,26 @@ class Settings(BaseSettings):
         # With the slash, s3://models does not admit s3://models-private.
         return [prefix.rstrip("/") + "/" for prefix in prefixes]
 
+    @field_validator("webhook_hosts", mode="before")
+    @classmethod
+    def _split_hosts(cls, value: str | list[str]) -> list[str]:
+        hosts = [entry.strip().lower() for entry in (value.split(",") if isinstance(value, str) else value)]
+        if not all(re.fullmatch(r"([a-z0-9._-]+|\[[0-9a-f:]+\])(:\d+)?", host) for host in hosts):
+            raise ValueError("give host or host:port, with no scheme or path, separated by commas")
+        # A parsed URL leaves its scheme's own port out.
+        return [re.sub(r":(80|443)$", "", host) for host in hosts]
+
+    @field_validator("webhook_secret")
+    @classmethod
+    def _can_sign(cls, secret: SecretStr, others: ValidationInfo) -> SecretStr:
+        if others.data.get("webhook_hosts") and min(map(len, _decode_keys(secret))) < 24:
+            raise ValueError("webhooks need a secret: whsec_ and then the output of `openssl rand -base64 32`")
+        return secret
+
+    @property
+    def webhook_keys(self) -> list[bytes]:
+        return _decode_keys(self.webhook_secret)
+
     def check_limit(self, setting: str, amount: float, what: str, part: str) -> None:
         """Refuse `amount` of `what` (a plural) if it is over the limit that `setting` names."""
         limit = getattr(self, setting)
@@ -65,6 +100,12 @@ class Settings(BaseSettings):
                 f"Send less, or ask the operator to raise UACE_{setting.upper()}.",
                 part,
             )
+
+
+def _decode_keys(secrets: SecretStr) -> list[bytes]:
+    """Several, separated by commas, let a secret be rotated."""
+    entries = secrets.get_secret_value().split(",")
+    return [base64.b64decode(entry.strip().removeprefix("whsec_"), validate=True) for entry in entries]
 
 
 def load_settings() -> Settings:

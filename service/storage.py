@@ -2,7 +2,6 @@
 
 import errno
 import fcntl
-import hashlib
 import os
 import shutil
 import time
@@ -18,6 +17,7 @@ from obstore.exceptions import BaseError
 from obstore.store import S3Store
 
 from service.settings import Settings
+from uace import uploads
 from uace.errors import UaceError
 
 _S3_RETRIES = {"max_retries": 3, "retry_timeout": timedelta(seconds=30)}
@@ -25,8 +25,7 @@ _S3_RETRIES = {"max_retries": 3, "retry_timeout": timedelta(seconds=30)}
 
 def identify(file: BinaryIO) -> tuple[str, int]:
     """The file's artifact id and size."""
-    file.seek(0)
-    return f"sha256:{hashlib.file_digest(file, 'sha256').hexdigest()}", file.seek(0, os.SEEK_END)  # type: ignore[call-overload]
+    return uploads.artifact_id(file), file.seek(0, os.SEEK_END)
 
 
 def key_of(owner: str, artifact_id: str) -> str:

@@ -7,6 +7,7 @@ from collections.abc import Mapping
 from contextlib import ExitStack
 from typing import BinaryIO
 
+from service import logs, webhooks
 from service.admission import admit
 from service.backend import Backend
 from service.storage import fetch_input, key_of
@@ -35,6 +36,10 @@ def submit(
         if idempotency_key is None:  # With a key, the job that fills the queue may be this one's twin.
             listing.check_room(connection, owner, backend.settings)
 
+    if options.webhook is not None:
+        webhooks.check_url(options.webhook, backend.settings)
+    for baseline in {rule.baseline for rule in options.gates if rule.baseline}:
+        listing.check_baseline(backend.db, owner, baseline)
     with ExitStack() as stack:
         for part, reference in options.inputs.items():
             contents[part] = _resolve(backend, owner, part, reference)
@@ -42,7 +47,9 @@ def submit(
         options = admit({part: content.file for part, content in contents.items()}, options, backend.settings)
         for content in contents.values():
             artifacts.stage(backend.db, backend.storage, owner, content)
-        submission = jobs.Submission(owner, options, contents, idempotency_key, fingerprint)
+        submission = jobs.Submission(
+            owner, options, contents, idempotency_key, fingerprint, logs.context.get().get("request_id")
+        )
         job, is_new = jobs.create(backend.db, backend.storage, submission, backend.settings)
     if is_new:
         backend.broker.ring([job.id])

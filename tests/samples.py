@@ -12,6 +12,8 @@ import pytest
 from service.admission import admit
 from service.settings import Settings
 from service.storage import identify
+from service.store import jobs
+from service.store.artifacts import Content
 from tests.servers import unavailable
 from uace import Options, UaceError
 from workers.methods.base import Probe
@@ -113,6 +115,16 @@ def work_of(options=None, settings=None, owner="local", **given):
 def run(options=None, settings=None, **given):
     """Admission and the pipeline, in this process."""
     return explain(*work_of(options, settings, **given), lambda progress: None)
+
+
+def finish(backend, options=None, owner="local", **given):
+    """A job that has succeeded, put straight into the store."""
+    files, work = work_of(options, **given)
+    contents = {part: Content.of(file) for part, file in files.items()}
+    submission = jobs.Submission(owner, work.options, contents, None, "", None)
+    job, _ = jobs.create(backend.db, backend.storage, submission, backend.settings)
+    jobs.succeed(backend.db, jobs.claim(backend.db, job.id, backend.settings), explain(files, work, lambda _: None))
+    return job.id
 
 
 def means(results):

@@ -16,7 +16,7 @@ def test_the_upload_form_submits_a_job_with_no_outside_request(embedded):
         page = playwright.chromium.launch(executable_path=program("chromium"), args=QUIET).new_page()
         requested = []
         page.on("request", lambda request: requested.append(request.url))
-        page.goto(embedded.url)
+        page.goto(f"{embedded.url}/docs")
         operation = page.locator("#operations-explanations-submit_explanation")
         operation.locator(".opblock-summary-control").click()
         operation.get_by_role("button", name="Try it out").click()

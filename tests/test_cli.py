@@ -4,13 +4,13 @@ import json
 import os
 import re
 import shutil
-import site
 import subprocess
-import sys
+from xml.etree import ElementTree
 
 import pytest
+from markdown_it import MarkdownIt
 
-from tests.samples import CONCEPTS, ROOT, parts
+from tests.samples import CONCEPTS, ROOT, parts, planted
 from tests.servers import UACE, clean_environment, program
 from uace import Report
 
@@ -65,35 +65,37 @@ def test_explain_fails_with_the_cause(explain, embedded, tmp_path):
     assert not (tmp_path / "report.json").exists()
 
 
-def test_the_demo_runs_from_a_wheel_and_its_curl_commands_repeat_it(tmp_path, embedded):
-    assert call([sys.executable, "-m", "hatchling", "build", "-t", "wheel", "-d", tmp_path], ROOT).returncode == 0
-    # A new environment that borrows the dependencies, but not the editable install of the checkout.
-    call([sys.executable, "-m", "venv", "--without-pip", "env"], tmp_path)
-    (packages,) = tmp_path.glob("env/lib/*/site-packages")
-    install = [
-        sys.executable,
-        "-m",
-        "pip",
-        "--python",
-        "env/bin/python",
-        "install",
-        "--no-deps",
-        *tmp_path.glob("*.whl"),
-    ]
-    assert call(install, tmp_path).returncode == 0
-    (packages / "dependencies.pth").write_text(site.getsitepackages()[0])
-    (tmp_path / "service.py").write_text("raise SystemExit('a file of the user was imported')")
+def test_a_job_from_submission_to_verdict(embedded, tmp_path):
+    def uace(*arguments):
+        return call([*UACE, *arguments], tmp_path, UACE_URL=embedded.url)
 
-    done = call([tmp_path / "env/bin/uace", "demo"], tmp_path)
-    assert done.returncode == 0, done.stderr
-    report = Report.model_validate_json((tmp_path / "uace-demo/report.json").read_bytes())
-    first = report.methods["uace"].classes[1].importances[0]
-    assert (first.concept, first.significant) == ("watermark", True)
+    name = "<b>@wing|[x](y)"
+    for part, content in parts(planted(n=600), [name, *CONCEPTS[1:]]).items():
+        (tmp_path / part).write_bytes(content)
+    rules = [{"class": 0, "concept": name, "expect": "not_important"}, {"concept": "sky", "expect": "not_important"}]
+    submit = ["submit", "--activations=activations", "--concepts=concepts", "--tag=cli=a=b"]
+    done = uace(*submit, "--wait", "--json", "--rules", json.dumps(rules[1:]))
+    job = json.loads(done.stdout)
+    assert (done.returncode, job["verdict"], job["tags"]) == (3, "inconclusive", {"cli": "a=b"})
 
-    program("curl")
-    script = done.stdout.partition("another terminal:")[2].replace("http://127.0.0.1:8000", embedded.url)
-    repeated = Report.model_validate_json(call(["bash", "-e", "-c", script], tmp_path).stdout)
-    assert repeated.methods["uace"].classes[0].importances[0].mean == pytest.approx(first.mean)
+    (tmp_path / "rules.json").write_text(json.dumps({"rules": rules}), encoding="utf-16")
+    done = uace("gate", job["id"], "--rules=rules.json", "--junit=out/gate.xml", "--markdown=gate.md", "--json")
+    assert (done.returncode, json.loads(done.stdout)["verdict"]) == (1, "fail")
+    cases = ElementTree.parse(tmp_path / "out/gate.xml").findall("testsuite/testcase")
+    assert [case[0].tag for case in cases] == ["failure", "error"]
+    assert name in cases[0].get("name")
+    page = MarkdownIt("js-default", {"html": True}).render((tmp_path / "gate.md").read_text())
+    assert "&lt;b&gt;@\u2060wing|[x](y)" in page
+    assert page.count("<td>") == 6
+
+    unchanged = '[{"expect": "unchanged", "concept": "*"}]'
+    assert uace("gate", job["id"], "--rules", unchanged, "--baseline", job["id"]).returncode == 0
+    assert [entry["id"] for entry in json.loads(uace("list", "--tag=cli", "--json").stdout)] == [job["id"]]
+    assert "succeeded, inconclusive" in uace("status", job["id"]).stdout
+    assert name in uace("report", job["id"], "--class=plane", "--top=1").stdout
+    for arguments, code in ((["cancel", job["id"]], "already_finished"), (["gate", "", "--rules=none"], "file_error")):
+        done = uace(*arguments, "--json")
+        assert (done.returncode, json.loads(done.stdout)["error"]["code"]) == (2, code)
 
 
 def test_compose_accepts_the_files_and_wants_a_password(tmp_path):

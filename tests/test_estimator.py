@@ -7,12 +7,13 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from service.numerics import columns, uace
+from service.numerics.columns import centre
 from tests.samples import CONCEPTS, cifar, means, parts, planted, run
 from uace.contract.methods import UaceOptions
-from workers.methods import base, columns, uace
+from workers.methods import base
 from workers.methods.alignment import alignment
 from workers.methods.base import Probe
-from workers.methods.columns import centre
 from workers.methods.ridge import LeaveOneOut, Ridge
 from workers.methods.sparsify import sparsify
 

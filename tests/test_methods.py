@@ -10,13 +10,14 @@ from captum.concept import TCAV, Classifier, Concept
 from scipy import stats
 from sklearn.linear_model import BayesianRidge, RidgeClassifier
 
+from service.numerics import agreement
+from service.numerics.effect import effect_columns
 from tests.samples import planted
 from tests.test_checkpoints import load
 from uace.contract.methods import MethodOptions, UaceOptions
 from workers.activations.gradients import layer_and_gradient
-from workers.methods import agreement, bayes, lasso, ocbm, tcav, uace
+from workers.methods import bayes, lasso, ocbm, tcav, uace
 from workers.methods.base import Layer, Probe
-from workers.methods.effect import effect_columns
 from workers.methods.noise import estimate_noise
 from workers.methods.registry import METHODS, run_method
 

@@ -111,9 +111,12 @@ def test_annotations_match_by_name_in_any_order():
     np.testing.assert_array_equal(means(run(**given, annotations=reordered)), means(clean))
 
 
-def test_annotations_that_are_not_the_source_are_reported_as_unused():
-    csv = annotations_csv(NAMES, np.ones((120, 6)))
-    assert "input_unused" in warning_codes(run(**parts(images=NAMES), annotations=csv))
+def test_annotations_that_are_not_the_source_change_no_number_and_may_be_partial():
+    results = run(**parts(images=NAMES), annotations=annotations_csv(NAMES, np.eye(120, 1), ["FUR"]))
+    np.testing.assert_array_equal(means(results), means(run(**parts(images=NAMES))))
+    assert [position for kind, position in results.measurements if kind == "annotation"] == [2]
+    unrelated = annotations_csv(NAMES, np.eye(120, 1), ["wings"])
+    assert refusal(run, **parts(images=NAMES), annotations=unrelated).code == "invalid_annotations"
 
 
 @pytest.mark.parametrize(

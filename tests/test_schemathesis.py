@@ -12,7 +12,11 @@ CHECKS = "not_a_server_error,status_code_conformance,content_type_conformance,re
 def test_the_api_keeps_to_its_schema(production, tmp_path):
     job_id = production.wait(production.submit({"methods": ["uace", "ycbm"]}, **parts()))["id"]
     # Generated ids would only ever meet 404, so these routes get a real job.
-    real_job = f'[[operations]]\ninclude-operation-id = ["get_report", "get_explanation"]\nparameters.id = "{job_id}"\n'
+    routes = ["get_report", "get_report_csv", "get_report_html", "get_explanation", "judge_explanation"]
+    real_job = f"""[[operations]]
+include-operation-id = {[*routes, "compare_explanations"]}
+parameters = {{id = "{job_id}", other = "{job_id}"}}
+"""
     (tmp_path / "schemathesis.toml").write_text(real_job)
     command = [
         Path(sys.executable).parent / "schemathesis",

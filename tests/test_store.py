@@ -12,7 +12,7 @@ from alembic.autogenerate import compare_metadata
 from alembic.runtime.migration import MigrationContext
 
 from service import reconciler
-from service.reports import Selection, render_report
+from service.rendering.reports import ReportReader, Selection, render_json
 from service.storage import key_of
 from service.store import artifacts, jobs, listing, tables
 from service.store.database import now
@@ -89,7 +89,7 @@ def test_a_live_lease_is_left_alone_and_a_lost_one_can_write_nothing(backend):
         jobs.succeed(backend.db, fresh, RESULTS)
     assert (
         len(
-            Report.model_validate_json("".join(render_report(backend.db, "ann", job_id, Selection())))
+            Report.model_validate_json("".join(render_json(ReportReader(backend.db, "ann", job_id, Selection()), None)))
             .methods["uace"]
             .classes
         )

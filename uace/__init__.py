@@ -1,12 +1,26 @@
-"""Concept explanations with uncertainty. This package is the client side: it never imports torch."""
+"""Concept explanations with uncertainty. This package is the client side: importing it imports no torch."""
 
 from importlib.metadata import version
 
+from uace.activations import write_activations
 from uace.client import Client
+from uace.contract.decisions import Comparison, Gate
 from uace.contract.jobs import Job
 from uace.contract.options import Options
 from uace.contract.report import Report
+from uace.contract.rules import Rule
 from uace.errors import UaceError
 
 __version__ = version("uace")
-__all__ = ["Client", "Job", "Options", "Report", "UaceError", "__version__"]
+__all__ = [
+    "Client",
+    "Comparison",
+    "Gate",
+    "Job",
+    "Options",
+    "Report",
+    "Rule",
+    "UaceError",
+    "__version__",
+    "write_activations",
+]

@@ -1,38 +1,47 @@
 """A typed client for the HTTP API."""
 
-import os
+import json
 import time
-from collections.abc import Callable, Mapping, Sequence
+import uuid
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack
-from pathlib import Path
-from typing import Any, Literal, Self
+from typing import Any, BinaryIO, Literal, Self
+from urllib.parse import quote
 
-import httpx
-
-from uace.contract.jobs import ACTIVE, Job, Problem
-from uace.contract.options import Options
+from uace.contract.decisions import Comparison, Gate
+from uace.contract.jobs import ACTIVE, Job, JobPage, Status
+from uace.contract.options import Options, Part
 from uace.contract.report import Report
+from uace.contract.rules import Rule
 from uace.errors import UaceError
+from uace.transport import Transport
+from uace.uploads import File, artifact_id, open_input
 
-File = str | os.PathLike[str]
-_POLL_RETRIES = 15
+Top = int | Literal["all"]
+_OUTAGE = ("service_unreachable", "database_unavailable", "unexpected_response")
+_OUTAGE_SECONDS = 120
+
+
+def _path(job_id: str) -> str:
+    if not job_id.strip(". "):  # As from a variable that was never set. It would name another route.
+        raise UaceError("not_found", "The job's id is empty.", "id")
+    return f"/explanations/{quote(job_id.strip(), safe='')}"
+
+
+def _listed(values: Sequence[Any]) -> list[Any]:
+    return [values] if isinstance(values, str) else list(values)
 
 
 class Client:
     """Talks to the service at `url`. A refusal, a failed job or a lost connection raises `UaceError`.
 
-    `api_key` defaults to the environment's `UACE_API_KEY`.
+    `api_key` defaults to the environment's `UACE_API_KEY`. A request that meets a lost connection, a
+    full queue or a service that is restarting is repeated up to `retries` times.
     """
 
-    def __init__(self, url: str, *, api_key: str | None = None, timeout: float = 300) -> None:
-        key = (api_key or os.environ.get("UACE_API_KEY", "")).strip()
-        try:
-            # A proxy named in the environment cannot reach this machine's loopback.
-            local = httpx.URL(url).host in ("127.0.0.1", "localhost", "::1")
-            headers = {"Authorization": f"Bearer {key}"} if key else {}
-            self._http = httpx.Client(base_url=url, headers=headers, timeout=timeout, trust_env=not local)
-        except (httpx.InvalidURL, UnicodeError) as error:
-            raise UaceError("service_unreachable", f"The URL or the key is malformed: {error}") from error
+    def __init__(self, url: str, *, api_key: str | None = None, timeout: float = 300, retries: int = 4) -> None:
+        self._transport, self._longest_wait = Transport(url, api_key, timeout, retries), min(20, timeout / 2)
+        self._send = self._transport.send
 
     def __enter__(self) -> Self:
         return self
@@ -41,22 +50,22 @@ class Client:
         self.close()
 
     def close(self) -> None:
-        self._http.close()
+        self._transport.close()
 
     def submit(
         self,
         *,
         model: File | None = None,
         dataset: File | None = None,
-        concepts: File | None = None,
+        concepts: File | Sequence[str] | None = None,
         annotations: File | None = None,
         activations: File | None = None,
         examples: File | None = None,
         options: Options | Mapping[str, Any] | None = None,
         idempotency_key: str | None = None,
     ) -> Job:
-        """Upload the files and queue an explanation."""
-        paths = {
+        """Queue an explanation. A folder is sent as a zip, and a file that the service has is not sent again."""
+        given: dict[Part, File | Sequence[str] | None] = {
             "model": model,
             "dataset": dataset,
             "concepts": concepts,
@@ -65,83 +74,124 @@ class Client:
             "examples": examples,
         }
         parsed = options if isinstance(options, Options) else Options.parse(dict(options or {}))
-        with ExitStack() as stack:
-            files: dict[str, Any] = {"options": (None, parsed.model_dump_json(exclude_unset=True))}
-            for part, path in paths.items():
-                if path is not None:
-                    files[part] = (part, stack.enter_context(Path(path).open("rb")))
-            headers = {"Idempotency-Key": idempotency_key} if idempotency_key else {}
-            return Job.model_validate_json(self._send("POST", "/explanations", files=files, headers=headers))
+        headers = {"Idempotency-Key": idempotency_key or str(uuid.uuid4())}
 
-    def get(self, job_id: str) -> Job:
-        return Job.model_validate_json(self._send("GET", f"/explanations/{job_id}"))
+        def post(files: Mapping[Part, BinaryIO], known: Mapping[Part, str]) -> Job:
+            fields = parsed.model_dump(mode="json", exclude_unset=True) | {"inputs": parsed.inputs | dict(known)}
+            form: dict[str, Any] = {part: (part, file) for part, file in files.items() if part not in known}
+            form["options"] = (None, json.dumps(fields))
+            return Job.model_validate_json(self._send("POST", "/explanations", files=form, headers=headers))
+
+        with ExitStack() as stack:
+            files = {part: stack.enter_context(open_input(path)) for part, path in given.items() if path is not None}
+            ids = {part: artifact_id(file) for part, file in files.items() if part not in parsed.inputs}
+            known = {part: name for part, name in ids.items() if self._has_artifact(name)}
+            try:
+                return post(files, known)
+            except UaceError as error:
+                if error.code != "unknown_artifact" or error.part not in known:
+                    raise
+                return post(files, {})  # It was removed in between.
+
+    def _has_artifact(self, name: str) -> bool:
+        return self._transport.request("HEAD", f"/artifacts/{name}").is_success
+
+    def get(self, job_id: str, *, wait: int = 0) -> Job:
+        """With `wait`, the service holds its answer for up to that many seconds, until the job ends."""
+        headers = {"Prefer": f"wait={wait}"} if wait else {}
+        return Job.model_validate_json(self._send("GET", _path(job_id), headers=headers))
+
+    def jobs(self, *, status: Sequence[Status] = (), tags: Sequence[str] = ()) -> Iterator[Job]:
+        """Newest first, with any of the statuses and all of the tags (`key` or `key=value`)."""
+        params: dict[str, Any] = {"status": _listed(status), "tag": _listed(tags)}
+        while True:
+            page = JobPage.model_validate_json(self._send("GET", "/explanations", params=params))
+            yield from page.items
+            if not page.next_cursor:
+                return
+            params["cursor"] = page.next_cursor
 
     def cancel(self, job_id: str) -> Job:
-        return Job.model_validate_json(self._send("POST", f"/explanations/{job_id}/cancel"))
+        return Job.model_validate_json(self._send("POST", f"{_path(job_id)}/cancel"))
 
     def delete(self, job_id: str) -> None:
-        self._send("DELETE", f"/explanations/{job_id}")
+        self._send("DELETE", _path(job_id))
 
     def wait(
         self, job_id: str, *, timeout: float | None = None, on_progress: Callable[[Job], None] | None = None
     ) -> Job:
-        """Poll until the job succeeds. Raise its error if it fails or is cancelled."""
-        started = time.monotonic()
-        while (job := self._poll(job_id)).status in ACTIVE:
+        """Wait until the job succeeds. Raise its error if it fails or is cancelled."""
+        deadline = time.monotonic() + (float("inf") if timeout is None else timeout)
+        job = self.get(job_id)
+        while job.status in ACTIVE:
             if on_progress:
                 on_progress(job)
-            waited = time.monotonic() - started
-            if timeout is not None and waited > timeout:
+            asked = time.monotonic()
+            if asked >= deadline:
                 raise UaceError("wait_timeout", f"Job {job_id} is still {job.status} after {timeout:g} s.")
-            time.sleep(min(2, 0.1 + waited / 20))
+            job = self._poll(job_id, int(min(1 if on_progress else self._longest_wait, deadline - asked)))
+            if job.status in ACTIVE:
+                time.sleep(max(0, asked + 0.5 - time.monotonic()))  # A proxy may drop `Prefer`.
         if job.error:
             raise UaceError(job.error.code, job.error.detail, job.error.part)
         if job.status == "cancelled":
             raise UaceError("job_cancelled", f"Job {job_id} was cancelled.")
         return job
 
+    def _poll(self, job_id: str, wait: int) -> Job:
+        """The job outlives a restart of the API or the database, so the wait for it should too."""
+        deadline = time.monotonic() + _OUTAGE_SECONDS
+        while True:
+            try:
+                return self.get(job_id, wait=wait)
+            except UaceError as error:
+                if error.code not in _OUTAGE or time.monotonic() > deadline:
+                    raise
+            time.sleep(2)
+
     def report(
         self,
         job_id: str,
         *,
-        top: int | Literal["all"] = 25,
+        top: Top = 25,
         classes: Sequence[str | int] = (),
         concepts: Sequence[str] = (),
         methods: Sequence[str] = (),
     ) -> Report:
         """Fetch the report. `classes` takes names and indices; an empty filter keeps everything."""
-        classes = [classes] if isinstance(classes, str) else classes
+        content = self.export(job_id, "json", top=top, classes=classes, concepts=concepts, methods=methods)
+        return Report.model_validate_json(content)
+
+    def export(
+        self,
+        job_id: str,
+        format: Literal["json", "html", "csv"],
+        *,
+        top: Top | None = None,
+        classes: Sequence[str | int] = (),
+        concepts: Sequence[str] = (),
+        methods: Sequence[str] = (),
+    ) -> bytes:
+        """The report as a file's content. Without `top`, each format has its own default."""
         params = {
-            "top": top,
-            "class": [entry for entry in classes if isinstance(entry, str)],
-            "class_index": [entry for entry in classes if not isinstance(entry, str)],
-            "concept": concepts,
-            "method": methods,
+            "top": [] if top is None else [top],
+            "class": [entry for entry in _listed(classes) if isinstance(entry, str)],
+            "class_index": [entry for entry in _listed(classes) if not isinstance(entry, str)],
+            "concept": _listed(concepts),
+            "method": _listed(methods),
         }
-        return Report.model_validate_json(self._send("GET", f"/explanations/{job_id}/report", params=params))
+        suffix = "" if format == "json" else f".{format}"
+        return self._send("GET", f"{_path(job_id)}/report{suffix}", params=params)
 
-    def _poll(self, job_id: str) -> Job:
-        """The job outlives a restart of the API or the database, so the wait for it should too."""
-        for _ in range(_POLL_RETRIES):
-            try:
-                return self.get(job_id)
-            except UaceError as error:
-                if error.code not in ("service_unreachable", "database_unavailable", "unexpected_response"):
-                    raise
-            time.sleep(2)
-        return self.get(job_id)
+    def gate(self, job_id: str, rules: Sequence[Rule | Mapping[str, Any]]) -> Gate:
+        """Judge a job that has succeeded. A verdict of `fail` is an answer, and raises nothing."""
+        listed = [rule.model_dump(exclude_unset=True) if isinstance(rule, Rule) else dict(rule) for rule in rules]
+        return Gate.model_validate_json(self._send("POST", f"{_path(job_id)}/gate", json={"rules": listed}))
 
-    def _send(self, method: str, path: str, **arguments: Any) -> bytes:
-        url = self._http.base_url
-        try:
-            response = self._http.request(method, path, **arguments)
-        except httpx.TransportError as error:
-            raise UaceError("service_unreachable", f"No answer from {url}: {error}") from error
-        if response.is_success:
-            return response.content
-        if response.headers.get("content-type") == "application/problem+json":
-            problem = Problem.model_validate_json(response.content)
-            raise UaceError(problem.code, problem.detail, problem.part)
-        raise UaceError(
-            "unexpected_response", f"{url} answered {response.status_code}. Is it the URL of a uace service?"
-        )
+    def compare(
+        self, job_id: str, other: str, *, top: Top = 25, target: Literal["logit", "centred_logit"] | None = None
+    ) -> Comparison:
+        """What rose or fell from the job `other` to this one."""
+        path = f"{_path(job_id)}/compare/{_path(other).rpartition('/')[2]}"
+        params = {"top": top, "target": [target] if target else []}
+        return Comparison.model_validate_json(self._send("GET", path, params=params))

@@ -3,16 +3,19 @@
 import logging
 import sys
 import threading
+import uuid
 import warnings
+from contextlib import suppress
 
 from celery import signals
 from celery.exceptions import SecurityWarning
 
-from service import process
+from service import logs, process
 from service.backend import open_backend
 from service.broker import TASK
 from service.lifeline import stop_with_parent
 from service.settings import load_settings
+from service.store import counters
 from service.store.database import OUTAGE
 from service.store.schema import check_schema
 from workers.children import Children
@@ -24,13 +27,23 @@ log = logging.getLogger("workers")
 def main() -> None:
     backend = open_backend(load_settings())
     check_schema(backend.db)
+    process.start_logging(backend.settings, embedded="--embedded" in sys.argv)
     stopping, children = threading.Event(), Children(backend.settings.warm_seconds)
 
+    def beat(name: str) -> None:
+        while not stopping.is_set():
+            with suppress(*OUTAGE):
+                counters.beat(backend.db, name)
+            stopping.wait(counters.HEARTBEAT_SECONDS)
+
     def explain(job_id: str) -> None:
+        logs.context.set({"job_id": job_id})
         try:
             run_job(backend, job_id, children, stopping)
         except OUTAGE as error:
-            log.warning("Job %s: the database failed, so the reconciler will queue it again: %s", job_id, error)
+            log.warning("The database failed, so the reconciler will queue the job again: %s", error)
+        finally:
+            logs.context.set({})
 
     celery = backend.broker.celery
     celery.task(name=TASK)(explain)
@@ -39,7 +52,6 @@ def main() -> None:
     if "--embedded" in sys.argv:
         stop_with_parent()
         warnings.simplefilter("ignore", SecurityWarning)  # It offers a --uid flag that `uace serve` lacks.
-        logging.getLogger("workers").setLevel(logging.WARNING)
 
     # The solo pool runs the task in this thread. Leases do the work of Celery's heartbeats and the
     # supervisor that of its time limits, so prefork would add only a process that can be orphaned.
@@ -51,6 +63,7 @@ def main() -> None:
         without_gossip=True,
         without_heartbeat=True,
     )
+    threading.Thread(target=beat, args=[uuid.uuid4().hex], daemon=True).start()
     log.info("Waiting for jobs")
     worker.start()
     children.stop()

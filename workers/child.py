@@ -11,6 +11,7 @@ from contextlib import ExitStack, suppress
 from multiprocessing.connection import Connection
 from typing import BinaryIO
 
+from service import logs
 from service.lifeline import stop_with_parent
 from service.results import Results
 from service.storage import key_of, open_storage, storage_errors
@@ -36,6 +37,8 @@ def _run(work: Work, supervisor: Connection) -> Results:
 
 
 def _answer(work: Work, supervisor: Connection) -> None:
+    logs.configure(work.settings.log_format)
+    logs.context.set(work.log_context)
     try:
         supervisor.send(_run(work, supervisor))
     except UaceError as error:
@@ -52,7 +55,6 @@ def _answer(work: Work, supervisor: Connection) -> None:
 
 
 def main() -> None:
-    logging.basicConfig(format="%(asctime)s %(levelname)s %(name)s: %(message)s")
     stop_with_parent()
     with Connection(int(sys.argv[1])) as supervisor, suppress(EOFError):
         while True:

@@ -4,12 +4,12 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
+from service.numerics.columns import Centred, Floats, root_mean_square, varies
 from uace.contract.report import Notice
 from uace.errors import quote_some
 from workers.methods import groups
 from workers.methods.alignment import LOW_ALIGNMENT
 from workers.methods.base import Estimate, Flags, Probe
-from workers.methods.columns import Centred, Floats, root_mean_square, varies
 from workers.observations import Observations
 
 LARGE_COMMON_SHARE = 0.2

@@ -4,10 +4,11 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
+from service.formats.annotations import must_be_complete
+from service.numerics.columns import Floats
 from uace.contract.options import Options
 from uace.contract.report import CacheUse, EncoderUsed, ModelUsed, Notice, SkippedImage
 from workers.methods.base import Indices, Layer, Probe
-from workers.methods.columns import Floats
 
 
 @dataclass
@@ -17,6 +18,8 @@ class Observations:
     arrays: dict[str, Floats] = field(default_factory=dict)
     """`features`, `logits`, `similarities` and so on, each with one row an image."""
     images: list[str] | None = None
+    annotated: list[int] = field(default_factory=list)
+    """The positions of the concepts in `arrays["annotations"]`."""
     head_weight: Floats | None = None
     class_names: list[str] = field(default_factory=list)
     reported: list[int] = field(default_factory=list)
@@ -53,7 +56,7 @@ class Observations:
         suspects = np.flatnonzero(count[kind] > 1).tolist()
         repeated = []
         for row in sorted(suspects, key=self.name) if self.images else suspects:
-            content = hash(tuple(array[row].tobytes() for array in self.arrays.values()))
+            content = hash(tuple(array[row].tobytes() for key, array in self.arrays.items() if key != "pixels"))
             if (first := first_with.setdefault(content, row)) != row:
                 repeated.append(row)
                 reason = f"it is a duplicate of {self.name(first)}"
@@ -67,7 +70,7 @@ class Observations:
             logits=arrays["logits"],
             similarities=arrays["annotations" if annotated else "similarities"],
             annotated=annotated,
-            annotations=arrays.get("annotations"),
+            annotations=arrays.get("annotations") if must_be_complete(options) else None,
             head_weight=self.head_weight,
             layer=Layer(arrays["layer"], arrays["gradients"]) if "layer" in arrays else None,
             centre_logits=options.target == "centred_logit",

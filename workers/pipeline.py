@@ -10,7 +10,7 @@ from warnings import catch_warnings
 from service.admission import check_image_count
 from service.classes import choose_classes
 from service.formats.activations import ActivationsFile
-from service.formats.annotations import read_annotations
+from service.formats.annotations import must_be_complete, read_annotations
 from service.formats.concepts import ConceptList, read_concepts
 from service.results import Results, Summary
 from uace.contract.jobs import Failure, Progress
@@ -18,7 +18,7 @@ from uace.contract.methods import MethodName
 from uace.contract.options import Options, Part
 from uace.contract.report import ImagesUsed, MethodResult, Notice, Provenance
 from uace.errors import UaceError, quote_some
-from workers import diagnostics, tabulate
+from workers import diagnostics, tabulate, thumbnails
 from workers.activations.embeddings import EncoderChanged
 from workers.activations.networks import run_networks
 from workers.methods.base import Estimate, Probe
@@ -83,11 +83,16 @@ def explain(files: Mapping[Part, BinaryIO], work: Work, on_progress: Callable[[P
     described = tabulate.concepts(concepts.names, probe, noise, seen.images or [])
     columns = [row for name in estimates for row in tabulate.class_columns(name, estimates[name], seen.reported)]
     agreement = tabulate.agreements(estimates, seen.reported)
+    pictures = {}
+    if "pixels" in seen.arrays:
+        stages("thumbnails")
+        shown = thumbnails.evidence_images(described, estimates.values(), seen.reported)
+        pictures = thumbnails.make_thumbnails(files["dataset"], shown, work)
 
     stages("storing")
     provenance = Provenance(
         inputs=work.inputs,
-        options=options.model_dump(mode="json"),
+        options=options.model_dump(mode="json", exclude={"webhook"}),
         model=seen.model,
         encoder=seen.encoder,
         images=ImagesUsed(used=len(seen), skipped=seen.unreadable + seen.duplicates),
@@ -103,17 +108,19 @@ def explain(files: Mapping[Part, BinaryIO], work: Work, on_progress: Callable[[P
         agreement=agreement,
         warnings=warnings,
         provenance=provenance,
+        logits=len(seen.class_names),
     )
-    return Results(summary, described, columns)
+    return Results(summary, described, columns, tabulate.measurements(seen), pictures)
 
 
 def observe(files: Mapping[Part, BinaryIO], concepts: ConceptList, work: Work, stages: Stages) -> Observations:
     """Features, logits and concept values for each usable image, from whichever parts were sent."""
     seen, options, settings = Observations(), work.options, work.settings
     wants_clip = options.concept_source == "clip"
-    wants_annotations = "annotations" in files and (not wants_clip or bool({"simple", "tcav"} & set(options.methods)))
-    annotations = read_annotations(files["annotations"], concepts.names, settings) if wants_annotations else None
-    unused: list[str] = ["annotations"] if "annotations" in files and not wants_annotations else []
+    annotations, unused = None, []
+    if "annotations" in files:
+        complete = must_be_complete(options)
+        annotations = read_annotations(files["annotations"], concepts.names, settings, complete=complete)
 
     if "activations" in files:
         given = ActivationsFile(files["activations"], concepts, settings)
@@ -132,7 +139,7 @@ def observe(files: Mapping[Part, BinaryIO], concepts: ConceptList, work: Work, s
         unused.append("dataset")
 
     if annotations:
-        seen.arrays["annotations"] = annotations.for_images(seen.images or [])
+        seen.arrays["annotations"], seen.annotated = annotations.for_images(seen.images or []), annotations.positions
         if (extra := len(annotations.images) - len(seen)) > len(seen.unreadable) + len(seen.duplicates):
             unused.append(f"annotations: {extra:,} rows that match no usable image")
     if unused:

@@ -6,13 +6,19 @@ import time
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import partial
 
 import psutil
+import sqlalchemy as sa
 
+from service import logs
 from service.backend import Backend
+from service.decisions import gates
 from service.results import Results
 from service.store import jobs
 from service.store.database import OUTAGE, outage_error
+from service.store.findings import Findings
+from uace.contract.decisions import Gate
 from uace.contract.jobs import Progress
 from uace.errors import UaceError
 from workers.children import Child, Children
@@ -39,7 +45,8 @@ def run_job(backend: Backend, job_id: str, children: Children, stopping: threadi
     claim = None if stopping.is_set() else jobs.claim(backend.db, job_id, backend.settings)
     if claim is None:
         return
-    log.info("Job %s: attempt %d started", claim.id, claim.attempt)
+    logs.context.set({"job_id": claim.id} | ({"request_id": claim.request_id} if claim.request_id else {}))
+    log.info("Attempt %d started", claim.attempt)
     outcome = _compute(backend, claim, children, stopping)
     _patiently(lambda: _record(backend, claim, outcome), stopping)
 
@@ -68,7 +75,7 @@ def _watch(backend: Backend, claim: jobs.Claim, child: Child, stopping: threadin
     progress = Progress(stage="starting", done=0, total=0)
     started = renewed = time.monotonic()
     with suppress(EOFError, OSError, psutil.NoSuchProcess):
-        pipe.send(Work(claim.owner, claim.inputs, claim.options, settings))
+        pipe.send(Work(claim.owner, claim.inputs, claim.options, settings, dict(logs.context.get())))
         while not stopping.is_set():
             if pipe.poll(_TICK_SECONDS):
                 message: Progress | Results | UaceError = pipe.recv()
@@ -98,27 +105,31 @@ def _over(code: str, limit: str, setting: str) -> UaceError:
     return UaceError(code, detail)
 
 
+def _judge(claim: jobs.Claim, connection: sa.Connection) -> Gate:
+    return gates.judge(Findings(connection, claim.owner, claim.id), claim.options.gates, lenient=True)
+
+
 def _record(backend: Backend, claim: jobs.Claim, outcome: _Outcome) -> None:
     if isinstance(outcome, UaceError) and outcome.code == "storage_unavailable":
         outcome = _Crash("the file storage did not answer")
     match outcome:
         case Results():
             try:
-                jobs.succeed(backend.db, claim, outcome)
+                jobs.succeed(backend.db, claim, outcome, partial(_judge, claim) if claim.options.gates else None)
             except OUTAGE as error:
                 if (failure := outage_error(error)).code != "storage_full":
                     raise
                 return _record(backend, claim, failure)
-            log.info("Job %s: succeeded", claim.id)
+            log.info("The job succeeded")
         case UaceError():
             jobs.fail(backend.db, claim, outcome)
-            log.info("Job %s: failed with %s", claim.id, outcome.code)
+            log.info("The job failed with %s", outcome.code)
         case _Crash():
             jobs.crash(backend.db, claim, outcome.cause, backend.settings)
-            log.warning("Job %s: %s", claim.id, outcome.cause)
+            log.warning("The job broke off: %s", outcome.cause)
         case None:
             jobs.release(backend.db, claim)
-            log.info("Job %s: stopped", claim.id)
+            log.info("The job was stopped")
     return None
 
 

@@ -1,5 +1,6 @@
 """From methods' arrays to what the store keeps."""
 
+import json
 from collections.abc import Mapping, Sequence
 from itertools import combinations, pairwise
 from typing import Any
@@ -7,11 +8,12 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from service.results import ClassColumns, or_none
+from service.numerics import agreement
+from service.numerics.columns import Floats, blocks, varies
+from service.results import ClassColumns, Measured, Measurements, or_none
 from uace.contract.report import Agreement, Concept, Evidence, Fidelity
-from workers.methods import agreement
 from workers.methods.base import Estimate, Probe
-from workers.methods.columns import Floats, blocks, varies
+from workers.observations import Observations
 
 EVIDENCE_IMAGES = 5
 
@@ -80,6 +82,27 @@ def _evidence(values: Floats, images: Sequence[str]) -> list[Evidence]:
 
     lists = zip(first(-place, 0), first(place, 0), first(np.abs(place), 0.5), strict=True)
     return [Evidence(most=most, least=least, ambiguous=ambiguous) for most, least, ambiguous in lists]
+
+
+def measurements(seen: Observations) -> Measurements:
+    """In float32, which is what networks give."""
+    logits = seen.arrays["logits"].astype(np.float32)
+    columns: Measurements = {
+        ("images", 0): np.frombuffer(json.dumps(seen.images).encode(), np.uint8),
+        ("mean_logit", 0): logits.mean(axis=1, dtype=np.float64),
+    }
+    if "pixels" in seen.arrays:
+        columns["pixels", 0] = seen.arrays["pixels"]
+    similarities = seen.arrays.get("similarities", logits[:, :0])
+    kinds: list[tuple[Measured, Sequence[int], NDArray[Any]]] = [
+        ("logit", seen.reported, logits[:, seen.reported]),
+        ("similarity", range(similarities.shape[1]), similarities),
+        ("annotation", seen.annotated, seen.arrays.get("annotations", logits[:, :0])),
+    ]
+    for kind, positions, array in kinds:
+        by_column = array.T.astype(np.float32, order="C")
+        columns |= {(kind, position): column for position, column in zip(positions, by_column, strict=True)}
+    return columns
 
 
 def agreements(estimates: Mapping[str, Estimate], indices: Sequence[int]) -> list[Agreement]:

@@ -1,6 +1,6 @@
 """What the supervisor sends its child."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from service.settings import Settings
 from uace.contract.options import Options, Part
@@ -12,3 +12,4 @@ class Work:
     inputs: dict[Part, str]
     options: Options
     settings: Settings
+    log_context: dict[str, str] = field(default_factory=dict)

@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 from service.formats.image_names import match_names, normalise
 from service.formats.text import find_header, read_text, rows, tidy
 from service.settings import Settings
+from uace.contract.options import Options
 from uace.errors import UaceError, quote_some, suggest
 
 _WORDS = {"true": 1.0, "yes": 1.0, "y": 1.0, "false": 0.0, "no": 0.0, "n": 0.0}
@@ -23,14 +24,23 @@ _LINES_SEARCHED_FOR_HEADER = 30
 class Annotations:
     images: list[str]
     values: NDArray[np.float64]
-    """(rows, K), in the order of the concept list."""
+    """(rows, len(positions))."""
+    positions: list[int]
+    """Of the annotated concepts, in the list."""
 
     def for_images(self, images: Sequence[str]) -> NDArray[np.float64]:
         return self.values[match_names(images, self.images, "annotations")]
 
 
-def read_annotations(file: BinaryIO, concepts: Sequence[str], settings: Settings) -> Annotations:
-    """Read the columns that `concepts` names. Other columns may hold anything."""
+def must_be_complete(options: Options) -> bool:
+    """Whether a method will read the annotations. Gates alone can do with those of a few concepts."""
+    return options.concept_source == "annotations" or bool({"simple", "tcav"} & set(options.methods))
+
+
+def read_annotations(
+    file: BinaryIO, concepts: Sequence[str], settings: Settings, *, complete: bool = True
+) -> Annotations:
+    """Read the columns that `concepts` names: all of them, or if not `complete` one at least. Others are ignored."""
     with read_text(file, "annotations") as stream:
         top = list(islice(stream, _LINES_SEARCHED_FOR_HEADER))
         found = find_header(top, lambda cell: cell == "image")
@@ -39,6 +49,9 @@ def read_annotations(file: BinaryIO, concepts: Sequence[str], settings: Settings
         header_line, delimiter, image_column = found
         table = rows(chain(top[header_line:], stream), delimiter)
         header = [tidy(cell).casefold() for cell in next(table)]
+        headed = set(header)
+        positions = [at for at, name in enumerate(concepts) if complete or name.casefold() in headed]
+        concepts = [concepts[at] for at in positions] or concepts
         columns = _concept_columns(header, concepts)
         last_used = max(image_column, *columns)
 
@@ -67,7 +80,7 @@ def read_annotations(file: BinaryIO, concepts: Sequence[str], settings: Settings
             settings.check_limit("max_images", len(by_image), "images or more", "annotations")
     if not by_image:
         raise _invalid("have no rows under the header. Add one row an image.")
-    return Annotations(list(by_image), np.array(list(by_image.values())))
+    return Annotations(list(by_image), np.array(list(by_image.values())), positions)
 
 
 def _concept_columns(header: list[str], concepts: Sequence[str]) -> list[int]:
@@ -76,8 +89,9 @@ def _concept_columns(header: list[str], concepts: Sequence[str]) -> list[int]:
         places.setdefault(name, []).append(column)
     if missing := [name for name in concepts if name.casefold() not in places]:
         raise _invalid(
-            f"have no column for {quote_some(missing)}. Add the columns, or take the names off the concept "
-            f"list.{suggest(missing[0].casefold(), header)}"
+            f"have no column for {quote_some(missing)}. Add the columns, or take the names off the concept list. "
+            f"As the concept source, or for `simple` or `tcav`, they need all; otherwise one."
+            f"{suggest(missing[0].casefold(), header)}"
         )
     if repeated := [name for name in (*concepts, "image") if len(places[name.casefold()]) > 1]:
         raise _invalid(f"have more than one column for {quote_some(repeated)}. Keep one of each.")

@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 
 from service.formats.text import tidy
-from uace.errors import UaceError, quote_some
+from uace.errors import UaceError, quote_some, suggest
 
 
 def normalise(name: str) -> str:
@@ -58,6 +58,19 @@ def match_names(wanted: Sequence[str], offered: Sequence[str], part: str) -> lis
             part,
         )
     return list(taken)
+
+
+def find_images(wanted: Sequence[str], names: Sequence[str], part: str) -> list[int]:
+    """The places among a finished job's images of those that a user names."""
+    found = candidates([normalise(name) for name in wanted], names)
+    for name, places in zip(wanted, found, strict=True):
+        if len(places) > 1:
+            detail = f"{name[:120]!r} could be any of {quote_some([names[at] for at in places])}. Give its folder too."
+            raise UaceError("unknown_image", detail, part)
+        if not places:
+            detail = f"The job used no image {name[:120]!r}; it may have been skipped.{suggest(name, names[:5000])}"
+            raise UaceError("unknown_image", detail, part)
+    return [places[0] for places in found]
 
 
 class _Index:

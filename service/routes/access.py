@@ -1,5 +1,7 @@
 """Who is asking. Routes read their own bodies, so this runs before any upload is accepted."""
 
+from base64 import b64decode
+from contextlib import suppress
 from ipaddress import ip_address
 from typing import Annotated
 from urllib.parse import urlsplit
@@ -33,10 +35,11 @@ def _owner(
     backend: BackendOf,
     bearer: Annotated[HTTPAuthorizationCredentials | None, Depends(_bearer)],
 ) -> str:
-    if bearer and (owner := keys.owner_of(backend.db, bearer.credentials)):
+    key = bearer.credentials if bearer else _browsers_key(request)
+    if key and (owner := keys.owner_of(backend.db, key)):
         return owner
     if backend.settings.require_keys or keys.any_created(backend.db):
-        cause = "The API key is unknown or revoked" if bearer else "The request has no API key"
+        cause = "The API key is unknown or revoked" if key else "The request has no API key"
         detail = f"{cause}. Send `Authorization: Bearer <key>`, with a key from `uace keys create`."
         raise UaceError("unauthorized", detail, "Authorization")
 
@@ -49,6 +52,15 @@ def _owner(
         detail = "Without API keys the service answers only at localhost, and not to other sites. Create a key."
         raise UaceError("forbidden_origin", detail, "Origin" if cross_site else "Host")
     return keys.ANONYMOUS_OWNER
+
+
+def _browsers_key(request: Request) -> str | None:
+    """The password of HTTP Basic. A browser adds it to other sites' requests too, so it may only read."""
+    scheme, _, encoded = request.headers.get("authorization", "").partition(" ")
+    if request.method == "GET" and scheme.lower() == "basic":
+        with suppress(ValueError):
+            return b64decode(encoded).decode().partition(":")[2]
+    return None
 
 
 def _names_loopback(host_header: str) -> bool:

@@ -4,18 +4,18 @@ from typing import Annotated
 
 from fastapi import APIRouter, Header, Query, Request, Response
 from fastapi.concurrency import run_in_threadpool
-from fastapi.responses import StreamingResponse
 from starlette.datastructures import UploadFile
 
-from service import reports, submission
+from service import submission
 from service.routes import forms
 from service.routes.access import BackendOf, Owner
 from service.routes.problems import declare
+from service.routes.waiting import Waiting
 from service.storage import storage_errors
 from service.store import jobs, listing
-from uace.contract.jobs import ACTIVE, Job, JobPage, Status
-from uace.contract.options import PARTS, Text
-from uace.contract.report import Report
+from uace.contract.jobs import Job, JobPage, Status
+from uace.contract.methods import Text
+from uace.contract.options import PARTS
 
 router = APIRouter(prefix="/explanations", tags=["explanations"], responses=declare(401, 403, 422, 503))
 
@@ -29,12 +29,6 @@ _FORM = {
 }
 
 
-def _advise_polling(job: Job, response: Response) -> Job:
-    if job.status in ACTIVE:
-        response.headers["Retry-After"] = "1"
-    return job
-
-
 @router.post(
     "",
     status_code=202,
@@ -46,6 +40,7 @@ async def submit_explanation(
     response: Response,
     backend: BackendOf,
     owner: Owner,
+    waiter: Waiting,
     idempotency_key: Annotated[
         str | None,
         Header(pattern=r"^[ -~]{1,255}$", description="A retry with the same key returns the same job."),
@@ -57,7 +52,7 @@ async def submit_explanation(
         uploads = {part: value.file for part in PARTS if isinstance(value := form.get(part), UploadFile)}
         job = await run_in_threadpool(submission.submit, backend, owner, uploads, options, idempotency_key)
     response.headers["Location"] = job.links.self
-    return _advise_polling(job, response)
+    return await waiter.settle(job)
 
 
 @router.get("")
@@ -69,7 +64,7 @@ def list_explanations(
         list[Text],
         Query(default_factory=list, max_length=50, description="All of these: `key` or `key=value`."),
     ],
-    cursor: Annotated[str | None, Query(pattern=r"^[0-9]{1,18}$", description="A `next_cursor`.")] = None,
+    cursor: forms.Cursor = None,
     limit: Annotated[int, Query(ge=1, le=500)] = 50,
 ) -> JobPage:
     """Your jobs, newest first."""
@@ -77,28 +72,9 @@ def list_explanations(
 
 
 @router.get("/{id}", responses=declare(404))
-def get_explanation(id: str, response: Response, backend: BackendOf, owner: Owner) -> Job:
+async def get_explanation(id: str, waiter: Waiting) -> Job:
     """The job's status and progress, with `Retry-After` until it ends."""
-    return _advise_polling(listing.get(backend.db, owner, id), response)
-
-
-@router.get("/{id}/report", response_model=Report, responses=declare(404, 409))
-def get_report(
-    id: str,
-    backend: BackendOf,
-    owner: Owner,
-    classes: Annotated[list[str], Query(default_factory=list, alias="class", description="Names or indices.")],
-    class_index: Annotated[list[int], Query(default_factory=list, description="For names that are numbers.")],
-    concept: Annotated[list[str], Query(default_factory=list)],
-    method: Annotated[list[str], Query(default_factory=list)],
-    top: Annotated[
-        str,
-        Query(pattern=r"^(all|[1-9][0-9]{0,8})$", description="How many of the largest |score|, or `all`."),
-    ] = "25",
-) -> Response:
-    """Each class's concept importances. 409 until the job has succeeded."""
-    selection = reports.Selection(None if top == "all" else int(top), classes, class_index, concept, method)
-    return StreamingResponse(reports.render_report(backend.db, owner, id, selection), media_type="application/json")
+    return await waiter.settle(await waiter.get(id))
 
 
 @router.post("/{id}/cancel", responses=declare(404, 409))

@@ -1,14 +1,16 @@
-"""Reading multipart bodies, and describing them in OpenAPI.
+"""Reading requests' bodies, and describing them in OpenAPI.
 
 FastAPI's own form parameters would read the whole body before the key is checked, and would ignore a
 misspelt or repeated part.
 """
 
+import io
 from collections.abc import AsyncIterator, Collection, Mapping
 from contextlib import asynccontextmanager
-from typing import Any
+from typing import Annotated, Any, TypeVar
 
-from fastapi import Request
+from fastapi import Query, Request
+from pydantic import BaseModel, ValidationError
 from starlette.datastructures import UploadFile
 from starlette.types import Message
 
@@ -16,10 +18,18 @@ from service.formats.text import read_text
 from service.settings import Settings
 from service.storage import storage_errors
 from uace.contract.options import Options
-from uace.errors import UaceError, quote_some
+from uace.errors import UaceError, describe_errors, quote_some
 
 _MAX_OPTIONS_BYTES = 4_000_000
 _BYTES_A_WRITE = 2_000_000
+_Model = TypeVar("_Model", bound=BaseModel)
+
+Cursor = Annotated[str | None, Query(pattern=r"^[0-9]{1,18}$", description="A `next_cursor`.")]
+Top = Annotated[str, Query(pattern=r"^(all|[1-9][0-9]{0,8})$", description="How many of each class, or `all`.")]
+
+
+def parse_top(top: str) -> int | None:
+    return None if top == "all" else int(top)
 
 
 def describe(files: Mapping[str, str], required: list[str], *, with_options: bool) -> dict[str, Any]:
@@ -90,3 +100,17 @@ def parse_options(part: UploadFile | str | None) -> Options:
         with read_text(part.file, "options") as text:
             part = text.read(_MAX_OPTIONS_BYTES)
     return Options.parse((part or "").removeprefix("\ufeff").strip() or "{}")
+
+
+async def read_json(request: Request, model: type[_Model], part: str) -> _Model:
+    """Whatever the content type says: `curl -d` calls everything a form."""
+    body = io.BytesIO()
+    async for piece in request.stream():
+        if body.tell() + body.write(piece) > _MAX_OPTIONS_BYTES:
+            raise UaceError("upload_too_large", f"The body is over {_MAX_OPTIONS_BYTES:,} bytes. Send less.", part)
+    with read_text(body, part) as text:
+        content = text.read()
+    try:
+        return model.model_validate_json(content)
+    except ValidationError as error:
+        raise UaceError(f"invalid_{part}", f"Correct the {part}. {describe_errors(error.errors())}", part) from error

@@ -23,6 +23,7 @@ _STATUS = {
     "method_not_allowed": 405,
     "already_finished": 409,
     "artifact_in_use": 409,
+    "measurements_missing": 409,
     "report_not_ready": 409,
     "upload_too_large": 413,
     "unsupported_media_type": 415,
@@ -75,6 +76,8 @@ def _respond(request: Request, error: Exception) -> Response:
         part=failure.part,
     )
     headers = _HEADERS.get(status) or getattr(error, "headers", None)
+    if status == 401 and request.method == "GET" and "text/html" in request.headers.get("accept", ""):
+        headers = {"WWW-Authenticate": 'Basic realm="uace: any name, and the API key as the password"'}
     return Response(problem.model_dump_json(), status, headers, MEDIA_TYPE)
 
 

@@ -40,8 +40,10 @@ def connect(settings: Settings) -> sa.Engine:
     return engine
 
 
-def first_row(db: sa.Engine, query: sa.Executable, **parameters: object) -> sa.Row[Any] | None:
+def first_row(db: sa.Engine | sa.Connection, query: sa.Executable, **parameters: object) -> sa.Row[Any] | None:
     """For what every request reads: with no transaction, it takes half the round trips."""
+    if isinstance(db, sa.Connection):
+        return db.execute(query, parameters).first()
     with db.connect().execution_options(isolation_level="AUTOCOMMIT") as connection:
         return connection.execute(query, parameters).first()
 

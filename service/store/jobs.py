@@ -9,7 +9,7 @@ so one that has lost its lease can no longer change anything.
 """
 
 import uuid
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -18,11 +18,13 @@ import sqlalchemy as sa
 from service.results import Results
 from service.settings import Settings
 from service.storage import Storage
-from service.store import artifacts, listing, results
+from service.store import artifacts, counters, listing, results
 from service.store.database import insert, now
 from service.store.tables import job_inputs, job_tags, jobs, owners
-from uace.contract.jobs import ACTIVE, Job, Progress
+from uace.contract.decisions import Gate
+from uace.contract.jobs import ACTIVE, Job, Progress, WebhookState
 from uace.contract.options import Options, Part
+from uace.contract.report import Provenance
 from uace.errors import UaceError
 
 
@@ -33,6 +35,7 @@ class Submission:
     contents: Mapping[Part, artifacts.Content]
     idempotency_key: str | None
     fingerprint: str
+    request_id: str | None
 
 
 @dataclass(frozen=True)
@@ -44,6 +47,7 @@ class Claim:
     owner: str
     options: Options
     inputs: dict[Part, str]
+    request_id: str | None
 
 
 def _stage(name: str) -> dict[str, Any]:
@@ -76,7 +80,10 @@ def create(db: sa.Engine, storage: Storage, submission: Submission, settings: Se
             "crashes": 0,
             "created_at": now(),
             "published_at": now(),
+            "request_id": submission.request_id,
         }
+        if options.webhook is not None:
+            values |= {"webhook": WebhookState().model_dump(), "webhook_due_at": now()}
         row = connection.execute(jobs.insert().values(values).returning(jobs)).one()
         for key, value in options.tags.items():
             connection.execute(job_tags.insert().values(job_id=job_id, key=key, value=value))
@@ -106,15 +113,16 @@ def claim(db: sa.Engine, job_id: str, settings: Settings) -> Claim | None:
         row = connection.execute(update.returning(jobs)).first()
         if row is None:
             return None
-        return Claim(job_id, row.attempt, row.owner, Options.parse(row.options), _inputs(connection, job_id))
+        options = Options.parse(row.options)
+        return Claim(job_id, row.attempt, row.owner, options, _inputs(connection, job_id), row.request_id)
 
 
 def _held(claim: Claim) -> sa.ColumnElement[bool]:
     return (jobs.c.id == claim.id) & (jobs.c.attempt == claim.attempt) & (jobs.c.status == "running")
 
 
-def _update(connection: sa.Connection, where: sa.ColumnElement[bool], values: Mapping[str, Any]) -> bool:
-    return connection.execute(jobs.update().where(where).values(dict(values))).rowcount > 0
+def _update(connection: sa.Connection, where: sa.ColumnElement[bool], values: Mapping[str, Any]) -> int:
+    return connection.execute(jobs.update().where(where).values(dict(values))).rowcount
 
 
 def _ended(status: str, error: UaceError | None = None) -> dict[str, Any]:
@@ -130,21 +138,39 @@ def renew(db: sa.Engine, claim: Claim, progress: Progress, settings: Settings) -
     """False when the job has been cancelled, deleted or given to another worker."""
     values = {"lease_until": now(settings.lease_seconds), "progress": progress.model_dump()}
     with db.begin() as connection:
-        return _update(connection, _held(claim), values)
+        return _update(connection, _held(claim), values) > 0
 
 
-def succeed(db: sa.Engine, claim: Claim, outcome: Results) -> None:
-    """Status and results commit together. The row's lock keeps the reconciler off during a long write."""
+def succeed(
+    db: sa.Engine, claim: Claim, outcome: Results, judge: Callable[[sa.Connection], Gate] | None = None
+) -> None:
+    """Status, results and verdict commit together. The row's lock keeps the reconciler off during a long write."""
     done = Progress(stage="done", done=1, total=1).model_dump()
     with db.begin() as connection:
         if _update(connection, _held(claim), _ended("succeeded") | {"progress": done}):
             results.write(connection, claim.id, outcome)
-            _update(connection, jobs.c.id == claim.id, {"finished_at": now()})
+            if gate := judge(connection) if judge else None:
+                results.write_gate(connection, claim.id, outcome.summary, gate)
+            _update(connection, jobs.c.id == claim.id, {"finished_at": now(), "verdict": gate and gate.verdict})
+            counters.add(connection, _success_counts(outcome.summary.provenance, gate))
+
+
+def _success_counts(provenance: Provenance, gate: Gate | None) -> counters.Counts:
+    counts = {("jobs_finished", "succeeded"): 1.0} | ({("gate_verdicts", gate.verdict): 1} if gate else {})
+    for stage, seconds in provenance.seconds.items():
+        counts |= {("stage_runs", stage): 1, ("stage_seconds", stage): seconds}
+    for kind, use in provenance.cache.items():
+        counts |= {("cache_hits", kind): use.hits, ("cache_misses", kind): use.misses}
+    return counts
 
 
 def fail(db: sa.Engine, claim: Claim, error: UaceError) -> None:
     with db.begin() as connection:
-        _update(connection, _held(claim), _ended("failed", error))
+        _count_failures(connection, _update(connection, _held(claim), _ended("failed", error)), error)
+
+
+def _count_failures(connection: sa.Connection, count: int, error: UaceError) -> None:
+    counters.add(connection, {("jobs_finished", "failed"): count, ("job_errors", error.code): count})
 
 
 def release(db: sa.Engine, claim: Claim) -> None:
@@ -161,8 +187,9 @@ def _crash(connection: sa.Connection, where: sa.ColumnElement[bool], cause: str,
         "more. If it ran out of memory, send fewer images or concepts.",
     )
     last_chance = jobs.c.crashes + 1 >= settings.max_attempts
-    _update(connection, where & last_chance, _ended("failed", error) | counted)
+    failed = _update(connection, where & last_chance, _ended("failed", error) | counted)
     _update(connection, where, _requeued() | counted)
+    _count_failures(connection, failed, error)
 
 
 def crash(db: sa.Engine, claim: Claim, cause: str, settings: Settings) -> None:
@@ -192,7 +219,8 @@ def take_unannounced(db: sa.Engine, quiet_seconds: float, most: int) -> list[str
 
 def cancel(db: sa.Engine, owner: str, job_id: str) -> Job:
     with db.begin() as connection:
-        _update(connection, listing.owned(owner, job_id) & jobs.c.status.in_(ACTIVE), _ended("cancelled"))
+        count = _update(connection, listing.owned(owner, job_id) & jobs.c.status.in_(ACTIVE), _ended("cancelled"))
+        counters.add(connection, {("jobs_finished", "cancelled"): count})
     job = listing.get(db, owner, job_id)
     if job.status != "cancelled":
         raise UaceError("already_finished", f"The job has already {job.status}. DELETE removes it.")

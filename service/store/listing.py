@@ -18,7 +18,8 @@ _ONE = _SHOWN.where(jobs.c.owner == sa.bindparam("owner"), jobs.c.id == sa.bindp
 
 def to_job(row: sa.Row[Any]) -> Job:
     path = f"/explanations/{row.id}"
-    links = Links.model_validate({"self": path, "report": f"{path}/report", "cancel": f"{path}/cancel"})
+    routes = ("report", "report.html", "report.csv", "cancel", "gate")
+    links = Links.model_validate({"self": path} | {route.replace(".", "_"): f"{path}/{route}" for route in routes})
     return Job.model_validate({**row._asdict(), "links": links})
 
 
@@ -26,11 +27,28 @@ def owned(owner: str, job_id: str) -> sa.ColumnElement[bool]:
     return (jobs.c.owner == owner) & (jobs.c.id == job_id)
 
 
-def get(db: sa.Engine, owner: str, job_id: str) -> Job:
+def get(db: sa.Engine | sa.Connection, owner: str, job_id: str) -> Job:
     row = first_row(db, _ONE, owner=owner, id=job_id) if job_id.isprintable() else None
     if row is None:
         raise UaceError("not_found", "There is no such explanation. `GET /explanations` lists yours.", "id")
     return to_job(row)
+
+
+def check_succeeded(job: Job) -> None:
+    if job.status != "succeeded":
+        advice = job.error.detail if job.error else "Poll it until it has succeeded."
+        advice = "Submit it again." if job.status == "cancelled" else advice
+        raise UaceError(
+            "report_not_ready", f"The status of job {job.id} is `{job.status}`, so it has no report. {advice}"
+        )
+
+
+def check_baseline(db: sa.Engine | sa.Connection, owner: str, job_id: str) -> None:
+    """A rule's baseline, which may still be on its way."""
+    row = first_row(db, _ONE, owner=owner, id=job_id)
+    if row is None or row.status in ("failed", "cancelled"):
+        cause = f"has the status `{row.status}`" if row else "does not exist"
+        raise UaceError("unknown_baseline", f"The baseline {job_id!r} {cause}. Give the id of another job.", "rules")
 
 
 def page(

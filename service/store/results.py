@@ -7,8 +7,11 @@ import sqlalchemy as sa
 from pydantic_core import to_json
 
 from service.results import ClassColumns, Results, Summary
+from service.store import listing, measurements
 from service.store.arrays import pack, unpack
 from service.store.tables import class_results, concepts, summaries
+from uace.contract.decisions import Gate
+from uace.errors import UaceError
 
 _NUMBERS_A_BATCH = 200_000
 
@@ -22,6 +25,7 @@ def write(connection: sa.Connection, job_id: str, results: Results) -> None:
     for start in range(0, len(results.classes), step):
         batch = results.classes[start : start + step]
         connection.execute(class_results.insert(), [_to_row(job_id, entry, results.summary) for entry in batch])
+    measurements.write(connection, job_id, results.measurements, results.thumbnails)
 
 
 def _to_row(job_id: str, entry: ClassColumns, summary: Summary) -> dict[str, Any]:
@@ -33,13 +37,20 @@ def _to_row(job_id: str, entry: ClassColumns, summary: Summary) -> dict[str, Any
     }
 
 
-def read_overview(db: sa.Engine, job_id: str) -> tuple[Summary, list[str]] | None:
-    """The summary and the concepts' names."""
+def write_gate(connection: sa.Connection, job_id: str, summary: Summary, gate: Gate) -> None:
+    judged = summary.model_copy(update={"gate": gate}).model_dump(mode="json")
+    connection.execute(summaries.update().where(summaries.c.job_id == job_id).values(summary=judged))
+
+
+def read_overview(connection: sa.Connection, owner: str, job_id: str) -> tuple[Summary, list[str]]:
+    """The summary and the concepts' names, if the job is this owner's and has succeeded."""
+    listing.check_succeeded(listing.get(connection, owner, job_id))
     listed = sa.select(concepts.c.name).where(concepts.c.job_id == job_id).order_by(concepts.c.position)
-    with db.connect() as connection:
-        names = list(connection.scalars(listed))
-        summary = connection.scalar(sa.select(summaries.c.summary).where(summaries.c.job_id == job_id))
-    return None if summary is None or not names else (Summary.model_validate(summary), names)
+    names = list(connection.scalars(listed))
+    summary = connection.scalar(sa.select(summaries.c.summary).where(summaries.c.job_id == job_id))
+    if summary is None:
+        raise UaceError("not_found", "The job has just been deleted.", "id")
+    return Summary.model_validate(summary), names
 
 
 def read_concepts_json(db: sa.Engine, job_id: str, positions: Collection[int] | None) -> str:
@@ -57,22 +68,21 @@ def read_concepts_json(db: sa.Engine, job_id: str, positions: Collection[int] | 
     return f"[{','.join(objects)}]"
 
 
-def read_classes(db: sa.Engine, job_id: str, method: str, indices: Collection[int]) -> list[ClassColumns]:
+def read_classes(connection: sa.Connection, job_id: str, method: str, indices: Collection[int]) -> list[ClassColumns]:
     """In index order."""
     query = sa.select(class_results).where(class_results.c.job_id == job_id, class_results.c.method == method)
     query = query.where(class_results.c.class_index.in_(indices))
-    with db.connect() as connection:
-        return [
-            ClassColumns(
-                method=method,
-                class_index=row.class_index,
-                r2=row.r2,
-                explained=row.explained,
-                hyperparameters=row.hyperparameters,
-                mean=row.mean,
-                variance=row.variance,
-                columns=unpack(row.columns),
-                groups=None if row.groups is None else unpack(row.groups),
-            )
-            for row in connection.execute(query.order_by(class_results.c.class_index))
-        ]
+    return [
+        ClassColumns(
+            method=method,
+            class_index=row.class_index,
+            r2=row.r2,
+            explained=row.explained,
+            hyperparameters=row.hyperparameters,
+            mean=row.mean,
+            variance=row.variance,
+            columns=unpack(row.columns),
+            groups=None if row.groups is None else unpack(row.groups),
+        )
+        for row in connection.execute(query.order_by(class_results.c.class_index))
+    ]

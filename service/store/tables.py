@@ -65,6 +65,10 @@ jobs = sa.Table(
     sa.Column("created_at", Instant, nullable=False),
     sa.Column("started_at", Instant),
     sa.Column("finished_at", Instant),
+    sa.Column("request_id", sa.Text),
+    sa.Column("verdict", sa.Text),
+    sa.Column("webhook", _Json),
+    sa.Column("webhook_due_at", Instant, index=True),
     sa.UniqueConstraint("owner", "idempotency_key"),
     sa.Index(None, "owner", "number"),
     sa.Index(None, "status", "number"),
@@ -120,4 +124,34 @@ class_results = sa.Table(
     # The other per-concept fields, and those of the groups, each as a structured array in NumPy's .npy format.
     sa.Column("columns", sa.LargeBinary, nullable=False),
     sa.Column("groups", sa.LargeBinary),
+)
+
+measurements = sa.Table(
+    "measurements",
+    metadata,
+    _job_id(),
+    sa.Column("kind", sa.Text, primary_key=True),
+    sa.Column("position", sa.Integer, primary_key=True),
+    sa.Column("content", sa.LargeBinary, nullable=False),  # In NumPy's .npy format.
+)
+
+thumbnails = sa.Table(
+    "thumbnails",
+    metadata,
+    _job_id(),
+    sa.Column("position", sa.Integer, primary_key=True),
+    sa.Column("name", sa.Text, nullable=False),
+    sa.Column("jpeg", sa.LargeBinary, nullable=False),
+)
+
+counters = sa.Table(
+    "counters",
+    metadata,
+    sa.Column("name", sa.Text, primary_key=True),
+    sa.Column("label", sa.Text, primary_key=True),
+    sa.Column("value", sa.Double, nullable=False),
+)
+
+workers = sa.Table(
+    "workers", metadata, sa.Column("id", sa.Text, primary_key=True), sa.Column("seen_at", Instant, nullable=False)
 )

@@ -2,20 +2,18 @@
 
 import signal
 import sys
+import traceback
 from typing import Annotated
 
 import typer
 
 from uace import __version__
-from uace.cli import demo, explain, servers
-from uace.cli.display import messages
+from uace.cli import decisions, demo, explain, jobs, servers
+from uace.cli.display import show_error
 from uace.errors import UaceError
 
-# The same as for a mistake in the arguments.
-EXIT_ERROR = 2
-
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
-for module in (demo, explain, servers):
+for module in (demo, explain, jobs, decisions, servers):
     app.add_typer(module.commands)
 
 
@@ -40,8 +38,10 @@ def main() -> None:
     try:
         app(prog_name="uace")
     except UaceError as error:
-        messages.print(f"Error ({error.code}): {error}", style="red")
-        sys.exit(EXIT_ERROR)
+        show_error(error)
     except OSError as error:
-        messages.print(f"Error: {error}", style="red")
-        sys.exit(EXIT_ERROR)
+        show_error(UaceError("file_error", str(error)))
+    except Exception as error:  # Left to Python it would exit with 1, which means that a gate failed.
+        traceback.print_exc()
+        show_error(UaceError("internal_error", f"The command met an unexpected {type(error).__name__}."))
+    sys.exit(decisions.EXIT_CODES["error"])

@@ -7,14 +7,14 @@ from typing import Annotated
 
 import typer
 
-from uace.cli.display import messages, results
+from uace.cli.display import messages, results, show_gate, show_report
 from uace.cli.explain import run
 from uace.cli.processes import python
 from uace.contract.options import Options
 from uace.errors import UaceError
 
 commands = typer.Typer()
-_FILES = {"model": "model.safetensors", "dataset": "probe.zip", "concepts": "concepts.txt"}
+_FILES = {"model": "model.safetensors", "dataset": "probe.zip", "concepts": "concepts.txt", "annotations": "labels.csv"}
 
 
 @commands.command()
@@ -22,12 +22,18 @@ def demo(
     folder: Annotated[Path, typer.Option(file_okay=False, help="Where to leave the files.")] = Path("uace-demo"),
 ) -> None:
     """Train a classifier that cheats, and catch it. Nothing is downloaded."""
-    messages.print("Training a shape classifier on scenes in which only the squares carry a watermark.")
+    messages.print(
+        "Training a shape classifier on scenes in which only the squares carry a watermark, and an honest one."
+    )
     if subprocess.run(python("workers.demo", str(folder.resolve()))).returncode:
         raise UaceError("demo_failed", "The demo's files could not be made.")
     messages.print("Starting a service, and asking it what the classifier relies on.")
     options = Options.parse((folder / "options.json").read_text())
-    report = run({part: folder / name for part, name in _FILES.items()}, options, None, folder / "report.json", 3)
+    files = {part: folder / name for part, name in _FILES.items()}
+    report = run(files, options, None, folder / "report.json", folder / "report.html")
+    show_report(report, 3)
+    if report.gate:
+        show_gate(report.gate, results)
 
     square = next(result for result in report.methods["uace"].classes if result.name == "square")
     first = square.importances[0]
@@ -37,6 +43,7 @@ def demo(
         f"The shape itself scores {shape.score:.1f}.",
         style="bold",
     )
+    results.print(f"Open {folder / 'report.html'} to see the evidence.")
     parts = " ".join(f"-F {part}=@{name}" for part, name in (_FILES | {"options": "options.json"}).items())
     results.print(
         "\nTo repeat this by hand, run `uace serve`, and in another terminal:\n\n"

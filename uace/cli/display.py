@@ -1,21 +1,49 @@
 """What the terminal shows. Results go to stdout and everything else to stderr."""
 
+import json
+import sys
+import threading
+from collections.abc import Sequence
+
+from pydantic_core import to_json
 from rich import box
 from rich.console import Console
 from rich.progress import BarColumn, Progress, SpinnerColumn, TextColumn, TimeElapsedColumn
 from rich.table import Table
 
+from uace.cli.summaries import MARKS
 from uace.client import Client
-from uace.contract.jobs import Job
+from uace.contract.decisions import Comparison, Gate
+from uace.contract.jobs import Failure, Job
 from uace.contract.report import ClassResult, Report
+from uace.errors import UaceError
 
 # Concept and class names are users' text, never Rich markup or emoji codes.
 results = Console(markup=False, emoji=False, highlight=False, soft_wrap=True)
 messages = Console(markup=False, emoji=False, highlight=False, soft_wrap=True, stderr=True)
 MOST_CLASSES_SHOWN = 30
+_STYLES = {"pass": "green", "fail": "red", "inconclusive": "yellow"}
+_json_errors = threading.Event()
 
 
-def follow(client: Client, job_id: str) -> None:
+def errors_as_json(asked: bool) -> bool:
+    if asked:
+        _json_errors.set()
+    return asked
+
+
+def print_json(value: object) -> None:
+    sys.stdout.buffer.write(to_json(value) + b"\n")
+    sys.stdout.flush()
+
+
+def show_error(error: UaceError) -> None:
+    messages.print(f"Error ({error.code}): {error}", style="red")
+    if _json_errors.is_set():
+        print_json({"error": Failure(code=error.code, detail=error.detail, part=error.part)})
+
+
+def follow(client: Client, job_id: str, timeout: float | None = None) -> Job:
     """Wait for the job, with a progress bar on a terminal and a line a stage in a log."""
     columns = (
         SpinnerColumn(),
@@ -35,10 +63,10 @@ def follow(client: Client, job_id: str) -> None:
                 stages.add(now.stage)
                 messages.print(f"  {now.stage}")
 
-        client.wait(job_id, on_progress=show)
+        return client.wait(job_id, timeout=timeout, on_progress=show)
 
 
-def show_report(report: Report, top: int) -> None:
+def show_report(report: Report, top: int | None) -> None:
     for name, method in report.methods.items():
         if method.error:
             results.print(f"\n{name} failed: {method.error.detail}")
@@ -48,14 +76,14 @@ def show_report(report: Report, top: int) -> None:
         results.print(f"\n{name}{quality}", style="bold")
         results.print(_table(method.classes[:MOST_CLASSES_SHOWN], top), soft_wrap=False)
         if (hidden := len(method.classes) - MOST_CLASSES_SHOWN) > 0:
-            results.print(f"The saved report has {hidden} more classes. Choose classes with --class.")
+            results.print(f"The report has {hidden} more classes. Choose classes with --class.")
         if any(entry.significant for result in method.classes for entry in result.importances):
             results.print("* significant, with no correction for multiplicity")
     for warning in report.warnings:
         messages.print(f"Warning ({warning.code}): {warning.detail}", style="yellow")
 
 
-def _table(classes: list[ClassResult], top: int) -> Table:
+def _table(classes: list[ClassResult], top: int | None) -> Table:
     table = Table(box=box.SIMPLE_HEAD, pad_edge=False)
     for heading in ("class", "R²", "concept", "mean", "95% interval", "score"):
         table.add_column(heading, justify="left" if heading in ("class", "concept") else "right", overflow="fold")
@@ -75,3 +103,37 @@ def _table(classes: list[ClassResult], top: int) -> Table:
 
 def _two_places(value: float | None) -> str:
     return "-" if value is None else f"{value:.2f}"
+
+
+def show_jobs(jobs: Sequence[Job]) -> None:
+    for job in jobs:
+        state = f"running: {job.progress.stage}" if job.status == "running" else job.status
+        state += f", {job.verdict}" if job.verdict else ""
+        results.print(f"{job.id}  {job.created_at:%Y-%m-%d %H:%M} UTC  {state:<24} {job.name or ''}".rstrip())
+        if job.error:
+            results.print(f"  {job.error.code}: {job.error.detail}")
+
+
+def show_gate(gate: Gate, console: Console) -> None:
+    for rule in gate.rules:
+        console.print(f"{MARKS[rule.verdict]} {rule.verdict}: {rule.title}", style=_STYLES[rule.verdict])
+        console.print(f"  {rule.reason}")
+    console.print(f"Verdict: {gate.verdict}", style=f"bold {_STYLES[gate.verdict]}")
+
+
+def show_comparison(comparison: Comparison) -> None:
+    results.print(
+        f"{comparison.total:,} of {comparison.intervals:,} effects changed by more than their uncertainty. "
+        f"The jobs share {comparison.paired_images:,} images, and the drift is {_two_places(comparison.drift)}."
+    )
+    table = Table("class", "concept", "before", "after", "change", "interval", box=box.SIMPLE_HEAD, pad_edge=False)
+    for column in table.columns:
+        column.overflow = "fold"
+    for change in comparison.changes:
+        numbers = (f"{number:+.2f}" for number in (change.other_effect, change.effect, change.change))
+        table.add_row(change.class_name, change.concept, *numbers, "{:+.2f} to {:+.2f}".format(*change.change_interval))
+    if comparison.changes:
+        results.print(table, soft_wrap=False)
+    for difference in comparison.differences:
+        before, after = (json.dumps(value, ensure_ascii=False)[:80] for value in (difference.other, difference.this))
+        results.print(f"Differs: {difference.what}: {before} -> {after}")

@@ -1,15 +1,15 @@
 """`uace explain`: one job from start to finish."""
 
-import json
 from collections.abc import Mapping
 from contextlib import ExitStack, suppress
 from pathlib import Path
-from tempfile import TemporaryFile
-from typing import Annotated, Any, Literal
+from typing import Annotated
 
 import typer
 
-from uace.cli.display import follow, messages, show_report
+from uace.cli import flags
+from uace.cli.decisions import conclude
+from uace.cli.display import follow, messages, print_json, results, show_report
 from uace.cli.processes import throwaway
 from uace.client import Client
 from uace.contract.options import Options
@@ -21,42 +21,40 @@ commands = typer.Typer()
 _WHOLE_REPORT_LIMIT = 1_000_000
 
 
-def _file(description: str) -> Any:
-    return typer.Option(exists=True, dir_okay=False, help=description, show_default=False)
-
-
 @commands.command()
 def explain(
-    concepts: Annotated[Path, _file("The concept list: text, CSV or JSON.")],
-    model: Annotated[Path | None, _file("A checkpoint.")] = None,
-    dataset: Annotated[Path | None, _file("A zip or tar of probe images.")] = None,
-    annotations: Annotated[Path | None, _file("A CSV of concept labels for each image.")] = None,
-    activations: Annotated[Path | None, _file("An .npz of features and logits, instead of --model.")] = None,
-    examples: Annotated[Path | None, _file("A zip of example images, in one folder a concept.")] = None,
-    architecture: Annotated[str | None, typer.Option(help="Such as timm:resnet18.a1_in1k.")] = None,
-    concept_source: Annotated[
-        Literal["clip", "annotations"] | None, typer.Option(help="Where concept values come from.")
-    ] = None,
-    encoder: Annotated[str | None, typer.Option(help="A name from the service's list.")] = None,
-    classes: Annotated[list[str] | None, typer.Option("--class", help="A name, or else an index. Repeatable.")] = None,
-    class_index: Annotated[list[int] | None, typer.Option(help="For names that are numbers. Repeatable.")] = None,
-    methods: Annotated[list[str] | None, typer.Option("--method", help="Repeatable.", show_default="uace")] = None,
-    options: Annotated[str | None, typer.Option(help="JSON, or a file of it. Flags override it.")] = None,
+    concepts: flags.Concepts = None,
+    model: flags.Model = None,
+    dataset: flags.Dataset = None,
+    annotations: flags.Annotations = None,
+    activations: flags.Activations = None,
+    examples: flags.Examples = None,
+    architecture: flags.Architecture = None,
+    concept_source: flags.Source = None,
+    encoder: flags.Encoder = None,
+    classes: flags.Classes = None,
+    class_index: flags.ClassIndices = None,
+    methods: flags.Methods = None,
+    options: flags.OptionsJson = None,
+    rules: flags.RulesJson = None,
     url: Annotated[
         str | None, typer.Option(envvar="UACE_URL", help="Without it, a service is started for this run.")
     ] = None,
     output: Annotated[Path, typer.Option(dir_okay=False, help="Where to save the report.")] = Path("report.json"),
+    html: Annotated[Path | None, typer.Option(dir_okay=False, help="Save the HTML report too.")] = None,
     top: Annotated[int, typer.Option(min=1, help="How many concepts to print for each class.")] = 5,
+    as_json: flags.Json = False,
 ) -> None:
     """Explain a model: submit, wait, print each class's strongest concepts and save the report."""
-    given = _read_options(options)
-    flags = {
-        "concept_source": concept_source,
-        "encoder": encoder,
-        "methods": methods,
-        "classes": [*(classes or []), *(class_index or [])],
-        "model": architecture and given.get("model", {}) | {"architecture": architecture},
-    }
+    parsed = flags.read_options(
+        options,
+        architecture,
+        concept_source=concept_source,
+        encoder=encoder,
+        methods=methods,
+        classes=[*(classes or []), *(class_index or [])],
+        gates=rules and flags.read_rules(rules, None),
+    )
     files = {
         "model": model,
         "dataset": dataset,
@@ -65,24 +63,14 @@ def explain(
         "activations": activations,
         "examples": examples,
     }
-    run(files, Options.parse(given | {key: value for key, value in flags.items() if value}), url, output, top)
+    report = run(files, parsed, url, output, html)
+    print_json(report) if as_json else show_report(report, top)
+    if report.gate:
+        conclude(report.gate, None if as_json else results)
 
 
-def _read_options(argument: str | None) -> dict[str, Any]:
-    if argument is None:
-        return {}
-    source = argument if argument.lstrip().startswith("{") else Path(argument.removeprefix("@")).read_bytes()
-    try:
-        parsed = json.loads(source)
-    except ValueError as error:
-        raise UaceError("invalid_options", f"--options is not valid JSON: {error}.") from error
-    return Options.parse(parsed).model_dump(exclude_unset=True)
-
-
-def run(files: Mapping[str, Path | None], options: Options, url: str | None, output: Path, top: int) -> Report:
-    # Find out now, not after the job, that the report cannot be saved.
-    output.parent.mkdir(parents=True, exist_ok=True)
-    TemporaryFile(dir=output.parent).close()
+def run(files: Mapping[str, Path | None], options: Options, url: str | None, output: Path, html: Path | None) -> Report:
+    flags.prepare_output(output, html)
     with ExitStack() as stack:
         client = stack.enter_context(Client(url or stack.enter_context(throwaway()).url))
         job = client.submit(**files, options=options, idempotency_key=None)
@@ -95,10 +83,11 @@ def run(files: Mapping[str, Path | None], options: Options, url: str | None, out
             raise
         outline = client.report(job.id, top=1)
         rows = sum(len(method.classes) for method in outline.methods.values())
-        kept = max(top, _WHOLE_REPORT_LIMIT // rows)
+        kept = max(25, _WHOLE_REPORT_LIMIT // rows)
         report = client.report(job.id, top=kept)
+        if html:
+            html.write_bytes(client.export(job.id, "html"))
     output.write_text(report.model_dump_json(), encoding="utf-8")
-    show_report(report, top)
     cut = f", with the {kept:,} strongest concepts of each class" if kept < len(report.concepts) else ""
     messages.print(f"Saved the report to {output}{cut}")
     return report

@@ -56,6 +56,7 @@ class Service:
 @contextmanager
 def embedded(host: str, port: int, environment: Mapping[str, str]) -> Iterator[Service]:
     """Migrate, then run the API and one worker. Both stop when this process does, even by `kill -9`."""
+    environment = {"UACE_LOG_FORMAT": "text", **environment}
     with ExitStack() as stack:
         with listen(host, port) as listener:
             if subprocess.run(python("service", "migrate"), env=environment).returncode:

@@ -44,7 +44,6 @@ def api(
 ) -> None:
     """Run the HTTP API alone."""
     listener = listen(host, port)
-    messages.print(f"Listening on {host} port {listener.getsockname()[1]}.")
     environment = with_settings(data_dir, allow_anonymous=allow_anonymous)
     become(python("service", "api", f"--value={listener.fileno()}"), environment)
 

@@ -6,12 +6,14 @@ from typing import Literal
 from pydantic import BaseModel, ConfigDict
 
 Status = Literal["queued", "running", "succeeded", "failed", "cancelled"]
+Verdict = Literal["pass", "fail", "inconclusive"]
 ACTIVE: tuple[Status, ...] = ("queued", "running")
 
 
 class Answer(BaseModel):
     model_config = ConfigDict(
         allow_inf_nan=False,
+        defer_build=True,  # A command uses few of the models, and should start quickly.
         use_attribute_docstrings=True,
         validate_by_name=True,
         serialize_by_alias=True,
@@ -46,6 +48,16 @@ class Links(Answer):
     self: str
     report: str
     cancel: str
+    report_html: str | None = None
+    report_csv: str | None = None
+    gate: str | None = None
+
+
+class WebhookState(Answer):
+    status: Literal["pending", "delivered", "failed"] = "pending"
+    attempts: int = 0
+    error: str | None = None
+    """Of the last attempt."""
 
 
 class Job(Answer):
@@ -60,6 +72,9 @@ class Job(Answer):
     started_at: datetime | None
     finished_at: datetime | None
     error: Failure | None
+    verdict: Verdict | None = None
+    """Of `options.gates`, once the job has succeeded."""
+    webhook: WebhookState | None = None
     links: Links
 
 

@@ -4,15 +4,15 @@ from typing import Annotated, Any, Literal, Self, get_args
 
 from pydantic import ConfigDict, Field, StrictInt, ValidationError, field_validator
 
-from uace.contract.methods import MethodName, MethodOptions, Strict
+from uace.contract.methods import MethodName, MethodOptions, Name, Strict, Text
+from uace.contract.rules import Rules
 from uace.errors import UaceError, describe_errors
 
 Part = Literal["model", "dataset", "concepts", "annotations", "activations", "examples"]
 PARTS: tuple[Part, ...] = get_args(Part)
 
 ARTIFACT_ID = r"^sha256:[0-9a-f]{64}$"
-Text = Annotated[str, Field(max_length=500, pattern=r"^[^\x00-\x1f\x7f]*$")]
-Name = Annotated[Text, Field(min_length=1)]
+Link = Annotated[str, Field(max_length=2000, pattern=r"^[^\x00-\x1f\x7f]*$")]
 TagKey = Annotated[str, Field(min_length=1, max_length=100, pattern=r"^[^\x00-\x1f\x7f=]*$")]
 Pixels = Annotated[int, Field(ge=1, le=4096)]
 
@@ -52,7 +52,7 @@ class Options(Strict):
     name: Text | None = None
     tags: Annotated[dict[TagKey, Text], Field(max_length=50)] = {}
     """Labels by which jobs can be listed."""
-    inputs: dict[Part, Annotated[str, Field(max_length=2000, pattern=r"^[^\x00-\x1f\x7f]*$")]] = {}
+    inputs: dict[Part, Link] = {}
     """An artifact id (`sha256:…`) or an `s3://` URL in place of a file part."""
     model: ModelOptions = ModelOptions()
     concept_source: Literal["clip", "annotations"] | None = None
@@ -69,6 +69,10 @@ class Options(Strict):
     """The job fails if the first one does."""
     method_options: MethodOptions = MethodOptions()
     seed: Annotated[int, Field(ge=0, lt=2**32)] = 0
+    gates: Rules = []
+    """Rules to judge the job by when it succeeds."""
+    webhook: Link | None = None
+    """A URL, at a host that the operator lists, to tell when the job ends."""
 
     @field_validator("prompt")
     @classmethod

@@ -1,11 +1,20 @@
 """The report of a finished explanation."""
 
-from typing import Any, Literal
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, Any, Literal
 
+from uace.contract.decisions import Gate
 from uace.contract.jobs import Answer, Failure
 from uace.contract.options import Part
 
+if TYPE_CHECKING:
+    import pandas
+
 Z95 = 1.959963984540054
+COLUMNS = [
+    *("method", "class_index", "class_name", "explained", "concept", "rank", "score", "mean", "variance"),
+    *("credible_low", "credible_high", "significant", "selected", "effect", "effect_low", "effect_high", "p_value"),
+]
 
 
 class Notice(Answer):
@@ -85,6 +94,15 @@ class ClassResult(Answer):
     importances: list[Importance]
     groups: list[Group] = []
     """U-ACE only. `top` cuts them too."""
+
+    def rows(self, method: str) -> Iterator[tuple[Any, ...]]:
+        """Its importances as rows of `COLUMNS`."""
+        for entry in self.importances:
+            yield (
+                *(method, self.index, self.name, self.explained, entry.concept, entry.rank, entry.score, entry.mean),
+                *(entry.variance, *(entry.credible_interval or (None, None)), entry.significant, entry.selected),
+                *(entry.effect, *(entry.effect_interval or (None, None)), entry.p_value),
+            )
 
 
 class Fidelity(Answer):
@@ -176,5 +194,15 @@ class Report(Answer):
     concepts: list[Concept]
     methods: dict[str, MethodResult]
     agreement: list[Agreement]
+    gate: Gate | None = None
+    """The answer to `options.gates`."""
     warnings: list[Notice]
     provenance: Provenance
+
+    def to_dataframe(self) -> "pandas.DataFrame":
+        """One row an importance, with the columns of `report.csv`. It needs pandas."""
+        import pandas
+
+        rows = [row for name, method in self.methods.items() for result in method.classes for row in result.rows(name)]
+        kinds = dict.fromkeys(COLUMNS[COLUMNS.index("score") :], float) | {"significant": "boolean", "selected": bool}
+        return pandas.DataFrame(rows, columns=COLUMNS).astype(kinds)

@@ -7,11 +7,11 @@ import numpy as np
 
 from service.formats.archive import open_archive
 from service.formats.examples import examples_by_concept
+from service.numerics.columns import Centred, Floats, root_mean_square
 from service.settings import Settings
 from uace.errors import UaceError
 from workers.activations.cache import Cache
 from workers.activations.image_pass import Reader, read_images
-from workers.methods.columns import Centred, Floats, root_mean_square
 
 
 def embed_examples(

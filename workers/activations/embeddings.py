@@ -6,13 +6,13 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from service.numerics.columns import Floats
 from service.settings import Settings
 from uace.contract.report import CacheUse, EncoderUsed
 from uace.errors import UaceError, quote_some
 from workers.activations.cache import Cache, digest
 from workers.activations.encoder_files import Source
 from workers.activations.image_pass import Network, Reader
-from workers.methods.columns import Floats
 
 if TYPE_CHECKING:
     from workers.activations.clip import Encoder

@@ -78,7 +78,7 @@ def run_networks(
     seen.images, seen.unreadable, seen.duplicates = outputs.names, outputs.unreadable, outputs.duplicates
     seen.cache |= outputs.cache
     seen.device = (model and model.device) or (encoder and encoder.device) or "cpu"
-    del outputs.arrays["pixels"]
+    seen.arrays["pixels"] = outputs.arrays.pop("pixels")
     for key in list(outputs.arrays):
         array = outputs.arrays.pop(key)
         if (bad := np.flatnonzero(~np.isfinite(array).all(axis=1))).size:

@@ -29,18 +29,24 @@ def train_classifier(shortcut: str | None) -> torch.nn.Module:
 
 def write_inputs(folder: Path) -> None:
     folder.mkdir(parents=True, exist_ok=True)
-    state = {name: tensor.contiguous() for name, tensor in train_classifier("square").state_dict().items()}
-    safetensors.torch.save_file(state, folder / "model.safetensors")
+    for name, shortcut in (("model", "square"), ("honest", None)):
+        state = {key: tensor.contiguous() for key, tensor in train_classifier(shortcut).state_dict().items()}
+        safetensors.torch.save_file(state, folder / f"{name}.safetensors")
 
     # In the probe set the watermark falls on every shape alike, which lets the two be told apart.
+    labels = ["image,watermark"]
     with zipfile.ZipFile(folder / "probe.zip", "w") as archive:
         for number, (scene, image) in enumerate(zip(*scenes.generate(600, seed=2), strict=True)):
-            with archive.open(f"{scene.shape}/{number:03}.png", "w") as member:
+            with archive.open(name := f"{scene.shape}/{number:03}.png", "w") as member:
                 image.save(member, "PNG")
+            labels.append(f"{name},{scene.watermark:d}")
+    (folder / "labels.csv").write_text("\n".join(labels) + "\n")
+    rules = [{"class": "*", "concept": "watermark", "expect": "not_important"}, {"expect": "faithful", "min_r2": 0.5}]
+    (folder / "rules.json").write_text(json.dumps({"rules": rules}, indent=2) + "\n")
     (folder / "concepts.txt").write_text("\n".join(scenes.CONCEPTS) + "\n")
     preprocess = {"size": scenes.SIZE, "crop_pct": 1, "mean": MEAN, "std": STD}
     model = {"architecture": f"timm:{ARCHITECTURE}", "class_names": scenes.SHAPES, "preprocess": preprocess}
-    options = {"name": "demo", "model": model, "encoder": DEMO, "target": "centred_logit"}
+    options = {"name": "demo", "model": model, "encoder": DEMO, "target": "centred_logit", "gates": rules}
     (folder / "options.json").write_text(json.dumps(options, indent=2) + "\n")
 
 

@@ -4,7 +4,7 @@ from functools import cached_property
 
 import numpy as np
 
-from workers.methods.columns import Centred, Floats, blocks
+from service.numerics.columns import Centred, Floats, blocks
 from workers.methods.ridge import LeaveOneOut, Ridge
 
 # A perfectly encoded concept would have no noise, and so a prior of infinite variance.

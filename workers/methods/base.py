@@ -8,9 +8,9 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import NDArray
 
+from service.numerics.columns import Floats, varies
 from uace.contract.report import Z95
 from workers.methods.alignment import Activations
-from workers.methods.columns import Floats, varies
 
 Flags = NDArray[np.bool_]
 Indices = NDArray[np.intp]

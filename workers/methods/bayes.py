@@ -4,9 +4,9 @@ from dataclasses import replace
 
 import numpy as np
 
+from service.numerics.columns import Centred, Floats, centre, varies
 from uace.contract.methods import BayesMcOptions, BayesOptions
 from workers.methods.base import Estimate, Probe, gaussian
-from workers.methods.columns import Centred, Floats, centre, varies
 from workers.methods.fidelity import linear_fidelity
 from workers.methods.ridge import Ridge
 

@@ -5,8 +5,8 @@ from concurrent.futures import Executor
 
 import numpy as np
 
+from service.numerics.columns import Floats, varies
 from workers.methods.base import HeldOut, Probe, decisions
-from workers.methods.columns import Floats, varies
 from workers.methods.threads import InTurn
 
 

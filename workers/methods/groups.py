@@ -4,8 +4,8 @@ import numpy as np
 from scipy.cluster.hierarchy import fcluster, linkage
 from scipy.spatial.distance import squareform
 
+from service.numerics.columns import Centred, Floats, blocks, gram
 from workers.methods.base import Indices
-from workers.methods.columns import Centred, Floats, blocks, gram
 
 # Clustering needs every pair's correlation in memory.
 MOST_CONCEPTS = 10_000

@@ -5,9 +5,9 @@ from functools import partial
 
 from sklearn.linear_model import Lasso
 
+from service.numerics.columns import Floats, centre, varies
 from uace.contract.methods import LassoOptions
 from workers.methods.base import Estimate, Probe, point
-from workers.methods.columns import Floats, centre, varies
 from workers.methods.fidelity import linear_fidelity
 
 

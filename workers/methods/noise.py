@@ -2,9 +2,9 @@
 
 import numpy as np
 
+from service.numerics.columns import Floats, centre, standardise, varies
 from workers.methods.alignment import projection
 from workers.methods.base import Probe
-from workers.methods.columns import Floats, centre, standardise, varies
 
 SAMPLES = 20
 

@@ -5,8 +5,8 @@ import pyro
 import pyro.distributions as dist
 import torch
 
+from service.numerics.columns import Floats, centre, standardise
 from workers.methods.base import Probe
-from workers.methods.columns import Floats, centre, standardise
 from workers.methods.ridge import Ridge
 
 STEPS = 150

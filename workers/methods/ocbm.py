@@ -5,10 +5,10 @@ from dataclasses import replace
 import numpy as np
 from sklearn.linear_model import LogisticRegression
 
+from service.numerics.columns import Floats, centre, varies
 from uace.contract.methods import OcbmOptions
 from workers.methods.alignment import LOW_ALIGNMENT, projection
 from workers.methods.base import Estimate, Flags, Probe, point
-from workers.methods.columns import Floats, centre, varies
 from workers.methods.fidelity import held_out
 
 

@@ -5,7 +5,7 @@ from functools import cached_property
 import numpy as np
 from numpy.typing import NDArray
 
-from workers.methods.columns import Floats, Matrix, blocks, gram, root_mean_square
+from service.numerics.columns import Floats, Matrix, blocks, gram, root_mean_square
 
 # Residuals at neighbouring strengths are nearly collinear. A search keeps the part above this share.
 _SEARCH_TOLERANCE = 1e-6

@@ -3,8 +3,8 @@
 import numpy as np
 from scipy.sparse import csr_array
 
+from service.numerics.columns import Floats, Matrix, blocks
 from workers.methods.base import Flags, decisions
-from workers.methods.columns import Floats, Matrix, blocks
 
 # Each threshold costs N × L. Under this budget every distinct |μ| is tried; over it, an even spread.
 BUDGET = 200_000_000

@@ -6,9 +6,9 @@ from functools import cache
 import numpy as np
 from scipy import stats
 
+from service.numerics.columns import Floats, centre, varies
 from uace.contract.methods import TcavOptions
 from workers.methods.base import Estimate, Flags, Indices, Probe
-from workers.methods.columns import Floats, centre, varies
 from workers.methods.ridge import Ridge
 
 MOST_EXAMPLES = 50

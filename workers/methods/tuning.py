@@ -7,7 +7,7 @@ that it cannot explain.
 
 import numpy as np
 
-from workers.methods.columns import Floats
+from service.numerics.columns import Floats
 from workers.methods.ridge import LeaveOneOut, Ridge
 
 MIN_R2 = 0.02

@@ -5,7 +5,7 @@ import pyro
 import pyro.distributions as dist
 import torch
 
-from workers.methods.columns import Floats
+from service.numerics.columns import Floats
 from workers.methods.ridge import Ridge
 
 STEPS = 200

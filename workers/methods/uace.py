@@ -5,11 +5,11 @@ from dataclasses import replace
 
 import numpy as np
 
+from service.numerics.columns import Centred, Floats, centre, varies
+from service.numerics.effect import effect_columns
 from uace.contract.methods import UaceOptions
 from workers.methods import tuning
 from workers.methods.base import Estimate, Flags, Groups, Indices, Probe, gaussian
-from workers.methods.columns import Centred, Floats, centre, varies
-from workers.methods.effect import effect_columns
 from workers.methods.fidelity import linear_fidelity
 from workers.methods.groups import group_values, near_synonyms, sum_by_group
 from workers.methods.noise import estimate_noise

@@ -4,8 +4,7 @@ from typing import Literal
 
 import numpy as np
 
-from workers.methods.base import Flags
-from workers.methods.columns import Floats
+from service.numerics.columns import Flags, Floats
 
 DISTANCE_TOP = 20
 OVERLAP_TOP = 10

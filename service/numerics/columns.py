@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 Floats = NDArray[np.float64]
+Flags = NDArray[np.bool_]
 ROWS_A_BLOCK = 2048
 
 
@@ -43,7 +44,7 @@ class Centred:
     def __len__(self) -> int:
         return len(self._columns)
 
-    def __getitem__(self, rows: slice) -> Floats:
+    def __getitem__(self, rows: slice | NDArray[np.intp]) -> Floats:
         block: Floats = self._columns[rows] - self._mean
         block *= self._scale
         return block

@@ -1,0 +1,1 @@
+"""From finished jobs to decisions: gates and comparisons."""

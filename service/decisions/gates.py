@@ -1,0 +1,69 @@
+"""A gate: rules in, one verdict out."""
+
+from collections import Counter
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import TypeVar
+
+from service.decisions.changes import ERROR_RATE
+from service.decisions.checks import Judged, RuleJudge, worst
+from service.store.findings import Findings
+from uace.contract.decisions import Check, Gate, RuleResult
+from uace.contract.rules import ANY, Rule
+from uace.errors import UaceError
+
+_T = TypeVar("_T")
+
+
+def judge(job: Findings, rules: Sequence[Rule], *, lenient: bool = False) -> Gate:
+    """With `lenient`, a rule that cannot be applied is inconclusive rather than an error, so no job is lost to it."""
+
+    def attempt(step: Callable[[], _T]) -> _T | Judged:
+        try:
+            return step()
+        except UaceError as error:
+            if not lenient:
+                raise
+            return Judged([Check(verdict="inconclusive", reason=error.detail)], Counter(inconclusive=1))  # type: ignore[arg-type]
+
+    judges = [attempt(partial(RuleJudge, job, rule)) for rule in rules]
+    intervals = sum(entry.intervals for entry in judges if isinstance(entry, RuleJudge))
+    error_rate = ERROR_RATE / max(1, intervals)
+    results = [
+        _result(rule, entry if isinstance(entry, Judged) else attempt(partial(entry.judge, error_rate)))
+        for rule, entry in zip(rules, judges, strict=True)
+    ]
+    verdict = worst([result.verdict for result in results])
+    return Gate(id=job.id, verdict=verdict, confidence=1 - ERROR_RATE, intervals=intervals, rules=results)
+
+
+def _result(rule: Rule, judged: Judged) -> RuleResult:
+    first, total = judged.checks[0], judged.counts.total()
+    reason = first.reason
+    if total > 1 and first.class_name is not None:
+        where = f"class {first.class_name!r}" + (f" and {first.concept!r}" if rule.about_every_concept else "")
+        reason = f"{judged.counts['pass']:,} of {total:,} checks pass. For {where}: {reason}"
+    if judged.presence and judged.presence.source == "assumed":
+        reason += " It is assumed, not shown, that the concept occurs in the probe set (`assume_present`)."
+    return RuleResult(
+        rule=rule.model_dump(mode="json", exclude_none=True),
+        title=_title(rule),
+        verdict=first.verdict,
+        reason=reason,
+        counts={verdict: judged.counts[verdict] for verdict in ("pass", "fail", "inconclusive")},
+        target=judged.target,
+        measured_on=judged.measured_on,
+        presence=judged.presence,
+        checks=judged.checks,
+    )
+
+
+def _title(rule: Rule) -> str:
+    every = "any class" if rule.expect.startswith("not_") else "every class"
+    classes = every if rule.class_ in (None, ANY) else f"class {rule.class_!r}"
+    if rule.expect == "faithful":
+        return f"The explanation is faithful for {'the model' if rule.class_ is None else classes}"
+    subject = " + ".join(map(repr, rule.subject)) or "Every concept"
+    claim = rule.expect.replace("_top", f" the top {rule.top}").replace("_", " ")
+    given = f", given {', '.join(map(repr, rule.controls))}" if rule.controls else ""
+    return f"{subject} is {claim} for {classes}{given}"

@@ -1,0 +1,62 @@
+"""Whether the probe set can speak for a concept at all. Similarities cannot show that it occurs there."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from service.formats.image_names import find_images
+from service.numerics.agreement import mid_ranks
+from service.numerics.columns import Floats
+from service.store.findings import Findings
+from uace.contract.decisions import Presence
+from uace.contract.rules import Rule
+from uace.errors import UaceError, quote_some
+
+LEAST_OF_EACH = 20
+LEAST_AUC = 0.9
+
+
+@dataclass(frozen=True)
+class Labels:
+    presence: Presence
+    shown: Floats | None = None
+    """(N,): 1 where the concept is, 0 where it is not and NaN where that is unknown."""
+
+    @property
+    def are_complete(self) -> bool:
+        return self.shown is not None and not np.isnan(self.shown).any()
+
+    def obstacle(self, values: Floats, *, claims_absence: bool) -> str | None:
+        """Why a check on these (N,) concept values must not pass."""
+        if self.shown is None:
+            if claims_absence and self.presence.source == "unknown":
+                return (
+                    "nothing shows that the concept occurs in the probe set. Send annotations, name `present` and "
+                    "`absent` images, or set `assume_present`"
+                )
+            return None
+        present, absent = self.presence.present or 0, self.presence.absent or 0
+        if min(present, absent) < LEAST_OF_EACH:
+            return f"{present} images have the concept and {absent} lack it, and a pass needs {LEAST_OF_EACH} of each"
+        known = ~np.isnan(self.shown)
+        ranks = mid_ranks(-values[None, known])[0]
+        auc = (ranks[self.shown[known] == 1].mean() - (present - 1) / 2) / absent
+        if auc < LEAST_AUC:
+            return f"the encoder barely sees the concept (AUC {auc:.2f} on the labelled images). Judge on annotations"
+        return None
+
+
+def find_labels(job: Findings, rule: Rule, positions: Sequence[int]) -> Labels:
+    """What is known outranks what is assumed. A group is present where any member is."""
+    if rule.present and rule.absent:
+        shown = np.full(len(job.images), np.nan)
+        present, absent = (find_images(names, job.images, "rules") for names in (rule.present, rule.absent))
+        if both := [job.images[row] for row in sorted(set(present) & set(absent))]:
+            raise UaceError("invalid_rules", f"{quote_some(both)} cannot be both `present` and `absent`.", "rules")
+        shown[present], shown[absent] = 1, 0
+        return Labels(Presence(source="named_images", present=len(set(present)), absent=len(set(absent))), shown)
+    if job.annotated.issuperset(positions):
+        shown = (job.values(positions, job.annotated).max(axis=1) >= 0.5).astype(float)
+        return Labels(Presence(source="annotations", present=int(shown.sum()), absent=int((1 - shown).sum())), shown)
+    return Labels(Presence(source="assumed" if rule.assume_present else "unknown"))

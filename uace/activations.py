@@ -1,0 +1,106 @@
+"""Writing an `activations` file from a PyTorch model in memory. torch is imported only when that is asked for."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from uace.errors import UaceError
+from uace.uploads import File
+
+if TYPE_CHECKING:
+    from torch import Tensor, nn
+
+
+def write_activations(
+    path: File,
+    model: "nn.Module",
+    loader: Iterable[Any],
+    *,
+    images: Sequence[File] | None = None,
+    class_names: Sequence[str] | None = None,
+    head: "nn.Module | None" = None,
+) -> None:
+    """Run `model`, in evaluation mode and on its own device, over `loader`, and save what uace needs of it.
+
+    A batch is a tensor, a sequence that starts with one, or a mapping with `pixel_values` or `image`.
+    `images` names the files in the loader's order; an `ImageFolder` supplies them itself. `head` is the
+    module whose input is the features: by default the last `Linear` to run, which must give the logits.
+    """
+    import numpy as np
+    import torch
+
+    names = _image_names(loader, images)
+    calls: list[tuple[nn.Module, Tensor, Tensor]] = []
+
+    def record(module: "nn.Module", inputs: tuple["Tensor", ...], output: "Tensor") -> None:
+        calls[:] = [(module, inputs[0].clone(), output.clone())]  # Later layers may work in place.
+
+    watched = [head] if head is not None else [m for m in model.modules() if isinstance(m, torch.nn.Linear)]
+    hooks = [module.register_forward_hook(record) for module in watched]
+    modes, weight = {module: module.training for module in model.modules()}, next(model.parameters())
+    features, logits = [], []
+    try:
+        model.eval()
+        with torch.no_grad():
+            for batch in loader:
+                calls.clear()
+                pixels = _pixels(batch).to(weight.device)
+                output = model(pixels.to(weight.dtype) if pixels.is_floating_point() else pixels)
+                output = getattr(output, "logits", output)
+                if not isinstance(output, torch.Tensor):
+                    raise _unusable(f"The model returns a {type(output).__name__}. Wrap it to return only the logits.")
+                if not calls or (head is None and not torch.equal(calls[0][2].flatten(), output.flatten())):
+                    raise _unusable(
+                        "The model's output is not that of its last Linear layer. Take off any softmax or sigmoid, "
+                        "or pass as `head` the module that turns the features into logits."
+                    )
+                features.append(calls[0][1].reshape(len(pixels), -1).float().cpu())
+                logits.append(output.reshape(len(pixels), -1).float().cpu())
+    finally:
+        for hook in hooks:
+            hook.remove()
+        for module, training in modes.items():
+            module.training = training
+    if not logits:
+        raise _unusable("The loader gave no batch.")
+
+    arrays: dict[str, Any] = {"features": torch.cat(features).numpy(), "logits": torch.cat(logits).numpy()}
+    (count, classes), last = arrays["logits"].shape, calls[0][0]
+    if isinstance(last, torch.nn.Linear) and last.weight.shape == (classes, arrays["features"].shape[1]):
+        arrays["head_weight"] = last.weight.detach().float().cpu().numpy()
+    for key, listed, expected in (("images", names, count), ("class_names", class_names, classes)):
+        if listed is not None:
+            if len(listed) != expected:
+                raise _unusable(f"There are {len(listed)} `{key}` where the model gave {expected}. Give one for each.")
+            arrays[key] = np.array([str(name) for name in listed])
+    with Path(path).open("wb") as file:
+        np.savez(file, **arrays)
+
+
+def _image_names(loader: Any, images: Sequence[File] | None) -> Sequence[File] | None:
+    from torch.utils.data import DataLoader, SequentialSampler
+
+    if not isinstance(loader, DataLoader):
+        return images
+    folder: Any = loader.dataset
+    if images is None and hasattr(folder, "samples") and hasattr(folder, "root"):
+        images = [Path(name).relative_to(folder.root).as_posix() for name, _ in folder.samples]
+    sampler = getattr(loader.batch_sampler, "sampler", loader.batch_sampler or loader.sampler)
+    in_order = (
+        isinstance(sampler, SequentialSampler) or not hasattr(folder, "__getitem__") or hasattr(folder, "__iter__")
+    )
+    if images is not None and not in_order:
+        raise _unusable("The loader shuffles or samples, so rows would get the wrong names. Use `shuffle=False`.")
+    return images
+
+
+def _pixels(batch: Any) -> "Tensor":
+    if isinstance(batch, Mapping):
+        if key := next((key for key in ("pixel_values", "image") if key in batch), None):
+            return batch[key]
+        raise _unusable(f"A batch has the keys {list(batch)}. Have the loader give tensors, or `pixel_values`.")
+    return batch[0] if isinstance(batch, list | tuple) else batch
+
+
+def _unusable(detail: str) -> UaceError:
+    return UaceError("invalid_activations", detail, "activations")

@@ -1,0 +1,68 @@
+"""`uace gate` and `uace compare`."""
+
+from pathlib import Path
+from typing import Annotated, Literal, NoReturn
+
+import typer
+from rich.console import Console
+
+from uace.cli import flags, summaries
+from uace.cli.display import follow, print_json, results, show_comparison, show_gate
+from uace.client import Client
+from uace.contract.decisions import Gate
+from uace.errors import UaceError
+
+commands = typer.Typer()
+# 2 is an error, as it is for a mistake in the arguments.
+EXIT_CODES = {"pass": 0, "fail": 1, "error": 2, "inconclusive": 3}
+
+
+def conclude(gate: Gate, console: Console | None) -> NoReturn:
+    if console:
+        show_gate(gate, console)
+    raise typer.Exit(EXIT_CODES[gate.verdict])
+
+
+@commands.command()
+def gate(
+    job_id: flags.JobId,
+    rules: flags.RulesJson = None,
+    baseline: flags.Baseline = None,
+    junit: Annotated[Path | None, typer.Option(dir_okay=False, help="Write JUnit XML here.")] = None,
+    markdown: Annotated[Path | None, typer.Option(dir_okay=False, help="Write a Markdown summary here.")] = None,
+    timeout: flags.Timeout = None,
+    url: flags.Url = flags.DEFAULT_URL,
+    as_json: flags.Json = False,
+) -> None:
+    """Wait for a job and judge it, by --rules or else its own. Exits 0 (pass), 1 (fail), 3 (inconclusive) or 2."""
+    listed = flags.read_rules(rules or "[]", baseline) if rules is not None or baseline else None
+    flags.prepare_output(junit, markdown)
+    with Client(url) as client:
+        follow(client, job_id, timeout)
+        answer = client.gate(job_id, listed) if listed else client.report(job_id, top=1).gate
+    if answer is None:
+        raise UaceError("invalid_rules", "The job was submitted with no rules. Give some with --rules.")
+    for path, render in ((junit, summaries.junit), (markdown, summaries.markdown)):
+        if path:
+            path.write_text(render(answer), encoding="utf-8")
+    if as_json:
+        print_json(answer)
+    conclude(answer, None if as_json else results)
+
+
+@commands.command()
+def compare(
+    job_id: flags.JobId,
+    other: Annotated[str, typer.Argument(metavar="OTHER", help="The job to compare with, such as production's.")],
+    top: Annotated[int, typer.Option(min=1, help="How many changes at most.")] = 15,
+    target: Annotated[Literal["logit", "centred_logit"] | None, typer.Option(show_default="centred_logit")] = None,
+    timeout: flags.Timeout = None,
+    url: flags.Url = flags.DEFAULT_URL,
+    as_json: flags.Json = False,
+) -> None:
+    """Wait for two jobs, and print the effects that rose or fell from OTHER to ID."""
+    with Client(url) as client:
+        for one in (job_id, other):
+            follow(client, one, timeout)
+        comparison = client.compare(job_id, other, top=top, target=target)
+    print_json(comparison) if as_json else show_comparison(comparison)

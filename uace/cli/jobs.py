@@ -1,0 +1,158 @@
+"""Submitting jobs to a service, and looking after them."""
+
+from itertools import islice
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+import typer
+
+from uace.cli import flags
+from uace.cli.decisions import conclude
+from uace.cli.display import follow, messages, print_json, results, show_jobs, show_report
+from uace.client import Client
+from uace.contract.jobs import Job
+from uace.errors import UaceError
+
+commands = typer.Typer()
+_FORMATS: dict[str, Literal["json", "html", "csv"]] = {".json": "json", ".html": "html", ".htm": "html", ".csv": "csv"}
+Wait = Annotated[bool, typer.Option("--wait", help="Wait for the job, and exit with its verdict if it has one.")]
+
+
+@commands.command()
+def submit(
+    concepts: flags.Concepts = None,
+    model: flags.Model = None,
+    dataset: flags.Dataset = None,
+    annotations: flags.Annotations = None,
+    activations: flags.Activations = None,
+    examples: flags.Examples = None,
+    architecture: flags.Architecture = None,
+    concept_source: flags.Source = None,
+    encoder: flags.Encoder = None,
+    classes: flags.Classes = None,
+    class_index: flags.ClassIndices = None,
+    methods: flags.Methods = None,
+    options: flags.OptionsJson = None,
+    rules: flags.RulesJson = None,
+    baseline: flags.Baseline = None,
+    name: Annotated[str | None, typer.Option(help="A label for the job.")] = None,
+    tag: Annotated[list[str] | None, typer.Option(help="key=value. Repeatable.")] = None,
+    idempotency_key: Annotated[str | None, typer.Option(help="The same key gives the same job again.")] = None,
+    wait: Wait = False,
+    timeout: flags.Timeout = None,
+    url: flags.Url = flags.DEFAULT_URL,
+    as_json: flags.Json = False,
+) -> None:
+    """Queue an explanation, and print its id."""
+    parsed = flags.read_options(
+        options,
+        architecture,
+        concept_source=concept_source,
+        encoder=encoder,
+        methods=methods,
+        classes=[*(classes or []), *(class_index or [])],
+        gates=(rules or baseline) and flags.read_rules(rules or "[]", baseline),
+        name=name,
+        tags=dict(entry.partition("=")[::2] for entry in tag or []),
+    )
+    with Client(url) as client:
+        job = client.submit(
+            model=model,
+            dataset=dataset,
+            concepts=concepts,
+            annotations=annotations,
+            activations=activations,
+            examples=examples,
+            options=parsed,
+            idempotency_key=idempotency_key,
+        )
+        if not as_json:
+            print(job.id, flush=True)
+        if wait:
+            job = follow(client, job.id, timeout)
+        if as_json:
+            print_json(job)
+        if wait:
+            _conclude(client, job)
+
+
+def _conclude(client: Client, job: Job) -> None:
+    if job.verdict and (gate := client.report(job.id, top=1).gate):
+        conclude(gate, messages)
+
+
+@commands.command()
+def status(
+    job_id: flags.JobId,
+    wait: Wait = False,
+    timeout: flags.Timeout = None,
+    url: flags.Url = flags.DEFAULT_URL,
+    as_json: flags.Json = False,
+) -> None:
+    """Print a job's status."""
+    with Client(url) as client:
+        job = follow(client, job_id, timeout) if wait else client.get(job_id)
+        print_json(job) if as_json else show_jobs([job])
+        if wait:
+            _conclude(client, job)
+
+
+@commands.command()
+def report(
+    job_id: flags.JobId,
+    output: Annotated[Path | None, typer.Option(dir_okay=False, help="Save it as .html, .csv or .json.")] = None,
+    top: Annotated[str | None, typer.Option(help="How many concepts of each class, or `all`.")] = None,
+    classes: flags.Classes = None,
+    class_index: flags.ClassIndices = None,
+    concept: Annotated[list[str] | None, typer.Option(help="Repeatable.")] = None,
+    methods: flags.Methods = None,
+    url: flags.Url = flags.DEFAULT_URL,
+    as_json: flags.Json = False,
+) -> None:
+    """Print a job's report, or save it."""
+    if output and output.suffix.lower() not in _FORMATS:
+        raise UaceError("invalid_parameter", "--output must end in .html, .csv or .json, which chooses the format.")
+    chosen: dict[str, Any] = {
+        "classes": [*(classes or []), *(class_index or [])],
+        "concepts": concept or [],
+        "methods": methods or [],
+    } | ({"top": top} if top else {})
+    flags.prepare_output(output)
+    with Client(url) as client:
+        if output:
+            output.write_bytes(client.export(job_id, _FORMATS[output.suffix.lower()], **chosen))
+            messages.print(f"Saved the report to {output}")
+        if as_json:
+            print_json(client.report(job_id, **chosen))
+        elif not output:
+            chosen.setdefault("top", 5)
+            show_report(client.report(job_id, **chosen), None)
+
+
+@commands.command()
+def cancel(job_id: flags.JobId, url: flags.Url = flags.DEFAULT_URL, as_json: flags.Json = False) -> None:
+    """Stop a queued or running job."""
+    with Client(url) as client:
+        job = client.cancel(job_id)
+    print_json(job) if as_json else show_jobs([job])
+
+
+@commands.command("list")
+def list_jobs(
+    status: Annotated[list[str] | None, typer.Option(help="Such as `succeeded`. Repeatable.")] = None,
+    tag: Annotated[list[str] | None, typer.Option(help="key or key=value. Repeatable.")] = None,
+    limit: Annotated[int, typer.Option(min=1, help="How many jobs at most.")] = 20,
+    quiet: Annotated[bool, typer.Option("--quiet", help="Print only their ids.")] = False,
+    url: flags.Url = flags.DEFAULT_URL,
+    as_json: flags.Json = False,
+) -> None:
+    """List jobs, newest first."""
+    statuses: Any = status or []  # The service checks them.
+    with Client(url) as client:
+        jobs = list(islice(client.jobs(status=statuses, tags=tag or []), limit))
+    if as_json:
+        print_json(jobs)
+    elif quiet:
+        results.print("".join(f"{job.id}\n" for job in jobs), end="")
+    else:
+        show_jobs(jobs)

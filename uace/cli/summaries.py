@@ -1,0 +1,45 @@
+"""A gate's answer for CI systems."""
+
+import re
+from xml.etree import ElementTree
+
+from uace.contract.decisions import Gate, RuleResult
+
+MARKS = {"pass": "✓", "fail": "✕", "inconclusive": "?"}
+
+
+def _details(rule: RuleResult) -> str:
+    return "\n".join(
+        f"{check.verdict}: {', '.join(map(repr, filter(None, (check.class_name, check.concept))))}: {check.reason}"
+        for check in rule.checks
+    )
+
+
+def junit(gate: Gate) -> str:
+    """An inconclusive rule is an error rather than a skip, which CI systems would show as green."""
+    verdicts = [rule.verdict for rule in gate.rules]
+    counts = {"tests": len(verdicts), "failures": verdicts.count("fail"), "errors": verdicts.count("inconclusive")}
+    attributes = {key: str(count) for key, count in counts.items()}
+    root = ElementTree.Element("testsuites", attributes)
+    suite = ElementTree.SubElement(root, "testsuite", attributes, name="uace gate", id=gate.id)
+    for number, rule in enumerate(gate.rules, 1):
+        case = ElementTree.SubElement(suite, "testcase", classname="uace.gate", name=f"{number}. {rule.title}")
+        if rule.verdict == "pass":
+            ElementTree.SubElement(case, "system-out").text = rule.reason
+        else:
+            tag = "failure" if rule.verdict == "fail" else "error"
+            ElementTree.SubElement(case, tag, type=rule.verdict, message=rule.reason).text = _details(rule)
+    return ElementTree.tostring(root, "utf-8", xml_declaration=True).decode() + "\n"
+
+
+def _plain(text: str) -> str:
+    """Names are users' text. A word joiner keeps a forge from making a mention, an emoji or a link of one."""
+    escaped = re.sub(r"[\\`*_\[\]<>|~&$#!]", r"\\\g<0>", text)
+    return re.sub(r"[@:#](?=\S)|www(?=\.)", "\\g<0>\u2060", escaped)
+
+
+def markdown(gate: Gate) -> str:
+    rows = (f"| {MARKS[r.verdict]} {r.verdict} | {_plain(r.title)} | {_plain(r.reason)} |" for r in gate.rules)
+    heading = [f"### uace gate: {MARKS[gate.verdict]} {gate.verdict}", "", "| Verdict | Rule | Why |", "|---|---|---|"]
+    footing = f"Job `{gate.id}`. Intervals hold together with {gate.confidence:.0%} confidence."
+    return "\n".join([*heading, *rows, "", footing, ""])

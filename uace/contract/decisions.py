@@ -1,0 +1,110 @@
+"""The answers of a gate and of a comparison."""
+
+from typing import Any, Literal
+
+from uace.contract.jobs import Answer, Verdict
+
+Interval = tuple[float, float]
+MeasuredOn = Literal["annotations", "named_images", "similarities"]
+
+
+class Check(Answer):
+    """A rule, for one class. Only the numbers that it was judged on are set."""
+
+    verdict: Verdict
+    reason: str
+    class_index: int | None = None
+    class_name: str | None = None
+    concept: str | None = None
+    effect: float | None = None
+    effect_interval: Interval | None = None
+    change: float | None = None
+    change_interval: Interval | None = None
+    rank: int | None = None
+    r2: float | None = None
+    agreement: float | None = None
+
+
+class Presence(Answer):
+    """How it is known that the probe set holds the concept."""
+
+    source: Literal["annotations", "named_images", "assumed", "unknown"]
+    present: int | None = None
+    absent: int | None = None
+
+
+class RuleResult(Answer):
+    rule: dict[str, Any]
+    """As it was given."""
+    title: str
+    """The rule in words."""
+    verdict: Verdict
+    reason: str
+    counts: dict[Verdict, int]
+    """Of its checks."""
+    target: str | None = None
+    measured_on: MeasuredOn | None = None
+    presence: Presence | None = None
+    checks: list[Check]
+    """The worst first, and 50 at most."""
+
+
+class Gate(Answer):
+    id: str
+    """The job's."""
+    verdict: Verdict
+    """`fail` if any rule fails, else `inconclusive` if any is, else `pass`."""
+    confidence: float
+    """That all intervals hold at once."""
+    intervals: int
+    """How many they were corrected for (Bonferroni)."""
+    rules: list[RuleResult]
+
+
+class Change(Answer):
+    class_index: int
+    class_name: str
+    concept: str
+    direction: Literal["rose", "fell"]
+    effect: float
+    other_effect: float
+    change: float
+    """`effect` minus `other_effect`."""
+    change_interval: Interval
+    measured_on: MeasuredOn
+
+
+class ClassChanges(Answer):
+    index: int
+    name: str
+    drift: float | None
+    total: int
+    """How many concepts changed, before `top` cuts them."""
+    changes: list[Change]
+    """The largest first."""
+
+
+class Difference(Answer):
+    what: str
+    """A path in `provenance`, or `classes` or `concepts` for the names that only one job has."""
+    this: Any
+    other: Any
+
+
+class Comparison(Answer):
+    id: str
+    other: str
+    target: str
+    confidence: float
+    """That no change at all is reported where there is none."""
+    intervals: int
+    paired_images: int
+    """How many images both jobs have."""
+    drift: float | None
+    """The paper's: the mean difference in rank/K over both top twenties, averaged over the classes."""
+    drift_method: str | None
+    total: int
+    changes: list[Change]
+    """The largest over all classes."""
+    classes: list[ClassChanges]
+    differences: list[Difference]

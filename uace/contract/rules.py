@@ -1,0 +1,101 @@
+"""The rules of a gate."""
+
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import BeforeValidator, ConfigDict, Field, StrictBool, StrictInt, model_validator
+
+from uace.contract.methods import MethodName, Name, Strict
+
+Expectation = Literal[
+    "not_important", "important", "positive", "negative", "unchanged", "in_top", "not_in_top", "faithful"
+]
+ANY = "*"
+Share = Annotated[float, Field(ge=0, le=1, strict=True)]
+Images = Annotated[list[Name], Field(min_length=1, max_length=200_000)]
+
+_PRESENCE = {"present", "absent", "assume_present"}
+_EFFECT = {"concept", "group", "tolerance", "target", "controls", *_PRESENCE}
+_RANK = {"concept", "top", "method", *_PRESENCE}
+# For each expectation, the keys that it takes, and those of which it needs one.
+_KEYS: dict[Expectation, tuple[set[str], list[list[str]]]] = {
+    "not_important": (_EFFECT, [["concept", "group"]]),
+    "important": (_EFFECT, [["concept", "group"]]),
+    "positive": (_EFFECT, [["concept", "group"]]),
+    "negative": (_EFFECT, [["concept", "group"]]),
+    "unchanged": ({"concept", "baseline", "tolerance", "target", *_PRESENCE}, [["concept"], ["baseline"]]),
+    "in_top": (_RANK, [["concept"], ["top"]]),
+    "not_in_top": (_RANK, [["concept"], ["top"]]),
+    "faithful": ({"min_r2", "min_agreement", "method"}, [["min_r2", "min_agreement"]]),
+}
+
+
+class Rule(Strict):
+    model_config = ConfigDict(serialize_by_alias=True)
+
+    expect: Expectation
+    class_: StrictInt | Name | None = Field(None, alias="class")
+    """A name, an index or `*`: the rule must hold for every class. By default `*`; for `faithful`, the whole model."""
+    concept: Name | None = None
+    """`unchanged` also takes `*`."""
+    group: Annotated[list[Name], Field(min_length=1, max_length=100)] | None = None
+    """Instead of `concept`: several, judged by the sum of their standardised values."""
+    controls: Annotated[list[Name], Field(min_length=1, max_length=20)] | None = None
+    """Concepts to hold fixed."""
+    tolerance: Share = 0.2
+    """The largest effect, or change of effect, that does not matter."""
+    target: Literal["logit", "centred_logit"] | None = None
+    """By default `centred_logit`, unless the model has one logit."""
+    present: Images | None = None
+    """Probe images that show the concept."""
+    absent: Images | None = None
+    """Probe images that do not."""
+    assume_present: StrictBool = False
+    """Take it on trust that the concept occurs in the probe set and that the encoder sees it."""
+    baseline: Name | None = None
+    """For `unchanged`: the id of the job to compare with."""
+    top: Annotated[StrictInt, Field(ge=1)] | None = None
+    """For `in_top` and `not_in_top`."""
+    method: MethodName | None = None
+    """For ranks and fidelity. By default the job's first."""
+    min_r2: Share | None = None
+    min_agreement: Share | None = None
+
+    @model_validator(mode="after")
+    def _has_the_keys_of_its_kind(self) -> Self:
+        given = self.model_dump(exclude_defaults=True).keys() - {"expect", "class"}
+        taken, needed = _KEYS[self.expect]
+        if stray := given - taken:
+            raise ValueError(f"`{self.expect}` does not take `{min(stray)}`")
+        for choices in needed:
+            if given.isdisjoint(choices):
+                raise ValueError(f"`{self.expect}` needs `{'` or `'.join(choices)}`")
+        if self.concept and self.group:
+            raise ValueError("give `concept` or `group`, not both")
+        if bool(self.present) != bool(self.absent):
+            raise ValueError("give both `present` and `absent`")
+        if self.min_agreement is not None and self.class_ is not None:
+            raise ValueError("`min_agreement` is of the whole model, so leave `class` out")
+        if self.about_every_concept and given & _PRESENCE:
+            raise ValueError("name one concept to say where it is present")
+        return self
+
+    @property
+    def about_every_concept(self) -> bool:
+        return self.expect == "unchanged" and self.concept == ANY
+
+    @property
+    def subject(self) -> list[str]:
+        """The concepts that it judges together."""
+        return self.group or ([self.concept] if self.concept and not self.about_every_concept else [])
+
+
+def _unwrap(given: Any) -> Any:
+    """So that one file of rules serves both `options.gates` and the route."""
+    return given["rules"] if isinstance(given, dict) and given.keys() == {"rules"} else given
+
+
+Rules = Annotated[list[Rule], Field(max_length=100), BeforeValidator(_unwrap)]
+
+
+class GateRequest(Strict):
+    rules: Annotated[list[Rule], Field(min_length=1, max_length=100)]

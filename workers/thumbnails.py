@@ -1,0 +1,56 @@
+"""Small copies of the evidence images, for the HTML report."""
+
+import io
+from collections.abc import Iterable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from typing import BinaryIO
+
+import numpy as np
+from joblib import cpu_count
+from PIL import Image
+
+from service.formats.archive import Member, open_archive
+from uace.contract.report import Concept
+from workers.activations.cache import Cache, digest
+from workers.inputs.images import decode, read_bytes
+from workers.methods.base import Estimate
+from workers.work import Work
+
+SIDE = 96
+MOST = 2000
+_MOST_BYTES = 6000
+
+
+def evidence_images(concepts: Sequence[Concept], estimates: Iterable[Estimate], classes: Sequence[int]) -> list[str]:
+    """Those of the concepts that lead in some class come first."""
+    strength = np.zeros(len(concepts))
+    for estimate in estimates:
+        size = np.abs(estimate.score[classes])
+        strength = np.maximum(strength, (size / np.maximum(size.max(axis=1, keepdims=True), 1e-300)).max(axis=0))
+    ordered = (concepts[at].evidence for at in np.argsort(-strength, kind="stable"))
+    return list(dict.fromkeys(name for e in ordered for name in (*e.most, *e.least, *e.ambiguous)))[:MOST]
+
+
+def jpeg(image: Image.Image, side: int, quality: int) -> bytes:
+    small, packed = image.copy(), io.BytesIO()
+    small.thumbnail((side, side))
+    small.save(packed, "JPEG", quality=quality, optimize=True, comment=b"")
+    return packed.getvalue()
+
+
+def make_thumbnails(dataset: BinaryIO, names: Sequence[str], work: Work) -> dict[str, bytes]:
+    def make(member: Member) -> bytes:
+        image = decode(member, work.settings)
+        attempts = (jpeg(image, SIDE, quality) for quality in (80, 50, 10))
+        return next((content for content in attempts if len(content) <= _MOST_BYTES), b"")
+
+    with open_archive(dataset, work.settings) as archive, ThreadPoolExecutor(min(8, cpu_count())) as pool:
+        by_name = {member.name: member for member in archive.images}
+        members = [by_name[name] for name in names]
+        keys = [digest(read_bytes(member)) for member in members]
+        shelf = Cache(work.owner, work.settings).shelf("thumbnails", SIDE, keys)
+        if missing := np.flatnonzero(~shelf.known).tolist():
+            made = list(pool.map(make, [members[row] for row in missing]))
+            shelf.add(missing, {"jpeg": np.array(made, f"S{_MOST_BYTES}")})
+            shelf.save()
+    return {name: bytes(content) for name, content in zip(names, shelf.arrays.get("jpeg", ()), strict=True) if content}
