@@ -14,6 +14,7 @@ from benchmarks.shared import DOCS, Setup
 PAGES = {
     "evidence": "drift side_by_side planted calibration synonyms colours tags theory coco_tables",
     "gates": "decisions",
+    "attributions": "shapley betting",
     "speed": "nightly estimator scale archives polling runtimes",
 }
 STUDIES = {study: page for page, studies in PAGES.items() for study in studies.split()}

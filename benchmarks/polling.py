@@ -58,7 +58,7 @@ def run(setup: Setup) -> str:
         upload, rng = Path(name) / "upload", np.random.default_rng(0)
         with upload.open("wb") as file:
             file.writelines(rng.bytes(10**7) for _ in range(100))
-        for pause, label in ((1, "1 s, as `Retry-After` asks"), (0.2, "0.2 s"), (0, "None")):
+        for pause, label in ((1, "1 s, as `Retry-After` asks"), (0.2, "0.2 s")):
             runs = []
             for _ in range(setup.runs):
                 with production() as stack:

@@ -50,7 +50,7 @@ def production(**settings: Any) -> Iterator[Any]:
         with scratch() as folder, Stack(Path(folder), postgres, **settings) as stack:
             stack.log = lambda: ""
             stack.start()
-            time.sleep(2)  # The worker has no route that says it is up.
+            time.sleep(4)  # The worker has no route that says it is up.
             yield stack
     finally:
         postgres.close()

@@ -20,7 +20,9 @@ from workers.methods.registry import METHODS, run_method
 from workers.methods.ridge import Ridge
 
 DOCS = Path(__file__).parents[1] / "docs"
-VARIANTS: dict[str, tuple[MethodName, dict[str, Any]]] = {name: (name, {}) for name in METHODS} | {
+VARIANTS: dict[str, tuple[MethodName, dict[str, Any]]] = {
+    name: (name, {}) for name in METHODS if "skit" not in name
+} | {
     "uace, paper": ("uace", {"tuning": "paper"}),
     "ycbm, bootstrap": ("ycbm", {"bootstrap": 20}),
 }

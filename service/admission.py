@@ -9,14 +9,14 @@ from service.encoders import check_encoder
 from service.formats.activations import ActivationsFile
 from service.formats.annotations import must_be_complete, read_annotations
 from service.formats.archive import decompressor, open_archive
-from service.formats.checkpoint import checkpoint_kind, split_architecture
+from service.formats.checkpoint import Kind, checkpoint_kind, split_architecture
 from service.formats.concepts import ConceptList, read_concepts
 from service.formats.examples import examples_by_concept
 from service.formats.image_names import candidates, match_names
 from service.formats.model_folder import ModelFolder
 from service.formats.zips import open_zip
 from service.settings import Settings
-from uace.contract.options import Options, Part
+from uace.contract.options import ModelOptions, Options, Part
 from uace.errors import UaceError
 
 Files = Mapping[Part, BinaryIO]
@@ -28,7 +28,7 @@ _ANNOTATION_BYTES_CHECKED = 5_000_000
 
 def admit(files: Files, options: Options, settings: Settings) -> Options:
     """Check the parts against each other, and return the options with `concept_source` settled."""
-    _require("concepts" in files, "concepts", "Send a concept list as `concepts`, one concept a line.")
+    require("concepts" in files, "concepts", "Send a concept list as `concepts`, one concept a line.")
     if "model" in files and "activations" in files:
         raise UaceError("conflicting_parts", "Send `model` or `activations`, not both.", "activations")
     check_encoder(options.encoder, settings)
@@ -44,15 +44,17 @@ def admit(files: Files, options: Options, settings: Settings) -> Options:
     has_clip = has_similarities or "dataset" in files
     source = options.concept_source or ("annotations" if "annotations" in files and not has_clip else "clip")
     if source == "clip":
-        _require(has_clip, "dataset", "Send `dataset` or `annotations`, or add `similarities` to the .npz.")
+        require(has_clip, "dataset", "Send `dataset` or `annotations`, or add `similarities` to the .npz.")
     else:
-        _require("annotations" in files, "annotations", "Send `annotations`, the concept source you chose.")
+        require("annotations" in files, "annotations", "Send `annotations`, the concept source you chose.")
     if "simple" in options.methods:
-        _require("annotations" in files, "annotations", "The method `simple` needs `annotations`.")
+        require("annotations" in files, "annotations", "The method `simple` needs `annotations`.")
     if "examples" in files and (source != "clip" or has_similarities):
         detail = "`examples` need the encoder, which annotations or `similarities` replace. Leave one out."
         raise UaceError("conflicting_parts", detail, "examples")
 
+    for test in (options.method_options.skit, options.method_options.c_skit):
+        find_concepts(test.concepts or [], concepts.names, "options")
     for rule in options.gates:
         find_concepts([*rule.subject, *(rule.controls or [])], concepts.names, "options")
         if rule.method and rule.method not in options.methods:
@@ -72,21 +74,26 @@ def _check_activations(files: Files, concepts: ConceptList, options: Options, se
         detail = "Add `images`, each row's file name, to the activations file, so that rows can be matched."
         raise UaceError("invalid_activations", detail, "activations")
     if "tcav" in options.methods:
-        _require(not options.model.layer, "model", _LAYER_NEEDS_PYTORCH)
+        require(not options.model.layer, "model", _LAYER_NEEDS_PYTORCH)
         if "head_weight" not in activations.shapes:
             detail = "`tcav` needs gradients. Add `head_weight`, the last layer's weight, to the activations file."
             raise UaceError("invalid_activations", detail, "activations")
     return activations
 
 
-def _check_model(files: Files, concepts: ConceptList, options: Options, settings: Settings) -> None:
-    _require("model" in files, "model", "Send a checkpoint as `model`, or its outputs as `activations`.")
-    _require("dataset" in files, "dataset", "Send a zip or tar of probe images as `dataset`.")
-    kind = checkpoint_kind(files["model"], settings)
+def check_checkpoint(file: BinaryIO, options: ModelOptions, settings: Settings) -> Kind:
+    kind = checkpoint_kind(file, settings)
     if kind == "folder":
-        ModelFolder(open_zip(files["model"], "model", settings))
-    elif kind != "onnx" or options.model.architecture:
-        split_architecture(options.model.architecture)
+        ModelFolder(open_zip(file, "model", settings))
+    elif kind != "onnx" or options.architecture:
+        split_architecture(options.architecture)
+    return kind
+
+
+def _check_model(files: Files, concepts: ConceptList, options: Options, settings: Settings) -> None:
+    require("model" in files, "model", "Send a checkpoint as `model`, or its outputs as `activations`.")
+    require("dataset" in files, "dataset", "Send a zip or tar of probe images as `dataset`.")
+    kind = check_checkpoint(files["model"], options.model, settings)
     if kind == "onnx" and "tcav" in options.methods and options.model.layer:
         raise UaceError("invalid_options", f"{_LAYER_NEEDS_PYTORCH} With ONNX, leave it out.", "options")
     if names := options.model.class_names:
@@ -122,6 +129,6 @@ def check_image_count(count: int, part: str) -> None:
         raise UaceError("too_few_images", detail, part)
 
 
-def _require(present: bool, part: Part, remedy: str) -> None:
+def require(present: bool, part: Part, remedy: str) -> None:
     if not present:
         raise UaceError("missing_part", f"The `{part}` part is missing. {remedy}", part)

@@ -10,8 +10,9 @@ from pydantic.json_schema import models_json_schema
 
 from service import reconciler
 from service.backend import Backend
-from service.routes import artifacts, decisions, explanations, metrics, problems, reports, system
+from service.routes import artifacts, decisions, images, jobs, metrics, problems, reports, system
 from uace import __version__
+from uace.contract.attributions import AttributionOptions
 from uace.contract.jobs import Problem
 from uace.contract.options import Options
 from uace.contract.rules import GateRequest
@@ -33,7 +34,7 @@ def create_app(backend: Backend) -> FastAPI:
         generate_unique_id_function=lambda route: route.name,
     )
     app.state.backend, app.state.is_stopping = backend, lambda: False
-    for module in (explanations, reports, decisions, artifacts, system, metrics):
+    for module in (jobs, reports, decisions, images, artifacts, system, metrics):
         app.include_router(module.router)
     problems.install(app)
 
@@ -42,7 +43,8 @@ def create_app(backend: Backend) -> FastAPI:
     def openapi() -> dict[str, Any]:
         """Add the models that routes refer to without FastAPI's help."""
         document = generate()
-        models: Any = [(Options, "validation"), (GateRequest, "validation"), (Problem, "serialization")]
+        models: Any = [(model, "validation") for model in (Options, AttributionOptions, GateRequest)]
+        models.append((Problem, "serialization"))
         _, extra = models_json_schema(models, ref_template="#/components/schemas/{model}")
         document["components"]["schemas"].update(extra["$defs"])
         return document

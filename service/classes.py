@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from service.formats.text import tidy
 from service.settings import Settings
-from uace.contract.options import Options
+from uace.contract.options import ModelOptions, Options
 from uace.contract.rules import ANY
 from uace.errors import UaceError, suggest
 
@@ -29,6 +29,21 @@ def find_class(wanted: str | int, names: dict[int, str], part: str) -> int:
     return matches[0]
 
 
+def find_classes(texts: Sequence[str], indices: Sequence[int], names: dict[int, str]) -> list[int]:
+    """Those of a query's `class` and `class_index`, in order."""
+    found = {_find_class(text, names) for text in texts}
+    return sorted(found | {find_class(index, names, "class_index") for index in indices})
+
+
+def _find_class(text: str, names: dict[int, str]) -> int:
+    """A query string has no types, so digits may be a name or an index."""
+    index = find_class(text, names, "class")
+    if text.isdecimal() and len(text) < 10 and int(text) in names and int(text) != index:
+        detail = f"{text!r} is the name of class {index} and the index of another. Use `class_index`."
+        raise UaceError("ambiguous_class", detail, "class")
+    return index
+
+
 def find_concepts(wanted: Sequence[str], names: Sequence[str], part: str) -> list[int]:
     """Their positions in the list, each once."""
     positions = {name.casefold(): position for position, name in enumerate(names)}
@@ -38,12 +53,9 @@ def find_concepts(wanted: Sequence[str], names: Sequence[str], part: str) -> lis
     return list(dict.fromkeys(positions[tidy(name).casefold()] for name in wanted))
 
 
-def choose_classes(
-    options: Options, known_names: Sequence[str] | None, logits: int, concepts: int, settings: Settings
-) -> tuple[list[str], list[int]]:
-    """Every class's name, and the indices to report. Unnamed classes go by their index."""
-    settings.check_limit("max_importances", logits * concepts, "importances (classes × concepts)", "concepts")
-    names = list(options.model.class_names or known_names or map(str, range(logits)))
+def name_classes(model: ModelOptions, known_names: Sequence[str] | None, logits: int, target: str) -> list[str]:
+    """Unnamed classes go by their index."""
+    names = list(model.class_names or known_names or map(str, range(logits)))
     if len(names) != logits:
         raise UaceError(
             "invalid_options",
@@ -51,9 +63,18 @@ def choose_classes(
             "name a logit, in the model's order; a one-logit model takes the name of its positive class.",
             "options",
         )
-    if logits == 1 and options.target == "centred_logit":
+    if logits == 1 and target == "centred_logit":
         detail = "A one-logit model's centred logit is always zero. Set `target` to `logit`."
         raise UaceError("invalid_options", detail, "options")
+    return names
+
+
+def choose_classes(
+    options: Options, known_names: Sequence[str] | None, logits: int, concepts: int, settings: Settings
+) -> tuple[list[str], list[int]]:
+    """Every class's name, and the indices to report."""
+    settings.check_limit("max_importances", logits * concepts, "importances (classes × concepts)", "concepts")
+    names = name_classes(options.model, known_names, logits, options.target)
     by_index = dict(enumerate(names))
     reported = sorted({find_class(entry, by_index, "options") for entry in options.classes or by_index})
     for rule in options.gates:

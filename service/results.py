@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 from pydantic import BaseModel
 
+from uace.contract.attributions import AttributionReport
 from uace.contract.decisions import Gate
 from uace.contract.report import Agreement, Concept, MethodResult, Notice, Provenance
 
@@ -59,6 +60,13 @@ class Results:
     measurements: Measurements
     thumbnails: dict[str, bytes]
     """JPEGs, by image name."""
+
+
+@dataclass(frozen=True)
+class Attributions:
+    report: AttributionReport
+    pictures: list[bytes]
+    """A JPEG of what the model saw, for each of the report's images."""
 
 
 def or_none(value: float | None) -> float | None:

@@ -57,6 +57,8 @@ class Settings(BaseSettings):
     max_unreadable_share: Annotated[float, Field(ge=0, le=1)] = 0.1
     max_concepts: PositiveInt = 25_000
     max_importances: PositiveInt = 25_000_000
+    max_attribution_images: PositiveInt = 1000
+    max_model_calls: PositiveInt = 2_000_000
     max_queued_jobs: PositiveInt = 1000
     max_job_seconds: PositiveFloat = 12 * 3600
     max_job_memory_bytes: ByteSize = ByteSize(16 * GB)
@@ -76,8 +78,7 @@ class Settings(BaseSettings):
         hosts = [entry.strip().lower() for entry in (value.split(",") if isinstance(value, str) else value)]
         if not all(re.fullmatch(r"([a-z0-9._-]+|\[[0-9a-f:]+\])(:\d+)?", host) for host in hosts):
             raise ValueError("give host or host:port, with no scheme or path, separated by commas")
-        # A parsed URL leaves its scheme's own port out.
-        return [re.sub(r":(80|443)$", "", host) for host in hosts]
+        return hosts
 
     @field_validator("webhook_secret")
     @classmethod

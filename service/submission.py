@@ -9,6 +9,7 @@ from typing import BinaryIO
 
 from service import logs, webhooks
 from service.admission import admit
+from service.attribution_admission import admit_attribution
 from service.backend import Backend
 from service.storage import fetch_input, key_of
 from service.store import artifacts, jobs, listing
@@ -22,7 +23,7 @@ def submit(
     backend: Backend,
     owner: str,
     uploads: Mapping[Part, BinaryIO],
-    options: Options,
+    options: jobs.AnyOptions,
     idempotency_key: str | None,
 ) -> Job:
     if both := sorted(uploads.keys() & options.inputs.keys()):
@@ -38,13 +39,18 @@ def submit(
 
     if options.webhook is not None:
         webhooks.check_url(options.webhook, backend.settings)
-    for baseline in {rule.baseline for rule in options.gates if rule.baseline}:
+    rules = options.gates if isinstance(options, Options) else []
+    for baseline in {rule.baseline for rule in rules if rule.baseline}:
         listing.check_baseline(backend.db, owner, baseline)
     with ExitStack() as stack:
         for part, reference in options.inputs.items():
             contents[part] = _resolve(backend, owner, part, reference)
             stack.enter_context(contents[part].file)
-        options = admit({part: content.file for part, content in contents.items()}, options, backend.settings)
+        files = {part: content.file for part, content in contents.items()}
+        if isinstance(options, Options):
+            options = admit(files, options, backend.settings)
+        else:
+            options = admit_attribution(files, options, backend.settings)
         for content in contents.values():
             artifacts.stage(backend.db, backend.storage, owner, content)
         submission = jobs.Submission(
@@ -56,12 +62,13 @@ def submit(
     return job
 
 
-def _fingerprint(uploaded: dict[Part, str], options: Options) -> str:
+def _fingerprint(uploaded: dict[Part, str], options: jobs.AnyOptions) -> str:
     """The same for the same request, whether a file is uploaded or named by its id.
 
     Defaults are left out, so that a release that adds an option still recognises a retry.
     """
     given = options.model_dump(mode="json", exclude_defaults=True) | {"inputs": options.inputs | uploaded}
+    given |= {} if isinstance(options, Options) else {"kind": "attribution"}
     return hashlib.sha256(json.dumps(given, sort_keys=True).encode()).hexdigest()
 
 

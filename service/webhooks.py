@@ -27,7 +27,8 @@ def check_url(text: str, settings: Settings) -> None:
     """Parsed as the sender will parse it."""
     try:
         url = httpx.URL(text)
-        listed = url.scheme in ("http", "https") and url.netloc.decode() in settings.webhook_hosts
+        place, usual_port = url.netloc.decode(), {"http": 80, "https": 443}.get(url.scheme)  # It omits that port.
+        listed = bool(usual_port) and not {place, f"{place}:{usual_port}"}.isdisjoint(settings.webhook_hosts)
     except (httpx.InvalidURL, UnicodeError):
         listed = False
     if not listed:
@@ -62,7 +63,7 @@ def _attempt(backend: Backend, delivery: deliveries.Delivery) -> None:
 
 def _send(delivery: deliveries.Delivery, settings: Settings) -> int:
     job = delivery.job.model_dump(mode="json", exclude={"webhook"})
-    event = {"type": f"explanation.{job['status']}", "timestamp": job["finished_at"]}
+    event = {"type": f"{job['kind']}.{job['status']}", "timestamp": job["finished_at"]}
     body = json.dumps(event | {"data": job | {"owner": delivery.owner}})
     message_id, timestamp = f"msg_{delivery.job.id}", str(int(time.time()))
     signed = f"{message_id}.{timestamp}.{body}".encode()

@@ -93,7 +93,11 @@ def test_a_job_from_submission_to_verdict(embedded, tmp_path):
     assert [entry["id"] for entry in json.loads(uace("list", "--tag=cli", "--json").stdout)] == [job["id"]]
     assert "succeeded, inconclusive" in uace("status", job["id"]).stdout
     assert name in uace("report", job["id"], "--class=plane", "--top=1").stdout
-    for arguments, code in ((["cancel", job["id"]], "already_finished"), (["gate", "", "--rules=none"], "file_error")):
+    for arguments, code in (
+        (["cancel", job["id"]], "already_finished"),
+        (["gate", "", "--rules=none"], "file_error"),
+        ([*submit, "--rules="], "invalid_rules"),
+    ):
         done = uace(*arguments, "--json")
         assert (done.returncode, json.loads(done.stdout)["error"]["code"]) == (2, code)
 

@@ -111,7 +111,13 @@ def test_activations_from_any_model_and_loader(pictures, tmp_path):
 
 def test_the_writer_refuses_what_would_give_wrong_rows(pictures, tmp_path):
     folder, batches = datasets.ImageFolder(pictures, transforms.ToTensor()), [torch.rand(6, 3, 32, 32)]
+
+    class Iterable(list):
+        """Indexed, though it can be iterated too."""
+
+    shuffled = torch.utils.data.DataLoader(Iterable(batches[0]), 2, shuffle=True)
     for model, loader, more, words in [
+        (custom_model(), shuffled, {"images": list("abcdef")}, "shuffle"),
         (custom_model(), torch.utils.data.DataLoader(folder, 16, shuffle=True), {}, "shuffle"),
         (custom_model(nn.Softmax(1)), batches, {}, "softmax"),
         (custom_model(nn.ReLU(inplace=True)), batches, {}, "last Linear"),
@@ -120,3 +126,6 @@ def test_the_writer_refuses_what_would_give_wrong_rows(pictures, tmp_path):
     ]:
         assert words in refusal(write_activations, tmp_path / "out", model, loader, **more).detail
     assert not (tmp_path / "out").exists()
+    model = custom_model(nn.Softmax(1)).eval()
+    write_activations(tmp_path / "out", model, batches, head=model[4])
+    np.testing.assert_allclose(np.load(tmp_path / "out")["logits"], model[:5](batches[0]).detach(), atol=1e-6)

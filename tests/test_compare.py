@@ -10,7 +10,7 @@ from service.decisions.comparison import compare
 from service.numerics.effect import Sample, effect_changes
 from service.store.findings import Findings
 from tests.samples import CLASSES, CONCEPTS, cifar, finish, parts, planted, problem, refusal
-from tests.test_gates import NAMES, PROBE, gate
+from tests.test_gates import NAMES, PROBE, gate, labels
 
 # The plane logit now follows the sky as well.
 DRIFTED = PROBE.logits + np.outer(stats.zscore(PROBE.similarities[:, 3]), [3, 0, 0])
@@ -96,3 +96,11 @@ def test_both_jobs_must_be_yours_and_have_succeeded(production):
         problem(production.http.get(f"/explanations/{done}/compare/{other}"), status)
     rule = {"expect": "unchanged", "concept": "*", "baseline": foreign}
     assert problem(production.http.post(f"/explanations/{done}/gate", json={"rules": [rule]}), 422)["part"] == "rules"
+
+
+def test_annotations_are_never_compared_with_similarities(backend):
+    marks = labels(**{name: (PROBE.similarities[:, at] > 0.2) * 1 for at, name in enumerate(CONCEPTS)})
+    given = parts(PROBE, images=NAMES)
+    annotated = finish(backend, {"concept_source": "annotations"}, **given, annotations=marks)
+    assert refusal(compared, backend, annotated, finish(backend, {}, **given)).code == "not_comparable"
+    assert compared(backend, annotated, finish(backend, {}, **given, annotations=marks)).total == 0

@@ -8,6 +8,7 @@ import site
 import sys
 import zipfile
 
+import numpy as np
 import pytest
 
 from tests.samples import ROOT, zipped
@@ -109,3 +110,27 @@ def test_a_probe_set_that_cannot_tell_never_passes(demo, embedded, tmp_path):
                         **given, dataset=tmp_path / "few.zip", annotations=labels, options=options | {"gates": gates}
                     )
                     assert "pass" not in [r.verdict for r in client.report(client.wait(job.id).id).gate.rules]
+
+
+def test_the_watermarks_region_and_concept_come_first(demo, embedded):
+    folder = demo[0] / "uace-demo"
+    done = shell(examples("attributions.md", "sh")[0] + "uace report $ID --json", folder, demo, embedded)
+    (result,) = json.loads(done.stdout)["images"][0]["classes"]
+    assert result["name"] == "square", "it is a circle, but has the watermark"
+    assert np.argmax(result["values"]) == 15, "the corner that holds it"
+    assert (result["tests"][0]["row"], result["tests"][0]["column"]) == (3, 3)
+    assert result["tests"][0]["p_value_alone"] < 0.05
+
+    given = {"model": "model.safetensors", "dataset": "probe.zip", "concepts": "concepts.txt"}
+    report = embedded.report(
+        embedded.submit((folder / "options.json").read_text(), **{p: folder / n for p, n in given.items()})
+    )
+    with Client(embedded.url) as client:
+        for name in report["concepts"][-1]["evidence"]["most"]:
+            for game in ("marginal", "conditional"):
+                (result,) = client.image(report["id"], name, game=game, test="x_skit").classes
+                assert (result.name, result.values[0].concept, result.tests[0].concept) == (
+                    "square",
+                    "watermark",
+                    "watermark",
+                )

@@ -95,6 +95,12 @@ def test_a_pass_needs_the_concept_to_be_there_and_to_be_seen(backend):
         (rule("not_important", "*", "sky"), "pass", "within"),
         (rule("not_important", "*", "road", assume_present=True), "inconclusive", "0 images have"),
         (rule("not_important", "*", "whisker"), "inconclusive", "19 images have"),
+        ({"group": ["sky", "road"], "expect": "not_important"}, "inconclusive", "0 images have"),
+        (
+            {"group": ["sky", "road", "fur"], "expect": "not_important", "assume_present": True, "tolerance": 1},
+            "inconclusive",
+            "0 images",
+        ),
     ]
     answer = gate(backend, job_id, *(case[0] for case in cases))
     assert answer.rules[0].measured_on == "annotations"
@@ -121,6 +127,9 @@ def test_a_rare_concept_that_moves_the_logit_does_not_pass_on_its_small_correlat
     (check,) = gate(backend, job_id, rule("not_important", concept="sky")).rules[0].checks
     assert max(check.effect_interval) < 0.2
     assert (check.verdict, "standard deviations" in check.reason) == ("inconclusive", True)
+    before = finish(backend, {}, **parts(probe, images=names), annotations=csv)
+    (result,) = gate(backend, job_id, rule("unchanged", concept="*", baseline=before)).rules
+    assert (result.verdict, result.checks[0].concept, "is rare" in result.reason) == ("inconclusive", "sky", True)
 
 
 def test_few_images_ties_and_unexplained_classes_never_pass(backend):

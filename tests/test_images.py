@@ -10,11 +10,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 from PIL import Image
 
-from service.formats.archive import Member, open_archive
+from service.formats.archive import open_archive
 from service.settings import Settings
 from tests.samples import encoded, refusal, tarred, zipped
 from uace import UaceError
-from workers.inputs.images import Unreadable, decode
+from workers.inputs.images import Unreadable, decode, read_bytes
 
 PIXELS = np.random.default_rng(0).integers(0, 256, (12, 20, 3), dtype=np.uint8)
 COLOUR, GREY = Image.fromarray(PIXELS), Image.fromarray(PIXELS[..., 0])
@@ -22,7 +22,7 @@ FILES = {f"set/{at}.png": encoded(COLOUR) for at in range(3)}
 
 
 def decoded(content, **settings):
-    return np.asarray(decode(Member("x", len(content), lambda: io.BytesIO(content)), Settings(**settings)))
+    return np.asarray(decode(content, Settings(**settings)))
 
 
 def names(content, **settings):
@@ -133,4 +133,4 @@ def test_a_damaged_archive_never_crashes_or_yields_other_pixels(content, data):
     with suppress(UaceError), open_archive(io.BytesIO(damaged), Settings()) as archive:
         for member in archive.images:
             with suppress(Unreadable):
-                np.testing.assert_array_equal(decode(member, Settings()), PIXELS)
+                np.testing.assert_array_equal(decode(read_bytes(member), Settings()), PIXELS)

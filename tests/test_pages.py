@@ -10,7 +10,7 @@ from playwright.sync_api import expect, sync_playwright
 
 from service.store import keys
 from tests.samples import TINY_MODEL, finish, parts, planted, zipped
-from tests.servers import Stack, program
+from tests.servers import Stack, program, until
 from tests.test_browser import QUIET
 
 MARKUP = "</script><img src=x onerror=alert(1)>"
@@ -127,3 +127,20 @@ def test_the_front_page_links_to_reports_and_takes_a_key_as_a_password(browser, 
         expect(page.locator("#plot button").first).to_contain_text("wing")
         assert stack.http.get("/", auth=("", "wrong")).status_code == 401
         assert stack.http.delete(f"/explanations/{job_id}", auth=("", key)).status_code == 401
+
+
+@pytest.mark.parametrize("width", [1100, 360])
+def test_a_heat_map_lies_over_its_image(browser, production, scene_files, tiny_checkpoint, tmp_path, width):
+    given = {"model": tiny_checkpoint, "dataset": zipped({"<b>one.png": next(iter(scene_files.values()))})}
+    options = {"model": TINY_MODEL, "grid": [2, 4]}
+    links = production.post(options, {"Prefer": "wait=60"}, "/attributions", **given).json()["links"]
+    values = np.ravel(
+        until(lambda: production.http.get(links["report"]).json().get("images"))[0]["classes"][0]["values"]
+    )
+    with offline(browser, tmp_path / "map.html", production.http.get(links["report_html"]).content, width) as page:
+        expect(page.locator(".attribution h2")).to_contain_text("<b>one.png")
+        cells = page.locator(".map span")
+        assert [float(cell.get_attribute("title")) for cell in cells.all()] == pytest.approx(values, rel=0.01)
+        picture, last = page.locator(".map img").bounding_box(), cells.last.bounding_box()
+        corner = [picture["x"] + 0.75 * picture["width"], picture["y"] + 0.5 * picture["height"]]
+        assert [last["x"], last["y"]] == pytest.approx(corner, abs=1)

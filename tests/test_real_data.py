@@ -14,8 +14,9 @@ from huggingface_hub import hf_hub_download
 from PIL import Image
 
 from service.formats.concepts import read_concepts
-from tests.samples import cifar, lines, shared, work_of
+from tests.samples import cifar, lines, shared, work_of, zipped
 from tests.servers import unavailable
+from tests.test_attributions import run as attribute
 from tests.test_estimator import equation_1
 from workers.pipeline import Stages, observe
 
@@ -129,3 +130,13 @@ def test_photographs_go_through_both_networks(production, resnet, some_photograp
     assert report["provenance"]["encoder"]["name"] == "demo"
     assert report["provenance"]["model"]["preprocess"]["crop_pct"] == 0.95
     assert "demo_encoder" in {warning["code"] for warning in report["warnings"]}
+
+
+def test_a_photographs_regions_add_up_to_resnets_logit(resnet, some_photographs):
+    dataset, expected = some_photographs
+    name = next(iter(expected))
+    one = zipped({name: zipfile.ZipFile(io.BytesIO(dataset)).read(name)})
+    report = attribute({"model": RESNET, "method": "kernel", "grid": [3, 3], "budget": 92}, model=resnet, dataset=one)
+    (result,) = report.images[0].classes
+    assert result.output == pytest.approx(max(expected[name]), abs=1e-4)
+    assert np.sum(result.values) == pytest.approx(result.output - result.base_value, abs=1e-9)

@@ -12,10 +12,17 @@ CHECKS = "not_a_server_error,status_code_conformance,content_type_conformance,re
 def test_the_api_keeps_to_its_schema(production, tmp_path):
     job_id = production.wait(production.submit({"methods": ["uace", "ycbm"]}, **parts()))["id"]
     # Generated ids would only ever meet 404, so these routes get a real job.
-    routes = ["get_report", "get_report_csv", "get_report_html", "get_explanation", "judge_explanation"]
+    routes = [
+        "get_report",
+        "get_report_csv",
+        "get_report_html",
+        "get_explanation",
+        "judge_explanation",
+        "get_image_concepts",
+    ]
     real_job = f"""[[operations]]
 include-operation-id = {[*routes, "compare_explanations"]}
-parameters = {{id = "{job_id}", other = "{job_id}"}}
+parameters = {{id = "{job_id}", other = "{job_id}", name = "row 1"}}
 """
     (tmp_path / "schemathesis.toml").write_text(real_job)
     command = [

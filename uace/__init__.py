@@ -4,6 +4,7 @@ from importlib.metadata import version
 
 from uace.activations import write_activations
 from uace.client import Client
+from uace.contract.attributions import AttributionOptions, AttributionReport, ImageConcepts
 from uace.contract.decisions import Comparison, Gate
 from uace.contract.jobs import Job
 from uace.contract.options import Options
@@ -13,9 +14,12 @@ from uace.errors import UaceError
 
 __version__ = version("uace")
 __all__ = [
+    "AttributionOptions",
+    "AttributionReport",
     "Client",
     "Comparison",
     "Gate",
+    "ImageConcepts",
     "Job",
     "Options",
     "Report",

@@ -24,7 +24,7 @@ def write_activations(
 
     A batch is a tensor, a sequence that starts with one, or a mapping with `pixel_values` or `image`.
     `images` names the files in the loader's order; an `ImageFolder` supplies them itself. `head` is the
-    module whose input is the features: by default the last `Linear` to run, which must give the logits.
+    module from features to logits: by default the last `Linear` to run, which must give the logits.
     """
     import numpy as np
     import torch
@@ -46,7 +46,7 @@ def write_activations(
                 calls.clear()
                 pixels = _pixels(batch).to(weight.device)
                 output = model(pixels.to(weight.dtype) if pixels.is_floating_point() else pixels)
-                output = getattr(output, "logits", output)
+                output = calls[0][2] if calls and head is not None else getattr(output, "logits", output)
                 if not isinstance(output, torch.Tensor):
                     raise _unusable(f"The model returns a {type(output).__name__}. Wrap it to return only the logits.")
                 if not calls or (head is None and not torch.equal(calls[0][2].flatten(), output.flatten())):
@@ -78,7 +78,7 @@ def write_activations(
 
 
 def _image_names(loader: Any, images: Sequence[File] | None) -> Sequence[File] | None:
-    from torch.utils.data import DataLoader, SequentialSampler
+    from torch.utils.data import DataLoader, IterableDataset, SequentialSampler
 
     if not isinstance(loader, DataLoader):
         return images
@@ -87,10 +87,10 @@ def _image_names(loader: Any, images: Sequence[File] | None) -> Sequence[File] |
         images = [Path(name).relative_to(folder.root).as_posix() for name, _ in folder.samples]
     sampler = getattr(loader.batch_sampler, "sampler", loader.batch_sampler or loader.sampler)
     in_order = (
-        isinstance(sampler, SequentialSampler) or not hasattr(folder, "__getitem__") or hasattr(folder, "__iter__")
+        loader.num_workers <= 1 if isinstance(folder, IterableDataset) else isinstance(sampler, SequentialSampler)
     )
     if images is not None and not in_order:
-        raise _unusable("The loader shuffles or samples, so rows would get the wrong names. Use `shuffle=False`.")
+        raise _unusable("The loader changes the order, so rows would get the wrong names. Use `shuffle=False`.")
     return images
 
 

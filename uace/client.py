@@ -8,9 +8,10 @@ from contextlib import ExitStack
 from typing import Any, BinaryIO, Literal, Self
 from urllib.parse import quote
 
+from uace.contract.attributions import AttributionOptions, AttributionReport, ImageConcepts
 from uace.contract.decisions import Comparison, Gate
-from uace.contract.jobs import ACTIVE, Job, JobPage, Status
-from uace.contract.options import Options, Part
+from uace.contract.jobs import ACTIVE, Job, JobPage, Kind, Status
+from uace.contract.options import JobOptions, Options, Part
 from uace.contract.report import Report
 from uace.contract.rules import Rule
 from uace.errors import UaceError
@@ -22,14 +23,23 @@ _OUTAGE = ("service_unreachable", "database_unavailable", "unexpected_response")
 _OUTAGE_SECONDS = 120
 
 
-def _path(job_id: str) -> str:
+def _quoted(job_id: str) -> str:
     if not job_id.strip(". "):  # As from a variable that was never set. It would name another route.
         raise UaceError("not_found", "The job's id is empty.", "id")
-    return f"/explanations/{quote(job_id.strip(), safe='')}"
+    return quote(job_id.strip(), safe="")
 
 
 def _listed(values: Sequence[Any]) -> list[Any]:
     return [values] if isinstance(values, str) else list(values)
+
+
+def _selection(top: Top | None, classes: Sequence[str | int], concepts: Sequence[str]) -> dict[str, Any]:
+    return {
+        "top": [] if top is None else [top],
+        "class": [entry for entry in _listed(classes) if isinstance(entry, str)],
+        "class_index": [entry for entry in _listed(classes) if not isinstance(entry, str)],
+        "concept": _listed(concepts),
+    }
 
 
 class Client:
@@ -74,13 +84,36 @@ class Client:
             "examples": examples,
         }
         parsed = options if isinstance(options, Options) else Options.parse(dict(options or {}))
+        return self._submit("explanation", given, parsed, idempotency_key)
+
+    def attribute(
+        self,
+        *,
+        model: File | None = None,
+        dataset: File | None = None,
+        background: File | None = None,
+        options: AttributionOptions | Mapping[str, Any] | None = None,
+        idempotency_key: str | None = None,
+    ) -> Job:
+        """Queue the attribution of some images to their regions. `attribution` fetches its report."""
+        parsed = options if isinstance(options, AttributionOptions) else AttributionOptions.parse(dict(options or {}))
+        given: dict[Part, File | None] = {"model": model, "dataset": dataset, "background": background}
+        return self._submit("attribution", given, parsed, idempotency_key)
+
+    def _submit(
+        self,
+        kind: Kind,
+        given: Mapping[Part, File | Sequence[str] | None],
+        parsed: JobOptions,
+        idempotency_key: str | None,
+    ) -> Job:
         headers = {"Idempotency-Key": idempotency_key or str(uuid.uuid4())}
 
         def post(files: Mapping[Part, BinaryIO], known: Mapping[Part, str]) -> Job:
             fields = parsed.model_dump(mode="json", exclude_unset=True) | {"inputs": parsed.inputs | dict(known)}
             form: dict[str, Any] = {part: (part, file) for part, file in files.items() if part not in known}
             form["options"] = (None, json.dumps(fields))
-            return Job.model_validate_json(self._send("POST", "/explanations", files=form, headers=headers))
+            return Job.model_validate_json(self._send("POST", f"/{kind}s", files=form, headers=headers))
 
         with ExitStack() as stack:
             files = {part: stack.enter_context(open_input(path)) for part, path in given.items() if path is not None}
@@ -96,26 +129,40 @@ class Client:
     def _has_artifact(self, name: str) -> bool:
         return self._transport.request("HEAD", f"/artifacts/{name}").is_success
 
+    def _of_job(self, method: str, job_id: str, route: str = "", **arguments: Any) -> bytes:
+        """An id does not say which kind of job it is."""
+        try:
+            return self._send(method, f"/explanations/{_quoted(job_id)}{route}", **arguments)
+        except UaceError as error:
+            if (
+                error.code == "not_found"
+                and self._transport.request("GET", f"/attributions/{_quoted(job_id)}").is_success
+            ):
+                return self._send(method, f"/attributions/{_quoted(job_id)}{route}", **arguments)
+            raise
+
     def get(self, job_id: str, *, wait: int = 0) -> Job:
         """With `wait`, the service holds its answer for up to that many seconds, until the job ends."""
         headers = {"Prefer": f"wait={wait}"} if wait else {}
-        return Job.model_validate_json(self._send("GET", _path(job_id), headers=headers))
+        return Job.model_validate_json(self._of_job("GET", job_id, headers=headers))
 
-    def jobs(self, *, status: Sequence[Status] = (), tags: Sequence[str] = ()) -> Iterator[Job]:
+    def jobs(
+        self, *, status: Sequence[Status] = (), tags: Sequence[str] = (), kind: Kind = "explanation"
+    ) -> Iterator[Job]:
         """Newest first, with any of the statuses and all of the tags (`key` or `key=value`)."""
         params: dict[str, Any] = {"status": _listed(status), "tag": _listed(tags)}
         while True:
-            page = JobPage.model_validate_json(self._send("GET", "/explanations", params=params))
+            page = JobPage.model_validate_json(self._send("GET", f"/{kind}s", params=params))
             yield from page.items
             if not page.next_cursor:
                 return
             params["cursor"] = page.next_cursor
 
     def cancel(self, job_id: str) -> Job:
-        return Job.model_validate_json(self._send("POST", f"{_path(job_id)}/cancel"))
+        return Job.model_validate_json(self._of_job("POST", job_id, "/cancel"))
 
     def delete(self, job_id: str) -> None:
-        self._send("DELETE", _path(job_id))
+        self._of_job("DELETE", job_id)
 
     def wait(
         self, job_id: str, *, timeout: float | None = None, on_progress: Callable[[Job], None] | None = None
@@ -159,8 +206,32 @@ class Client:
         methods: Sequence[str] = (),
     ) -> Report:
         """Fetch the report. `classes` takes names and indices; an empty filter keeps everything."""
-        content = self.export(job_id, "json", top=top, classes=classes, concepts=concepts, methods=methods)
-        return Report.model_validate_json(content)
+        params = _selection(top, classes, concepts) | {"method": _listed(methods)}
+        return Report.model_validate_json(self._send("GET", f"/explanations/{_quoted(job_id)}/report", params=params))
+
+    def attribution(self, job_id: str) -> AttributionReport:
+        return AttributionReport.model_validate_json(self._send("GET", f"/attributions/{_quoted(job_id)}/report"))
+
+    def image(
+        self,
+        job_id: str,
+        name: str,
+        *,
+        top: Top = 25,
+        classes: Sequence[str | int] = (),
+        concepts: Sequence[str] = (),
+        game: Literal["marginal", "conditional"] = "marginal",
+        test: Literal["x_skit"] | None = None,
+        given: Sequence[str] = (),
+    ) -> ImageConcepts:
+        """The Shapley values of an explanation's concepts for one of its probe images."""
+        params = _selection(top, classes, concepts) | {
+            "game": game,
+            "test": _listed(test or []),
+            "given": _listed(given),
+        }
+        path = f"/explanations/{_quoted(job_id)}/images/{quote(name, safe='')}"
+        return ImageConcepts.model_validate_json(self._send("GET", path, params=params))
 
     def export(
         self,
@@ -173,25 +244,21 @@ class Client:
         methods: Sequence[str] = (),
     ) -> bytes:
         """The report as a file's content. Without `top`, each format has its own default."""
-        params = {
-            "top": [] if top is None else [top],
-            "class": [entry for entry in _listed(classes) if isinstance(entry, str)],
-            "class_index": [entry for entry in _listed(classes) if not isinstance(entry, str)],
-            "concept": _listed(concepts),
-            "method": _listed(methods),
-        }
+        params = _selection(top, classes, concepts) | {"method": _listed(methods)}
         suffix = "" if format == "json" else f".{format}"
-        return self._send("GET", f"{_path(job_id)}/report{suffix}", params=params)
+        return self._of_job("GET", job_id, f"/report{suffix}", params=params)
 
     def gate(self, job_id: str, rules: Sequence[Rule | Mapping[str, Any]]) -> Gate:
         """Judge a job that has succeeded. A verdict of `fail` is an answer, and raises nothing."""
         listed = [rule.model_dump(exclude_unset=True) if isinstance(rule, Rule) else dict(rule) for rule in rules]
-        return Gate.model_validate_json(self._send("POST", f"{_path(job_id)}/gate", json={"rules": listed}))
+        return Gate.model_validate_json(
+            self._send("POST", f"/explanations/{_quoted(job_id)}/gate", json={"rules": listed})
+        )
 
     def compare(
         self, job_id: str, other: str, *, top: Top = 25, target: Literal["logit", "centred_logit"] | None = None
     ) -> Comparison:
         """What rose or fell from the job `other` to this one."""
-        path = f"{_path(job_id)}/compare/{_path(other).rpartition('/')[2]}"
+        path = f"/explanations/{_quoted(job_id)}/compare/{_quoted(other)}"
         params = {"top": top, "target": [target] if target else []}
         return Comparison.model_validate_json(self._send("GET", path, params=params))

@@ -64,6 +64,7 @@ def main() -> None:
         without_heartbeat=True,
     )
     threading.Thread(target=beat, args=[uuid.uuid4().hex], daemon=True).start()
+    children.keep(children.take())  # Its imports are then done before the first job.
     log.info("Waiting for jobs")
     worker.start()
     children.stop()

@@ -9,21 +9,22 @@ import logging
 import sys
 from contextlib import ExitStack, suppress
 from multiprocessing.connection import Connection
-from typing import BinaryIO
+from typing import Any, BinaryIO
 
 from service import logs
 from service.lifeline import stop_with_parent
-from service.results import Results
+from service.results import Attributions, Results
 from service.storage import key_of, open_storage, storage_errors
-from uace.contract.options import Part
+from uace.contract.options import Options, Part
 from uace.errors import UaceError
+from workers.attributions.pipeline import attribute
 from workers.pipeline import explain
 from workers.work import Work
 
 log = logging.getLogger(__name__)
 
 
-def _run(work: Work, supervisor: Connection) -> Results:
+def _run(work: Work[Any], supervisor: Connection) -> Results | Attributions:
     storage = open_storage(work.settings)
     with storage_errors(), ExitStack() as stack:
         files: dict[Part, BinaryIO] = {}
@@ -33,10 +34,10 @@ def _run(work: Work, supervisor: Connection) -> Results:
             except FileNotFoundError as error:
                 detail = f"The worker cannot find the `{part}` file. It and the API need the same UACE_STORAGE_URL."
                 raise UaceError("input_missing", detail, part) from error
-        return explain(files, work, supervisor.send)
+        return (explain if isinstance(work.options, Options) else attribute)(files, work, supervisor.send)
 
 
-def _answer(work: Work, supervisor: Connection) -> None:
+def _answer(work: Work[Any], supervisor: Connection) -> None:
     logs.configure(work.settings.log_format)
     logs.context.set(work.log_context)
     try:

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from service.numerics.columns import Centred, Floats, root_mean_square, varies
-from uace.contract.report import Notice
+from uace.contract.report import Notice, SkippedImage
 from uace.errors import quote_some
 from workers.methods import groups
 from workers.methods.alignment import LOW_ALIGNMENT
@@ -30,9 +30,18 @@ def image_warnings(seen: Observations) -> Iterator[Notice]:
     if len(seen) < FEW_IMAGES:
         detail = f"With {len(seen)} images, another probe set may well give another ranking. Send {FEW_IMAGES} or more."
         yield Notice(code="few_images", detail=detail)
+    yield from left_out([], seen.unreadable, seen.duplicates)
+
+
+def left_out(
+    other_files: Sequence[str], unreadable: Sequence[SkippedImage], duplicates: Sequence[SkippedImage]
+) -> Iterator[Notice]:
+    if other_files:
+        detail = f"Not images, by their extension, and so left out: {quote_some(other_files)}."
+        yield Notice(code="files_ignored", detail=detail)
     for code, images, what in (
-        ("images_unreadable", seen.unreadable, "unreadable"),
-        ("duplicate_images", seen.duplicates, "duplicate"),
+        ("images_unreadable", unreadable, "unreadable"),
+        ("duplicate_images", duplicates, "duplicate"),
     ):
         if images:
             names = quote_some([image.name for image in images])

@@ -63,7 +63,7 @@ class Observations:
                 self.duplicates.append(SkippedImage(name=self.name(row), reason=reason))
         self.keep(order[~np.isin(order, repeated)])
 
-    def probe(self, options: Options) -> Probe:
+    def probe(self, options: Options, concepts: list[str]) -> Probe:
         arrays, annotated = self.arrays, options.concept_source == "annotations"
         return Probe(
             features=arrays["features"],
@@ -75,4 +75,5 @@ class Observations:
             layer=Layer(arrays["layer"], arrays["gradients"]) if "layer" in arrays else None,
             centre_logits=options.target == "centred_logit",
             seed=options.seed,
+            concepts=concepts,
         )

@@ -1,8 +1,6 @@
 """One explanation, from files to results. It needs no Celery and no database."""
 
 import logging
-import time
-from collections import defaultdict
 from collections.abc import Callable, Mapping
 from typing import BinaryIO
 from warnings import catch_warnings
@@ -24,25 +22,11 @@ from workers.activations.networks import run_networks
 from workers.methods.base import Estimate, Probe
 from workers.methods.registry import run_method
 from workers.observations import Observations
+from workers.stages import Stages
 from workers.versions import library_versions
 from workers.work import Work
 
 log = logging.getLogger(__name__)
-
-
-class Stages:
-    """Reports progress, and times each stage."""
-
-    def __init__(self, report: Callable[[Progress], None]) -> None:
-        self._report = report
-        self._stage, self._since = "inputs", time.perf_counter()
-        self.seconds: dict[str, float] = defaultdict(float)
-
-    def __call__(self, stage: str, done: int = 0, total: int = 0) -> None:
-        now = time.perf_counter()
-        self.seconds[self._stage] += now - self._since
-        self._stage, self._since = stage, now
-        self._report(Progress(stage=stage, done=done, total=total))
 
 
 def explain(files: Mapping[Part, BinaryIO], work: Work, on_progress: Callable[[Progress], None]) -> Results:
@@ -56,7 +40,7 @@ def explain(files: Mapping[Part, BinaryIO], work: Work, on_progress: Callable[[P
         seen = observe(files, concepts, work, stages)
 
     stages("estimating", 0, len(options.methods))
-    probe = seen.probe(options)
+    probe = seen.probe(options, concepts.names)
     warnings = [
         *concepts.warnings,
         *seen.warnings,
@@ -99,7 +83,7 @@ def explain(files: Mapping[Part, BinaryIO], work: Work, on_progress: Callable[[P
         versions=library_versions(),
         cache=seen.cache,
         device=seen.device,
-        seconds={stage: round(seconds, 3) for stage, seconds in stages.seconds.items()},
+        seconds=stages.rounded(),
     )
     summary = Summary(
         classes={index: seen.class_names[index] for index in seen.reported},

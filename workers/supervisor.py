@@ -14,12 +14,14 @@ import sqlalchemy as sa
 from service import logs
 from service.backend import Backend
 from service.decisions import gates
-from service.results import Results
+from service.results import Attributions, Results
 from service.store import jobs
 from service.store.database import OUTAGE, outage_error
 from service.store.findings import Findings
 from uace.contract.decisions import Gate
 from uace.contract.jobs import Progress
+from uace.contract.options import Options
+from uace.contract.rules import Rule
 from uace.errors import UaceError
 from workers.children import Child, Children
 from workers.work import Work
@@ -36,7 +38,7 @@ class _Crash:
     before_starting: bool = False
 
 
-_Outcome = Results | UaceError | _Crash | None
+_Outcome = Results | Attributions | UaceError | _Crash | None
 _MEMORY = ("memory_limit", "out_of_memory")
 _UNSOUND = (*_MEMORY, "time_limit", "internal_error", "method_failed")
 
@@ -57,7 +59,9 @@ def _compute(backend: Backend, claim: jobs.Claim, children: Children, stopping: 
     try:
         outcome = _watch(backend, claim, child, stopping)
     finally:
-        if isinstance(outcome, Results) or (isinstance(outcome, UaceError) and outcome.code not in _UNSOUND):
+        if isinstance(outcome, Results | Attributions) or (
+            isinstance(outcome, UaceError) and outcome.code not in _UNSOUND
+        ):
             children.keep(child)
         else:
             child.stop()
@@ -78,7 +82,7 @@ def _watch(backend: Backend, claim: jobs.Claim, child: Child, stopping: threadin
         pipe.send(Work(claim.owner, claim.inputs, claim.options, settings, dict(logs.context.get())))
         while not stopping.is_set():
             if pipe.poll(_TICK_SECONDS):
-                message: Progress | Results | UaceError = pipe.recv()
+                message: Progress | Results | Attributions | UaceError = pipe.recv()
                 if not isinstance(message, Progress):
                     return message
                 progress = message
@@ -105,17 +109,18 @@ def _over(code: str, limit: str, setting: str) -> UaceError:
     return UaceError(code, detail)
 
 
-def _judge(claim: jobs.Claim, connection: sa.Connection) -> Gate:
-    return gates.judge(Findings(connection, claim.owner, claim.id), claim.options.gates, lenient=True)
+def _judge(claim: jobs.Claim, rules: list[Rule], connection: sa.Connection) -> Gate:
+    return gates.judge(Findings(connection, claim.owner, claim.id), rules, lenient=True)
 
 
 def _record(backend: Backend, claim: jobs.Claim, outcome: _Outcome) -> None:
     if isinstance(outcome, UaceError) and outcome.code == "storage_unavailable":
         outcome = _Crash("the file storage did not answer")
     match outcome:
-        case Results():
+        case Results() | Attributions():
             try:
-                jobs.succeed(backend.db, claim, outcome, partial(_judge, claim) if claim.options.gates else None)
+                rules = claim.options.gates if isinstance(claim.options, Options) else []
+                jobs.succeed(backend.db, claim, outcome, partial(_judge, claim, rules) if rules else None)
             except OUTAGE as error:
                 if (failure := outage_error(error)).code != "storage_full":
                     raise

@@ -40,7 +40,7 @@ def jpeg(image: Image.Image, side: int, quality: int) -> bytes:
 
 def make_thumbnails(dataset: BinaryIO, names: Sequence[str], work: Work) -> dict[str, bytes]:
     def make(member: Member) -> bytes:
-        image = decode(member, work.settings)
+        image = decode(read_bytes(member), work.settings)
         attempts = (jpeg(image, SIDE, quality) for quality in (80, 50, 10))
         return next((content for content in attempts if len(content) <= _MOST_BYTES), b"")
 

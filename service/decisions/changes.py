@@ -63,24 +63,27 @@ class Pair:
             names = " and ".join(quote_some(list(job.summary.classes.values()), 3) for job in (this, other))
             detail = f"The jobs share no class name: they have {names}. Give both the same `model.class_names`."
             raise UaceError("not_comparable", detail)
+        self.annotated = {at for at in this.annotated if self.concepts.get(at) in other.annotated}
+        if this.source != other.source:  # An effect on annotations is not one on similarities.
+            self.concepts = {at: theirs for at, theirs in self.concepts.items() if at in self.annotated}
         if not self.concepts:
-            raise UaceError("not_comparable", "The jobs share no concept. Run both with the same list.")
+            detail = "The jobs share no concept that both measure alike. Run both with one list and `concept_source`."
+            raise UaceError("not_comparable", detail)
         # To pair images that merely share a name does no harm: their terms then do not covary.
         if this.pixels and other.pixels:
             self.images = _match(enumerate(this.pixels), enumerate(other.pixels))
         else:
             self.images = _match(enumerate(this.images), enumerate(other.images))
-        self.annotated = {at for at in this.annotated if self.concepts.get(at) in other.annotated}
 
     def measured_on(self, concept: int) -> MeasuredOn:
-        return "annotations" if concept in self.annotated or self.this.source == "annotation" else "similarities"
+        return "annotations" if concept in self.annotated else "similarities"
 
     def changes(self, classes: Sequence[int], concepts: Sequence[int], target: str, error_rate: float) -> Changes:
         """A tile at a time, so that the API never holds a large job's arrays."""
         this, other = self.this, self.other
         ours, theirs = np.array(list(self.images.items()), np.intp).reshape(-1, 2).T
         their_annotated = {self.concepts[at] for at in self.annotated}
-        step = max(1, _NUMBERS_A_READ // max(len(this.images), len(other.images)))
+        step = min(500, max(1, _NUMBERS_A_READ // max(len(this.images), len(other.images))))
         found = np.empty((3, len(classes), len(concepts)))
         for rows in blocks(len(classes), step):
             targets = this.targets(classes[rows], target)

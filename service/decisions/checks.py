@@ -3,12 +3,11 @@
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
-from functools import partial
 
 import numpy as np
 
 from service.classes import find_class, find_concepts
-from service.decisions.changes import Pair, choose_target
+from service.decisions.changes import ERROR_RATE, Pair, choose_target
 from service.decisions.presence import LEAST_OF_EACH, Labels, find_labels
 from service.numerics.columns import Floats, blocks, standardise
 from service.numerics.effect import controlled_effects
@@ -21,9 +20,10 @@ from uace.contract.rules import ANY, Rule
 from uace.errors import UaceError, quote_some
 
 LEAST_IMAGES = 2 * LEAST_OF_EACH
+LEAST_IMAGES_TO_BET = 200
 CHECKS_LISTED = 50
 _NUMBERS_A_READ = 2_000_000
-_CLAIMS_ABSENCE = ("not_important", "unchanged", "not_in_top")
+_CLAIMS_ABSENCE = ("not_important", "unchanged", "not_in_top", "not_detected")
 _SEVERITY: dict[Verdict, int] = {"fail": 0, "inconclusive": 1, "pass": 2}
 _FINDINGS: dict[str, dict[Verdict, str]] = {
     "not_important": {"pass": "lies within ±{}", "fail": "lies beyond ±{}", "inconclusive": "reaches across ±{}"},
@@ -72,6 +72,8 @@ class RuleJudge:
             self._concepts = self._concepts or list(range(len(job.concepts)))
             self._check_shared()
             self._run, self.intervals = self._changes, len(self._classes) * len(self._concepts)
+        elif rule.expect.endswith("detected"):
+            self._run = self._tests
         elif rule.expect not in _FINDINGS:
             self._run, self.intervals = self._fidelity if rule.expect == "faithful" else self._ranks, 0
 
@@ -168,41 +170,70 @@ class RuleJudge:
         )
         change = found.effect - found.other_effect
         # There may be millions, so only those that will be listed are put into words.
-        severity = np.minimum(
-            interval_verdicts("unchanged", change, found.margin, rule.tolerance), 1 if obstacle else 2
-        )
+        severity = interval_verdicts("unchanged", change, found.margin, rule.tolerance)
+        # As in `_hidden_effects`: what the change would be, were the concept in half of the images.
+        balance = [1.0] * len(self._concepts)
+        for column, concept in enumerate(self._concepts):
+            if concept in job.annotated and (spread := np.std(job.values([concept], job.annotated) >= 0.5)):
+                balance[column] = 0.5 / spread
+        hidden = (np.abs(change) - found.margin) * balance > rule.tolerance
+        severity = np.where(hidden | bool(obstacle), np.minimum(severity, 1), severity)
         order = np.lexsort((-np.nan_to_num(np.abs(change)).ravel(), severity.ravel()))
         for at in order[:CHECKS_LISTED].tolist():
-            row, column = divmod(at, len(self._concepts))
-            add = partial(self._add_interval, concept=job.concepts[self._concepts[column]])
-            effect = or_none(found.effect[row, column])
-            add(self._classes[row], "change", change[row, column], found.margin[row, column], obstacle, effect=effect)
+            cell = row, column = divmod(at, len(self._concepts))
+            rare = "the concept is rare, and on a balanced probe set the change would be larger than the tolerance"
+            why = obstacle or (rare if hidden[cell] else None)
+            numbers = {"concept": job.concepts[self._concepts[column]], "effect": or_none(found.effect[cell])}
+            self._add_interval(self._classes[row], "change", change[cell], found.margin[cell], why, **numbers)
         self._judged.counts = Counter({name: int((severity == level).sum()) for name, level in _SEVERITY.items()})
 
     def _ranks(self, _: float) -> None:
         job, rule, (concept,) = self._job, self._rule, self._concepts
         obstacle = self._obstacle(self._labels(), job.values([concept], set())[:, 0])
         method, alphabet = job.method(rule.method), alphabetical_places(job.concepts)
-        for some in blocks(len(self._classes), 100):
-            for entry in job.classes(method, self._classes[some]):
-                score, index = entry.columns["score"], entry.class_index
-                if not entry.explained:
-                    self._add(
-                        index,
-                        "inconclusive",
-                        f"The method {method} does not explain the class",
-                        None,
-                        concept=rule.concept,
-                    )
-                    continue
-                rank = int(places_by_score(score, alphabet)[concept]) + 1
-                # The alphabet breaks ties, and must not decide a verdict.
-                best, last = 1 + np.sum(score > score[concept]), np.sum(score >= score[concept])
-                tied = best <= (rule.top or 0) < last
-                holds = (rank <= (rule.top or 0)) == (rule.expect == "in_top")
-                reason = f"Its rank under {method} is {rank}" + (f", in a tie from {best} to {last}" if tied else "")
-                verdict: Verdict = "inconclusive" if tied else "pass" if holds else "fail"
-                self._add(index, verdict, reason, obstacle, concept=rule.concept, rank=rank)
+        for entry in job.each_class(method, self._classes):
+            score, index = entry.columns["score"], entry.class_index
+            if not entry.explained:
+                self._add(
+                    index,
+                    "inconclusive",
+                    f"The method {method} does not explain the class",
+                    None,
+                    concept=rule.concept,
+                )
+                continue
+            if "e_value" in (entry.columns.dtype.names or ()) and np.isnan(entry.columns["e_value"][concept]):
+                self._add(index, "inconclusive", f"The method {method} did not test it", None, concept=rule.concept)
+                continue
+            rank = int(places_by_score(score, alphabet)[concept]) + 1
+            # The alphabet breaks ties, and must not decide a verdict.
+            best, last = 1 + np.sum(score > score[concept]), np.sum(score >= score[concept])
+            tied = best <= (rule.top or 0) < last
+            holds = (rank <= (rule.top or 0)) == (rule.expect == "in_top")
+            reason = f"Its rank under {method} is {rank}" + (f", in a tie from {best} to {last}" if tied else "")
+            verdict: Verdict = "inconclusive" if tied else "pass" if holds else "fail"
+            self._add(index, verdict, reason, obstacle, concept=rule.concept, rank=rank)
+
+    def _tests(self, error_rate: float) -> None:
+        job, rule, (concept,) = self._job, self._rule, self._concepts
+        obstacle, method = self._obstacle(self._labels(), job.values([concept], set())[:, 0]), job.method(rule.method)
+        if rule.expect == "not_detected" and len(job.images) < LEAST_IMAGES_TO_BET:
+            obstacle = obstacle or f"a test takes {LEAST_IMAGES_TO_BET} images to have a fair chance of rejecting"
+        for entry in job.each_class(method, self._classes):
+            e_value, index = or_none(entry.columns["e_value"][concept]), entry.class_index
+            if e_value is None:
+                reason = f"It was not tested: it must vary, and be in `method_options.{method}.concepts`"
+                self._add(index, "inconclusive", reason, None, concept=rule.concept)
+                continue
+            # A test can show a dependence, but never that there is none: `detected` cannot fail. And the
+            # correction for other rules must not make it easier for `not_detected` to pass.
+            verdict: Verdict = "inconclusive"
+            if e_value >= 1 / error_rate:
+                verdict = "pass" if rule.expect == "detected" else "fail"
+            elif rule.expect == "not_detected" and e_value < 1 / ERROR_RATE:
+                verdict = "pass"
+            reason = f"The e-value of {method} is {e_value:.3g}, and this gate rejects at {1 / error_rate:.3g}"
+            self._add(index, verdict, reason, obstacle, concept=rule.concept, e_value=e_value)
 
     def _fidelity(self, _: float) -> None:
         job, rule, obstacle = self._job, self._rule, self._obstacle(None, None)
@@ -220,6 +251,5 @@ class RuleJudge:
             add(None, "r2", "R²", whole.r2 if whole else None, rule.min_r2)
             add(None, "agreement", "agreement", whole.agreement if whole else None, rule.min_agreement)
             return
-        for some in blocks(len(self._classes), 100):
-            for entry in job.classes(method, self._classes[some]):
-                add(entry.class_index, "r2", "R²", entry.r2, rule.min_r2)
+        for entry in job.each_class(method, self._classes):
+            add(entry.class_index, "r2", "R²", entry.r2, rule.min_r2)

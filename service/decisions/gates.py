@@ -1,18 +1,23 @@
 """A gate: rules in, one verdict out."""
 
+import logging
 from collections import Counter
 from collections.abc import Callable, Sequence
 from functools import partial
 from typing import TypeVar
 
+import sqlalchemy as sa
+
 from service.decisions.changes import ERROR_RATE
 from service.decisions.checks import Judged, RuleJudge, worst
 from service.store.findings import Findings
 from uace.contract.decisions import Check, Gate, RuleResult
+from uace.contract.jobs import Verdict
 from uace.contract.rules import ANY, Rule
 from uace.errors import UaceError
 
 _T = TypeVar("_T")
+log = logging.getLogger(__name__)
 
 
 def judge(job: Findings, rules: Sequence[Rule], *, lenient: bool = False) -> Gate:
@@ -21,10 +26,15 @@ def judge(job: Findings, rules: Sequence[Rule], *, lenient: bool = False) -> Gat
     def attempt(step: Callable[[], _T]) -> _T | Judged:
         try:
             return step()
-        except UaceError as error:
-            if not lenient:
+        except Exception as error:
+            if not lenient or isinstance(error, sa.exc.DBAPIError | sa.exc.TimeoutError):
                 raise
-            return Judged([Check(verdict="inconclusive", reason=error.detail)], Counter(inconclusive=1))  # type: ignore[arg-type]
+            reason = str(error)
+            if not isinstance(error, UaceError):
+                log.exception("A rule could not be judged")
+                reason = f"Judging it met an unexpected {type(error).__name__}. The worker's log has the cause."
+            counts: Counter[Verdict] = Counter(["inconclusive"])
+            return Judged([Check(verdict="inconclusive", reason=reason)], counts)
 
     judges = [attempt(partial(RuleJudge, job, rule)) for rule in rules]
     intervals = sum(entry.intervals for entry in judges if isinstance(entry, RuleJudge))
@@ -65,5 +75,7 @@ def _title(rule: Rule) -> str:
         return f"The explanation is faithful for {'the model' if rule.class_ is None else classes}"
     subject = " + ".join(map(repr, rule.subject)) or "Every concept"
     claim = rule.expect.replace("_top", f" the top {rule.top}").replace("_", " ")
+    if rule.expect.endswith("detected"):
+        subject, claim = f"A dependence on {subject}", f"{claim} by {rule.method}"
     given = f", given {', '.join(map(repr, rule.controls))}" if rule.controls else ""
     return f"{subject} is {claim} for {classes}{given}"

@@ -29,16 +29,17 @@ class Labels:
 
     def obstacle(self, values: Floats, *, claims_absence: bool) -> str | None:
         """Why a check on these (N,) concept values must not pass."""
-        if self.shown is None:
-            if claims_absence and self.presence.source == "unknown":
-                return (
-                    "nothing shows that the concept occurs in the probe set. Send annotations, name `present` and "
-                    "`absent` images, or set `assume_present`"
-                )
-            return None
-        present, absent = self.presence.present or 0, self.presence.absent or 0
-        if min(present, absent) < LEAST_OF_EACH:
+        present, absent = self.presence.present, self.presence.absent
+        if present is not None and absent is not None and min(present, absent) < LEAST_OF_EACH:
             return f"{present} images have the concept and {absent} lack it, and a pass needs {LEAST_OF_EACH} of each"
+        if claims_absence and self.presence.source == "unknown":
+            return (
+                "nothing shows that the concept occurs in the probe set. Send annotations, name `present` and "
+                "`absent` images, or set `assume_present`"
+            )
+        if self.shown is None or self.shown[~np.isnan(self.shown)].all():
+            return None
+        present, absent = np.sum(self.shown == 1), np.sum(self.shown == 0)
         known = ~np.isnan(self.shown)
         ranks = mid_ranks(-values[None, known])[0]
         auc = (ranks[self.shown[known] == 1].mean() - (present - 1) / 2) / absent
@@ -48,7 +49,7 @@ class Labels:
 
 
 def find_labels(job: Findings, rule: Rule, positions: Sequence[int]) -> Labels:
-    """What is known outranks what is assumed. A group is present where any member is."""
+    """What is known outranks what is assumed. Of a group, the counts are those of its scarcest member."""
     if rule.present and rule.absent:
         shown = np.full(len(job.images), np.nan)
         present, absent = (find_images(names, job.images, "rules") for names in (rule.present, rule.absent))
@@ -56,7 +57,12 @@ def find_labels(job: Findings, rule: Rule, positions: Sequence[int]) -> Labels:
             raise UaceError("invalid_rules", f"{quote_some(both)} cannot be both `present` and `absent`.", "rules")
         shown[present], shown[absent] = 1, 0
         return Labels(Presence(source="named_images", present=len(set(present)), absent=len(set(absent))), shown)
-    if job.annotated.issuperset(positions):
-        shown = (job.values(positions, job.annotated).max(axis=1) >= 0.5).astype(float)
-        return Labels(Presence(source="annotations", present=int(shown.sum()), absent=int((1 - shown).sum())), shown)
-    return Labels(Presence(source="assumed" if rule.assume_present else "unknown"))
+    presence = Presence(source="assumed" if rule.assume_present else "unknown")
+    if annotated := [position for position in positions if position in job.annotated]:
+        marks = job.values(annotated, job.annotated) >= 0.5
+        counted = Presence(source="annotations", present=marks.sum(axis=0).min(), absent=(~marks).sum(axis=0).min())
+        if len(annotated) == len(positions):
+            return Labels(counted, marks.any(axis=1).astype(float))
+        if min(counted.present or 0, counted.absent or 0) < LEAST_OF_EACH:
+            return Labels(counted)
+    return Labels(presence)

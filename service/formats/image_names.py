@@ -60,7 +60,7 @@ def match_names(wanted: Sequence[str], offered: Sequence[str], part: str) -> lis
     return list(taken)
 
 
-def find_images(wanted: Sequence[str], names: Sequence[str], part: str) -> list[int]:
+def find_images(wanted: Sequence[str], names: Sequence[str], part: str, code: str = "unknown_image") -> list[int]:
     """The places among a finished job's images of those that a user names."""
     found = candidates([normalise(name) for name in wanted], names)
     for name, places in zip(wanted, found, strict=True):
@@ -69,7 +69,7 @@ def find_images(wanted: Sequence[str], names: Sequence[str], part: str) -> list[
             raise UaceError("unknown_image", detail, part)
         if not places:
             detail = f"The job used no image {name[:120]!r}; it may have been skipped.{suggest(name, names[:5000])}"
-            raise UaceError("unknown_image", detail, part)
+            raise UaceError(code, detail, part)
     return [places[0] for places in found]
 
 

@@ -10,7 +10,9 @@ from typing import Any
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from service.rendering.reports import ReportReader
-from uace.contract.jobs import JobPage
+from service.results import Attributions
+from uace.contract.attributions import ClassAttribution
+from uace.contract.jobs import Job, JobPage
 from uace.contract.report import Importance
 
 _pages = Environment(
@@ -35,6 +37,27 @@ def render(template: str, script_name: str | None = None, **values: Any) -> str:
 
 def render_jobs(page: JobPage) -> str:
     return render("jobs.html", page=page)
+
+
+def render_attribution(job: Job, found: Attributions) -> str:
+    def strongest(result: ClassAttribution) -> list[dict[str, Any]]:
+        tests, errors = {(test.row, test.column): test for test in result.tests}, result.standard_errors
+        cells: list[dict[str, Any]] = [
+            {
+                "row": r,
+                "column": c,
+                "value": value,
+                "error": errors[r][c] if errors else None,
+                "test": tests.get((r, c)),
+            }
+            for r, row in enumerate(result.values)
+            for c, value in enumerate(row)
+        ]
+        return sorted(cells, key=lambda cell: -abs(cell["value"]))[: max(5, len(tests))]
+
+    pictures = [base64.b64encode(jpeg).decode() for jpeg in found.pictures]
+    images = zip(found.report.images, pictures, strict=True)
+    return render("attribution.html", job=job, report=found.report, images=images, strongest=strongest)
 
 
 def render_report(reader: ReportReader, top: int | None) -> str:

@@ -8,7 +8,7 @@ import numpy as np
 import sqlalchemy as sa
 from numpy.typing import NDArray
 
-from service.classes import find_class, find_concepts
+from service.classes import find_classes, find_concepts
 from service.numerics.columns import blocks
 from service.results import ClassColumns, alphabetical_places, or_none, places_by_score
 from service.store import listing, measurements, results
@@ -39,9 +39,7 @@ class ReportReader:
             self.job = listing.get(connection, owner, job_id)
         classes, methods = self.summary.classes, self.summary.methods
         self._concepts = sorted(find_concepts(selection.concepts, self.names, "concept") or range(len(self.names)))
-        indices = {_find_class(text, classes) for text in selection.classes}
-        indices |= {find_class(index, classes, "class_index") for index in selection.class_indices}
-        self._classes = sorted(indices or classes)
+        self._classes = find_classes(selection.classes, selection.class_indices, classes) or sorted(classes)
         if unknown := [name for name in selection.methods if name not in methods]:
             detail = f"The job did not run {quote_some(unknown)}. It ran {quote_some(list(methods), 20)}."
             raise UaceError("unknown_method", detail, "method")
@@ -95,15 +93,6 @@ def render_json(reader: ReportReader, top: int | None) -> Iterator[str]:
     yield "}}"
 
 
-def _find_class(text: str, names: dict[int, str]) -> int:
-    """A query string has no types, so digits may be a name or an index."""
-    index = find_class(text, names, "class")
-    if text.isdecimal() and len(text) < 10 and int(text) in names and int(text) != index:
-        detail = f"{text!r} is the name of class {index} and the index of another. Use `class_index`."
-        raise UaceError("ambiguous_class", detail, "class")
-    return index
-
-
 @dataclass(frozen=True)
 class _Rows:
     """Concepts or groups: their labels, their order in a tie, and which of them were asked for."""
@@ -133,7 +122,9 @@ def _weight(stored: dict[str, Any]) -> dict[str, Any]:
     return stored | {
         "variance": or_none(stored["variance"]),
         "credible_interval": _interval(stored["mean"], or_none(stored.get("margin"))),
-        "significant": stored.get("significant"),
+        "significant": stored.get("significant") if or_none(stored.get("e_value", 1)) else None,
+        "e_value": or_none(stored.get("e_value")),
+        "rejection_time": or_none(stored.get("rejection_time")),
         "p_value": or_none(stored.get("p_value")),
         "effect": effect,
         "effect_interval": bounds and (max(bounds[0], -1), min(bounds[1], 1)),

@@ -23,7 +23,7 @@ router = APIRouter(prefix="/artifacts", tags=["artifacts"], responses=declare(40
     "",
     status_code=201,
     responses=declare(400, 413, 415, 507),
-    openapi_extra=forms.describe({"file": "Any input."}, ["file"], with_options=False),
+    openapi_extra=forms.describe({"file": "Any input."}, ["file"]),
 )
 async def upload_artifact(request: Request, response: Response, backend: BackendOf, owner: Owner) -> Artifact:
     """Store a file. Its id is its SHA-256, for use in `options.inputs`."""

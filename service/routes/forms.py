@@ -17,7 +17,6 @@ from starlette.types import Message
 from service.formats.text import read_text
 from service.settings import Settings
 from service.storage import storage_errors
-from uace.contract.options import Options
 from uace.errors import UaceError, describe_errors, quote_some
 
 _MAX_OPTIONS_BYTES = 4_000_000
@@ -32,15 +31,15 @@ def parse_top(top: str) -> int | None:
     return None if top == "all" else int(top)
 
 
-def describe(files: Mapping[str, str], required: list[str], *, with_options: bool) -> dict[str, Any]:
-    """The `openapi_extra` of a route that takes these file parts, given with their descriptions."""
+def describe(files: Mapping[str, str], required: list[str], options: str | None = None) -> dict[str, Any]:
+    """The `openapi_extra` of a route that takes these file parts, with their descriptions, and those options."""
     properties: dict[str, Any] = {
         name: {"type": "string", "format": "binary", "description": text} for name, text in files.items()
     }
     schema = {"type": "object", "properties": properties, "required": required, "additionalProperties": False}
     form: dict[str, Any] = {"schema": schema}
-    if with_options:
-        properties["options"] = {"$ref": "#/components/schemas/Options"}
+    if options:
+        properties["options"] = {"$ref": f"#/components/schemas/{options}"}
         form["encoding"] = {"options": {"contentType": "application/json"}}
     return {"requestBody": {"required": True, "content": {"multipart/form-data": form}}}
 
@@ -95,11 +94,11 @@ async def read_form(
             yield parts
 
 
-def parse_options(part: UploadFile | str | None) -> Options:
+def options_text(part: UploadFile | str | None) -> str:
     if isinstance(part, UploadFile):
         with read_text(part.file, "options") as text:
             part = text.read(_MAX_OPTIONS_BYTES)
-    return Options.parse((part or "").removeprefix("\ufeff").strip() or "{}")
+    return (part or "").removeprefix("\ufeff").strip() or "{}"
 
 
 async def read_json(request: Request, model: type[_Model], part: str) -> _Model:

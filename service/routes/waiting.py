@@ -10,7 +10,7 @@ from fastapi.concurrency import run_in_threadpool
 
 from service.routes.access import BackendOf, Owner
 from service.store import listing
-from uace.contract.jobs import ACTIVE, Job
+from uace.contract.jobs import ACTIVE, Job, Kind
 
 MOST_SECONDS = 60
 _WAIT = re.compile(r'(?:^|,)\s*wait\s*=\s*"?([0-9]{1,12})"?\s*(?:[,;]|$)', re.IGNORECASE)
@@ -20,8 +20,8 @@ class Waiter:
     def __init__(self, request: Request, response: Response, backend: BackendOf, owner: Owner) -> None:
         self._request, self._response, self._db, self._owner = request, response, backend.db, owner
 
-    async def get(self, job_id: str) -> Job:
-        return await run_in_threadpool(listing.get, self._db, self._owner, job_id)
+    async def get(self, job_id: str, kind: Kind) -> Job:
+        return await run_in_threadpool(listing.get, self._db, self._owner, job_id, kind)
 
     async def settle(self, job: Job) -> Job:
         """The job once it has ended, or the wait that was asked for has."""
@@ -32,7 +32,7 @@ class Waiter:
                 await asyncio.sleep(min(0.1 + waited / 20, 1, seconds - waited))
                 if await self._request.is_disconnected() or self._request.app.state.is_stopping():
                     break
-                job = await self.get(job.id)
+                job = await self.get(job.id, job.kind)
         if job.status in ACTIVE:
             self._response.headers["Retry-After"] = "1"
         return job

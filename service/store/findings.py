@@ -1,7 +1,7 @@
 """A job that has succeeded, opened for questions that its report does not answer."""
 
 import json
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from functools import cached_property
 from typing import Any
 
@@ -9,7 +9,7 @@ import numpy as np
 import sqlalchemy as sa
 from numpy.typing import NDArray
 
-from service.numerics.columns import Floats
+from service.numerics.columns import Floats, blocks
 from service.results import ClassColumns, Measured
 from service.store import measurements, results
 from uace.errors import UaceError
@@ -75,3 +75,7 @@ class Findings:
         """In the order given."""
         found = {entry.class_index: entry for entry in results.read_classes(self.connection, self.id, method, indices)}
         return [found[index] for index in indices]
+
+    def each_class(self, method: str, indices: Sequence[int]) -> Iterator[ClassColumns]:
+        for some in blocks(len(indices), 100):
+            yield from self.classes(method, indices[some])

@@ -15,23 +15,27 @@ from typing import Any
 
 import sqlalchemy as sa
 
-from service.results import Results
+from service.results import Attributions, Results
 from service.settings import Settings
 from service.storage import Storage
-from service.store import artifacts, counters, listing, results
+from service.store import artifacts, attributions, counters, listing, results
 from service.store.database import insert, now
 from service.store.tables import job_inputs, job_tags, jobs, owners
+from uace.contract.attributions import AttributionOptions
 from uace.contract.decisions import Gate
-from uace.contract.jobs import ACTIVE, Job, Progress, WebhookState
+from uace.contract.jobs import ACTIVE, Job, Kind, Progress, WebhookState
 from uace.contract.options import Options, Part
 from uace.contract.report import Provenance
 from uace.errors import UaceError
+
+AnyOptions = Options | AttributionOptions
+OPTIONS: dict[Kind, type[AnyOptions]] = {"explanation": Options, "attribution": AttributionOptions}
 
 
 @dataclass(frozen=True)
 class Submission:
     owner: str
-    options: Options
+    options: AnyOptions
     contents: Mapping[Part, artifacts.Content]
     idempotency_key: str | None
     fingerprint: str
@@ -45,7 +49,7 @@ class Claim:
     id: str
     attempt: int
     owner: str
-    options: Options
+    options: AnyOptions
     inputs: dict[Part, str]
     request_id: str | None
 
@@ -68,6 +72,7 @@ def create(db: sa.Engine, storage: Storage, submission: Submission, settings: Se
         job_id = str(uuid.uuid4())
         values = {
             "id": job_id,
+            "kind": "explanation" if isinstance(options, Options) else "attribution",
             "owner": owner,
             "name": options.name,
             "tags": options.tags,
@@ -113,7 +118,7 @@ def claim(db: sa.Engine, job_id: str, settings: Settings) -> Claim | None:
         row = connection.execute(update.returning(jobs)).first()
         if row is None:
             return None
-        options = Options.parse(row.options)
+        options = OPTIONS[row.kind].parse(row.options)
         return Claim(job_id, row.attempt, row.owner, options, _inputs(connection, job_id), row.request_id)
 
 
@@ -142,17 +147,23 @@ def renew(db: sa.Engine, claim: Claim, progress: Progress, settings: Settings) -
 
 
 def succeed(
-    db: sa.Engine, claim: Claim, outcome: Results, judge: Callable[[sa.Connection], Gate] | None = None
+    db: sa.Engine, claim: Claim, outcome: Results | Attributions, judge: Callable[[sa.Connection], Gate] | None = None
 ) -> None:
     """Status, results and verdict commit together. The row's lock keeps the reconciler off during a long write."""
     done = Progress(stage="done", done=1, total=1).model_dump()
     with db.begin() as connection:
         if _update(connection, _held(claim), _ended("succeeded") | {"progress": done}):
-            results.write(connection, claim.id, outcome)
-            if gate := judge(connection) if judge else None:
-                results.write_gate(connection, claim.id, outcome.summary, gate)
+            gate = None
+            if isinstance(outcome, Attributions):
+                attributions.write(connection, claim.id, outcome)
+                provenance = outcome.report.provenance
+            else:
+                results.write(connection, claim.id, outcome)
+                provenance = outcome.summary.provenance
+                if gate := judge(connection) if judge else None:
+                    results.write_gate(connection, claim.id, outcome.summary, gate)
             _update(connection, jobs.c.id == claim.id, {"finished_at": now(), "verdict": gate and gate.verdict})
-            counters.add(connection, _success_counts(outcome.summary.provenance, gate))
+            counters.add(connection, _success_counts(provenance, gate))
 
 
 def _success_counts(provenance: Provenance, gate: Gate | None) -> counters.Counts:

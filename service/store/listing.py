@@ -8,7 +8,7 @@ import sqlalchemy as sa
 from service.settings import Settings
 from service.store.database import first_row
 from service.store.tables import job_tags, jobs
-from uace.contract.jobs import Job, JobPage, Links, Status
+from uace.contract.jobs import Job, JobPage, Kind, Links, Status
 from uace.errors import UaceError
 
 # Polling must not fetch the options, which may hold thousands of class names.
@@ -17,8 +17,8 @@ _ONE = _SHOWN.where(jobs.c.owner == sa.bindparam("owner"), jobs.c.id == sa.bindp
 
 
 def to_job(row: sa.Row[Any]) -> Job:
-    path = f"/explanations/{row.id}"
-    routes = ("report", "report.html", "report.csv", "cancel", "gate")
+    path = f"/{row.kind}s/{row.id}"
+    routes = ("report", "report.html", "cancel", *(["report.csv", "gate"] if row.kind == "explanation" else []))
     links = Links.model_validate({"self": path} | {route.replace(".", "_"): f"{path}/{route}" for route in routes})
     return Job.model_validate({**row._asdict(), "links": links})
 
@@ -27,10 +27,12 @@ def owned(owner: str, job_id: str) -> sa.ColumnElement[bool]:
     return (jobs.c.owner == owner) & (jobs.c.id == job_id)
 
 
-def get(db: sa.Engine | sa.Connection, owner: str, job_id: str) -> Job:
+def get(db: sa.Engine | sa.Connection, owner: str, job_id: str, kind: Kind | None = None) -> Job:
     row = first_row(db, _ONE, owner=owner, id=job_id) if job_id.isprintable() else None
-    if row is None:
-        raise UaceError("not_found", "There is no such explanation. `GET /explanations` lists yours.", "id")
+    if row is None or kind not in (None, row.kind):
+        raise UaceError(
+            "not_found", f"There is no such {kind or 'job'}. `GET /{kind or 'explanation'}s` lists yours.", "id"
+        )
     return to_job(row)
 
 
@@ -46,16 +48,25 @@ def check_succeeded(job: Job) -> None:
 def check_baseline(db: sa.Engine | sa.Connection, owner: str, job_id: str) -> None:
     """A rule's baseline, which may still be on its way."""
     row = first_row(db, _ONE, owner=owner, id=job_id)
+    row = row if row and row.kind == "explanation" else None
     if row is None or row.status in ("failed", "cancelled"):
         cause = f"has the status `{row.status}`" if row else "does not exist"
         raise UaceError("unknown_baseline", f"The baseline {job_id!r} {cause}. Give the id of another job.", "rules")
 
 
 def page(
-    db: sa.Engine, owner: str, statuses: Sequence[Status], tags: Sequence[str], cursor: str | None, limit: int
+    db: sa.Engine,
+    owner: str,
+    statuses: Sequence[Status],
+    tags: Sequence[str],
+    cursor: str | None,
+    limit: int,
+    kind: Kind | None = None,
 ) -> JobPage:
     """Newest first. Each of `tags` is `key` or `key=value`, and all must hold."""
     query = _SHOWN.where(jobs.c.owner == owner).order_by(jobs.c.number.desc()).limit(limit + 1)
+    if kind:
+        query = query.where(jobs.c.kind == kind)
     if statuses:
         query = query.where(jobs.c.status.in_(statuses))
     if cursor:

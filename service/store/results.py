@@ -3,7 +3,9 @@
 from collections.abc import Collection
 from typing import Any
 
+import numpy as np
 import sqlalchemy as sa
+from numpy.typing import NDArray
 from pydantic_core import to_json
 
 from service.results import ClassColumns, Results, Summary
@@ -44,13 +46,18 @@ def write_gate(connection: sa.Connection, job_id: str, summary: Summary, gate: G
 
 def read_overview(connection: sa.Connection, owner: str, job_id: str) -> tuple[Summary, list[str]]:
     """The summary and the concepts' names, if the job is this owner's and has succeeded."""
-    listing.check_succeeded(listing.get(connection, owner, job_id))
+    listing.check_succeeded(listing.get(connection, owner, job_id, "explanation"))
     listed = sa.select(concepts.c.name).where(concepts.c.job_id == job_id).order_by(concepts.c.position)
     names = list(connection.scalars(listed))
     summary = connection.scalar(sa.select(summaries.c.summary).where(summaries.c.job_id == job_id))
     if summary is None:
         raise UaceError("not_found", "The job has just been deleted.", "id")
     return Summary.model_validate(summary), names
+
+
+def read_alignments(connection: sa.Connection, job_id: str) -> NDArray[np.float64]:
+    query = sa.select(concepts.c.alignment).where(concepts.c.job_id == job_id).order_by(concepts.c.position)
+    return np.array(connection.scalars(query).all())
 
 
 def read_concepts_json(db: sa.Engine, job_id: str, positions: Collection[int] | None) -> str:

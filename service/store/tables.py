@@ -66,6 +66,7 @@ jobs = sa.Table(
     sa.Column("started_at", Instant),
     sa.Column("finished_at", Instant),
     sa.Column("request_id", sa.Text),
+    sa.Column("kind", sa.Text, nullable=False, server_default="explanation"),
     sa.Column("verdict", sa.Text),
     sa.Column("webhook", _Json),
     sa.Column("webhook_due_at", Instant, index=True),
@@ -141,6 +142,15 @@ thumbnails = sa.Table(
     _job_id(),
     sa.Column("position", sa.Integer, primary_key=True),
     sa.Column("name", sa.Text, nullable=False),
+    sa.Column("jpeg", sa.LargeBinary, nullable=False),
+)
+
+attributed_images = sa.Table(
+    "attributed_images",
+    metadata,
+    _job_id(),
+    sa.Column("position", sa.Integer, primary_key=True),
+    sa.Column("result", _Json, nullable=False),
     sa.Column("jpeg", sa.LargeBinary, nullable=False),
 )
 

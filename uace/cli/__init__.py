@@ -37,6 +37,11 @@ def main() -> None:
             signal.signal(ending, signal.default_int_handler)
     try:
         app(prog_name="uace")
+    except decisions.Concluded as verdict:
+        sys.exit(verdict.args[0])
+    except SystemExit as ending:
+        if ending.code != decisions.EXIT_CODES["fail"]:
+            raise
     except UaceError as error:
         show_error(error)
     except OSError as error:

@@ -17,10 +17,14 @@ commands = typer.Typer()
 EXIT_CODES = {"pass": 0, "fail": 1, "error": 2, "inconclusive": 3}
 
 
+class Concluded(BaseException):
+    """Carries a verdict's exit code past typer, which itself exits with 1 on a broken pipe or an abort."""
+
+
 def conclude(gate: Gate, console: Console | None) -> NoReturn:
     if console:
         show_gate(gate, console)
-    raise typer.Exit(EXIT_CODES[gate.verdict])
+    raise Concluded(EXIT_CODES[gate.verdict])
 
 
 @commands.command()

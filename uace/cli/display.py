@@ -13,9 +13,10 @@ from rich.table import Table
 
 from uace.cli.summaries import MARKS
 from uace.client import Client
+from uace.contract.attributions import AttributionReport
 from uace.contract.decisions import Comparison, Gate
 from uace.contract.jobs import Failure, Job
-from uace.contract.report import ClassResult, Report
+from uace.contract.report import ClassResult, Notice, Report
 from uace.errors import UaceError
 
 # Concept and class names are users' text, never Rich markup or emoji codes.
@@ -78,9 +79,9 @@ def show_report(report: Report, top: int | None) -> None:
         if (hidden := len(method.classes) - MOST_CLASSES_SHOWN) > 0:
             results.print(f"The report has {hidden} more classes. Choose classes with --class.")
         if any(entry.significant for result in method.classes for entry in result.importances):
-            results.print("* significant, with no correction for multiplicity")
-    for warning in report.warnings:
-        messages.print(f"Warning ({warning.code}): {warning.detail}", style="yellow")
+            correction = "at the false discovery rate" if "skit" in name else "with no correction for multiplicity"
+            results.print(f"* significant, {correction}")
+    _show_warnings(report.warnings)
 
 
 def _table(classes: list[ClassResult], top: int | None) -> Table:
@@ -137,3 +138,18 @@ def show_comparison(comparison: Comparison) -> None:
     for difference in comparison.differences:
         before, after = (json.dumps(value, ensure_ascii=False)[:80] for value in (difference.other, difference.this))
         results.print(f"Differs: {difference.what}: {before} -> {after}")
+
+
+def show_attribution(report: AttributionReport) -> None:
+    for image in report.images:
+        for result in image.classes:
+            span = f"from {result.base_value:.3g} to {result.output:.3g} in {image.model_calls:,} model calls"
+            results.print(f"\n{image.name}: {result.name}, {span}", style="bold")
+            for row in result.values:
+                results.print(" ".join(f"{value:+7.3f}" for value in row))
+    _show_warnings(report.warnings)
+
+
+def _show_warnings(warnings: Sequence[Notice]) -> None:
+    for warning in warnings:
+        messages.print(f"Warning ({warning.code}): {warning.detail}", style="yellow")

@@ -47,13 +47,14 @@ def explain(
 ) -> None:
     """Explain a model: submit, wait, print each class's strongest concepts and save the report."""
     parsed = flags.read_options(
+        Options,
         options,
         architecture,
         concept_source=concept_source,
         encoder=encoder,
         methods=methods,
         classes=[*(classes or []), *(class_index or [])],
-        gates=rules and flags.read_rules(rules, None),
+        gates=rules is not None and flags.read_rules(rules or "[]", None),
     )
     files = {
         "model": model,

@@ -3,14 +3,15 @@
 import json
 from pathlib import Path
 from tempfile import TemporaryFile
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, TypeVar
 
 import typer
 
 from uace.cli.display import errors_as_json
-from uace.contract.options import Options
+from uace.contract.options import JobOptions
 from uace.errors import UaceError
 
+_Options = TypeVar("_Options", bound=JobOptions)
 DEFAULT_URL = "http://127.0.0.1:8000"
 
 
@@ -41,7 +42,7 @@ Baseline = Annotated[str | None, typer.Option(help="A job's id, for `unchanged` 
 
 
 def read_json(argument: str, flag: str) -> Any:
-    inline = argument.lstrip().startswith(("{", "["))
+    inline = argument.lstrip()[:1] in ("{", "[", "")
     try:
         return json.loads(argument if inline else Path(argument.removeprefix("@")).read_bytes())
     except ValueError as error:
@@ -59,12 +60,12 @@ def read_rules(argument: str, baseline: str | None) -> list[dict[str, Any]]:
     return [{"baseline": baseline} | rule if baseline and rule.get("expect") == "unchanged" else rule for rule in rules]
 
 
-def read_options(argument: str | None, architecture: str | None, **flags: Any) -> Options:
+def read_options(kind: type[_Options], argument: str | None, architecture: str | None, **flags: Any) -> _Options:
     """The flags that were given override the JSON, but add to its tags."""
-    given = Options.parse(read_json(argument, "options")).model_dump(exclude_unset=True) if argument else {}
+    given = kind.parse(read_json(argument, "options")).model_dump(exclude_unset=True) if argument is not None else {}
     flags["model"] = architecture and given.get("model", {}) | {"architecture": architecture}
     flags["tags"] = given.get("tags", {}) | flags.get("tags", {})
-    return Options.parse(given | {key: value for key, value in flags.items() if value})
+    return kind.parse(given | {key: value for key, value in flags.items() if value})
 
 
 def prepare_output(*paths: Path | None) -> None:

@@ -8,9 +8,11 @@ import typer
 
 from uace.cli import flags
 from uace.cli.decisions import conclude
-from uace.cli.display import follow, messages, print_json, results, show_jobs, show_report
+from uace.cli.display import follow, messages, print_json, results, show_attribution, show_jobs, show_report
 from uace.client import Client
-from uace.contract.jobs import Job
+from uace.contract.attributions import AttributionOptions
+from uace.contract.jobs import Job, Kind
+from uace.contract.options import Options
 from uace.errors import UaceError
 
 commands = typer.Typer()
@@ -45,13 +47,14 @@ def submit(
 ) -> None:
     """Queue an explanation, and print its id."""
     parsed = flags.read_options(
+        Options,
         options,
         architecture,
         concept_source=concept_source,
         encoder=encoder,
         methods=methods,
         classes=[*(classes or []), *(class_index or [])],
-        gates=(rules or baseline) and flags.read_rules(rules or "[]", baseline),
+        gates=(rules is not None or baseline is not None) and flags.read_rules(rules or "[]", baseline),
         name=name,
         tags=dict(entry.partition("=")[::2] for entry in tag or []),
     )
@@ -66,14 +69,42 @@ def submit(
             options=parsed,
             idempotency_key=idempotency_key,
         )
-        if not as_json:
-            print(job.id, flush=True)
-        if wait:
-            job = follow(client, job.id, timeout)
-        if as_json:
-            print_json(job)
-        if wait:
-            _conclude(client, job)
+        _announce(client, job, timeout, wait=wait, as_json=as_json)
+
+
+@commands.command()
+def attribute(
+    model: flags.Model = None,
+    dataset: Annotated[
+        Path | None, typer.Option(exists=True, help="A folder, zip or tar of the images to explain.")
+    ] = None,
+    background: Annotated[Path | None, typer.Option(exists=True, help="Images to stand in for absent regions.")] = None,
+    architecture: flags.Architecture = None,
+    classes: flags.Classes = None,
+    class_index: flags.ClassIndices = None,
+    options: flags.OptionsJson = None,
+    wait: Wait = False,
+    timeout: flags.Timeout = None,
+    url: flags.Url = flags.DEFAULT_URL,
+    as_json: flags.Json = False,
+) -> None:
+    """Queue the attribution of images to their regions, and print its id."""
+    chosen = [*(classes or []), *(class_index or [])]
+    parsed = flags.read_options(AttributionOptions, options, architecture, classes=chosen)
+    with Client(url) as client:
+        job = client.attribute(model=model, dataset=dataset, background=background, options=parsed)
+        _announce(client, job, timeout, wait=wait, as_json=as_json)
+
+
+def _announce(client: Client, job: Job, timeout: float | None, *, wait: bool, as_json: bool) -> None:
+    if not as_json:
+        print(job.id, flush=True)
+    if wait:
+        job = follow(client, job.id, timeout)
+    if as_json:
+        print_json(job)
+    if wait:
+        _conclude(client, job)
 
 
 def _conclude(client: Client, job: Job) -> None:
@@ -122,7 +153,9 @@ def report(
         if output:
             output.write_bytes(client.export(job_id, _FORMATS[output.suffix.lower()], **chosen))
             messages.print(f"Saved the report to {output}")
-        if as_json:
+        if (as_json or not output) and client.get(job_id).kind == "attribution":
+            (print_json if as_json else show_attribution)(client.attribution(job_id))
+        elif as_json:
             print_json(client.report(job_id, **chosen))
         elif not output:
             chosen.setdefault("top", 5)
@@ -142,6 +175,7 @@ def list_jobs(
     status: Annotated[list[str] | None, typer.Option(help="Such as `succeeded`. Repeatable.")] = None,
     tag: Annotated[list[str] | None, typer.Option(help="key or key=value. Repeatable.")] = None,
     limit: Annotated[int, typer.Option(min=1, help="How many jobs at most.")] = 20,
+    kind: Annotated[Kind, typer.Option(help="Which jobs.")] = "explanation",
     quiet: Annotated[bool, typer.Option("--quiet", help="Print only their ids.")] = False,
     url: flags.Url = flags.DEFAULT_URL,
     as_json: flags.Json = False,
@@ -149,7 +183,7 @@ def list_jobs(
     """List jobs, newest first."""
     statuses: Any = status or []  # The service checks them.
     with Client(url) as client:
-        jobs = list(islice(client.jobs(status=statuses, tags=tag or []), limit))
+        jobs = list(islice(client.jobs(status=statuses, tags=tag or [], kind=kind), limit))
     if as_json:
         print_json(jobs)
     elif quiet:

@@ -20,6 +20,7 @@ class Check(Answer):
     effect_interval: Interval | None = None
     change: float | None = None
     change_interval: Interval | None = None
+    e_value: float | None = None
     rank: int | None = None
     r2: float | None = None
     agreement: float | None = None

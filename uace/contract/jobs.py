@@ -6,6 +6,7 @@ from typing import Literal
 from pydantic import BaseModel, ConfigDict
 
 Status = Literal["queued", "running", "succeeded", "failed", "cancelled"]
+Kind = Literal["explanation", "attribution"]
 Verdict = Literal["pass", "fail", "inconclusive"]
 ACTIVE: tuple[Status, ...] = ("queued", "running")
 
@@ -62,6 +63,7 @@ class WebhookState(Answer):
 
 class Job(Answer):
     id: str
+    kind: Kind = "explanation"
     name: str | None
     tags: dict[str, str]
     status: Status

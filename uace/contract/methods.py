@@ -4,7 +4,7 @@ from typing import Annotated, Literal
 
 from pydantic import BaseModel, ConfigDict, Field
 
-MethodName = Literal["uace", "ycbm", "ocbm", "simple", "tcav", "bayes", "bayes_mc"]
+MethodName = Literal["uace", "ycbm", "ocbm", "simple", "tcav", "bayes", "bayes_mc", "skit", "c_skit"]
 Text = Annotated[str, Field(max_length=500, pattern=r"^[^\x00-\x1f\x7f]*$")]
 Name = Annotated[Text, Field(min_length=1)]
 Penalty = Annotated[float, Field(ge=1e-9, le=1e9)]
@@ -61,6 +61,21 @@ class BayesMcOptions(Strict):
     """Draws of the activations' noise."""
 
 
+class SkitOptions(Strict):
+    concepts: Annotated[list[Name], Field(min_length=1, max_length=100)] | None = None
+    """Those to test, on all images. Otherwise the `leading` ones are picked on one half and tested on the other."""
+    leading: Annotated[int, Field(ge=1, le=100)] = 10
+    level: Annotated[float, Field(gt=0, le=0.5)] = 0.05
+    """The false discovery rate within a class."""
+
+
+class ConditionalSkitOptions(SkitOptions):
+    """Each concept is tested given the others, of which there can be 20 at most."""
+
+    concepts: Annotated[list[Name], Field(min_length=1, max_length=21)] | None = None
+    leading: Annotated[int, Field(ge=1, le=21)] = 10
+
+
 class MethodOptions(Strict):
     uace: UaceOptions = UaceOptions()
     ycbm: LassoOptions = LassoOptions()
@@ -69,3 +84,5 @@ class MethodOptions(Strict):
     tcav: TcavOptions = TcavOptions()
     bayes: BayesOptions = BayesOptions()
     bayes_mc: BayesMcOptions = BayesMcOptions()
+    skit: SkitOptions = SkitOptions()
+    c_skit: ConditionalSkitOptions = ConditionalSkitOptions()

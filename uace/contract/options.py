@@ -1,6 +1,6 @@
 """The `options` part of a submission."""
 
-from typing import Annotated, Any, Literal, Self, get_args
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import ConfigDict, Field, StrictInt, ValidationError, field_validator
 
@@ -8,8 +8,7 @@ from uace.contract.methods import MethodName, MethodOptions, Name, Strict, Text
 from uace.contract.rules import Rules
 from uace.errors import UaceError, describe_errors
 
-Part = Literal["model", "dataset", "concepts", "annotations", "activations", "examples"]
-PARTS: tuple[Part, ...] = get_args(Part)
+Part = Literal["model", "dataset", "concepts", "annotations", "activations", "examples", "background"]
 
 ARTIFACT_ID = r"^sha256:[0-9a-f]{64}$"
 Link = Annotated[str, Field(max_length=2000, pattern=r"^[^\x00-\x1f\x7f]*$")]
@@ -44,10 +43,8 @@ class ModelOptions(Strict):
     preprocess: Preprocess = Preprocess()
 
 
-class Options(Strict):
-    """Every key is optional."""
-
-    model_config = ConfigDict(json_schema_extra={"example": {"name": "nightly"}})
+class JobOptions(Strict):
+    """What every kind of job takes."""
 
     name: Text | None = None
     tags: Annotated[dict[TagKey, Text], Field(max_length=50)] = {}
@@ -55,6 +52,25 @@ class Options(Strict):
     inputs: dict[Part, Link] = {}
     """An artifact id (`sha256:…`) or an `s3://` URL in place of a file part."""
     model: ModelOptions = ModelOptions()
+    seed: Annotated[int, Field(ge=0, lt=2**32)] = 0
+    webhook: Link | None = None
+    """A URL, at a host that the operator lists, to tell when the job ends."""
+
+    @classmethod
+    def parse(cls, given: str | dict[str, Any]) -> Self:
+        """Validate JSON text or a dict, with an error that is worded for users."""
+        try:
+            return cls.model_validate_json(given) if isinstance(given, str) else cls.model_validate(given)
+        except ValidationError as error:
+            detail = f"Correct the options. {describe_errors(error.errors())}"
+            raise UaceError("invalid_options", detail, "options") from error
+
+
+class Options(JobOptions):
+    """Every key is optional."""
+
+    model_config = ConfigDict(json_schema_extra={"example": {"name": "nightly"}})
+
     concept_source: Literal["clip", "annotations"] | None = None
     """By default `clip`, unless annotations are the only source that was sent."""
     encoder: Name = "clip-vit-b-32"
@@ -68,11 +84,8 @@ class Options(Strict):
     methods: Annotated[list[MethodName], Field(min_length=1)] = ["uace"]
     """The job fails if the first one does."""
     method_options: MethodOptions = MethodOptions()
-    seed: Annotated[int, Field(ge=0, lt=2**32)] = 0
     gates: Rules = []
     """Rules to judge the job by when it succeeds."""
-    webhook: Link | None = None
-    """A URL, at a host that the operator lists, to tell when the job ends."""
 
     @field_validator("prompt")
     @classmethod
@@ -89,12 +102,3 @@ class Options(Strict):
     @property
     def prompts(self) -> list[str]:
         return [self.prompt] if isinstance(self.prompt, str) else self.prompt
-
-    @classmethod
-    def parse(cls, given: str | dict[str, Any]) -> Self:
-        """Validate JSON text or a dict, with an error that is worded for users."""
-        try:
-            return cls.model_validate_json(given) if isinstance(given, str) else cls.model_validate(given)
-        except ValidationError as error:
-            detail = f"Correct the options. {describe_errors(error.errors())}"
-            raise UaceError("invalid_options", detail, "options") from error

@@ -14,6 +14,7 @@ Z95 = 1.959963984540054
 COLUMNS = [
     *("method", "class_index", "class_name", "explained", "concept", "rank", "score", "mean", "variance"),
     *("credible_low", "credible_high", "significant", "selected", "effect", "effect_low", "effect_high", "p_value"),
+    *("e_value", "rejection_time"),
 ]
 
 
@@ -68,7 +69,11 @@ class Importance(Weight, _Named):
     selected: bool
     """The weight survives sparsification."""
     p_value: float | None = None
-    """TCAV only: against random concepts, corrected for the number of concepts."""
+    """For `tcav`, against random concepts and corrected for their number. For the betting tests, uncorrected."""
+    e_value: float | None = None
+    """The betting tests' final wealth. Null for a concept that was not tested."""
+    rejection_time: int | None = None
+    """How many images it took for the wealth to reach 1/`level`."""
 
 
 class _Members(Answer):
@@ -101,7 +106,13 @@ class ClassResult(Answer):
             yield (
                 *(method, self.index, self.name, self.explained, entry.concept, entry.rank, entry.score, entry.mean),
                 *(entry.variance, *(entry.credible_interval or (None, None)), entry.significant, entry.selected),
-                *(entry.effect, *(entry.effect_interval or (None, None)), entry.p_value),
+                *(
+                    entry.effect,
+                    *(entry.effect_interval or (None, None)),
+                    entry.p_value,
+                    entry.e_value,
+                    entry.rejection_time,
+                ),
             )
 
 

@@ -7,7 +7,16 @@ from pydantic import BeforeValidator, ConfigDict, Field, StrictBool, StrictInt, 
 from uace.contract.methods import MethodName, Name, Strict
 
 Expectation = Literal[
-    "not_important", "important", "positive", "negative", "unchanged", "in_top", "not_in_top", "faithful"
+    "not_important",
+    "important",
+    "positive",
+    "negative",
+    "unchanged",
+    "in_top",
+    "not_in_top",
+    "faithful",
+    "detected",
+    "not_detected",
 ]
 ANY = "*"
 Share = Annotated[float, Field(ge=0, le=1, strict=True)]
@@ -25,6 +34,8 @@ _KEYS: dict[Expectation, tuple[set[str], list[list[str]]]] = {
     "unchanged": ({"concept", "baseline", "tolerance", "target", *_PRESENCE}, [["concept"], ["baseline"]]),
     "in_top": (_RANK, [["concept"], ["top"]]),
     "not_in_top": (_RANK, [["concept"], ["top"]]),
+    "detected": ({"concept", "method", *_PRESENCE}, [["concept"], ["method"]]),
+    "not_detected": ({"concept", "method", *_PRESENCE}, [["concept"], ["method"]]),
     "faithful": ({"min_r2", "min_agreement", "method"}, [["min_r2", "min_agreement"]]),
 }
 
@@ -56,7 +67,7 @@ class Rule(Strict):
     top: Annotated[StrictInt, Field(ge=1)] | None = None
     """For `in_top` and `not_in_top`."""
     method: MethodName | None = None
-    """For ranks and fidelity. By default the job's first."""
+    """For ranks and fidelity, by default the job's first. For `detected` and `not_detected`, `skit` or `c_skit`."""
     min_r2: Share | None = None
     min_agreement: Share | None = None
 
@@ -69,6 +80,8 @@ class Rule(Strict):
         for choices in needed:
             if given.isdisjoint(choices):
                 raise ValueError(f"`{self.expect}` needs `{'` or `'.join(choices)}`")
+        if self.expect.endswith("detected") and self.method not in ("skit", "c_skit"):
+            raise ValueError(f"`{self.expect}` needs the `method` `skit` or `c_skit`")
         if self.concept and self.group:
             raise ValueError("give `concept` or `group`, not both")
         if bool(self.present) != bool(self.absent):

@@ -35,7 +35,17 @@ _SHARD_BYTES = 32_000_000
 _FIRST_SAVE_SECONDS = 3
 _REFRESH_SECONDS = 600
 _WORKERS = Path(__file__).parents[1]
-_SOURCE = [path for files in ("activations/*.py", "inputs/*.py", "thumbnails.py") for path in _WORKERS.glob(files)]
+_SOURCE = [
+    path
+    for files in (
+        "activations/*.py",
+        "inputs/*.py",
+        "thumbnails.py",
+        "attributions/*.py",
+        "../service/numerics/shapley/*.py",
+    )
+    for path in _WORKERS.glob(files)
+]
 _CODE = hashlib.sha256(b"".join(path.read_bytes() for path in sorted(_SOURCE))).hexdigest()
 log = logging.getLogger(__name__)
 

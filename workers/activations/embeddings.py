@@ -56,9 +56,9 @@ class Embeddings:
             if not self._files:
                 detail = f"The encoder {self._name!r} needs its weights in open_clip_model.safetensors."
                 raise UaceError("encoder_unavailable", detail)
-            _warm[self._key()] = encoder
             if expected and expected != self._files:
                 raise EncoderChanged("encoder_unavailable", "The encoder's files keep changing. Submit again later.")
+            _warm[self._key()] = encoder
         self.device = str(_warm[self._key()].device)
         return _warm[self._key()]
 

@@ -56,8 +56,8 @@ class Outputs:
 class _Pictures:
     """For each file, the digest of its pixels or the reason that it is unreadable."""
 
-    def __init__(self, members: Sequence[Member], cache: Cache, settings: Settings) -> None:
-        self._members, self._settings = members, settings
+    def __init__(self, members: Sequence[Member], cache: Cache, settings: Settings, part: str) -> None:
+        self._members, self._settings, self._part = members, settings, part
         self.keys: list[bytes] = []
         self.problems: dict[int, str] = {}
         for row, member in enumerate(members):
@@ -107,7 +107,7 @@ class _Pictures:
                 f"At least {len(self.problems):,} of {len(self._members):,} images are unreadable, which is over "
                 f"{self._settings.max_unreadable_share:.0%} (UACE_MAX_UNREADABLE_SHARE). Repair or remove them. "
                 f"{examples}.",
-                "dataset",
+                self._part,
             )
 
 
@@ -138,9 +138,10 @@ def read_images(
     cache: Cache,
     settings: Settings,
     on_progress: Callable[[int, int], None] = lambda *_: None,
+    part: str = "dataset",
 ) -> Outputs:
     on_progress(0, len(members))
-    pictures = _Pictures(members, cache, settings)
+    pictures = _Pictures(members, cache, settings, part)
     shelves = [cache.shelf(reader.kind, reader.identity, pictures.keys) for reader in readers]
     complete = np.all([shelf.known for shelf in (pictures.shelf, *shelves)], axis=0)
     todo = [row for row in np.flatnonzero(~complete).tolist() if pictures.usable(row)]
@@ -151,8 +152,9 @@ def read_images(
     ]
 
     def prepare(row: int) -> tuple[bytes, str, list[tuple[_Queue, "Tensor"]]]:
+        content = read_bytes(members[row])  # It was read before, so a failure now says nothing about the image.
         try:
-            image = decode(members[row], settings)
+            image = decode(content, settings)
         except Unreadable as reason:
             return digest(b""), str(reason), []
         inputs = [(queue, queue.network.prepare(image)) for queue in queues if not queue.shelf.known[row]]

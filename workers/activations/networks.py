@@ -17,6 +17,7 @@ from service.settings import Settings
 from uace.contract.options import Part
 from uace.contract.report import Notice
 from uace.errors import quote_some
+from workers import diagnostics
 from workers.activations.cache import Cache
 from workers.activations.concept_values import embed_examples, similarities
 from workers.activations.embeddings import Embeddings
@@ -39,9 +40,7 @@ def run_networks(
     readers, model, encoder = [], None, None
     with open_archive(files["dataset"], settings) as archive:
         members = archive.images
-        if archive.other_files:
-            detail = f"Not images, by their extension, and so left out: {quote_some(archive.other_files)}."
-            seen.warnings.append(Notice(code="files_ignored", detail=detail))
+        seen.warnings += diagnostics.left_out(archive.other_files, [], [])
 
         if "model" in files:
             model = Predictions(files["model"], work.inputs["model"], options.model, cache, settings, progress)
@@ -90,12 +89,9 @@ def run_networks(
 
 
 def _describe(seen: Observations, model: Predictions, concepts: int, work: Work) -> None:
-    seen.model, seen.head_weight, names = model.card.used, model.head_weight, model.card.class_names
-    seen.warnings += model.card.warnings
-    if model.card.imagenet_names and not (names or work.options.model.class_names):
-        names = model.card.imagenet_names
-        detail = "The model has 1,000 classes, so they got ImageNet's names. `model.class_names` overrides them."
-        seen.warnings.append(Notice(code="class_names_assumed", detail=detail))
+    seen.model, seen.head_weight = model.card.used, model.head_weight
+    names, warnings = model.known_names()
+    seen.warnings += warnings
     seen.class_names, seen.reported = choose_classes(
         work.options, names, len(model.head_weight), concepts, work.settings
     )

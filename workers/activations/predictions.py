@@ -50,6 +50,14 @@ class Predictions:
         self.head_weight = shelf.arrays["head_weight"][0].astype(np.float64)
         self.reader = Reader("classifier_outputs", identity, self._network)
 
+    def known_names(self) -> tuple[list[str] | None, list[Notice]]:
+        """The classes' names as far as the checkpoint tells, and all that there is to warn of."""
+        card = self.card
+        if card.class_names or self._options.class_names or not card.imagenet_names:
+            return card.class_names, list(card.warnings)
+        detail = "The model has 1,000 classes, so they got ImageNet's names. `model.class_names` overrides them."
+        return card.imagenet_names, [*card.warnings, Notice(code="class_names_assumed", detail=detail)]
+
     @cached_property
     def classifier(self) -> "Classifier":
         self._progress("model", 0, 0)

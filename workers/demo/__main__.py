@@ -5,6 +5,7 @@ import sys
 import zipfile
 from pathlib import Path
 
+import numpy as np
 import safetensors.torch
 import timm
 import torch
@@ -40,6 +41,10 @@ def write_inputs(folder: Path) -> None:
             with archive.open(name := f"{scene.shape}/{number:03}.png", "w") as member:
                 image.save(member, "PNG")
             labels.append(f"{name},{scene.watermark:d}")
+    (folder / "image").mkdir(exist_ok=True)
+    scenes.Scene("circle", "red", "dots", watermark=True).draw(np.random.default_rng(0)).save(
+        folder / "image/marked.png"
+    )
     (folder / "labels.csv").write_text("\n".join(labels) + "\n")
     rules = [{"class": "*", "concept": "watermark", "expect": "not_important"}, {"expect": "faithful", "min_r2": 0.5}]
     (folder / "rules.json").write_text(json.dumps({"rules": rules}, indent=2) + "\n")
@@ -47,6 +52,7 @@ def write_inputs(folder: Path) -> None:
     preprocess = {"size": scenes.SIZE, "crop_pct": 1, "mean": MEAN, "std": STD}
     model = {"architecture": f"timm:{ARCHITECTURE}", "class_names": scenes.SHAPES, "preprocess": preprocess}
     options = {"name": "demo", "model": model, "encoder": DEMO, "target": "centred_logit", "gates": rules}
+    (folder / "attribution.json").write_text(json.dumps({"model": model, "grid": [4, 4]}, indent=2) + "\n")
     (folder / "options.json").write_text(json.dumps(options, indent=2) + "\n")
 
 

@@ -40,8 +40,7 @@ def _damaged(error: Exception) -> Unreadable:
     return Unreadable(f"it is damaged ({ascii(str(error))[1:-1][:150]})")
 
 
-def decode(member: Member, settings: Settings) -> Image.Image:
-    content = read_bytes(member)
+def decode(content: bytes, settings: Settings) -> Image.Image:
     try:
         image = Image.open(io.BytesIO(content), formats=_FORMATS)
         width, height = image.size

@@ -1,6 +1,6 @@
 """What every method takes and returns."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, Self
@@ -47,6 +47,7 @@ class Probe:
     layer: Layer | None = None
     centre_logits: bool = False
     seed: int = 0
+    concepts: Sequence[str] = ()
 
     def __len__(self) -> int:
         return len(self.logits)

@@ -16,6 +16,8 @@ METHODS: dict[MethodName, str] = {
     "tcav": "tcav:estimate",
     "bayes": "bayes:plain",
     "bayes_mc": "bayes:monte_carlo",
+    "skit": "skit:marginal",
+    "c_skit": "skit:conditional",
 }
 
 

@@ -1,0 +1,1 @@
+"""Shapley values. An estimator sees only a `Game`."""

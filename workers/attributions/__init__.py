@@ -1,0 +1,1 @@
+"""Which regions of an image a prediction rests on."""
