@@ -14,9 +14,11 @@ install: .venv/installed
 demo: install
 	$(BIN)/uace demo
 
-# Most tests wait on processes or use one core, so two single-threaded runners are the quicker way.
+# Most tests wait on processes or use one core, so single-threaded runners are the quicker way. They start
+# hundreds of processes, which should not each compile the source.
 test: install
-	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2 --dist loadfile
+	$(BIN)/python -m compileall -q uace service workers
+	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 3 --dist loadfile
 
 lint: install
 	$(BIN)/ruff check .

@@ -130,6 +130,8 @@ def run(setup: Setup) -> str:
     rates |= {
         f"`c_skit`: the target is {name} in one concept": c_skit_null(values, link, rng) for name, link in LINKS.items()
     }
+    marks = (values > np.quantile(values, 0.8, axis=0)).astype(float)
+    rates["`c_skit`: the same, on 0/1 concepts"] = c_skit_null(marks, LINKS["noisier where it is high"], rng)
     rates["`x_skit`: an unrelated target"] = x_skit_null(values, None, rng)
     rates |= {f"`x_skit`, given that concept: {name}": x_skit_null(values, link, rng) for name, link in LINKS.items()}
     rows = [[label, f"{each:.1%}", f"{any_found:.1%}"] for label, (each, any_found) in rates.items()]

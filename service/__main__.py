@@ -1,45 +1,13 @@
 """The processes behind `uace api`, `uace migrate` and `uace keys`. The CLI parses users' arguments."""
 
 import argparse
-import logging
-import socket
 import sys
 
-import uvicorn
-
 from service import process
-from service.app import create_app
-from service.backend import Backend, open_backend
-from service.lifeline import stop_with_parent
-from service.routes.access import is_loopback
-from service.routes.request_log import logged
+from service.backend import open_backend
 from service.settings import load_settings
 from service.store import keys
 from service.store.schema import check_schema, migrate
-from uace.errors import UaceError
-
-
-def _serve(backend: Backend, descriptor: int, *, embedded: bool) -> None:
-    listener = socket.socket(fileno=descriptor)
-    host = listener.getsockname()[0]
-    settings = backend.settings
-    if not (is_loopback(host) or settings.require_keys or settings.allow_anonymous or keys.any_created(backend.db)):
-        raise UaceError(
-            "no_keys",
-            f"With no API keys, anyone who can reach {host} could use the service. "
-            "Run `uace keys create <owner>` first, or pass --allow-anonymous.",
-        )
-    if embedded:
-        stop_with_parent()
-    process.start_logging(settings, embedded=embedded)
-    logging.getLogger("service").info("Listening on %s port %d", *listener.getsockname()[:2])
-    app = create_app(backend)
-    config = uvicorn.Config(
-        logged(app), interface="asgi3", log_config=None, access_log=False, timeout_graceful_shutdown=10
-    )
-    server = uvicorn.Server(config)
-    app.state.is_stopping = lambda: server.should_exit
-    server.run([listener])
 
 
 def main() -> None:
@@ -57,7 +25,9 @@ def main() -> None:
     check_schema(backend.db)
     match arguments.command:
         case "api":
-            _serve(backend, int(arguments.value), embedded=arguments.embedded)
+            from service.server import serve  # The other commands do not pay for its imports.
+
+            serve(backend, int(arguments.value), embedded=arguments.embedded)
         case "check":
             backend.check()
         case "create-key":

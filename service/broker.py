@@ -7,6 +7,7 @@ from typing import Any
 import sqlalchemy as sa
 from celery import Celery
 from kombu.exceptions import ChannelError
+from kombu.transport import redis, virtual
 from kombu.transport.sqlalchemy import Transport
 
 from service.settings import Settings
@@ -14,6 +15,19 @@ from service.settings import Settings
 TASK = "uace.explain"
 QUEUE = "uace"
 log = logging.getLogger(__name__)
+
+
+class _RedisQos(redis.QoS):  # type: ignore[misc]
+    """When Redis is down at the acknowledgement, kombu counts the message as held for ever and takes no other."""
+
+    def ack(self, delivery_tag: str) -> None:
+        try:
+            super().ack(delivery_tag)
+        finally:
+            virtual.QoS.ack(self, delivery_tag)
+
+
+redis.Channel.QoS = _RedisQos
 
 
 class Broker:

@@ -33,6 +33,7 @@ def embedded(tmp_path_factory):
 @pytest.fixture(scope="session")
 def production(tmp_path_factory, postgres):
     with Stack(tmp_path_factory.mktemp("production"), postgres) as stack:
+        assert stack.run("migrate").returncode == 0
         yield stack.start()
 
 

@@ -21,6 +21,7 @@ import redis
 
 from service.backend import open_backend
 from service.settings import Settings
+from service.store.schema import migrate
 
 UACE = [sys.executable, "-m", "uace"]
 
@@ -170,8 +171,8 @@ class Stack:
 
     def start(self, *, worker=True):
         if self.redis or not worker:
-            migration = self.run("migrate")
-            assert migration.returncode == 0, migration.stderr
+            migrate(self.backend.db)
+            self.backend.broker.declare()
             self.worker = self.spawn("worker") if worker else None
             self.api = self.start_api()
         else:

@@ -15,7 +15,6 @@ from service import cache
 from service.settings import Settings
 from service.storage import Folder, open_storage
 from tests.samples import ROOT, TINY_MODEL, lines, means, refusal, run, tarred, work_of, zipped
-from tests.servers import Stack
 from workers.activations import cache as shelves
 from workers.activations import clip
 from workers.activations.encoder_files import DEMO_FOLDER
@@ -185,14 +184,11 @@ def test_a_cache_that_cannot_be_written_fails_no_job(cached, given, monkeypatch)
     assert_same(cached(), run(OPTIONS, **given))
 
 
-def test_a_warm_child_takes_the_next_job_and_is_replaced_when_it_dies(tmp_path, postgres, given):
-    with Stack(tmp_path, postgres) as stack:
-        first = stack.report(stack.start().submit(OPTIONS, **given))
-        (child,) = stack.children()
-        second = stack.report(stack.submit(OPTIONS | {"prompt": "a {}"}, **given))["provenance"]
-        assert stack.children() == [child]
-        assert first["provenance"]["cache"]["image_embeddings"] == {"hits": 0, "misses": 30}
-        assert second["cache"]["image_embeddings"] == {"hits": 30, "misses": 0}
-
-        child.kill()
-        assert stack.wait(stack.submit(OPTIONS, **given))["attempt"] == 1
+def test_a_warm_child_takes_the_next_job_and_is_replaced_when_it_dies(production, given):
+    production.report(production.submit(OPTIONS, **given))
+    (child,) = production.children()
+    second = production.report(production.submit(OPTIONS | {"prompt": "a {}"}, **given))["provenance"]
+    assert production.children() == [child]
+    assert second["cache"]["image_embeddings"] == {"hits": 30, "misses": 0}
+    child.kill()
+    assert production.wait(production.submit(OPTIONS, **given))["attempt"] == 1

@@ -52,7 +52,7 @@ def test_a_folder_is_sent_once_whatever_its_dates(embedded, pictures, tiny_check
             os.utime(path, (0, 0))
         second = client.submit(**given, concepts=["red", "blue"])
         sizes, stages = [size for method, size in requests if method == "POST"], []
-        assert sizes[0] > 50_000 > 1000 > sizes[1]
+        assert sizes[0] > sum(path.stat().st_size for path in pictures.rglob("*.png")) > 1000 > sizes[1]
         client.wait(second.id, on_progress=lambda job: stages.append(job.progress.stage))
         reports = [client.report(client.wait(job.id).id) for job in (first, second)]
     assert stages

@@ -7,11 +7,11 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from service.numerics import columns, uace
+from service.numerics import columns
 from service.numerics.columns import centre
 from tests.samples import CONCEPTS, cifar, means, parts, planted, run
 from uace.contract.methods import UaceOptions
-from workers.methods import base
+from workers.methods import base, uace
 from workers.methods.alignment import alignment
 from workers.methods.base import Probe
 from workers.methods.ridge import LeaveOneOut, Ridge

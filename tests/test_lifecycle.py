@@ -25,9 +25,10 @@ def estimating(stack, job_id, attempt):
 def test_serve_leaves_no_process_and_resumes_its_jobs(tmp_path, stop):
     with Stack(tmp_path, lease_seconds=3) as stack:
         stack.start()
-        interrupted, waiting = stack.submit(**parts()), stack.submit(**parts())
         (child,) = until(stack.children)
         child.suspend()
+        interrupted, waiting = stack.submit(**parts()), stack.submit(**parts())
+        stack.wait(interrupted, lambda job: job["attempt"])
         family = psutil.Process(stack.api.pid).children(recursive=True)
         assert len(family) == 3
         if stop == signal.SIGKILL:
@@ -63,12 +64,13 @@ def test_outages_cost_no_attempt_and_crashes_end_at_the_cap(tmp_path, postgres):
         stack.worker.kill()
         until(lambda: gone(child), seconds=20)
         stack.spawn("worker")
-        estimating(stack, job_id, 2).kill()
+        child = estimating(stack, job_id, 2)
+        stack.redis.stop()  # So that the worker cannot acknowledge the message.
+        child.kill()
         error = stack.wait(job_id)["error"]
         assert error["code"] == "attempts_exhausted"
         assert "signal 9" in error["detail"]
 
-        stack.redis.stop()
         assert "broker" in problem(stack.http.get("/readyz"), 503)["detail"]
         unannounced = stack.submit(**parts())
         stack.redis.start()

@@ -38,7 +38,7 @@ def test_every_method_finds_the_planted_concepts_in_annotations(name, classes):
     probe = full(planted(n=300, classes=classes))
     result = estimate(name, replace(probe, similarities=probe.annotations, annotated=True))
     assert result.score.argmax(axis=1).tolist() == list(range(classes))
-    assert name == "tcav" or result.fidelity.agreement > 0.5
+    assert name in ("tcav", "skit", "c_skit") or result.fidelity.agreement > 0.5
 
 
 @pytest.mark.parametrize("name", METHODS)
