@@ -18,7 +18,8 @@ from service.formats.concepts import read_concepts
 from service.numerics.columns import Floats
 from service.storage import identify
 from uace.contract.options import Options, Part
-from workers.pipeline import Stages, observe
+from workers.pipeline import observe
+from workers.stages import Stages
 from workers.work import Work
 
 OPTIONS = {"model": {"architecture": "timm:resnet18.a1_in1k"}, "encoder": "timed"}

@@ -24,7 +24,8 @@ _T = TypeVar("_T")
 def hardware(runs: int) -> str:
     processor = re.search(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text())
     name = processor[1] if processor else "an unnamed processor"
-    return f"Medians of {runs} runs on {os.cpu_count()} cores of {name}, with no GPU.\n"
+    taken = f"Medians of {runs} runs" if runs > 1 else "One run"
+    return f"{taken} on {os.cpu_count()} cores of {name}, with no GPU.\n"
 
 
 def apart(function: Callable[..., _T], *arguments: Any, tuned: bool = False) -> _T:

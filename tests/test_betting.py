@@ -21,11 +21,14 @@ LIMIT = stats.binom.ppf(0.99, 500, 0.05) / 500
     [
         study.skit_null,
         lambda values, rng: study.c_skit_null(values, study.LINKS["linear"], rng),
+        lambda values, rng: study.c_skit_null(
+            (values > np.quantile(values, 0.8, axis=0)) * 1.0, study.LINKS["noisier where it is high"], rng
+        ),
         lambda values, rng: study.x_skit_null(values, None, rng),
         lambda values, rng: study.x_skit_null(values, study.LINKS["linear"], rng),
         lambda values, rng: study.xrt_rates(0, rng),
     ],
-    ids=["skit", "c_skit", "x_skit", "x_skit given", "xrt"],
+    ids=["skit", "c_skit", "c_skit on marks", "x_skit", "x_skit given", "xrt"],
 )
 def test_each_test_keeps_its_level_over_500_null_runs_with_selection(null):
     assert max(null(cifar().similarities[:300, :100], np.random.default_rng(1))) <= LIMIT
@@ -37,6 +40,14 @@ def test_wealth_is_fair_over_all_flips_of_the_evidence():
     wealth = betting._bet(evidence * signs)
     assert wealth.e_value.mean() == pytest.approx(1)
     assert wealth.e_value.max() > 10
+
+
+def test_c_skit_on_annotations_finds_the_cause_and_not_its_proxy():
+    rng = np.random.default_rng(0)
+    cause = rng.random(600) < 0.4
+    marks = np.column_stack([cause, cause ^ (rng.random(600) < 0.2), rng.random(600) < 0.5]) * 1.0
+    found = study._tested(marks, marks[:, :1] * 2 + rng.normal(size=(600, 20)), conditional=True, named=3)[2]
+    assert found.mean(axis=0).tolist() == pytest.approx([1, 0, 0], abs=0.1)
 
 
 def test_x_skit_matches_annotations_exactly():

@@ -42,3 +42,8 @@ def test_a_stored_database_opens_and_its_queued_job_runs(tmp_path, request, fixt
         assert_contains(stack.report(then["report"]["id"]), then["report"])
         assert_contains(stack.http.get("/explanations").json()["items"][1:], then["jobs"])
         assert stack.wait(then["queued"])["status"] == "succeeded"
+        if attribution := then.get("attribution"):
+            assert_contains(stack.http.get(f"/attributions/{attribution['id']}/report").json(), attribution)
+        rules = [{"class": "plane", "concept": "wing", "expect": "not_important"}]
+        answer = stack.http.post(f"/explanations/{then['report']['id']}/gate", json={"rules": rules}).json()
+        assert answer.get("verdict", answer.get("code")) == ("fail" if attribution else "measurements_missing")

@@ -101,6 +101,25 @@ def given_the_others(output: Floats, values: Floats) -> tuple[Floats, Floats]:
     return np.column_stack([pair[:, 0] for pair in left]), np.column_stack([pair[:, 1] for pair in left])
 
 
+def matched_pairs(outputs: Floats, marks: Floats) -> tuple[Floats, Floats]:
+    """For c-SKIT on 0/1 columns, whose residuals are never independent of the others: rows for an exact test.
+
+    Each column's rows are arranged so that a round's two images agree in all other columns. A round
+    for which there are no such two shows one image twice, and is worth nothing.
+    """
+    rounds, arranged = min(len(marks) // 2, MOST_ROUNDS), []
+    for column in range(marks.shape[1]):
+        pattern = np.delete(marks, column, axis=1) @ 2.0 ** np.arange(marks.shape[1] - 1)
+        order = np.argsort(pattern, kind="stable")
+        place = np.arange(len(order)) - np.searchsorted(pattern[order], pattern[order])
+        seconds = np.flatnonzero(place % 2)[:rounds]
+        pairs = np.zeros((2, rounds), np.intp)
+        pairs[:, : len(seconds)] = order[seconds - 1], order[seconds]
+        arranged.append(pairs.ravel())
+    rows = np.column_stack(arranged)
+    return np.take_along_axis(outputs, rows, axis=0), np.take_along_axis(marks, rows, axis=0)
+
+
 def local_strength(output: Floats, x: Floats, row: int, picking: NDArray[np.intp]) -> Floats:
     """For choosing what to test of an image: each standardised column's slope on `picking`, times the image's value."""
     return np.abs(standardise(output[picking])[:, 0] @ x[picking] * x[row])

@@ -86,7 +86,7 @@ class Regions:
             pieces = []
             for some in blocks(len(coalitions), 2 * self._batch_size):
                 hiding = ~coalitions[some].all(axis=1)
-                logits = np.tile(self._whole, (len(hiding), len(fills), 1))
+                logits = np.tile(self._whole, (len(coalitions[some]), len(fills), 1))
                 if hiding.any():
                     logits[hiding] = self._logits(coalitions[some][hiding], fills)
                 pieces.append(self._worth(logits, indices, options.target))

@@ -47,9 +47,11 @@ def _estimate(probe: Probe, options: SkitOptions, *, conditional: bool) -> Estim
             )
         assert tested is not None
         y, x = probe.targets[testing, index, None], probe.similarities[np.ix_(testing, tested)]
+        marks = x if conditional and np.isin(x, (0, 1)).all() else None
         if conditional:
             y, x = betting.given_the_others(y, x)
-        wealth, possible = betting.skit(y, x), np.where(varies(x), 1, np.nan)
+        played = (y, x) if marks is None else betting.matched_pairs(y, marks)
+        wealth, possible = betting.skit(*played), np.where(varies(x), 1, np.nan)
         mean[index, tested] = np.mean(standardise(y) * standardise(x), axis=0)
         e_value[index, tested], p_value[index, tested] = wealth.e_value * possible, wealth.p_value * possible
         time[index, tested], significant[index, tested] = (
