@@ -43,12 +43,12 @@ def free_port():
 
 def until(condition, seconds=90, tolerate=()):
     """The condition's first true value. The deadline only keeps a broken build from hanging."""
-    deadline = time.monotonic() + seconds
-    while time.monotonic() < deadline:
+    started = time.monotonic()
+    while (waited := time.monotonic() - started) < seconds:
         with suppress(*tolerate):
             if value := condition():
                 return value
-        time.sleep(0.05)
+        time.sleep(min(0.05 + waited / 8, 0.5))  # Eager polling would take the cores from what it waits for.
     raise TimeoutError(f"still false after {seconds} s")
 
 

@@ -106,8 +106,8 @@ def test_an_images_result_is_its_own_and_is_cached(tiny_checkpoint, some, tmp_pa
         ({"model": TINY_MODEL | {"class_names": ["a", "b", "c"]}, "classes": ["d"]}, "unknown_class"),
     ],
 )
-def test_what_can_be_refused_at_submission_is(embedded, tiny_checkpoint, some, options, code):
-    response = embedded.post(SMALL | options, url="/attributions", model=tiny_checkpoint, dataset=zipped(some(0, 1)))
+def test_what_can_be_refused_at_submission_is(production, tiny_checkpoint, some, options, code):
+    response = production.post(SMALL | options, url="/attributions", model=tiny_checkpoint, dataset=zipped(some(0, 1)))
     assert problem(response, 422)["code"] == code
 
 
@@ -116,13 +116,13 @@ def test_a_reference_is_one_image(tiny_checkpoint, some):
     assert refusal(run, {"baseline": "reference"}, **given).code == "invalid_background"
 
 
-def test_an_attribution_is_a_job_like_any_other(stack, tiny_checkpoint, some, tmp_path):
+def test_an_attribution_is_a_job_like_any_other(production, tiny_checkpoint, some, tmp_path):
     given = {"model": tiny_checkpoint, "dataset": zipped(some(0, 2)), "background": zipped(some(2, 40))}
-    slow = stack.post(SMALL | {"grid": [4, 4]}, url="/attributions", **given).json()
     for part, content in given.items():
         (tmp_path / part).write_bytes(content)
-    with Client(stack.url) as client:
+    with Client(production.url) as client:
         job = client.attribute(**{part: tmp_path / part for part in given}, options=SMALL | {"tags": {"why": "yes"}})
+        slow = production.post(SMALL | {"grid": [4, 4]}, url="/attributions", **given).json()
         assert client.cancel(slow["id"]).status == "cancelled"
         assert client.wait(job.id).links.report == f"/attributions/{job.id}/report"
         report = client.attribution(job.id)
@@ -130,12 +130,12 @@ def test_an_attribution_is_a_job_like_any_other(stack, tiny_checkpoint, some, tm
         assert (report.value_function.kind, report.images[0].test_calls) == ("marginal", 3 * 61)
         assert [listed.id for listed in client.jobs(tags="why", kind="attribution")] == [job.id]
         assert list(client.jobs(tags="why")) == []
-        assert f'href="./attributions/{job.id}/report.html"' in stack.http.get("/").text
+        assert f'href="./attributions/{job.id}/report.html"' in production.http.get("/").text
         for path in (
             f"/explanations/{job.id}",
             f"/explanations/{job.id}/report",
-            f"/attributions/{stack.submit(**parts())}",
+            f"/attributions/{production.submit(**parts())}",
         ):
-            problem(stack.http.get(path), 404)
+            problem(production.http.get(path), 404)
         client.delete(job.id)
         assert refusal(client.get, job.id).code == "not_found"

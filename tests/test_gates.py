@@ -164,15 +164,15 @@ def test_horse_matters_to_horses_though_its_weight_is_one_of_730(backend):
     assert answer.rules[0].checks[0].effect == pytest.approx(expected, abs=1e-6)
 
 
-def test_rules_at_submission_give_the_job_a_verdict(stack):
+def test_rules_at_submission_give_the_job_a_verdict(production):
     rules = [rule("important"), rule("not_important", "*", "sky", present=["nowhere.jpg"], absent=["row 1"])]
-    report = stack.report(stack.submit({"gates": {"rules": rules}}, **parts(PROBE)))
+    report = production.report(production.submit({"gates": {"rules": rules}}, **parts(PROBE)))
     assert [result["verdict"] for result in report["gate"]["rules"]] == ["pass", "inconclusive"]
     assert "nowhere.jpg" in report["gate"]["rules"][1]["reason"]
-    job = stack.job(report["id"])
+    job = production.job(report["id"])
     assert job["verdict"] == report["gate"]["verdict"] == "inconclusive"
-    again = stack.http.post(job["links"]["gate"], json={"rules": [rules[0], rule("negative")]}).json()
-    assert (again["verdict"], stack.job(job["id"])["verdict"]) == ("fail", "inconclusive")
+    again = production.http.post(job["links"]["gate"], json={"rules": [rules[0], rule("negative")]}).json()
+    assert (again["verdict"], production.job(job["id"])["verdict"]) == ("fail", "inconclusive")
 
 
 @pytest.mark.parametrize(

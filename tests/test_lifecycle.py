@@ -37,6 +37,8 @@ def test_serve_leaves_no_process_and_resumes_its_jobs(tmp_path, stop):
         stack.api.send_signal(stop)
         assert stack.api.wait(30) == (-stop if stop == signal.SIGKILL else 0)
         until(lambda: all(map(gone, family)), seconds=20)
+        if stop == signal.SIGINT:
+            return  # From here on it is as for SIGTERM.
 
         stack.start()
         assert stack.report(interrupted)["methods"] == stack.report(waiting)["methods"]

@@ -130,14 +130,12 @@ def test_the_front_page_links_to_reports_and_takes_a_key_as_a_password(browser, 
 
 
 @pytest.mark.parametrize("width", [1100, 360])
-def test_a_heat_map_lies_over_its_image(browser, production, scene_files, tiny_checkpoint, tmp_path, width):
+def test_a_heat_map_lies_over_its_image(browser, embedded, scene_files, tiny_checkpoint, tmp_path, width):
     given = {"model": tiny_checkpoint, "dataset": zipped({"<b>one.png": next(iter(scene_files.values()))})}
     options = {"model": TINY_MODEL, "grid": [2, 4]}
-    links = production.post(options, {"Prefer": "wait=60"}, "/attributions", **given).json()["links"]
-    values = np.ravel(
-        until(lambda: production.http.get(links["report"]).json().get("images"))[0]["classes"][0]["values"]
-    )
-    with offline(browser, tmp_path / "map.html", production.http.get(links["report_html"]).content, width) as page:
+    links = embedded.post(options, {"Prefer": "wait=60"}, "/attributions", **given).json()["links"]
+    values = np.ravel(until(lambda: embedded.http.get(links["report"]).json().get("images"))[0]["classes"][0]["values"])
+    with offline(browser, tmp_path / "map.html", embedded.http.get(links["report_html"]).content, width) as page:
         expect(page.locator(".attribution h2")).to_contain_text("<b>one.png")
         cells = page.locator(".map span")
         assert [float(cell.get_attribute("title")) for cell in cells.all()] == pytest.approx(values, rel=0.01)

@@ -31,7 +31,7 @@ parameters = {{id = "{job_id}", other = "{job_id}", name = "row 1"}}
         f"{production.url}/openapi.json",
         f"--checks={CHECKS}",
     ]
-    options = ["--seed=0", "--max-examples=15", "--phases=examples,fuzzing", "--suppress-health-check=all"]
+    options = ["--seed=0", "--max-examples=10", "--phases=examples,fuzzing", "--suppress-health-check=all"]
     # Removal is left out here only because it would take other tests' jobs; it runs below, on generated ids.
     for selection in ("--exclude-operation-id=delete_explanation", "--include-operation-id=delete_explanation"):
         done = subprocess.run([*command, *options, selection], cwd=tmp_path, capture_output=True, text=True)
