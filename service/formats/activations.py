@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 
 from service.formats.concepts import ConceptList
 from service.formats.image_names import normalise
+from service.formats.npy_lock import NPY_LOCK
 from service.formats.text import tidy
 from service.formats.zips import DAMAGE, is_zip, open_zip
 from service.settings import Settings
@@ -86,7 +87,7 @@ class ActivationsFile:
     @contextmanager
     def _member(self, key: str) -> Iterator[IO[bytes]]:
         try:
-            with self._archive.open(f"{key}.npy") as member:
+            with NPY_LOCK, self._archive.open(f"{key}.npy") as member:
                 yield member
         except (*DAMAGE, OSError, KeyError, TypeError, SyntaxError, TokenError) as error:
             raise _invalid(f"has a damaged `{key}` ({error}). Write it and send it again.") from error

@@ -15,6 +15,8 @@ from psycopg.pq import Format
 from pydantic_core import to_json
 from sqlalchemy.dialects import postgresql
 
+from service.formats.npy_lock import NPY_LOCK
+
 
 class _Float8Array:
     def __init__(self, vector: NDArray[np.float64]) -> None:
@@ -81,4 +83,5 @@ def _header(dtype: np.dtype[Any], shape: tuple[int, ...]) -> bytes:
 
 
 def unpack(packed: bytes) -> NDArray[Any]:
-    return np.load(io.BytesIO(packed))
+    with NPY_LOCK:
+        return np.load(io.BytesIO(packed))
