@@ -1,6 +1,7 @@
 """Ridge regression for every target and every strength from one decomposition."""
 
 from functools import cached_property
+from itertools import pairwise
 
 import numpy as np
 from numpy.typing import NDArray
@@ -9,7 +10,9 @@ from service.numerics.columns import Floats, Matrix, blocks, gram, root_mean_squ
 
 # Residuals at neighbouring strengths are nearly collinear. A search keeps the part above this share.
 _SEARCH_TOLERANCE = 1e-6
-_NUMBERS_IN_CACHE = 2_000_000
+_NUMBERS_IN_CACHE = 1_000_000
+_BANDS = 4
+_NARROWEST_BAND = 64
 
 
 class Ridge:
@@ -28,7 +31,7 @@ class Ridge:
         keep = d2 > 1e-14 * max(d2[-1], 0)
         self.d2: Floats = d2[keep]
         self._near, self._nonzero = vectors[:, keep], product.diagonal() > 0
-        self._to_far = self._near / np.sqrt(self.d2)
+        self._to_far, self._unspanned = self._near / np.sqrt(self.d2), vectors[:, ~keep]
 
     @cached_property
     def v(self) -> Floats:
@@ -47,6 +50,12 @@ class Ridge:
     def expand(self, coordinates: Floats, rows: slice) -> Floats:
         """Those rows of U @ coordinates."""
         return self._design[rows] @ (self._to_far @ coordinates) if self._tall else self._near[rows] @ coordinates
+
+    def outside(self, y: Matrix, projected: Floats, rows: slice, u: Floats) -> Floats:
+        """Those rows of y − UUᵀy, given those of U. A wide design usually leaves it one direction, the constant."""
+        if self._tall:
+            return y[rows] - u @ projected
+        return self._unspanned[rows] @ gram(self._unspanned, y)
 
     def shrinkage(self, rho: Floats | float) -> Floats:
         """d² / (d² + ρ), as (rank, T), or (rank, 1) for one strength."""
@@ -71,8 +80,8 @@ class LeaveOneOut:
     survey: Floats
     """(strengths, T), to about five digits."""
 
-    def __init__(self, ridge: Ridge, y: Matrix, strengths: Floats) -> None:
-        self._ridge, self._y, self._projected = ridge, y, ridge.project(y)
+    def __init__(self, ridge: Ridge, y: Matrix, strengths: Floats, projected: Floats | None = None) -> None:
+        self._ridge, self._y, self._projected = ridge, y, ridge.project(y) if projected is None else projected
         self._shrinkage = ridge.shrinkage(strengths)
         self._inflation = np.empty((len(y), len(strengths)))
         self.survey = self._survey(strengths / (ridge.d2[:, None] + strengths))
@@ -80,32 +89,33 @@ class LeaveOneOut:
     def _survey(self, unfitted: Floats) -> Floats:
         """The residual is (y − UUᵀy) + U (ρ/(d² + ρ) ∘ Uᵀy). Its terms do not cancel, so float32 will do.
 
-        As functions of d², the factors ρ/(d² + ρ) of 49 strengths have a rank of about 15. So the large
-        product is taken for a basis of them, and each strength is a mixture of the results.
+        Over a narrow band of d², the factors ρ/(d² + ρ) of 49 strengths have a rank of about 8. So the large
+        product is taken for a basis of them in each band, and each strength is a mixture of the results.
         """
-        n, targets = self._y.shape
+        (n, targets), (directions, strengths) = self._y.shape, unfitted.shape
         size = np.linalg.norm(unfitted, axis=0)
-        basis, values, mixture = np.linalg.svd(unfitted / size, full_matrices=False)
-        rank = np.count_nonzero(values > _SEARCH_TOLERANCE)
-        mixture = np.vstack([values[:rank, None] * mixture[:rank] * size, np.ones_like(size)]).T.astype(np.float32)
-        basis = basis[:, :rank].T.astype(np.float32, order="C")
+        bands = list(blocks(directions, max(_NARROWEST_BAND, -(-directions // _BANDS))))
+        bases, mixtures = zip(*(_low_rank(unfitted[band] / size) for band in bands), strict=True)
+        mixture = np.vstack([np.vstack(mixtures) * size, np.ones(strengths)]).T.astype(np.float32)
+        starts = np.cumsum([0, *map(len, bases)])
         unit = root_mean_square(self._y)
         unit[unit == 0] = 1
         projected = (self._projected / unit).astype(np.float32)
 
-        total = np.zeros((len(size), targets))
+        total = np.zeros((strengths, targets))
         for rows in blocks(n):
             u = self._ridge.u(rows)
             self._inflation[rows] = (1 - 1 / n - u**2 @ self._shrinkage) ** -2
             inflation = self._inflation[rows].T.astype(np.float32)
-            outside = (self._y[rows] - u @ self._projected) / unit
+            outside = self._ridge.outside(self._y, self._projected, rows, u) / unit
             single = u.astype(np.float32, order="C")
-            for some in blocks(len(u), max(1, _NUMBERS_IN_CACHE // (len(size) * targets))):
-                parts = np.empty((rank + 1, *outside[some].shape), np.float32)
-                stacked = (basis[:, None] * single[some]).reshape(-1, u.shape[1])
-                np.matmul(stacked, projected, out=parts[:rank].reshape(-1, targets))
-                parts[rank] = outside[some]
-                residuals = (mixture @ parts.reshape(rank + 1, -1)).reshape(len(size), -1, targets)
+            for some in blocks(len(u), max(1, _NUMBERS_IN_CACHE // (strengths * targets))):
+                parts = np.empty((starts[-1] + 1, *outside[some].shape), np.float32)
+                for band, basis, (start, end) in zip(bands, bases, pairwise(starts), strict=True):
+                    stacked = (basis[:, None] * single[some, band]).reshape(-1, basis.shape[1])
+                    np.matmul(stacked, projected[band], out=parts[start:end].reshape(-1, targets))
+                parts[-1] = outside[some]
+                residuals = (mixture @ parts.reshape(len(parts), -1)).reshape(strengths, -1, targets)
                 total += (inflation[:, None, some] @ np.square(residuals, out=residuals))[:, 0]
         return total / n * unit**2
 
@@ -117,3 +127,10 @@ class LeaveOneOut:
             residual = self._y[rows] - self._ridge.expand(fitted, rows)
             total += np.einsum("ij,ij,ij->j", residual, residual, self._inflation[rows][:, chosen])
         return total / len(self._y)
+
+
+def _low_rank(factors: Floats) -> tuple[NDArray[np.float32], Floats]:
+    """A basis and a mixture, a row of each for each term, such that basisᵀ @ mixture is nearly `factors`."""
+    basis, values, mixture = np.linalg.svd(factors, full_matrices=False)
+    kept = values > _SEARCH_TOLERANCE
+    return basis.T[kept].astype(np.float32), values[kept, None] * mixture[kept]

@@ -2,7 +2,7 @@
 
 The posterior mean depends on them only through ρ = 1/(λβ): it is the ridge regression of y on the
 whitened design Cᵀ/ε with strength ρ. So each tuning returns ρ and β, both (L,), and NaN for a class
-that it cannot explain.
+that it cannot explain. `projected` is Uᵀy.
 """
 
 import numpy as np
@@ -14,18 +14,18 @@ MIN_R2 = 0.02
 SHARE_OF_BEST_R2 = 0.9
 
 
-def cross_validated(ridge: Ridge, y: Floats) -> tuple[Floats, Floats]:
+def cross_validated(ridge: Ridge, y: Floats, projected: Floats, *, with_beta: bool) -> tuple[Floats, Floats]:
     """The strongest prior that keeps nine tenths of the best leave-one-out R²; β = 1 / its MSE."""
     strengths = ridge.d2.sum() * np.logspace(2, -6, 49)
-    errors = LeaveOneOut(ridge, y, strengths)
+    errors = LeaveOneOut(ridge, y, strengths, projected)
     r2 = 1 - errors.survey / y.var(axis=0)
     best = r2.max(axis=0)
     chosen = (r2 >= SHARE_OF_BEST_R2 * best).argmax(axis=0)
     rho = np.where(best >= MIN_R2, strengths[chosen], np.nan)
-    return rho, np.where(best >= MIN_R2, 1 / errors.exact(chosen), np.nan)
+    return rho, np.where(best >= MIN_R2, 1 / errors.exact(chosen) if with_beta else np.nan, np.nan)
 
 
-def paper(ridge: Ridge, y: Floats, whitened_s: Floats) -> tuple[Floats, Floats]:
+def paper(ridge: Ridge, y: Floats, projected: Floats, whitened_s: Floats) -> tuple[Floats, Floats]:
     """Appendix B in closed form, with `whitened_s` = s/ε, (N, K).
 
     Uniform noise on ±s has variance s²/3, so the expected squared error of the objective is
@@ -34,7 +34,6 @@ def paper(ridge: Ridge, y: Floats, whitened_s: Floats) -> tuple[Floats, Floats]:
     """
     from scipy.optimize import elementwise  # The default tuning does not pay for this import.
 
-    projected = ridge.project(y)
     penalty = (whitened_s**2).sum(axis=0) / 3
 
     def change_in_r(log_rho: Floats, columns: Floats) -> Floats:

@@ -21,33 +21,39 @@ from workers.methods.threads import InTurn, side_by_side
 class Posterior:
     """Σ⁻¹ = βCCᵀ + λ⁻¹diag(ε²) and μ = βΣCy, for all classes from one decomposition of Cᵀ/ε.
 
-    A class that is given up on has zero means and NaN elsewhere.
+    A class that is given up on has zero means and NaN elsewhere. With `mean_only`, β may be left as NaN.
     """
 
-    def __init__(self, probe: Probe, options: UaceOptions) -> None:
+    def __init__(self, probe: Probe, options: UaceOptions, *, mean_only: bool = False) -> None:
         s = None if options.noise == "alignment" else estimate_noise(probe, options.noise)
         self.epsilon = probe.activations.noise if s is None else s.mean(axis=0)
         self.design = Centred(probe.similarities, probe.activations.alignment)
         self.ridge = Ridge(Centred(probe.similarities, probe.activations.alignment / self.epsilon))
         y = centre(probe.targets)
+        projected = self.ridge.project(y)
 
         self.rho, self.beta = np.full((2, y.shape[1]), np.nan)
         live = varies(probe.targets)
         if self.ridge.d2.size and live.any():
-            self.rho[live], self.beta[live] = self._tune(probe, y[:, live], s, options)
+            targets = y[:, live], projected[:, live]
+            self.rho[live], self.beta[live] = (
+                tuning.cross_validated(self.ridge, *targets, with_beta=not mean_only)
+                if options.tuning == "cross_validated"
+                else self._tune_with_noise(probe, *targets, s, options)
+            )
         self.explained: Flags = np.isfinite(self.rho)
-        whitened_mean = self.ridge.weights(self.ridge.project(y), self.rho)
+        whitened_mean = self.ridge.weights(projected, self.rho)
         self.mean: Floats = np.where(self.explained, whitened_mean, 0).T / self.epsilon
 
     def give_up(self, classes: Flags) -> None:
         self.rho[classes], self.beta[classes], self.mean[classes], self.explained[classes] = np.nan, np.nan, 0, False
 
-    def _tune(self, probe: Probe, y: Floats, s: Floats | None, options: UaceOptions) -> tuple[Floats, Floats]:
-        if options.tuning == "cross_validated":
-            return tuning.cross_validated(self.ridge, y)
+    def _tune_with_noise(
+        self, probe: Probe, y: Floats, projected: Floats, s: Floats | None, options: UaceOptions
+    ) -> tuple[Floats, Floats]:
         whitened_s = (probe.activations.s if s is None else s) / self.epsilon
         if options.tuning == "paper":
-            return tuning.paper(self.ridge, y, whitened_s)
+            return tuning.paper(self.ridge, y, projected, whitened_s)
         from workers.methods.tuning_pyro import sampled  # Only this tuning pays for importing torch.
 
         return sampled(self.ridge, y, whitened_s, seed=probe.seed)
@@ -64,10 +70,13 @@ class Posterior:
 
 
 def estimate(probe: Probe, options: UaceOptions) -> Estimate:
+    def refit(fold: Probe) -> Floats:
+        return Posterior(fold, options, mean_only=True).mean * fold.activations.alignment
+
     uses_pyro = options.tuning == "pyro" or options.noise == "distribution_fit"  # Its state is global.
     with side_by_side() if probe.is_small and not uses_pyro else nullcontext(InTurn()) as pool:
         whole = pool.submit(Posterior, probe, options)
-        fidelity = linear_fidelity(probe, lambda fold: Posterior(fold, options).mean * fold.activations.alignment, pool)
+        fidelity = linear_fidelity(probe, refit, pool)
     posterior = whole.result()
     if options.tuning == "cross_validated":
         # The tuning's own leave-one-out R² is optimistic (see `held_out`), so the honest one must pass too.
