@@ -1,5 +1,6 @@
 """The process behind `uace worker`: a Celery worker that runs one job at a time."""
 
+import gc
 import logging
 import sys
 import threading
@@ -65,6 +66,7 @@ def main() -> None:
     )
     threading.Thread(target=beat, args=[uuid.uuid4().hex], daemon=True).start()
     children.keep(children.take())  # Its imports are then done before the first job.
+    gc.freeze()  # Storing a large result starts collections, which need not walk the libraries.
     log.info("Waiting for jobs")
     worker.start()
     children.stop()

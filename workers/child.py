@@ -7,6 +7,7 @@ a `UaceError`.
 import gc
 import logging
 import sys
+import time
 from contextlib import ExitStack, suppress
 from multiprocessing.connection import Connection
 from typing import Any, BinaryIO
@@ -18,9 +19,11 @@ from service.storage import key_of, open_storage, storage_errors
 from uace.contract.options import Options, Part
 from uace.errors import UaceError
 from workers.attributions.pipeline import attribute
+from workers.messages import send_results
 from workers.pipeline import explain
 from workers.work import Work
 
+_LONG_JOB_SECONDS = 5
 log = logging.getLogger(__name__)
 
 
@@ -41,7 +44,7 @@ def _answer(work: Work[Any], supervisor: Connection) -> None:
     logs.configure(work.settings.log_format)
     logs.context.set(work.log_context)
     try:
-        supervisor.send(_run(work, supervisor))
+        send_results(supervisor, _run(work, supervisor))
     except UaceError as error:
         supervisor.send(UaceError(error.code, error.detail, error.part))  # Not a subclass, which would be imported.
     except Exception as error:
@@ -55,12 +58,22 @@ def _answer(work: Work[Any], supervisor: Connection) -> None:
             supervisor.send(UaceError("internal_error", detail))
 
 
+def _collect_garbage(*, everywhere: bool) -> None:
+    """Walking all of torch's objects takes 0.3 s. Short jobs skip whatever outlived the last long one."""
+    if everywhere:
+        gc.unfreeze()
+    gc.collect()
+    if everywhere:
+        gc.freeze()
+
+
 def main() -> None:
     stop_with_parent()
     with Connection(int(sys.argv[1])) as supervisor, suppress(EOFError):
         while True:
-            _answer(supervisor.recv(), supervisor)
-            gc.collect()
+            work, started = supervisor.recv(), time.monotonic()
+            _answer(work, supervisor)
+            _collect_garbage(everywhere=time.monotonic() - started > _LONG_JOB_SECONDS)
 
 
 if __name__ == "__main__":

@@ -24,6 +24,7 @@ from uace.contract.options import Options
 from uace.contract.rules import Rule
 from uace.errors import UaceError
 from workers.children import Child, Children
+from workers.messages import receive
 from workers.work import Work
 
 _TICK_SECONDS = 0.1
@@ -82,7 +83,7 @@ def _watch(backend: Backend, claim: jobs.Claim, child: Child, stopping: threadin
         pipe.send(Work(claim.owner, claim.inputs, claim.options, settings, dict(logs.context.get())))
         while not stopping.is_set():
             if pipe.poll(_TICK_SECONDS):
-                message: Progress | Results | Attributions | UaceError = pipe.recv()
+                message: Progress | Results | Attributions | UaceError = receive(pipe)
                 if not isinstance(message, Progress):
                     return message
                 progress = message
