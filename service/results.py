@@ -1,7 +1,7 @@
 """What the pipeline hands to the store."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal
 
@@ -67,6 +67,14 @@ class Attributions:
     report: AttributionReport
     pictures: list[bytes]
     """A JPEG of what the model saw, for each of the report's images."""
+
+
+def structured(fields: Mapping[str, NDArray[Any]]) -> NDArray[np.void]:
+    """Arrays of one shape as the fields of a structured array."""
+    table = np.empty(next(iter(fields.values())).shape, [(name, array.dtype) for name, array in fields.items()])
+    for name, array in fields.items():
+        table[name] = array
+    return table
 
 
 def or_none(value: float | None) -> float | None:

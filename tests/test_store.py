@@ -3,9 +3,12 @@
 import fcntl
 import io
 import os
+import time
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 
+import numpy as np
+import psycopg
 import pytest
 import sqlalchemy as sa
 from alembic.autogenerate import compare_metadata
@@ -14,8 +17,9 @@ from alembic.runtime.migration import MigrationContext
 from service import reconciler
 from service.rendering.reports import ReportReader, Selection, render_json
 from service.storage import key_of
-from service.store import artifacts, jobs, listing, tables
-from service.store.database import now
+from service.store import artifacts, jobs, listing, results, tables
+from service.store.arrays import unpack
+from service.store.database import OUTAGE, TRUSTED_SECONDS, now
 from service.store.schema import check_schema, migrate
 from service.submission import submit
 from tests.samples import parts, planted, refusal, run
@@ -47,6 +51,14 @@ def stored_files(backend):
 
 def with_settings(backend, **changes):
     return replace(backend, settings=backend.settings.model_copy(update=changes))
+
+
+def end_connections(backend):
+    with psycopg.connect(backend.settings.database_url) as connection:
+        connection.execute(
+            "SELECT pg_terminate_backend(pid, 10000) FROM pg_stat_activity "
+            "WHERE datname = current_database() AND pid <> pg_backend_pid()"
+        )
 
 
 def in_parallel(call, times=8):
@@ -104,6 +116,46 @@ def test_results_and_status_commit_together(backend):
     assert listing.get(backend.db, "ann", claim.id).status == "running"
     with backend.db.connect() as connection:
         assert not connection.execute(sa.select(tables.concepts)).all()
+
+
+@pytest.mark.parametrize("backend", ["postgres"], indirect=True)
+def test_a_connection_lost_while_results_are_written_is_an_outage_and_the_write_can_be_repeated(backend):
+    class CutOff(list):
+        def __iter__(self):
+            yield self[0]
+            end_connections(backend)
+            yield from self[1:]
+
+    claim = jobs.claim(backend.db, queue(backend), backend.settings)
+    with pytest.raises(OUTAGE):
+        jobs.succeed(backend.db, claim, replace(RESULTS, classes=CutOff(RESULTS.classes)))
+    assert listing.get(backend.db, "ann", claim.id).status == "running"
+    jobs.succeed(backend.db, claim, RESULTS)
+    assert listing.get(backend.db, "ann", claim.id).status == "succeeded"
+
+
+@pytest.mark.parametrize("backend", ["postgres"], indirect=True)
+def test_a_connection_lost_at_rest_fails_no_request(backend):
+    job_id = queue(backend)
+    end_connections(backend)
+    time.sleep(TRUSTED_SECONDS)
+    assert listing.get(backend.db, "ann", job_id).status == "queued"
+
+
+def test_every_methods_columns_read_back_bit_for_bit(backend):
+    logits = planted().logits * [1, 1, 0]
+    options = {"methods": ["uace", "bayes", "ycbm", "ocbm", "skit"], "method_options": {"ycbm": {"bootstrap": 10}}}
+    written = run(options, **parts(logits=logits))
+    claim = jobs.claim(backend.db, queue(backend), backend.settings)
+    jobs.succeed(backend.db, claim, written)
+    with backend.db.connect() as connection:
+        stored = connection.execute(sa.select(tables.class_results)).all()
+        for entry in written.classes:
+            (read,) = results.read_classes(connection, claim.id, entry.method, [entry.class_index])
+            assert sorted(read.columns.dtype.names) == sorted(entry.columns.dtype.names)
+            for name in entry.columns.dtype.names:
+                np.testing.assert_array_equal(read.columns[name], entry.columns[name], strict=True)
+    assert {row.method for row in stored if "score" not in unpack(row.columns).dtype.names} >= {"uace", "bayes"}
 
 
 def test_crashes_count_towards_the_cap_and_shutdowns_do_not(backend):

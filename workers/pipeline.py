@@ -71,7 +71,8 @@ def explain(files: Mapping[Part, BinaryIO], work: Work, on_progress: Callable[[P
     if "pixels" in seen.arrays:
         stages("thumbnails")
         shown = thumbnails.evidence_images(described, estimates.values(), seen.reported)
-        pictures = thumbnails.make_thumbnails(files["dataset"], shown, work)
+        pixels = dict(zip(seen.images or [], seen.arrays["pixels"], strict=True))
+        pictures = thumbnails.make_thumbnails(files["dataset"], {name: pixels[name].tobytes() for name in shown}, work)
 
     stages("storing")
     provenance = Provenance(

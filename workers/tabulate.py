@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from service.numerics import agreement
 from service.numerics.columns import Floats, blocks, varies
-from service.results import ClassColumns, Measured, Measurements, or_none
+from service.results import ClassColumns, Measured, Measurements, or_none, structured
 from uace.contract.report import Agreement, Concept, Evidence, Fidelity
 from workers.methods.base import Estimate, Probe
 from workers.observations import Observations
@@ -28,19 +28,12 @@ def fidelity(estimate: Estimate) -> Fidelity | None:
     return Fidelity(r2=_mean(held_out.r2), agreement=held_out.agreement) if held_out else None
 
 
-def _table(fields: Mapping[str, NDArray[Any]]) -> NDArray[np.void]:
-    table = np.empty(fields["score"].shape, [(name, array.dtype) for name, array in fields.items()])
-    for name, array in fields.items():
-        table[name] = array
-    return table
-
-
 def class_columns(method: str, estimate: Estimate, indices: Sequence[int]) -> list[ClassColumns]:
-    table, variance, group_table = _table({"score": estimate.score} | estimate.columns), estimate.variance, None
+    table, variance, group_table = structured({"score": estimate.score} | estimate.columns), estimate.variance, None
     if estimate.groups:
         joint = estimate.groups.estimate
         assert joint.variance is not None
-        group_table = _table({"mean": joint.mean, "variance": joint.variance, "score": joint.score} | joint.columns)
+        group_table = structured({"mean": joint.mean, "variance": joint.variance, "score": joint.score} | joint.columns)
     return [
         ClassColumns(
             method=method,

@@ -1,7 +1,7 @@
 """Small copies of the evidence images, for the HTML report."""
 
 import io
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import BinaryIO
 
@@ -11,7 +11,7 @@ from PIL import Image
 
 from service.formats.archive import Member, open_archive
 from uace.contract.report import Concept
-from workers.activations.cache import Cache, digest
+from workers.activations.cache import Cache
 from workers.inputs.images import decode, read_bytes
 from workers.methods.base import Estimate
 from workers.work import Work
@@ -38,19 +38,20 @@ def jpeg(image: Image.Image, side: int, quality: int) -> bytes:
     return packed.getvalue()
 
 
-def make_thumbnails(dataset: BinaryIO, names: Sequence[str], work: Work) -> dict[str, bytes]:
+def make_thumbnails(dataset: BinaryIO, pixels: Mapping[str, bytes], work: Work) -> dict[str, bytes]:
+    """`pixels` has the digest of each picture that is wanted, by name."""
+
     def make(member: Member) -> bytes:
         image = decode(read_bytes(member), work.settings)
         attempts = (jpeg(image, SIDE, quality) for quality in (80, 50, 10))
         return next((content for content in attempts if len(content) <= _MOST_BYTES), b"")
 
-    with open_archive(dataset, work.settings) as archive, ThreadPoolExecutor(min(8, cpu_count())) as pool:
-        by_name = {member.name: member for member in archive.images}
-        members = [by_name[name] for name in names]
-        keys = [digest(read_bytes(member)) for member in members]
-        shelf = Cache(work.owner, work.settings).shelf("thumbnails", SIDE, keys)
-        if missing := np.flatnonzero(~shelf.known).tolist():
-            made = list(pool.map(make, [members[row] for row in missing]))
-            shelf.add(missing, {"jpeg": np.array(made, f"S{_MOST_BYTES}")})
-            shelf.save()
+    names = list(pixels)
+    shelf = Cache(work.owner, work.settings).shelf("thumbnails", SIDE, list(pixels.values()))
+    if missing := np.flatnonzero(~shelf.known).tolist():
+        with open_archive(dataset, work.settings) as archive, ThreadPoolExecutor(min(8, cpu_count())) as pool:
+            by_name = {member.name: member for member in archive.images}
+            made = list(pool.map(make, [by_name[names[row]] for row in missing]))
+        shelf.add(missing, {"jpeg": np.array(made, f"S{_MOST_BYTES}")})
+        shelf.save()
     return {name: bytes(content) for name, content in zip(names, shelf.arrays.get("jpeg", ()), strict=True) if content}

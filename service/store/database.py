@@ -1,13 +1,17 @@
 """Connections, the clock and the few statements in which Postgres and SQLite differ."""
 
+import math
+import time
 from datetime import UTC, datetime
 from pathlib import Path
 from sqlite3 import Connection as SqliteConnection
 from typing import Any
 
+import psycopg
 import sqlalchemy as sa
 from sqlalchemy.dialects import postgresql, sqlite
 from sqlalchemy.ext.compiler import compiles
+from sqlalchemy.pool import ConnectionPoolEntry
 from sqlalchemy.sql.compiler import SQLCompiler
 from sqlalchemy.sql.functions import FunctionElement
 
@@ -16,6 +20,7 @@ from uace.errors import UaceError
 
 # What a lost, restarting or overloaded database raises.
 OUTAGE = (sa.exc.OperationalError, sa.exc.InterfaceError, sa.exc.TimeoutError)
+TRUSTED_SECONDS = 0.1
 
 
 def connect(settings: Settings) -> sa.Engine:
@@ -23,8 +28,8 @@ def connect(settings: Settings) -> sa.Engine:
     if given and given.startswith(("postgres://", "postgresql://", "postgresql+psycopg://")):
         url = sa.make_url(given).set(drivername="postgresql+psycopg")
         # An overflow connection would be opened and closed for each request, just when there are most.
-        pool = {"pool_pre_ping": True, "pool_size": 15, "max_overflow": 0}
-        return sa.create_engine(url, connect_args={"connect_timeout": 5}, **pool)
+        pool = {"pool_size": 15, "max_overflow": 0, "pool_use_lifo": True}
+        return _pinging(sa.create_engine(url, connect_args={"connect_timeout": 5}, **pool))
     if given and not given.startswith("sqlite:///"):
         raise UaceError("invalid_settings", "UACE_DATABASE_URL must start with postgresql://.")
 
@@ -36,6 +41,24 @@ def connect(settings: Settings) -> sa.Engine:
     def configure(connection: SqliteConnection, _: object) -> None:
         connection.execute("PRAGMA journal_mode = WAL")
         connection.execute("PRAGMA foreign_keys = ON")
+
+    return engine
+
+
+def _pinging(engine: sa.Engine) -> sa.Engine:
+    """Like `pool_pre_ping`, but not for a connection that has just answered: that is a third of a poll's cost."""
+
+    @sa.event.listens_for(engine, "checkin")
+    def note(_: object, entry: ConnectionPoolEntry) -> None:
+        entry.info["answered"] = time.monotonic()
+
+    @sa.event.listens_for(engine, "checkout")
+    def ping_if_rested(connection: Any, entry: ConnectionPoolEntry, _: object) -> None:
+        if time.monotonic() - entry.info.get("answered", math.inf) > TRUSTED_SECONDS:
+            try:
+                engine.dialect.do_ping(connection)
+            except psycopg.Error as error:
+                raise sa.exc.InvalidatePoolError from error
 
     return engine
 

@@ -1,7 +1,6 @@
 """What a job saw of each image, one row a column of numbers, so that a gate reads only what it needs."""
 
 from collections.abc import Collection, Mapping, Sequence
-from itertools import islice
 from typing import Any
 
 import sqlalchemy as sa
@@ -9,9 +8,9 @@ from numpy.typing import NDArray
 
 from service.results import Measured, Measurements
 from service.store.arrays import pack, unpack
+from service.store.bulk import insert_all
 from service.store.tables import measurements, thumbnails
 
-_BYTES_A_BATCH = 8_000_000
 _KEYS_A_QUERY = 5000
 
 
@@ -20,14 +19,11 @@ def write(connection: sa.Connection, job_id: str, columns: Measurements, picture
         {"job_id": job_id, "kind": kind, "position": position, "content": pack(array)}
         for (kind, position), array in columns.items()
     )
-    step = max(1, _BYTES_A_BATCH // columns["mean_logit", 0].nbytes)
-    while batch := list(islice(rows, step)):
-        connection.execute(measurements.insert(), batch)
-    if pictures:
-        listed = enumerate(pictures.items())
-        connection.execute(
-            thumbnails.insert(), [{"job_id": job_id, "position": at, "name": n, "jpeg": j} for at, (n, j) in listed]
-        )
+    insert_all(connection, measurements, rows)
+    listed = enumerate(pictures.items())
+    insert_all(
+        connection, thumbnails, ({"job_id": job_id, "position": at, "name": n, "jpeg": j} for at, (n, j) in listed)
+    )
 
 
 def positions(connection: sa.Connection, job_id: str, kind: Measured) -> set[int]:

@@ -9,24 +9,20 @@ from numpy.typing import NDArray
 from pydantic_core import to_json
 
 from service.results import ClassColumns, Results, Summary
-from service.store import listing, measurements
+from service.store import listing, measurements, normal_columns
 from service.store.arrays import pack, unpack
+from service.store.bulk import insert_all
 from service.store.tables import class_results, concepts, summaries
 from uace.contract.decisions import Gate
 from uace.errors import UaceError
-
-_NUMBERS_A_BATCH = 200_000
 
 
 def write(connection: sa.Connection, job_id: str, results: Results) -> None:
     connection.execute(summaries.insert().values(job_id=job_id, summary=results.summary.model_dump(mode="json")))
     # Positions start at 1, like the subscripts of the Postgres arrays that they index.
     listed = [{"job_id": job_id, "position": at, **c.model_dump()} for at, c in enumerate(results.concepts, 1)]
-    connection.execute(concepts.insert(), listed)
-    step = max(1, _NUMBERS_A_BATCH // len(listed))
-    for start in range(0, len(results.classes), step):
-        batch = results.classes[start : start + step]
-        connection.execute(class_results.insert(), [_to_row(job_id, entry, results.summary) for entry in batch])
+    insert_all(connection, concepts, listed)
+    insert_all(connection, class_results, (_to_row(job_id, entry, results.summary) for entry in results.classes))
     measurements.write(connection, job_id, results.measurements, results.thumbnails)
 
 
@@ -34,7 +30,7 @@ def _to_row(job_id: str, entry: ClassColumns, summary: Summary) -> dict[str, Any
     return vars(entry) | {
         "job_id": job_id,
         "class_name": summary.classes[entry.class_index],
-        "columns": pack(entry.columns),
+        "columns": pack(normal_columns.leave_out(entry)),
         "groups": None if entry.groups is None else pack(entry.groups),
     }
 
@@ -88,7 +84,7 @@ def read_classes(connection: sa.Connection, job_id: str, method: str, indices: C
             hyperparameters=row.hyperparameters,
             mean=row.mean,
             variance=row.variance,
-            columns=unpack(row.columns),
+            columns=normal_columns.put_back(unpack(row.columns), row.mean, row.variance),
             groups=None if row.groups is None else unpack(row.groups),
         )
         for row in connection.execute(query.order_by(class_results.c.class_index))

@@ -123,6 +123,7 @@ class_results = sa.Table(
     sa.Column("mean", Doubles, nullable=False),
     sa.Column("variance", Doubles),
     # The other per-concept fields, and those of the groups, each as a structured array in NumPy's .npy format.
+    # `normal_columns` leaves some out.
     sa.Column("columns", sa.LargeBinary, nullable=False),
     sa.Column("groups", sa.LargeBinary),
 )
