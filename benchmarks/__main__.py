@@ -15,7 +15,7 @@ PAGES = {
     "evidence": "drift side_by_side planted calibration synonyms colours tags theory coco_tables",
     "gates": "decisions",
     "attributions": "shapley betting",
-    "speed": "nightly estimator scale archives polling runtimes",
+    "speed": "nightly estimator scale archives polling runtimes gpu",
 }
 STUDIES = {study: page for page, studies in PAGES.items() for study in studies.split()}
 
@@ -34,6 +34,9 @@ def main() -> None:
     for name in [study for entry in arguments.studies or PAGES for study in PAGES.get(entry, entry).split()]:
         started = time.monotonic()
         text = resolve_name(f"benchmarks.{name}:run")(Setup(arguments.data, arguments.encoder, arguments.runs))
+        if not text:
+            print(f"\n{name} cannot run on this machine, and its table is left as it is.")
+            continue
         print(f"\n{name} ({time.monotonic() - started:.0f} s)\n\n{text}", flush=True)
         page = DOCS / f"{STUDIES[name]}.md"
         before, _, after = re.split(

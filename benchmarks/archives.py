@@ -9,7 +9,7 @@ from benchmarks.rig import hardware, production, time_and_memory, time_job
 from benchmarks.shared import Setup, scratch, table
 
 
-def _archive(setup: Setup, folder: Path, count: int) -> dict[str, Path]:
+def photographs(setup: Setup, folder: Path, count: int) -> dict[str, Path]:
     """COCO's photographs, each further round cropped by a pixel so that none is a duplicate."""
     pictures = list(setup.pictures("coco/images.zip").values())
     with zipfile.ZipFile(folder / "images.zip", "w") as archive:
@@ -25,7 +25,7 @@ def run(setup: Setup) -> str:
     with scratch() as name:
         encoder = random_encoder(Path(name) / "encoder")
         for count in (100, 1000):
-            files, jobs = _archive(setup, Path(name), count), []
+            files, jobs = photographs(setup, Path(name), count), []
             for _ in range(setup.runs):
                 with production(encoders={"timed": str(encoder)}) as stack:
                     jobs.append(time_job(stack, OPTIONS, **files))

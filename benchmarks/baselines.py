@@ -38,7 +38,9 @@ def _batches(dataset: Path, prepare: Callable[[Image.Image], Tensor]) -> Iterato
             yield torch.stack([prepare(Image.open(file).convert("RGB")) for file in files])
 
 
-def plain_loop(checkpoint: Path, encoder: Path, dataset: Path, concepts: Sequence[str]) -> tuple[Seconds, Floats]:
+def plain_loop(
+    checkpoint: Path, encoder: Path, dataset: Path, concepts: Sequence[str], device: str = "cpu"
+) -> tuple[Seconds, Floats]:
     """Baseline A: fp32, batches of 32, each network with its own decoding, and texts at 77 tokens.
 
     Imports are not counted, and it estimates and stores nothing. Returns the similarities too.
@@ -46,20 +48,21 @@ def plain_loop(checkpoint: Path, encoder: Path, dataset: Path, concepts: Sequenc
     seconds: Seconds = {}
     with torch.no_grad():
         with _timed(seconds, "loading"):
-            classifier = timm.create_model("resnet18.a1_in1k").eval()
+            classifier = timm.create_model("resnet18.a1_in1k").eval().to(device)
             classifier.load_state_dict(safetensors.torch.load_file(checkpoint))
             clip, prepare = open_clip.create_model_from_pretrained(f"local-dir:{encoder}")
-            clip.eval()
+            clip.eval().to(device)
         with _timed(seconds, "classifier"):
             for batch in _batches(
                 dataset, timm.data.create_transform(**timm.data.resolve_model_data_config(classifier))
             ):
-                classifier(batch)
+                classifier(batch.to(device)).cpu()
         with _timed(seconds, "image encoder"):
-            images = torch.cat([clip.encode_image(batch, normalize=True) for batch in _batches(dataset, prepare)])
+            pixels = _batches(dataset, prepare)
+            images = torch.cat([clip.encode_image(batch.to(device), normalize=True).cpu() for batch in pixels])
         with _timed(seconds, "text encoder"):
             tokens = open_clip.tokenize(list(concepts)).split(32)
-            texts = torch.cat([clip.encode_text(batch, normalize=True) for batch in tokens])
+            texts = torch.cat([clip.encode_text(batch.to(device), normalize=True).cpu() for batch in tokens])
     return seconds, (images @ texts.T).numpy()
 
 

@@ -17,6 +17,7 @@ from workers.activations.devices import to_device
 
 
 class Network(Protocol):
+    device: torch.device
     head_weight: Tensor
     """(L, D): the gradient of the logits in the features. Known after the first call."""
 

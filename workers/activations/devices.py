@@ -24,8 +24,9 @@ def choose_device(settings: Settings) -> torch.device:
     if index >= torch.cuda.device_count():
         detail = f"UACE_DEVICE is {settings.device}, but the worker has no such GPU. Ask the operator."
         raise UaceError("device_unavailable", detail)
-    # cuDNN would otherwise round convolutions to ten bits, and results would depend on the worker.
-    torch.backends.cudnn.allow_tf32 = False
+    # TF32 rounds to ten bits, so results would depend on the worker. It is cuDNN's default, and in NVIDIA's
+    # containers that of matrix products too.
+    torch.backends.cudnn.allow_tf32 = torch.backends.cuda.matmul.allow_tf32 = False
     return torch.device("cuda", index)
 
 

@@ -76,7 +76,8 @@ def run_networks(
         seen.keep(np.array([row_of[name] for name in outputs.names]))
     seen.images, seen.unreadable, seen.duplicates = outputs.names, outputs.unreadable, outputs.duplicates
     seen.cache |= outputs.cache
-    seen.device = (model and model.device) or (encoder and encoder.device) or "cpu"
+    devices = (network.device for network in (model, encoder) if network)
+    seen.device = next((device for device in devices if device and device != "cpu"), "cpu")
     seen.arrays["pixels"] = outputs.arrays.pop("pixels")
     for key in list(outputs.arrays):
         array = outputs.arrays.pop(key)

@@ -64,9 +64,8 @@ class Predictions:
         from workers.activations.devices import choose_device
         from workers.inputs.checkpoints import load_classifier
 
-        device = choose_device(self._settings)
-        self.device = str(device)
-        classifier = load_classifier(self._file, self._options, device, self._settings)
+        classifier = load_classifier(self._file, self._options, choose_device(self._settings), self._settings)
+        self.device = str(classifier.network.device)
         classifier.try_out()
         return classifier
 

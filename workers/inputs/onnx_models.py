@@ -67,6 +67,7 @@ class OnnxNetwork:
             self._session = onnxruntime.InferenceSession(model.SerializeToString(), options, providers)
         except Exception as error:
             raise invalid(f"is refused by ONNX Runtime ({str(error)[:300]}). Send `activations`.") from error
+        self.device = device if "CUDAExecutionProvider" in self._session.get_providers() else torch.device("cpu")
         self._bias: Tensor | None = None
 
     def _read_input(self, graph: onnx.GraphProto) -> None:
