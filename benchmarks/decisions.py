@@ -6,7 +6,7 @@ import numpy as np
 
 from benchmarks.shared import Setup, table
 from service.decisions.changes import ERROR_RATE, LEAST_CHANGE
-from service.decisions.checks import interval_verdicts
+from service.decisions.interval_checks import interval_verdicts
 from service.numerics.columns import Floats
 from service.numerics.effect import Sample, controlled_effects, effect_changes, effects
 

@@ -10,6 +10,8 @@ import sqlalchemy as sa
 
 from service.decisions.changes import ERROR_RATE
 from service.decisions.checks import Judged, RuleJudge, worst
+from service.decisions.interval_checks import ChangeJudge, EffectJudge
+from service.decisions.method_checks import BetJudge, FidelityJudge, RankJudge
 from service.store.findings import Findings
 from uace.contract.decisions import Check, Gate, RuleResult
 from uace.contract.jobs import Verdict
@@ -36,7 +38,7 @@ def judge(job: Findings, rules: Sequence[Rule], *, lenient: bool = False) -> Gat
             counts: Counter[Verdict] = Counter(["inconclusive"])
             return Judged([Check(verdict="inconclusive", reason=reason)], counts)
 
-    judges = [attempt(partial(RuleJudge, job, rule)) for rule in rules]
+    judges = [attempt(partial(_judge_of, job, rule)) for rule in rules]
     intervals = sum(entry.intervals for entry in judges if isinstance(entry, RuleJudge))
     error_rate = ERROR_RATE / max(1, intervals)
     results = [
@@ -45,6 +47,20 @@ def judge(job: Findings, rules: Sequence[Rule], *, lenient: bool = False) -> Gat
     ]
     verdict = worst([result.verdict for result in results])
     return Gate(id=job.id, verdict=verdict, confidence=1 - ERROR_RATE, intervals=intervals, rules=results)
+
+
+def _judge_of(job: Findings, rule: Rule) -> RuleJudge:
+    if rule.baseline:
+        return ChangeJudge(job, rule)
+    match rule.expect:
+        case "detected" | "not_detected":
+            return BetJudge(job, rule)
+        case "in_top" | "not_in_top":
+            return RankJudge(job, rule)
+        case "faithful":
+            return FidelityJudge(job, rule)
+        case _:
+            return EffectJudge(job, rule)
 
 
 def _result(rule: Rule, judged: Judged) -> RuleResult:
