@@ -25,7 +25,7 @@ from uace.contract.options import Options, Part
 from workers.pipeline import explain
 from workers.work import Work
 
-MANY = 5000
+MANY = 3000
 CASES: dict[str, dict[str, Any]] = {
     "CPU": {"device": "cpu"},
     "GPU": {"device": "cuda"},
@@ -96,10 +96,10 @@ def run(setup: Setup) -> str:
             "concepts": setup.data / "cifar10-clip/concepts.txt",
         }
         baseline, encoders = apart(_baseline, paths, encoder, setup.runs), {"encoders": {"timed": str(encoder)}}
-        cases = {
-            case: apart(_measure, paths, large["dataset"], settings | encoders, setup.runs, tuned=True)
-            for case, settings in CASES.items()
-        }
+        cases = {}
+        for case, settings in CASES.items():
+            cases[case] = apart(_measure, paths, large["dataset"], settings | encoders, setup.runs, tuned=True)
+            print(f"{case}: {listing(cases[case].seconds)}; {cases[case].rate:.0f} images a second", flush=True)
     speeds = [
         [case, found.seconds.pop("in all"), listing(found.seconds), f"{found.rate:,.0f}", found.gigabytes]
         for case, found in cases.items()

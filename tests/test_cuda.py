@@ -1,4 +1,4 @@
-"""The CUDA path against the CPU. These tests need a GPU, and skip without one."""
+"""The CUDA path against the CPU. These tests need a GPU to themselves, and skip without one."""
 
 import copy
 import gc
@@ -12,7 +12,7 @@ import torch
 from service.settings import Settings
 from tests import test_attributions
 from tests.samples import TINY_MODEL, lines, means, refusal, run, zipped
-from tests.servers import Stack
+from tests.servers import Stack, until
 from tests.test_model_formats import exported
 from workers.activations.classifier import TorchNetwork
 from workers.activations.devices import Batches, choose_device
@@ -56,8 +56,7 @@ def only_free(size):
     "name", ["resnet50", "vit_small_patch16_224", "convnext_tiny", "efficientnet_b0", "deit_tiny_distilled_patch16_224"]
 )
 def test_logits_keep_all_of_float32_even_where_tf32_is_the_default(name):
-    torch.set_float32_matmul_precision("high")
-    torch.backends.cudnn.allow_tf32 = True
+    torch.backends.cudnn.allow_tf32 = torch.backends.cuda.matmul.allow_tf32 = True
     torch.manual_seed(0)
     model, batch = timm.create_model(name, num_classes=16).eval(), torch.randn(8, 3, 224, 224)
     with torch.no_grad():
@@ -129,11 +128,20 @@ def test_a_gpu_that_is_not_there_is_named(given):
 @pytest.mark.parametrize("megabytes", [100, 600, 700, 800])
 def test_a_worker_outlives_a_card_that_another_process_has_filled(tmp_path, given, megabytes):
     """CUDA, cuBLAS and cuDNN each fail in a way of their own, by how little is left."""
-    with Stack(tmp_path, device="cuda", cache_bytes=0) as stack:
+    with Stack(tmp_path, device=str(gpu()), cache_bytes=0) as stack:
         stack.start()
         with only_free(megabytes << 20):
             job = stack.wait(stack.submit(OPTIONS, **given))
         print(megabytes, job["status"], job["error"])
-        assert job["status"] == "succeeded" or job["error"]["code"] == "out_of_memory"
+        assert job["status"] == "succeeded" or job["error"]["code"] in ("out_of_memory", "device_unavailable")
         assert megabytes > 100 or job["status"] == "failed"
         assert stack.report(stack.submit(OPTIONS, **given))["provenance"]["device"].startswith("cuda")
+
+
+def test_an_idle_worker_gives_back_what_its_batches_took(tmp_path, given):
+    options = OPTIONS | {"model": TINY_MODEL | {"preprocess": {"size": 1536}}}  # Its batches take several gigabytes.
+    with Stack(tmp_path, device=str(gpu()), cache_bytes=0) as stack:
+        free = torch.cuda.mem_get_info(gpu())[0]
+        stack.start().report(stack.submit(options, **given))
+        assert stack.children()
+        assert until(lambda: free - torch.cuda.mem_get_info(gpu())[0] < 1.5e9, 10)

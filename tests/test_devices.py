@@ -1,12 +1,16 @@
 """What feeds a GPU, as far as it can be seen without one."""
 
 import uuid
+from dataclasses import replace
 
 import numpy as np
 import pytest
 import torch
 
+from tests.test_checkpoints import load
+from uace import UaceError
 from workers.activations.classifier import TorchNetwork
+from workers.activations.device_errors import machines_fault
 from workers.activations.devices import Batches, claim_first_free
 
 
@@ -26,6 +30,24 @@ def test_a_batch_is_halved_until_it_fits():
     room = 0
     with pytest.raises(torch.OutOfMemoryError):
         run(inputs)
+
+
+@pytest.mark.parametrize(
+    ("message", "code"),
+    [
+        ("CUDA error: out of memory", "out_of_memory"),
+        ("CUDA error: CUBLAS_STATUS_ALLOC_FAILED when calling `cublasCreate(handle)`", "out_of_memory"),
+        ("cuDNN error: CUDNN_STATUS_INTERNAL_ERROR", "device_unavailable"),
+        ("mat1 and mat2 shapes cannot be multiplied", "invalid_model"),
+    ],
+)
+def test_a_failing_gpu_is_not_blamed_on_the_model(tiny_checkpoint, message, code):
+    def network(batch):
+        raise RuntimeError(message)
+
+    with pytest.raises((UaceError, RuntimeError)) as caught:
+        replace(load(tiny_checkpoint), network=network).try_out()
+    assert (machines_fault(caught.value) or caught.value).code == code
 
 
 def test_each_claim_gets_its_own_name_until_none_is_left():

@@ -18,6 +18,7 @@ from service.results import Attributions, Results
 from service.storage import key_of, open_storage, storage_errors
 from uace.contract.options import Options, Part
 from uace.errors import UaceError
+from workers.activations.device_errors import machines_fault
 from workers.attributions.pipeline import attribute
 from workers.messages import send_results
 from workers.pipeline import explain
@@ -49,13 +50,8 @@ def _answer(work: Work[Any], supervisor: Connection) -> None:
         supervisor.send(UaceError(error.code, error.detail, error.part))  # Not a subclass, which would be imported.
     except Exception as error:
         log.exception("The job failed unexpectedly")
-        torch = sys.modules.get("torch")
-        if isinstance(error, MemoryError) or (torch and isinstance(error, torch.OutOfMemoryError)):
-            detail = "The worker ran out of memory. Send less, or ask the operator to lower UACE_BATCH_SIZE."
-            supervisor.send(UaceError("out_of_memory", detail))
-        else:
-            detail = f"The job met an unexpected {type(error).__name__}. The worker's log has the cause."
-            supervisor.send(UaceError("internal_error", detail))
+        detail = f"The job met an unexpected {type(error).__name__}. The worker's log has the cause."
+        supervisor.send(machines_fault(error) or UaceError("internal_error", detail))
 
 
 def _collect_garbage(*, everywhere: bool) -> None:
@@ -65,6 +61,8 @@ def _collect_garbage(*, everywhere: bool) -> None:
     gc.collect()
     if everywhere:
         gc.freeze()
+    if torch := sys.modules.get("torch"):
+        torch.cuda.empty_cache()  # An idle worker keeps only its encoder on the card.
 
 
 def main() -> None:

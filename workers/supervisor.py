@@ -41,7 +41,7 @@ class _Crash:
 
 _Outcome = Results | Attributions | UaceError | _Crash | None
 _MEMORY = ("memory_limit", "out_of_memory")
-_UNSOUND = (*_MEMORY, "time_limit", "internal_error", "method_failed")
+_UNSOUND = (*_MEMORY, "time_limit", "device_unavailable", "internal_error", "method_failed")
 
 
 def run_job(backend: Backend, job_id: str, children: Children, stopping: threading.Event) -> None:

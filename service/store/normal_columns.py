@@ -15,7 +15,7 @@ def _derived(mean: NDArray[np.float64], variance: NDArray[np.float64] | None) ->
     deviation = np.full_like(mean, np.nan) if variance is None else np.sqrt(variance)
     margin = 1.959963984540054 * deviation
     with np.errstate(divide="ignore", invalid="ignore"):  # A bootstrap's variance can be zero.
-        score = np.zeros_like(mean) if variance is None else mean / deviation
+        score = np.where(np.isnan(deviation), 0, mean / deviation)
     return {"score": score, "margin": margin, "significant": np.abs(mean) > margin}
 
 

@@ -13,6 +13,7 @@ from torch import Tensor, nn
 from service.formats.checkpoint import invalid
 from uace.contract.report import ModelUsed, Notice
 from uace.errors import UaceError
+from workers.activations.device_errors import machines_fault
 from workers.activations.devices import to_device
 
 
@@ -52,9 +53,9 @@ class Classifier:
         """Run one grey picture, so that a model that cannot run fails before any work is spent on it."""
         try:
             self.network(self.prepare(Image.new("RGB", (64, 64), "grey"))[None])
-        except (UaceError, MemoryError, torch.OutOfMemoryError):
-            raise
         except Exception as error:
+            if isinstance(error, UaceError) or machines_fault(error):
+                raise
             size = self.used.preprocess.size
             raise invalid(f"does not run on {size} pixels: {error}. Check `model.preprocess.size`.") from error
 

@@ -13,6 +13,7 @@ from torch import Tensor
 
 from service.settings import Settings
 from uace.errors import UaceError
+from workers.activations.device_errors import is_out_of_memory
 
 _claims: list[socket.socket] = []
 
@@ -27,6 +28,7 @@ def choose_device(settings: Settings) -> torch.device:
     # TF32 rounds to ten bits, so results would depend on the worker. It is cuDNN's default, and in NVIDIA's
     # containers that of matrix products too.
     torch.backends.cudnn.allow_tf32 = torch.backends.cuda.matmul.allow_tf32 = False
+    torch.cuda.set_device(index)  # Or calls that name no device would take memory on the first.
     return torch.device("cuda", index)
 
 
@@ -63,8 +65,11 @@ class Batches:
             try:
                 pieces.append(self._network(torch.stack(some)))
                 done += len(some)
-            except torch.OutOfMemoryError:
-                if len(some) == 1:
+                continue
+            except RuntimeError as error:
+                if len(some) == 1 or not is_out_of_memory(error):
                     raise
-                self._size = (len(some) + 1) // 2
+            # Out here the traceback has let go of its tensors. cuBLAS and cuDNN cannot use what torch has cached.
+            torch.cuda.empty_cache()
+            self._size = (len(some) + 1) // 2
         return {name: np.concatenate([piece[name].numpy() for piece in pieces]) for name in pieces[0]}

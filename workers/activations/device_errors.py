@@ -1,0 +1,27 @@
+"""Telling the machine's failures from the model's. CUDA's libraries raise plain errors, so the text decides."""
+
+import re
+
+from uace.errors import UaceError
+
+_NO_MEMORY = re.compile(r"CUDA.*out of memory|ALLOC(ATION)?_FAILED")
+_GPU_FAULT = re.compile(r"CUDA error|CUBLAS_STATUS|CUDNN_STATUS|cuDNN error|unable to find an engine")
+
+
+def is_out_of_memory(error: Exception) -> bool:
+    named = isinstance(error, MemoryError) or type(error).__name__ == "OutOfMemoryError"  # torch's, without its import.
+    return named or (isinstance(error, RuntimeError) and bool(_NO_MEMORY.search(str(error))))
+
+
+def machines_fault(error: Exception) -> UaceError | None:
+    """What to tell the user, if the fault is not in what they sent."""
+    if is_out_of_memory(error):
+        detail = (
+            "The worker or its GPU ran out of memory. Send less, or ask the operator to lower UACE_BATCH_SIZE "
+            "and to see what else is using it."
+        )
+        return UaceError("out_of_memory", detail)
+    if isinstance(error, RuntimeError) and _GPU_FAULT.search(str(error)):
+        detail = "The worker's GPU failed, perhaps because it is full. The worker's log has the cause. Submit again."
+        return UaceError("device_unavailable", detail)
+    return None
