@@ -3,9 +3,7 @@
 import time
 import warnings
 from collections.abc import Callable
-from contextlib import nullcontext
 from pathlib import Path
-from unittest.mock import patch
 
 import onnxruntime
 import open_clip
@@ -19,7 +17,6 @@ from benchmarks.shared import Setup, scratch, table
 from service.settings import Settings
 from workers.activations.classifier import TorchNetwork
 from workers.activations.clip import Encoder
-from workers.activations.shortcuts import OneDnnLinear
 
 PRODUCT = "A 1,600 × 768 × 3,072 matrix product"
 Step = Callable[[], object]
@@ -36,8 +33,7 @@ def _rate(step: Step) -> float:
 
 
 def _gigaflops(step: Step) -> float:
-    """The counter knows PyTorch's own linear layers, but not oneDNN's."""
-    with patch.object(OneDnnLinear, "AVAILABLE", False), FlopCounterMode(display=False) as counter:
+    with FlopCounterMode(display=False) as counter:
         step()
     return counter.get_total_flops() / 1e9
 
@@ -64,15 +60,8 @@ def _measure(setup: Setup, folder: Path) -> list[list[object]]:
     classifier = TorchNetwork(timm.create_model("resnet18"), torch.device("cpu"))
     pixels, left, right = torch.randn(32, 3, 224, 224), torch.randn(1600, 768), torch.randn(768, 3072)
     concepts = setup.cifar()[1]
-    weight = right.T.contiguous()
-
-    def one_dnn_product() -> object:
-        with OneDnnLinear() if OneDnnLinear.AVAILABLE else nullcontext():
-            return torch.nn.functional.linear(left, weight, None)
-
     steps: dict[str, tuple[Step, int]] = {
-        f"{PRODUCT}, PyTorch's default": (lambda: left @ right, 1),
-        f"{PRODUCT}, oneDNN": (one_dnn_product, 1),
+        PRODUCT: (lambda: left @ right, 1),
         "ViT-B/32 images": (lambda: encoder.embed_images(pixels), 32),
         "ViT-B/32 texts": (lambda: list(encoder.embed_texts(concepts)), len(concepts)),
         "ResNet-18 images": (lambda: classifier(pixels), 32),
@@ -81,7 +70,7 @@ def _measure(setup: Setup, folder: Path) -> list[list[object]]:
     for label, step in _alternatives(folder, pixels).items():
         steps[label], work[label] = (step, 32), work["ViT-B/32 images"]
     rates = medians([{label: _rate(step) for label, (step, _) in steps.items()} for _ in range(setup.runs)])
-    peak = max(rates[label] * work[label] for label in steps if label.startswith(PRODUCT))
+    peak = rates[PRODUCT] * work[PRODUCT]
     return [
         [label, rates[label] * count, rates[label] * work[label], f"{rates[label] * work[label] / peak:.0%}"]
         for label, (_, count) in steps.items()

@@ -43,10 +43,17 @@ def test_the_demo_encoder_knows_its_ten_concepts(demo):
     assert roc_auc_score([scene.labels() for scene in drawn], images @ texts.T, average=None).min() > 0.99
 
 
-def test_embeddings_are_open_clips_own(demo):
-    model, prepare = open_clip.create_model_from_pretrained(f"local-dir:{DEMO_FOLDER}")
+@pytest.mark.parametrize("quick_gelu", [False, True])
+def test_embeddings_are_open_clips_own(tmp_path, quick_gelu):
+    folder = shutil.copytree(DEMO_FOLDER, tmp_path / "encoder")
+    config = json.loads((folder / "open_clip_config.json").read_text())
+    config["model_cfg"]["quick_gelu"] = quick_gelu
+    (folder / "open_clip_config.json").write_text(json.dumps(config))
+    model, prepare = open_clip.create_model_from_pretrained(f"local-dir:{folder}")
+    encoder = embeddings("mine", encoders={"mine": str(folder)})
+    assert ("SiLU" in repr(encoder._encoder._model)) == quick_gelu
     pictures = scenes.generate(3, seed=5)[1]
-    images, texts = embed(demo, pictures, ["red square dots", "{blue}"], "a {} thing")
+    images, texts = embed(encoder, pictures, ["red square dots", "{blue}"], "a {} thing")
     with torch.no_grad():
         expected_images = model.eval().encode_image(torch.stack([prepare(picture) for picture in pictures]))
         expected_texts = model.encode_text(open_clip.tokenize(["a red square dots thing", "a {blue} thing"]))

@@ -2,7 +2,6 @@
 
 import logging
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import nullcontext
 from functools import partial
 
 import open_clip
@@ -40,6 +39,7 @@ class Encoder:
                 "worker reach huggingface.co, or put open_clip_config.json and open_clip_model.safetensors in a "
                 f"""folder and set UACE_ENCODERS='{{"{name}": "/that/folder"}}'. Annotations need no encoder.""",
             ) from error
+        shortcuts.fold_quick_gelu(model)
         shortcuts.skip_unread_tokens(model)
         self._model = model.eval().to(self.device)
         self.most_tokens: int = self._tokenizer.context_length - 2
@@ -62,11 +62,7 @@ class Encoder:
 
     @torch.inference_mode()
     def _embed(self, encode: Callable[[Tensor], Tensor], batch: Tensor) -> Tensor:
-        one_dnn = shortcuts.OneDnnLinear.AVAILABLE and self.device.type == "cpu" and not self._half
-        with (
-            torch.autocast(self.device.type, torch.float16, enabled=self._half),
-            shortcuts.OneDnnLinear() if one_dnn else nullcontext(),
-        ):
+        with torch.autocast(self.device.type, torch.float16, enabled=self._half):
             embeddings = encode(to_device(batch, self.device))
         if not embeddings.isfinite().all():
             detail = "The encoder gives NaN or infinity. Ask the operator to check it and UACE_ENCODER_PRECISION."

@@ -1,14 +1,12 @@
 """Less work for the same embeddings. The tests hold each to open_clip's own result."""
 
-import platform
-from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import open_clip
 import torch
+from open_clip.layers import QuickGELU
 from open_clip.transformer import ResidualAttentionBlock, TextTransformer, VisionTransformer
 from torch import Tensor, nn
-from torch.overrides import TorchFunctionMode
 
 
 def encode_text(model: Any, tokens: Tensor) -> Tensor:
@@ -48,18 +46,13 @@ def skip_unread_tokens(model: Any) -> None:
             blocks[-1] = _ClassTokenOnly(blocks[-1])
 
 
-class OneDnnLinear(TorchFunctionMode):
-    """Sends float32 linear layers on the CPU to oneDNN. MKL, the default, is slower on AMD's processors."""
-
-    AVAILABLE = platform.machine() == "x86_64" and hasattr(torch.ops.mkldnn, "_linear_pointwise")
-
-    def __torch_function__(
-        self,
-        func: Callable[..., Any],
-        types: object,
-        args: Sequence[Any] = (),
-        kwargs: Mapping[str, Any] | None = None,
-    ) -> Any:
-        if func is nn.functional.linear and len(args) == 3:
-            return torch.ops.mkldnn._linear_pointwise(*args, "none", [], "")
-        return func(*args, **(kwargs or {}))
+@torch.no_grad()
+def fold_quick_gelu(model: Any) -> None:
+    """x·σ(1.702x) is SiLU(1.702x)/1.702. With the factors in the layers around it, three passes become one."""
+    for block in list(model.modules()):
+        mlp: Any = block.mlp if type(block) is ResidualAttentionBlock else None
+        if mlp and type(mlp.gelu) is QuickGELU:
+            mlp.c_fc.weight *= 1.702
+            mlp.c_fc.bias *= 1.702
+            mlp.c_proj.weight /= 1.702
+            mlp.gelu = nn.SiLU(inplace=True)
