@@ -7,8 +7,10 @@ import numpy as np
 import pytest
 import torch
 
+from tests.servers import until
 from tests.test_checkpoints import load
 from uace import UaceError
+from workers.activations import prefetch
 from workers.activations.classifier import TorchNetwork
 from workers.activations.device_errors import machines_fault
 from workers.activations.devices import Batches, claim_first_free
@@ -63,3 +65,13 @@ def test_a_model_that_cannot_take_channels_last_still_runs():
     model, batch = Viewing(torch.nn.Conv2d(3, 4, 3), torch.nn.Linear(16, 2)), torch.randn(5, 3, 4, 4)
     expected = model(batch).detach()
     torch.testing.assert_close(TorchNetwork(model, torch.device("cpu"))(batch)[1], expected)
+
+
+@pytest.mark.parametrize(("cores", "on_cpu", "ahead"), [(2, True, 4), (8, True, 9), (2, False, 9)])
+def test_rows_come_in_order_with_few_decoded_ahead(monkeypatch, cores, on_cpu, ahead):
+    monkeypatch.setattr(prefetch, "cpu_count", lambda: cores)
+    begun = []
+    rows = prefetch.in_order(range(30), lambda row: begun.append(row) or -row, 4, networks_on_cpu=on_cpu)
+    assert next(rows) == 0
+    until(lambda: len(begun) == ahead, 10)
+    assert list(rows) == [-row for row in range(1, 30)]

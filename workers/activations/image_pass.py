@@ -1,14 +1,11 @@
 """One pass over the probe images. Only those that the cache lacks are decoded: once, for every network."""
 
-from collections import deque
-from collections.abc import Callable, Generator, Mapping, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import closing
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
-from joblib import cpu_count
 from numpy.typing import NDArray
 from PIL import Image
 
@@ -17,12 +14,11 @@ from service.settings import Settings
 from uace.contract.report import CacheUse, SkippedImage
 from uace.errors import UaceError
 from workers.activations.cache import Cache, Shelf, digest
+from workers.activations.prefetch import in_order
 from workers.inputs.images import Unreadable, decode, read_bytes
 
 if TYPE_CHECKING:
     from torch import Tensor
-
-_T = TypeVar("_T")
 
 
 @dataclass(frozen=True)
@@ -160,11 +156,9 @@ def read_images(
         inputs = [(queue, queue.network.prepare(image)) for queue in queues if not queue.shelf.known[row]]
         return digest(b"%d " % image.width + image.tobytes()), "", inputs
 
-    # On a CPU the networks want the cores. A GPU takes many decoders to feed.
-    sharing = any(queue.network.device == "cpu" for queue in queues)
-    threads = min(16, max(1, cpu_count() // (4 if sharing else 1)))
+    on_cpu = any(queue.network.device == "cpu" for queue in queues)
     on_progress(len(members) - len(todo), len(members))
-    with closing(_ahead(todo, prepare, threads, 2 * settings.batch_size)) as decoded:
+    with closing(in_order(todo, prepare, settings.batch_size, networks_on_cpu=on_cpu)) as decoded:
         for done, (row, (pixels, problem, inputs)) in enumerate(zip(todo, decoded, strict=True), 1):
             pictures.record(row, pixels, problem)
             for queue, prepared in inputs if pictures.usable(row) else ():
@@ -190,15 +184,3 @@ def read_images(
         if reader.identity is not None
     }
     return Outputs([members[row].name for row in kept], arrays, pictures.unreadable(), duplicates, use)
-
-
-def _ahead(rows: Sequence[int], prepare: Callable[[int], _T], threads: int, window: int) -> Generator[_T, None, None]:
-    """In order, with at most `window` images decoded and waiting."""
-    pending: deque[Future[_T]] = deque()
-    with ThreadPoolExecutor(threads) as pool:
-        for row in rows:
-            pending.append(pool.submit(prepare, row))
-            if len(pending) > window:
-                yield pending.popleft().result()
-        while pending:
-            yield pending.popleft().result()
