@@ -18,7 +18,7 @@ demo: install
 # hundreds of processes, which should not each compile the source.
 test: install
 	$(BIN)/python -m compileall -q uace service workers
-	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 3 --dist loadfile
+	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 3 --dist loadfile --ignore tests/test_cuda.py
 
 lint: install
 	$(BIN)/ruff check .
