@@ -16,7 +16,7 @@ from benchmarks.rig import apart, hardware, medians
 from benchmarks.shared import Setup, scratch, table
 from service.settings import Settings
 from workers.activations.classifier import TorchNetwork
-from workers.activations.clip import Encoder
+from workers.encoders.encoder import Encoder
 
 PRODUCT = "A 1,600 × 768 × 3,072 matrix product"
 Step = Callable[[], object]

@@ -54,7 +54,7 @@ class Setup:
         import torch
 
         from service.settings import Settings
-        from workers.activations.clip import Encoder
+        from workers.encoders.encoder import Encoder
 
         settings = Settings() if self.encoder else Settings(encoders={"study": str(stand_in)})
         encoder = Encoder(self.encoder or "study", settings)

@@ -16,9 +16,9 @@ from service.settings import Settings
 from service.storage import Folder, open_storage
 from tests.samples import ROOT, TINY_MODEL, lines, means, refusal, run, tarred, work_of, zipped
 from workers.activations import cache as shelves
-from workers.activations import clip
-from workers.activations.encoder_files import DEMO_FOLDER
 from workers.demo import scenes
+from workers.encoders import encoder as clip
+from workers.encoders.sources import DEMO_FOLDER
 from workers.pipeline import explain
 
 # The `paper` tuning gives every class weights, however little a random model can be explained.

@@ -15,8 +15,8 @@ from tests.samples import TINY_MODEL, lines, means, refusal, run, zipped
 from tests.servers import Stack, until
 from tests.test_model_formats import exported
 from workers.activations.classifier import TorchNetwork
-from workers.activations.devices import Batches, choose_device
 from workers.demo import scenes
+from workers.devices import Batches, choose_device
 
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="there is no GPU")
 OPTIONS = {"model": TINY_MODEL, "encoder": "demo", "methods": ["bayes"]}

@@ -12,8 +12,8 @@ from tests.test_checkpoints import load
 from uace import UaceError
 from workers.activations import prefetch
 from workers.activations.classifier import TorchNetwork
-from workers.activations.device_errors import machines_fault
-from workers.activations.devices import Batches, claim_first_free
+from workers.device_errors import machines_fault
+from workers.devices import Batches, claim_first_free
 
 
 def test_a_batch_is_halved_until_it_fits():

@@ -17,8 +17,8 @@ from service.settings import Settings
 from tests.samples import refusal, shared
 from workers.activations.cache import Cache
 from workers.activations.embeddings import Embeddings
-from workers.activations.encoder_files import DEFAULT_REPOSITORY, DEMO_FOLDER
 from workers.demo import scenes
+from workers.encoders.sources import DEFAULT_REPOSITORY, DEMO_FOLDER
 
 
 def embeddings(name="demo", **settings):

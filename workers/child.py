@@ -18,8 +18,8 @@ from service.results import Attributions, Results
 from service.storage import key_of, open_storage, storage_errors
 from uace.contract.options import Options, Part
 from uace.errors import UaceError
-from workers.activations.device_errors import machines_fault
 from workers.attributions.pipeline import attribute
+from workers.device_errors import machines_fault
 from workers.messages import send_results
 from workers.pipeline import explain
 from workers.work import Work

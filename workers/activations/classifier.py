@@ -13,8 +13,8 @@ from torch import Tensor, nn
 from service.formats.checkpoint import invalid
 from uace.contract.report import ModelUsed, Notice
 from uace.errors import UaceError
-from workers.activations.device_errors import machines_fault
-from workers.activations.devices import to_device
+from workers.device_errors import machines_fault
+from workers.devices import to_device
 
 
 class Network(Protocol):

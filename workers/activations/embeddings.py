@@ -11,11 +11,11 @@ from service.settings import Settings
 from uace.contract.report import CacheUse, EncoderUsed
 from uace.errors import UaceError, quote_some
 from workers.activations.cache import Cache, digest
-from workers.activations.encoder_files import Source
 from workers.activations.image_pass import Network, Reader
+from workers.encoders.sources import Source
 
 if TYPE_CHECKING:
-    from workers.activations.clip import Encoder
+    from workers.encoders.encoder import Encoder
 
 # The encoder that this process used last, under its identity and device.
 _warm: dict[str, "Encoder"] = {}
@@ -48,7 +48,7 @@ class Embeddings:
     def _encoder(self) -> "Encoder":
         self._progress("encoder", 0, 0)
         if self._key() not in _warm:
-            from workers.activations.clip import Encoder
+            from workers.encoders.encoder import Encoder
 
             _warm.clear()
             encoder, expected = Encoder(self._name, self._settings), self._files

@@ -111,7 +111,7 @@ class _Queue:
     """Prepared pictures that wait for a network's next batch."""
 
     def __init__(self, network: Network, shelf: Shelf, size: int) -> None:
-        from workers.activations.devices import Batches
+        from workers.devices import Batches
 
         self.network, self.shelf, self._size = network, shelf, size
         self._run = Batches(network.run, size)

@@ -61,7 +61,7 @@ class Predictions:
     @cached_property
     def classifier(self) -> "Classifier":
         self._progress("model", 0, 0)
-        from workers.activations.devices import choose_device
+        from workers.devices import choose_device
         from workers.inputs.checkpoints import load_classifier
 
         classifier = load_classifier(self._file, self._options, choose_device(self._settings), self._settings)

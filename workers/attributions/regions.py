@@ -16,7 +16,7 @@ from service.numerics.shapley.game import Game
 from uace.contract.attributions import AttributionOptions, ClassAttribution, ImageAttribution, RegionTest, Target
 from uace.errors import UaceError
 from workers.activations.classifier import Classifier
-from workers.activations.devices import Batches
+from workers.devices import Batches
 
 
 class Regions:

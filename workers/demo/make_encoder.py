@@ -10,9 +10,9 @@ import torch
 from PIL import Image
 from torch import Tensor
 
-from workers.activations.encoder_files import DEMO_FOLDER
 from workers.demo import scenes
 from workers.demo.training import MEAN, STD, as_tensor, train
+from workers.encoders.sources import DEMO_FOLDER
 
 _WIDTH = 32
 

@@ -11,9 +11,9 @@ from torch import Tensor
 
 from service.settings import Settings
 from uace.errors import UaceError
-from workers.activations import shortcuts
-from workers.activations.devices import Batches, choose_device, to_device
-from workers.activations.encoder_files import Source
+from workers.devices import Batches, choose_device, to_device
+from workers.encoders import open_clip_savings
+from workers.encoders.sources import Source
 
 log = logging.getLogger(__name__)
 
@@ -39,8 +39,8 @@ class Encoder:
                 "worker reach huggingface.co, or put open_clip_config.json and open_clip_model.safetensors in a "
                 f"""folder and set UACE_ENCODERS='{{"{name}": "/that/folder"}}'. Annotations need no encoder.""",
             ) from error
-        shortcuts.fold_quick_gelu(model)
-        shortcuts.skip_unread_tokens(model)
+        open_clip_savings.fold_quick_gelu(model)
+        open_clip_savings.skip_unread_tokens(model)
         self._model = model.eval().to(self.device)
         self.most_tokens: int = self._tokenizer.context_length - 2
 
@@ -50,7 +50,7 @@ class Encoder:
 
     def embed_texts(self, texts: Sequence[str]) -> Iterator[tuple[list[int], Tensor]]:
         """Positions in `texts` and their unit vectors, a batch of similar lengths at a time."""
-        tokens, encode = self._tokenizer(list(texts)), partial(shortcuts.encode_text, self._model)
+        tokens, encode = self._tokenizer(list(texts)), partial(open_clip_savings.encode_text, self._model)
         run = Batches(lambda batch: {"embeddings": self._embed(encode, batch)}, self._texts_a_batch)
         for some in tokens.argmax(dim=1).argsort(stable=True).split(self._texts_a_batch):
             yield some.tolist(), torch.from_numpy(run(tokens[some].unbind())["embeddings"])

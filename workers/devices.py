@@ -13,7 +13,7 @@ from torch import Tensor
 
 from service.settings import Settings
 from uace.errors import UaceError
-from workers.activations.device_errors import is_out_of_memory
+from workers.device_errors import is_out_of_memory
 
 _claims: list[socket.socket] = []
 
