@@ -1,7 +1,8 @@
 """The broker is only a doorbell: a message carries a job's id, and losing one loses nothing."""
 
 import logging
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from typing import Any
 
 import sqlalchemy as sa
@@ -60,11 +61,16 @@ class Broker:
             worker_hijack_root_logger=False,
         )
 
-    def _connection(self) -> Any:
+    @contextmanager
+    def _connection(self) -> Iterator[Any]:
         """A connection that fails at once; left to itself, kombu would keep trying."""
-        connection = self.celery.connection_for_write()
-        connection.ensure_connection(max_retries=0)
-        return connection
+        with self.celery.connection_for_write() as connection:
+            connection.ensure_connection(max_retries=0)
+            try:
+                yield connection
+            finally:
+                if self._embedded:  # kombu never closes it, and it holds one of the pool's few connections.
+                    connection.default_channel.session.close()
 
     def ring(self, job_ids: list[str]) -> None:
         """Publish committed jobs. A failure is only logged: the reconciler publishes them again."""

@@ -1,6 +1,7 @@
 """Job states, files and migrations, on SQLite and on Postgres."""
 
 import fcntl
+import gc
 import io
 import os
 import time
@@ -235,3 +236,21 @@ def test_the_sweep_takes_abandoned_files_and_not_those_being_written(backend):
         fcntl.flock(writer, fcntl.LOCK_EX)
         backend.storage.sweep()
     assert stored_files(backend) == ["b"]
+
+
+def test_the_sqlite_broker_gives_its_connections_back(backend):
+    """A long first job is many minutes of this, and the collector seldom runs in an API that only waits."""
+    with backend.broker.celery.connection_for_write() as connection:
+        pool = connection.default_channel.session.get_bind().pool
+    gc.disable()
+    try:
+        for use in (
+            backend.broker.declare,
+            backend.broker.waiting,
+            backend.broker.sweep,
+            lambda: backend.broker.ring(["a"]),
+        ):
+            use()
+            assert pool.checkedout() == 0
+    finally:
+        gc.enable()
