@@ -1,7 +1,9 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: install demo test lint pins
+CONCEPTS ?= examples/concepts.txt
+
+.PHONY: install demo explain test lint pins
 
 install: .venv/installed
 
@@ -13,6 +15,15 @@ install: .venv/installed
 
 demo: install
 	$(BIN)/uace demo
+
+# What an ImageNet ResNet-18 relies on in a folder of photographs. Through the environment, a path stays one word.
+explain: export IMAGES := $(IMAGES)
+explain: export CONCEPTS := $(CONCEPTS)
+explain: $(if $(IMAGES),install)
+	$(if $(IMAGES),,$(error Name a folder of photographs: make explain IMAGES=path/to/photos))
+	$(BIN)/hf download timm/resnet18.a1_in1k config.json model.safetensors --local-dir uace-demo/resnet18 --quiet
+	$(BIN)/uace explain --model uace-demo/resnet18 --dataset "$$IMAGES" --concepts "$$CONCEPTS" \
+		--encoder siglip-b-16 --html report.html $(FLAGS)
 
 # Most tests wait on processes or use one core, so single-threaded runners are the quicker way. They start
 # hundreds of processes, which should not each compile the source.

@@ -27,11 +27,12 @@ _ANNOTATION_BYTES_CHECKED = 5_000_000
 
 
 def admit(files: Files, options: Options, settings: Settings) -> Options:
-    """Check the parts against each other, and return the options with `concept_source` settled."""
+    """Check the parts against each other, and return the options with `concept_source` and `encoder` settled."""
     require("concepts" in files, "concepts", "Send a concept list as `concepts`, one concept a line.")
     if "model" in files and "activations" in files:
         raise UaceError("conflicting_parts", "Send `model` or `activations`, not both.", "activations")
-    check_encoder(options.encoder, settings)
+    encoder = options.encoder if "encoder" in options.model_fields_set else settings.default_encoder
+    check_encoder(encoder, settings)
     concepts = read_concepts(files["concepts"], settings)
 
     if "activations" in files:
@@ -60,7 +61,7 @@ def admit(files: Files, options: Options, settings: Settings) -> Options:
         if rule.method and rule.method not in options.methods:
             raise UaceError("unknown_method", f"A rule asks for `{rule.method}`. Add it to `methods`.", "options")
 
-    options = options.model_copy(update={"concept_source": source})
+    options = options.model_copy(update={"concept_source": source, "encoder": encoder})
     _check_images(files, activations.images if activations else None, concepts, options, settings)
     return options
 

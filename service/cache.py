@@ -1,11 +1,16 @@
-"""Where the cache lives in the storage, and its bounds. Workers read and write it."""
+"""Where the cache lives, and its bounds. Workers read and write it."""
 
 import time
 
 from service.settings import Settings
-from service.storage import Storage
+from service.storage import Folder, Storage, open_storage
 
 PREFIX = "cache"
+
+
+def open_cache(settings: Settings) -> Storage:
+    # Trimming deletes whatever it finds, so it gets a folder of its own under the one that a user names.
+    return Folder(settings.cache_dir.expanduser() / "uace") if settings.cache_dir else open_storage(settings)
 
 
 def trim(storage: Storage, settings: Settings) -> None:

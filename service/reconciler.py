@@ -45,7 +45,9 @@ def clean_up(backend: Backend) -> None:
     if retention_seconds is not None:
         jobs.expire(backend.db, backend.storage, retention_seconds)
     artifacts.expire(backend.db, backend.storage, retention_seconds)
-    cache.trim(backend.storage, backend.settings)
+    outputs = cache.open_cache(backend.settings)
+    cache.trim(outputs, backend.settings)
+    outputs.sweep()
     backend.storage.sweep()
     backend.broker.sweep()
     counters.forget_workers(backend.db)

@@ -32,6 +32,8 @@ class Summary(BaseModel):
     provenance: Provenance
     logits: int | None = None
     """How many the model has, reported or not."""
+    predicted: dict[int, int] = {}
+    """For how many images the model predicts each reported class."""
     gate: Gate | None = None
 
 

@@ -18,7 +18,8 @@ from pydantic import (
 )
 from pydantic_settings import BaseSettings, NoDecode, SettingsConfigDict, SettingsError
 
-from uace.errors import UaceError, describe_errors
+from service.built_in_encoders import BUILT_IN, CLIP
+from uace.errors import UaceError, describe_errors, quote_some
 
 GB = 10**9
 
@@ -32,9 +33,11 @@ class Settings(BaseSettings):
     storage_url: str | None = None
 
     encoders: dict[str, str] = {}
+    default_encoder: str = CLIP
     device: Annotated[str, Field(pattern=r"^(auto|cpu|cuda(:\d+)?)$")] = "auto"
     batch_size: PositiveInt = 32
     encoder_precision: Literal["float32", "float16"] = "float32"
+    cache_dir: Path | None = None
     cache_bytes: ByteSize = ByteSize(10 * GB)
     warm_seconds: NonNegativeFloat = 3600
 
@@ -62,6 +65,13 @@ class Settings(BaseSettings):
     max_queued_jobs: PositiveInt = 1000
     max_job_seconds: PositiveFloat = 12 * 3600
     max_job_memory_bytes: ByteSize = ByteSize(16 * GB)
+
+    @field_validator("default_encoder")
+    @classmethod
+    def _is_known(cls, name: str, others: ValidationInfo) -> str:
+        if name not in (known := list(BUILT_IN | others.data.get("encoders", {}))):
+            raise ValueError(f"give one of {quote_some(known, 20)}, or add {name!r} to UACE_ENCODERS")
+        return name
 
     @field_validator("input_prefixes", mode="before")
     @classmethod

@@ -11,6 +11,7 @@ from service import logs, webhooks
 from service.admission import admit
 from service.attribution_admission import admit_attribution
 from service.backend import Backend
+from service.settings import Settings
 from service.storage import fetch_input, key_of
 from service.store import artifacts, jobs, listing
 from service.store.artifacts import Content
@@ -30,7 +31,7 @@ def submit(
         detail = f"`{both[0]}` was sent as a file and named in `options.inputs`. Keep one."
         raise UaceError("conflicting_parts", detail, both[0])
     contents = {part: Content.of(file) for part, file in uploads.items()}
-    fingerprint = _fingerprint({part: content.id for part, content in contents.items()}, options)
+    fingerprint = _fingerprint({part: content.id for part, content in contents.items()}, options, backend.settings)
     with backend.db.connect() as connection:
         if earlier := listing.replay(connection, owner, idempotency_key, fingerprint):
             return earlier
@@ -62,13 +63,16 @@ def submit(
     return job
 
 
-def _fingerprint(uploaded: dict[Part, str], options: jobs.AnyOptions) -> str:
+def _fingerprint(uploaded: dict[Part, str], options: jobs.AnyOptions, settings: Settings) -> str:
     """The same for the same request, whether a file is uploaded or named by its id.
 
     Defaults are left out, so that a release that adds an option still recognises a retry.
     """
     given = options.model_dump(mode="json", exclude_defaults=True) | {"inputs": options.inputs | uploaded}
-    given |= {} if isinstance(options, Options) else {"kind": "attribution"}
+    if not isinstance(options, Options):
+        given["kind"] = "attribution"
+    elif "encoder" in options.model_fields_set and options.encoder != settings.default_encoder:
+        given["encoder"] = options.encoder  # The field's default is a choice where the operator's is another.
     return hashlib.sha256(json.dumps(given, sort_keys=True).encode()).hexdigest()
 
 

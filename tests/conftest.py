@@ -1,6 +1,10 @@
+import atexit
 import os
+import shutil
+import tempfile
 
 import pytest
+from huggingface_hub.constants import HF_HOME
 from hypothesis import HealthCheck, settings
 
 from service.backend import open_backend
@@ -11,6 +15,9 @@ from tests.servers import Postgres, Stack
 
 for name in [name for name in os.environ if name.startswith("UACE_")]:
     del os.environ[name]
+# What `uace explain` keeps must not land in the developer's cache folder, but models need fetching only once.
+os.environ |= {"HF_HOME": HF_HOME, "XDG_CACHE_HOME": tempfile.mkdtemp(prefix="uace-user-cache-")}
+atexit.register(shutil.rmtree, os.environ["XDG_CACHE_HOME"], ignore_errors=True)
 settings.register_profile(
     "seeded", derandomize=True, deadline=None, max_examples=60, database=None, suppress_health_check=list(HealthCheck)
 )

@@ -202,7 +202,11 @@ def test_bad_input_fails_its_job_once_and_harms_no_other(production, tiny_checkp
 def test_health_and_encoders(stack):
     assert stack.http.get("/readyz").json() == {"status": "ok"}
     encoders = stack.http.get("/encoders").json()["items"]
-    assert [(encoder["name"], encoder["default"]) for encoder in encoders] == [("clip-vit-b-32", True), ("demo", False)]
+    assert [(encoder["name"], encoder["default"]) for encoder in encoders] == [
+        ("clip-vit-b-32", True),
+        ("siglip-b-16", False),
+        ("demo", False),
+    ]
 
 
 def test_methods_side_by_side_with_groups_and_agreement(stack):

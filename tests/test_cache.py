@@ -8,6 +8,7 @@ import subprocess
 import sys
 
 import numpy as np
+import open_clip
 import pytest
 import safetensors.torch
 
@@ -17,7 +18,6 @@ from service.storage import Folder, open_storage
 from tests.samples import ROOT, TINY_MODEL, lines, means, refusal, run, tarred, work_of, zipped
 from workers.activations import cache as shelves
 from workers.demo import scenes
-from workers.encoders import encoder as clip
 from workers.encoders.sources import DEMO_FOLDER
 from workers.pipeline import explain
 
@@ -97,7 +97,7 @@ def test_an_encoder_is_known_by_its_files(cached, tmp_path, monkeypatch):
     assert computed(cached(*mine)) == (0, 30, 10)
 
     # As when loading finds a newer revision on the hub, after the cache has been read under the old one.
-    weights, load = folder / "open_clip_model.safetensors", clip.open_clip.create_model_from_pretrained
+    weights, load = folder / "open_clip_model.safetensors", open_clip.create_model_from_pretrained
     negated = {name: -t if name == "text_projection" else t for name, t in safetensors.torch.load_file(weights).items()}
 
     def fetch_and_load(*arguments):
@@ -105,7 +105,7 @@ def test_an_encoder_is_known_by_its_files(cached, tmp_path, monkeypatch):
         return load(*arguments)
 
     cached(concepts=b"a triangle")  # Another encoder is now the warm one.
-    monkeypatch.setattr(clip.open_clip, "create_model_from_pretrained", fetch_and_load)
+    monkeypatch.setattr(open_clip, "create_model_from_pretrained", fetch_and_load)
     after = cached(*mine, concepts=lines([*scenes.CONCEPTS, "new"]))
     assert computed(after) == (0, 30, 11)
     assert after.summary.provenance.encoder.weights_sha256 != before.summary.provenance.encoder.weights_sha256

@@ -1,5 +1,6 @@
 """The command line, and the product as it is shipped."""
 
+import html
 import json
 import os
 import re
@@ -7,10 +8,11 @@ import shutil
 import subprocess
 from xml.etree import ElementTree
 
+import numpy as np
 import pytest
 from markdown_it import MarkdownIt
 
-from tests.samples import CONCEPTS, ROOT, parts, planted
+from tests.samples import CLASSES, CONCEPTS, ROOT, TINY_MODEL, parts, planted, zipped
 from tests.servers import UACE, clean_environment, program
 from uace import Report
 
@@ -114,3 +116,69 @@ def test_compose_accepts_the_files_and_wants_a_password(tmp_path):
     assert done.returncode == 0, done.stderr
     assert done.stdout.count("ports:") == 1
     assert "nvidia" in done.stdout
+
+
+def test_a_second_explain_runs_no_network(tmp_path, tiny_checkpoint, scene_files):
+    files = {"model": tiny_checkpoint, "dataset": zipped(scene_files), "concepts": b"red\ndots"}
+    for part, content in files.items():
+        (tmp_path / part).write_bytes(content)
+    command = [*UACE, "explain", *(f"--{part}={part}" for part in files), "--encoder=demo", "--json"]
+    command += ["--options", json.dumps({"model": TINY_MODEL}), "--class-names=circle,square,triangle"]
+    first, second = (json.loads(call(command, tmp_path, XDG_CACHE_HOME=str(tmp_path / "home")).stdout) for _ in "12")
+    counts = {"classifier_outputs": 40, "image_embeddings": 40, "text_embeddings": 2}
+    assert first["provenance"]["cache"] == {kind: {"hits": 0, "misses": count} for kind, count in counts.items()}
+    assert second["provenance"]["cache"] == {kind: {"hits": count, "misses": 0} for kind, count in counts.items()}
+    assert second["methods"] == first["methods"]
+    assert [entry["name"] for entry in second["methods"]["uace"]["classes"]] == ["circle", "square", "triangle"]
+    assert [path.name for path in (tmp_path / "home").iterdir()] == ["uace"]
+
+
+def test_submit_and_attribute_take_the_same_flags(embedded, tmp_path, tiny_checkpoint, scene_files):
+    files = {"model": tiny_checkpoint, "dataset": zipped(dict(list(scene_files.items())[:5])), "concepts": b"red"}
+    for name, content in (files | {"names": b"circle\nsquare\ntriangle\n"}).items():
+        (tmp_path / name).write_bytes(content)
+    flags = ["--model=model", "--dataset=dataset", "--encoder=demo", "--class-names=names", "--class=square", "--wait"]
+    for command, options in (["submit", "--concepts=concepts"], {}), (["attribute"], {"grid": [2, 2]}):
+        options = ["--options", json.dumps({"model": TINY_MODEL} | options)]
+        done = call([*UACE, *command, *flags, *options], tmp_path, UACE_URL=embedded.url)
+        assert done.returncode == 0, done.stderr
+        assert "square" in call([*UACE, "report", done.stdout.strip()], tmp_path, UACE_URL=embedded.url).stdout
+
+
+def test_of_many_classes_the_commonest_are_printed(embedded, tmp_path):
+    probe = planted()
+    logits = np.hstack([np.full((len(probe), 40), -100), probe.logits])
+    job_id = embedded.submit(**parts(logits=logits, class_names=[*(f"never{at}" for at in range(40)), *CLASSES]))
+    embedded.wait(job_id)
+    printed = call([*UACE, "report", job_id], tmp_path, UACE_URL=embedded.url).stdout
+    commonest = [CLASSES[at] for at in np.argsort(-np.bincount(probe.logits.argmax(axis=1)), kind="stable")]
+    assert re.findall(r"^ ?(plane|car|cat|never0) ", printed, re.MULTILINE) == [*commonest, "never0"]
+
+
+def test_a_pass_on_an_assumption_says_so_first_in_every_format(embedded, tmp_path):
+    def uace(*arguments):
+        done = call([*UACE, *arguments], tmp_path, UACE_URL=embedded.url)
+        assert done.returncode == 0, done.stderr
+        return done.stdout
+
+    rules = [
+        {"expect": "faithful", "min_r2": 0.1},
+        {"concept": "sky", "expect": "not_important", "assume_present": True},
+    ]
+    job_id = embedded.submit({"gates": rules}, **parts(planted(n=600)))
+    said = "assuming that the probe set shows 'sky' and that the encoder sees it"
+    printed = uace("gate", job_id, "--junit=gate.xml", "--markdown=gate.md")
+    for text in (printed, uace("status", job_id), *((tmp_path / name).read_text() for name in ("gate.xml", "gate.md"))):
+        assert said in text.splitlines()[0]
+    cases = ElementTree.parse(tmp_path / "gate.xml").findall("testsuite/testcase")
+    assert [case.get("name").endswith("(assumed)") for case in cases] == [False, True]
+
+    job, gate = embedded.job(job_id), embedded.report(job_id)["gate"]
+    assert (job["verdict"], job["assumption"]) == (gate["verdict"], gate["assumption"]) == ("pass", said)
+    assert gate["rules"][1]["reason"].startswith("It is assumed")
+    assert said in html.unescape(re.search("<h2>.*", embedded.http.get(job["links"]["report_html"]).text)[0])
+    assert said in html.unescape(embedded.http.get("/").text)
+
+    for others, verdict in ((rules[:1], "pass"), ([*rules, {"expect": "faithful", "min_r2": 1}], "fail")):
+        gate = embedded.http.post(job["links"]["gate"], json={"rules": others}).json()
+        assert (gate["verdict"], gate["assumption"]) == (verdict, None)

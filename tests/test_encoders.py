@@ -12,24 +12,11 @@ from huggingface_hub import constants, try_to_load_from_cache
 from PIL import Image
 from sklearn.metrics import roc_auc_score
 
-from service.encoders import DEFAULT
-from service.settings import Settings
+from service.built_in_encoders import BUILT_IN, CLIP
 from tests.samples import refusal, shared
-from workers.activations.cache import Cache
-from workers.activations.embeddings import Embeddings
+from tests.tiny_encoders import clipa, embed, embeddings
 from workers.demo import scenes
-from workers.encoders.sources import DEFAULT_REPOSITORY, DEMO_FOLDER
-
-
-def embeddings(name="demo", **settings):
-    settings = Settings(cache_bytes=0, **settings)
-    return Embeddings(name, Cache("local", settings), settings, lambda *_: None)
-
-
-def embed(encoder, images, concepts, *prompts):
-    network = encoder.reader.load()
-    pixels = torch.stack([network.prepare(image) for image in images])
-    return network.run(pixels)["embeddings"].numpy(), encoder.of_concepts(concepts, prompts or ["{}"])[0]
+from workers.encoders.sources import DEMO_FOLDER
 
 
 @pytest.fixture(scope="module")
@@ -51,7 +38,7 @@ def test_embeddings_are_open_clips_own(tmp_path, quick_gelu):
     (folder / "open_clip_config.json").write_text(json.dumps(config))
     model, prepare = open_clip.create_model_from_pretrained(f"local-dir:{folder}")
     encoder = embeddings("mine", encoders={"mine": str(folder)})
-    assert ("SiLU" in repr(encoder._encoder._model)) == quick_gelu
+    assert ("SiLU" in repr(encoder._encoder._towers.model)) == quick_gelu
     pictures = scenes.generate(3, seed=5)[1]
     images, texts = embed(encoder, pictures, ["red square dots", "{blue}"], "a {} thing")
     with torch.no_grad():
@@ -69,6 +56,33 @@ def test_a_concept_over_the_token_limit_is_refused_by_name(demo):
     assert "blue" not in error.detail
 
 
+@pytest.mark.parametrize("concept", ["red <end_of_text> dots", "<start_of_text>"])
+def test_a_concept_cannot_pose_as_a_special_token(demo, concept):
+    assert refusal(demo.of_concepts, ["blue", concept], ["{}"]).code == "concept_unreadable"
+
+
+@pytest.mark.parametrize(
+    ("text", "most"),
+    [({}, 14), ({"tokenizer_kwargs": {"strip_sep_token": True}}, 14), ({"tokenizer_mode": "clips"}, 13)],
+)
+def test_the_limit_is_where_each_tokenizer_starts_to_cut(tmp_path, text, most):
+    encoder = embeddings("mine", encoders={"mine": str(clipa(tmp_path, **text))})
+    tokenize = open_clip.get_tokenizer(f"local-dir:{tmp_path}")
+    longest, too_long = (["red " * (words - 1) + last for last in ("red", "cat")] for words in (most, most + 1))
+    assert not torch.equal(*tokenize(longest))
+    assert torch.equal(*tokenize(too_long))
+    assert encoder.of_concepts(longest, ["{}"])[0].shape == (2, 64)
+    assert refusal(encoder.of_concepts, too_long[:1], ["{}"]).code == "concept_too_long"
+
+
+def test_an_open_clip_folder_without_its_vocabulary_is_refused(tmp_path):
+    (clipa(tmp_path) / "tokenizer.json").unlink()
+    (tmp_path / "vocab.txt").unlink(missing_ok=True)
+    error = refusal(embeddings("mine", encoders={"mine": str(tmp_path)}).reader.load)
+    assert error.code == "encoder_unavailable"
+    assert "vocabulary file" in error.detail
+
+
 def test_an_operators_folder_needs_its_weights(tmp_path, demo):
     encoders = {"mine": str(tmp_path)}
     shutil.copy(DEMO_FOLDER / "open_clip_config.json", tmp_path)
@@ -77,22 +91,25 @@ def test_an_operators_folder_needs_its_weights(tmp_path, demo):
     assert embeddings("mine", encoders=encoders).used.weights_sha256 == demo.used.weights_sha256
 
 
-@pytest.mark.parametrize("encoders", [{}, {DEFAULT: "hf-hub:example/clip"}])
+@pytest.mark.parametrize("encoders", [{}, {CLIP: "hf-hub:example/clip"}])
 def test_weights_that_cannot_be_had_are_never_replaced(monkeypatch, tmp_path, encoders):
     monkeypatch.setattr(constants, "HF_HUB_OFFLINE", True)
     monkeypatch.setattr(constants, "HF_HUB_CACHE", str(tmp_path))
-    error = refusal(embeddings, DEFAULT, encoders=encoders)
+    error = refusal(embeddings, CLIP, encoders=encoders)
     assert error.code == "encoder_unavailable"
+    assert "could not be fetched" in error.detail
     assert "UACE_ENCODERS" in error.detail
+    assert "`options.encoder`: 'siglip-b-16'." in error.detail
 
 
 def test_the_default_encoder_reproduces_the_reference_embeddings():
-    if not isinstance(try_to_load_from_cache(DEFAULT_REPOSITORY, "open_clip_model.safetensors"), str):
-        pytest.skip(f"pretrained CLIP is not here: `hf download {DEFAULT_REPOSITORY} open_clip_model.safetensors`")
+    repository = BUILT_IN[CLIP].repository
+    if not isinstance(try_to_load_from_cache(repository, "open_clip_model.safetensors"), str):
+        pytest.skip(f"pretrained CLIP is not here: `uace encoders fetch {CLIP}`")
     reference = np.load(shared("cifar10-clip/clip_embeddings.npz"))
     with zipfile.ZipFile(shared("cifar10-clip/images.zip")) as archive:
         pictures = [Image.open(archive.open(name)).convert("RGB") for name in reference["images"][:64]]
-    images, texts = embed(embeddings(DEFAULT), pictures, reference["concepts"][:200].tolist(), "a {}")
+    images, texts = embed(embeddings(CLIP), pictures, reference["concepts"][:200].tolist(), "a {}")
     assert np.sum(images * reference["image_embeddings"][:64], axis=1).min() >= 0.99
     assert np.median(np.sum(texts * reference["text_embeddings"][:200], axis=1)) >= 0.99
 
@@ -126,7 +143,7 @@ def test_padding_is_cut_only_where_that_is_exact(tmp_path, text, custom, cut):
 
     encoder = embeddings("mine", encoders={"mine": str(tmp_path)}, batch_size=1)
     texts, lengths = ["red " * words + "dots" for words in (9, 0, 74, 3, 1, 30, 2)], []
-    tower = encoder._encoder._model
+    tower = encoder._encoder._towers.model
     getattr(tower, "text", tower).token_embedding.register_forward_pre_hook(lambda _, x: lengths.append(x[0].shape[1]))
     with torch.no_grad():
         expected = model.encode_text(open_clip.tokenize(texts), normalize=True)

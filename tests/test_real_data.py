@@ -2,10 +2,12 @@
 
 import hashlib
 import io
+import json
 import zipfile
 from pathlib import Path
 
 import numpy as np
+import pandas
 import pytest
 import sqlalchemy as sa
 import timm
@@ -13,11 +15,15 @@ import torch
 from huggingface_hub import hf_hub_download
 from PIL import Image
 
+from service.built_in_encoders import BUILT_IN, SIGLIP
 from service.formats.concepts import read_concepts
+from service.settings import Settings
 from tests.samples import cifar, lines, shared, work_of, zipped
 from tests.servers import unavailable
 from tests.test_attributions import run as attribute
 from tests.test_estimator import equation_1
+from tests.tiny_encoders import plain_similarities
+from workers.encoders.sources import Source
 from workers.pipeline import Stages, observe
 
 RESNET = {"architecture": "timm:resnet18.a1_in1k"}
@@ -140,3 +146,29 @@ def test_a_photographs_regions_add_up_to_resnets_logit(resnet, some_photographs)
     (result,) = report.images[0].classes
     assert result.output == pytest.approx(max(expected[name]), abs=1e-4)
     assert np.sum(result.values) == pytest.approx(result.output - result.base_value, abs=1e-9)
+
+
+def test_siglips_similarities_are_those_of_plain_transformers(production, resnet):
+    siglip = BUILT_IN[SIGLIP]
+    try:
+        Source.of(SIGLIP, Settings()).fetch(lambda *_: None)
+    except OSError as error:
+        unavailable(f"SigLIP could not be downloaded: {error}")
+    labels = pandas.read_csv(shared("coco/annotations.csv"), index_col="image")[["zebra", "pizza", "train"]]
+    labels = pandas.concat(labels[labels[name] == 1].head(8) for name in labels)
+    with zipfile.ZipFile(shared("coco/images.zip")) as archive:
+        files = {name: archive.read(name) for name in labels.index}
+    long = "A photograph, taken from far away on a cloudy afternoon, of " + "striped animals and " * 14 + "trees."
+    texts = ["zebra", long, "pizza", "a café's naïve sign", "train", "U", "Two people who share a meal at a table"]
+    given = {"dataset": zipped(files), "concepts": json.dumps(texts).encode(), "annotations": labels.to_csv().encode()}
+    job_id = production.submit({"model": RESNET, "encoder": SIGLIP, "classes": [340]}, model=resnet, **given)
+    report = production.report(job_id)
+
+    found = np.load(io.BytesIO(production.http.get(f"/explanations/{job_id}/measurements.npz").content))
+    pictures = [Image.open(io.BytesIO(files[name])).convert("RGB") for name in found["images"]]
+    assert found["similarities"].shape == (24, 7)
+    expected = plain_similarities(siglip.repository, pictures, texts, revision=siglip.revision)
+    np.testing.assert_allclose(found["similarities"], expected, atol=1e-4, rtol=0)
+    weights = "2c63cb7d1f2e95ba501893cbb8faeb4ea9a3af295498d35097126228659c2af8"
+    assert report["provenance"]["encoder"] == {"name": SIGLIP, "weights_sha256": weights, "precision": "float32"}
+    assert min(concept["auc"] for concept in report["concepts"] if concept["name"] in labels) > 0.95

@@ -10,7 +10,7 @@ from urllib.parse import quote
 
 from uace.contract.attributions import AttributionOptions, AttributionReport, ImageConcepts
 from uace.contract.decisions import Comparison, Gate
-from uace.contract.jobs import ACTIVE, Job, JobPage, Kind, Status
+from uace.contract.jobs import ACTIVE, Encoder, EncoderList, Job, JobPage, Kind, Status
 from uace.contract.options import JobOptions, Options, Part
 from uace.contract.report import Report
 from uace.contract.rules import Rule
@@ -247,6 +247,14 @@ class Client:
         params = _selection(top, classes, concepts) | {"method": _listed(methods)}
         suffix = "" if format == "json" else f".{format}"
         return self._of_job("GET", job_id, f"/report{suffix}", params=params)
+
+    def measurements(self, job_id: str) -> bytes:
+        """The content of an .npz with what the statistics ran on. `numpy.load(io.BytesIO(...))` opens it."""
+        return self._send("GET", f"/explanations/{_quoted(job_id)}/measurements.npz")
+
+    def encoders(self) -> list[Encoder]:
+        """Those that `options.encoder` may name."""
+        return EncoderList.model_validate_json(self._send("GET", "/encoders")).items
 
     def gate(self, job_id: str, rules: Sequence[Rule | Mapping[str, Any]]) -> Gate:
         """Judge a job that has succeeded. A verdict of `fail` is an answer, and raises nothing."""

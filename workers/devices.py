@@ -10,6 +10,7 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 from torch import Tensor
+from torch.utils.data import default_collate
 
 from service.settings import Settings
 from uace.errors import UaceError
@@ -54,16 +55,19 @@ def to_device(batch: Tensor, device: torch.device) -> Tensor:
 
 
 class Batches:
-    """Runs a network on prepared inputs. When a GPU runs out of memory, the batch is halved for good."""
+    """Runs a network on prepared inputs: tensors, dicts of tensors, or texts.
 
-    def __init__(self, network: Callable[[Tensor], Mapping[str, Tensor]], size: int) -> None:
+    When a GPU runs out of memory, the batch is halved for good.
+    """
+
+    def __init__(self, network: Callable[[Any], Mapping[str, Tensor]], size: int) -> None:
         self._network, self._size = network, size
 
-    def __call__(self, inputs: Sequence[Tensor]) -> dict[str, NDArray[Any]]:
+    def __call__(self, inputs: Sequence[Any]) -> dict[str, NDArray[Any]]:
         pieces, done = [], 0
         while some := list(inputs[done : done + self._size]):
             try:
-                pieces.append(self._network(torch.stack(some)))
+                pieces.append(self._network(default_collate(some)))
                 done += len(some)
                 continue
             except RuntimeError as error:

@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from service.numerics.columns import Centred, Floats, root_mean_square, varies
+from service.numerics.separation import POOR_AUC
 from uace.contract.report import Notice, SkippedImage
 from uace.errors import quote_some
 from workers.methods import groups
@@ -83,6 +84,18 @@ def concept_warnings(probe: Probe, concepts: Sequence[str]) -> Iterator[Notice]:
     if len(concepts) > groups.MOST_CONCEPTS:
         detail = f"Near-synonyms are grouped only in lists of up to {groups.MOST_CONCEPTS:,} concepts."
         yield Notice(code="groups_skipped", detail=detail)
+
+
+def encoder_warnings(aucs: Floats, concepts: Sequence[str]) -> Iterator[Notice]:
+    if poor := [at for at in np.argsort(aucs).tolist() if aucs[at] < POOR_AUC]:
+        listed = ", ".join(f"{concepts[at][:120]!r} (AUC {aucs[at]:.2f})" for at in poor[:10])
+        listed += f" and {len(poor) - 10} more" if len(poor) > 10 else ""
+        yield Notice(
+            code="concept_not_seen",
+            detail=f"The encoder barely sees {listed}: its similarities match the annotations poorly (0.5 is chance), "
+            "so their importances may be of something else. Reword them, give `examples`, or set `concept_source` "
+            "to `annotations`.",
+        )
 
 
 def _reported(seen: Observations) -> Flags:

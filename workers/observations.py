@@ -5,7 +5,8 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from service.formats.annotations import must_be_complete
-from service.numerics.columns import Floats
+from service.numerics.columns import Floats, blocks
+from service.numerics.separation import auc
 from uace.contract.options import Options
 from uace.contract.report import CacheUse, EncoderUsed, ModelUsed, Notice, SkippedImage
 from workers.methods.base import Indices, Layer, Probe
@@ -62,6 +63,15 @@ class Observations:
                 reason = f"it is a duplicate of {self.name(first)}"
                 self.duplicates.append(SkippedImage(name=self.name(row), reason=reason))
         self.keep(order[~np.isin(order, repeated)])
+
+    def aucs(self, concepts: int) -> Floats:
+        """(K,): how well the similarities match the annotations. NaN for a concept that lacks either."""
+        found = np.full(concepts, np.nan)
+        if self.annotated and "similarities" in self.arrays:
+            for some in blocks(len(self.annotated), 64):
+                positions, present = self.annotated[some], self.arrays["annotations"][:, some] >= 0.5
+                found[positions] = auc(self.arrays["similarities"][:, positions], present)
+        return found
 
     def probe(self, options: Options, concepts: list[str]) -> Probe:
         arrays, annotated = self.arrays, options.concept_source == "annotations"

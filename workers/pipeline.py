@@ -41,10 +41,12 @@ def explain(files: Mapping[Part, BinaryIO], work: Work, on_progress: Callable[[P
 
     stages("estimating", 0, len(options.methods))
     probe = seen.probe(options, concepts.names)
+    aucs = seen.aucs(len(concepts.names))
     warnings = [
         *concepts.warnings,
         *seen.warnings,
         *diagnostics.image_warnings(seen),
+        *diagnostics.encoder_warnings(aucs, concepts.names),
         *diagnostics.concept_warnings(probe, concepts.names),
         *diagnostics.logit_warnings(probe, seen),
     ]
@@ -64,7 +66,7 @@ def explain(files: Mapping[Part, BinaryIO], work: Work, on_progress: Callable[[P
 
     uace = estimates.get("uace")
     noise = uace.noise if uace and uace.noise is not None else probe.activations.noise
-    described = tabulate.concepts(concepts.names, probe, noise, seen.images or [])
+    described = tabulate.concepts(concepts.names, probe, noise, aucs, seen.images or [])
     columns = [row for name in estimates for row in tabulate.class_columns(name, estimates[name], seen.reported)]
     agreement = tabulate.agreements(estimates, seen.reported)
     pictures = {}
@@ -94,6 +96,7 @@ def explain(files: Mapping[Part, BinaryIO], work: Work, on_progress: Callable[[P
         warnings=warnings,
         provenance=provenance,
         logits=len(seen.class_names),
+        predicted=dict(zip(seen.reported, probe.predicted.sum(axis=0)[seen.reported].tolist(), strict=True)),
     )
     return Results(summary, described, columns, tabulate.measurements(seen), pictures)
 

@@ -50,14 +50,14 @@ def class_columns(method: str, estimate: Estimate, indices: Sequence[int]) -> li
     ]
 
 
-def concepts(names: Sequence[str], probe: Probe, noise: Floats, images: Sequence[str]) -> list[Concept]:
+def concepts(names: Sequence[str], probe: Probe, noise: Floats, aucs: Floats, images: Sequence[str]) -> list[Concept]:
     evidence = (
         entry for some in blocks(len(names), 64) for entry in _evidence(probe.similarities[:, some].T.copy(), images)
     )
-    columns = zip(names, probe.activations.alignment.tolist(), noise.tolist(), evidence, strict=True)
+    columns = zip(names, probe.activations.alignment.tolist(), noise.tolist(), aucs.tolist(), evidence, strict=True)
     return [
-        Concept(name=name, alignment=alignment, noise=epsilon, evidence=shown)
-        for name, alignment, epsilon, shown in columns
+        Concept(name=name, alignment=alignment, noise=epsilon, auc=or_none(seen), evidence=shown)
+        for name, alignment, epsilon, seen, shown in columns
     ]
 
 
@@ -88,7 +88,7 @@ def measurements(seen: Observations) -> Measurements:
         columns["pixels", 0] = seen.arrays["pixels"]
     similarities = seen.arrays.get("similarities", logits[:, :0])
     kinds: list[tuple[Measured, Sequence[int], NDArray[Any]]] = [
-        ("logit", seen.reported, logits[:, seen.reported]),
+        ("logit", range(logits.shape[1]), logits),
         ("similarity", range(similarities.shape[1]), similarities),
         ("annotation", seen.annotated, seen.arrays.get("annotations", logits[:, :0])),
     ]

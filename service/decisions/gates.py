@@ -70,7 +70,10 @@ def _result(rule: Rule, judged: Judged) -> RuleResult:
         where = f"class {first.class_name!r}" + (f" and {first.concept!r}" if rule.about_every_concept else "")
         reason = f"{judged.counts['pass']:,} of {total:,} checks pass. For {where}: {reason}"
     if judged.presence and judged.presence.source == "assumed":
-        reason += " It is assumed, not shown, that the concept occurs in the probe set (`assume_present`)."
+        trust = (
+            "It is assumed, not shown, that the probe set has the concept and the encoder sees it (`assume_present`)."
+        )
+        reason = f"{trust} {reason}" if first.verdict == "pass" else f"{reason} {trust}"
     return RuleResult(
         rule=rule.model_dump(mode="json", exclude_none=True),
         title=_title(rule),

@@ -6,8 +6,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from service.formats.image_names import find_images
-from service.numerics.agreement import mid_ranks
 from service.numerics.columns import Floats
+from service.numerics.separation import auc
 from service.store.findings import Findings
 from uace.contract.decisions import Presence
 from uace.contract.rules import Rule
@@ -39,12 +39,9 @@ class Labels:
             )
         if self.shown is None or self.shown[~np.isnan(self.shown)].all():
             return None
-        present, absent = np.sum(self.shown == 1), np.sum(self.shown == 0)
         known = ~np.isnan(self.shown)
-        ranks = mid_ranks(-values[None, known])[0]
-        auc = (ranks[self.shown[known] == 1].mean() - (present - 1) / 2) / absent
-        if auc < LEAST_AUC:
-            return f"the encoder barely sees the concept (AUC {auc:.2f} on the labelled images). Judge on annotations"
+        if (seen := auc(values[known, None], self.shown[known, None] == 1)[0]) < LEAST_AUC:
+            return f"the encoder barely sees the concept (AUC {seen:.2f} on the labelled images). Judge on annotations"
         return None
 
 

@@ -94,11 +94,12 @@ def render_report(reader: ReportReader, top: int | None) -> str:
     doubted = (
         check.class_index for rule in (gate.rules if gate else []) for check in rule.checks if check.verdict != "pass"
     )
+    commonest = max(classes, key=lambda index: reader.summary.predicted.get(index, 0), default=None)
     data = {
         "classes": list(classes.values()),
         "concepts": concepts,
         "synonyms": [[reader.names[at] for at in group] for group in reader.summary.groups],
         "pictures": pictures,
-        "first": next((index for index in doubted if index in classes), None),
+        "first": next((index for index in doubted if index in classes), commonest),
     }
     return render("report.html", "report.js", reader=reader, job=reader.job, summary=reader.summary, data=data)

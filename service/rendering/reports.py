@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from service.classes import find_classes, find_concepts
 from service.numerics.columns import blocks
-from service.results import ClassColumns, alphabetical_places, or_none, places_by_score
+from service.results import ClassColumns, Summary, alphabetical_places, or_none, places_by_score
 from service.store import listing, measurements, results
 from uace.contract.report import ClassResult, Group, Importance, Report
 from uace.errors import UaceError, quote_some
@@ -70,7 +70,7 @@ class ReportReader:
                 entries = results.read_classes(connection, self.job.id, method, self._classes[some])
             if not entries:  # Breaking the connection is the only way left to say so.
                 raise RuntimeError(f"Job {self.job.id} was deleted while its report was being sent")
-            yield [_class_result(e, self.summary.classes[e.class_index], concept_rows, group_rows) for e in entries]
+            yield [_class_result(entry, self.summary, concept_rows, group_rows) for entry in entries]
 
 
 def render_json(reader: ReportReader, top: int | None) -> Iterator[str]:
@@ -131,7 +131,7 @@ def _weight(stored: dict[str, Any]) -> dict[str, Any]:
     }
 
 
-def _class_result(entry: ClassColumns, name: str, concepts: _Rows, groups: _Rows) -> ClassResult:
+def _class_result(entry: ClassColumns, summary: Summary, concepts: _Rows, groups: _Rows) -> ClassResult:
     importances = []
     for at, stored in concepts.ranked(entry.columns):
         stored |= {"mean": float(entry.mean[at]), "variance": None if entry.variance is None else entry.variance[at]}
@@ -139,9 +139,10 @@ def _class_result(entry: ClassColumns, name: str, concepts: _Rows, groups: _Rows
     ranked_groups = () if entry.groups is None else groups.ranked(entry.groups)
     return ClassResult(
         index=entry.class_index,
-        name=name,
+        name=summary.classes[entry.class_index],
         r2=entry.r2,
         explained=entry.explained,
+        predicted=summary.predicted.get(entry.class_index),
         total=len(concepts.shown),
         truncated=len(importances) < len(concepts.shown),
         hyperparameters=entry.hyperparameters,

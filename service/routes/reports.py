@@ -1,4 +1,4 @@
-"""A finished explanation as JSON, CSV or a page, and the page that lists jobs."""
+"""A finished explanation as JSON, CSV, a page or arrays, and the page that lists jobs."""
 
 from typing import Annotated
 
@@ -6,6 +6,7 @@ from fastapi import APIRouter, Depends, Query, Response
 from fastapi.responses import HTMLResponse, StreamingResponse
 
 from service.rendering import pages, spreadsheet
+from service.rendering.arrays import MeasurementsFile
 from service.rendering.reports import ReportReader, Selection, render_json
 from service.routes import forms
 from service.routes.access import BackendOf, Owner
@@ -18,6 +19,10 @@ router = APIRouter(tags=["reports"], responses=declare(401, 403, 422, 503))
 
 class CsvResponse(StreamingResponse):
     media_type = "text/csv"
+
+
+class NpzResponse(StreamingResponse):
+    media_type = "application/octet-stream"
 
 
 def _reader(
@@ -52,6 +57,15 @@ def get_report_csv(reader: Reader, top: forms.Top = "all") -> Response:
 def get_report_html(reader: Reader, top: forms.Top = "15") -> Response:
     """One self-contained page."""
     return HTMLResponse(pages.render_report(reader, forms.parse_top(top)))
+
+
+@router.get(
+    "/explanations/{id}/measurements.npz", response_class=NpzResponse, status_code=200, responses=declare(404, 409)
+)
+def get_measurements(id: str, backend: BackendOf, owner: Owner) -> Response:
+    """What the statistics ran on: `images`, `concepts`, `logits`, and any `similarities` and `annotations`."""
+    file = MeasurementsFile(backend.db, owner, id)
+    return NpzResponse(iter(file), headers={"Content-Disposition": f'attachment; filename="uace-{id}.npz"'})
 
 
 @router.get("/", include_in_schema=False)

@@ -162,7 +162,8 @@ def succeed(
                 provenance = outcome.summary.provenance
                 if gate := judge(connection) if judge else None:
                     results.write_gate(connection, claim.id, outcome.summary, gate)
-            _update(connection, jobs.c.id == claim.id, {"finished_at": now(), "verdict": gate and gate.verdict})
+            judged = gate.model_dump(include={"verdict", "assumption"}) if gate else {}
+            _update(connection, jobs.c.id == claim.id, {"finished_at": now()} | judged)
             counters.add(connection, _success_counts(provenance, gate))
 
 

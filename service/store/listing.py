@@ -18,7 +18,8 @@ _ONE = _SHOWN.where(jobs.c.owner == sa.bindparam("owner"), jobs.c.id == sa.bindp
 
 def to_job(row: sa.Row[Any]) -> Job:
     path = f"/{row.kind}s/{row.id}"
-    routes = ("report", "report.html", "cancel", *(["report.csv", "gate"] if row.kind == "explanation" else []))
+    routes = ["report", "report.html", "cancel"]
+    routes += ["report.csv", "gate", "measurements.npz"] if row.kind == "explanation" else []
     links = Links.model_validate({"self": path} | {route.replace(".", "_"): f"{path}/{route}" for route in routes})
     return Job.model_validate({**row._asdict(), "links": links})
 

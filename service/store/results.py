@@ -58,15 +58,22 @@ def read_alignments(connection: sa.Connection, job_id: str) -> NDArray[np.float6
 
 def read_concepts_json(db: sa.Engine, job_id: str, positions: Collection[int] | None) -> str:
     """These concepts (by default all), as a JSON array. Their evidence is passed on without being parsed."""
-    fields = (concepts.c.name, concepts.c.alignment, concepts.c.noise, sa.cast(concepts.c.evidence, sa.Text))
+    fields = (
+        concepts.c.name,
+        concepts.c.alignment,
+        concepts.c.noise,
+        concepts.c.auc,
+        sa.cast(concepts.c.evidence, sa.Text),
+    )
     query = sa.select(*fields).where(concepts.c.job_id == job_id).order_by(concepts.c.position)
     if positions is not None:
         query = query.where(concepts.c.position.in_([position + 1 for position in positions]))
     with db.connect() as connection:
         rows = connection.execute(query).all()
     objects = (
-        f'{{"name":{to_json(name).decode()},"alignment":{alignment},"noise":{noise},"evidence":{evidence}}}'
-        for name, alignment, noise, evidence in rows
+        f'{{"name":{to_json(name).decode()},"alignment":{alignment},"noise":{noise},'
+        f'"auc":{"null" if auc is None else auc},"evidence":{evidence}}}'
+        for name, alignment, noise, auc, evidence in rows
     )
     return f"[{','.join(objects)}]"
 

@@ -68,6 +68,7 @@ jobs = sa.Table(
     sa.Column("request_id", sa.Text),
     sa.Column("kind", sa.Text, nullable=False, server_default="explanation"),
     sa.Column("verdict", sa.Text),
+    sa.Column("assumption", sa.Text),
     sa.Column("webhook", _Json),
     sa.Column("webhook_due_at", Instant, index=True),
     sa.UniqueConstraint("owner", "idempotency_key"),
@@ -106,6 +107,7 @@ concepts = sa.Table(
     sa.Column("alignment", sa.Double, nullable=False),
     sa.Column("noise", sa.Double, nullable=False),
     sa.Column("evidence", _Json, nullable=False),
+    sa.Column("auc", sa.Double),
 )
 
 # One row a class, with arrays in concept order: a row an importance would be millions of rows a job.

@@ -7,6 +7,7 @@ from typing import Annotated
 
 import typer
 
+from uace.cli import flags
 from uace.cli.display import messages, results, show_gate, show_report
 from uace.cli.explain import run
 from uace.cli.processes import python
@@ -20,15 +21,18 @@ _FILES = {"model": "model.safetensors", "dataset": "probe.zip", "concepts": "con
 @commands.command()
 def demo(
     folder: Annotated[Path, typer.Option(file_okay=False, help="Where to leave the files.")] = Path("uace-demo"),
+    encoder: Annotated[str | None, typer.Option(help="In place of the demo's own, such as siglip-b-16.")] = None,
 ) -> None:
-    """Train a classifier that cheats, and catch it. Nothing is downloaded."""
+    """Train a classifier that cheats, and catch it. Without --encoder, nothing is downloaded."""
     messages.print(
         "Training a shape classifier on scenes in which only the squares carry a watermark, and an honest one."
     )
     if subprocess.run(python("workers.demo", str(folder.resolve()))).returncode:
         raise UaceError("demo_failed", "The demo's files could not be made.")
     messages.print("Starting a service, and asking it what the classifier relies on.")
-    options = Options.parse((folder / "options.json").read_text())
+    options = flags.read_options(Options, f"@{folder / 'options.json'}", None, None, encoder=encoder)
+    if encoder:
+        (folder / "options.json").write_text(options.model_dump_json(exclude_unset=True, indent=2), encoding="utf-8")
     files = {part: folder / name for part, name in _FILES.items()}
     report = run(files, options, None, folder / "report.json", folder / "report.html")
     show_report(report, 3)

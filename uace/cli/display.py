@@ -3,19 +3,19 @@
 import json
 import sys
 import threading
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 
 from pydantic_core import to_json
-from rich import box
+from rich import box, progress
 from rich.console import Console
-from rich.progress import BarColumn, Progress, SpinnerColumn, TextColumn, TimeElapsedColumn
 from rich.table import Table
 
 from uace.cli.summaries import MARKS
 from uace.client import Client
 from uace.contract.attributions import AttributionReport
 from uace.contract.decisions import Comparison, Gate
-from uace.contract.jobs import Failure, Job
+from uace.contract.jobs import Encoder, Failure, Job, Progress
 from uace.contract.report import ClassResult, Notice, Report
 from uace.errors import UaceError
 
@@ -44,27 +44,33 @@ def show_error(error: UaceError) -> None:
         print_json({"error": Failure(code=error.code, detail=error.detail, part=error.part)})
 
 
-def follow(client: Client, job_id: str, timeout: float | None = None) -> Job:
-    """Wait for the job, with a progress bar on a terminal and a line a stage in a log."""
+@contextmanager
+def progress_bar() -> Iterator[Callable[[Progress], None]]:
+    """A function that shows progress: as a bar on a terminal, and as a line a stage in a log."""
     columns = (
-        SpinnerColumn(),
-        TextColumn("{task.description}", markup=False),
-        BarColumn(),
-        TimeElapsedColumn(),
+        progress.SpinnerColumn(),
+        progress.TextColumn("{task.description}", markup=False),
+        progress.BarColumn(),
+        progress.TimeElapsedColumn(),
     )
     stages = set()
-    with Progress(*columns, console=messages, transient=True, disable=not messages.is_terminal) as bar:
+    with progress.Progress(*columns, console=messages, transient=True, disable=not messages.is_terminal) as bar:
         task = bar.add_task("queued", total=None)
 
-        def show(job: Job) -> None:
-            now = job.progress
-            count = f" {now.done}/{now.total}" if now.total else ""
+        def show(now: Progress) -> None:
+            count = f" {now.done}/{now.total}{' MB' if now.stage == 'downloading' else ''}" if now.total else ""
             bar.update(task, description=now.stage + count, completed=now.done, total=now.total or 1)
             if bar.disable and now.stage not in stages:
                 stages.add(now.stage)
                 messages.print(f"  {now.stage}")
 
-        return client.wait(job_id, timeout=timeout, on_progress=show)
+        yield show
+
+
+def follow(client: Client, job_id: str, timeout: float | None = None) -> Job:
+    """Wait for the job, and show its progress."""
+    with progress_bar() as show:
+        return client.wait(job_id, timeout=timeout, on_progress=lambda job: show(job.progress))
 
 
 def show_report(report: Report, top: int | None) -> None:
@@ -75,13 +81,21 @@ def show_report(report: Report, top: int | None) -> None:
         fit = method.fidelity
         quality = f": held-out R² {_two_places(fit.r2)}, top-1 agreement {fit.agreement:.0%}" if fit else ""
         results.print(f"\n{name}{quality}", style="bold")
-        results.print(_table(method.classes[:MOST_CLASSES_SHOWN], top), soft_wrap=False)
-        if (hidden := len(method.classes) - MOST_CLASSES_SHOWN) > 0:
-            results.print(f"The report has {hidden} more classes. Choose classes with --class.")
+        shown = _commonest(method.classes)
+        results.print(_table(shown, top), soft_wrap=False)
+        if hidden := len(method.classes) - len(shown):
+            results.print(f"The report has {hidden} more classes, predicted no more often. Choose some with --class.")
         if any(entry.significant for result in method.classes for entry in result.importances):
             correction = "at the false discovery rate" if "skit" in name else "with no correction for multiplicity"
             results.print(f"* significant, {correction}")
     _show_warnings(report.warnings)
+
+
+def _commonest(classes: list[ClassResult]) -> list[ClassResult]:
+    """All of a few classes. Of many, those that the probe set says most about."""
+    if len(classes) <= MOST_CLASSES_SHOWN:
+        return classes
+    return sorted(classes, key=lambda result: -(result.predicted or 0))[:MOST_CLASSES_SHOWN]
 
 
 def _table(classes: list[ClassResult], top: int | None) -> Table:
@@ -109,17 +123,30 @@ def _two_places(value: float | None) -> str:
 def show_jobs(jobs: Sequence[Job]) -> None:
     for job in jobs:
         state = f"running: {job.progress.stage}" if job.status == "running" else job.status
-        state += f", {job.verdict}" if job.verdict else ""
+        state += "".join(f", {words}" for words in (job.verdict, job.assumption) if words)
         results.print(f"{job.id}  {job.created_at:%Y-%m-%d %H:%M} UTC  {state:<24} {job.name or ''}".rstrip())
         if job.error:
             results.print(f"  {job.error.code}: {job.error.detail}")
 
 
+def show_encoders(encoders: Sequence[Encoder], here: Mapping[str, str] | None = None) -> None:
+    """`here` says of each whether this machine has its weights."""
+    table = Table("encoder", *(["here"] if here else []), "", box=box.SIMPLE_HEAD, pad_edge=False)
+    for column in table.columns:
+        column.overflow = "fold"
+    for encoder in encoders:
+        name = f"{encoder.name} (default)" if encoder.default else encoder.name
+        table.add_row(name, *([here[encoder.name]] if here else []), encoder.description)
+    results.print(table, soft_wrap=False)
+
+
 def show_gate(gate: Gate, console: Console) -> None:
+    if gate.assumption:
+        console.print(f"This gate passes only by {gate.assumption}.", style="bold yellow")
     for rule in gate.rules:
-        console.print(f"{MARKS[rule.verdict]} {rule.verdict}: {rule.title}", style=_STYLES[rule.verdict])
+        console.print(f"{MARKS[rule.verdict]} {rule.outcome}: {rule.title}", style=_STYLES[rule.verdict])
         console.print(f"  {rule.reason}")
-    console.print(f"Verdict: {gate.verdict}", style=f"bold {_STYLES[gate.verdict]}")
+    console.print(f"Verdict: {gate.outcome}", style=f"bold {_STYLES[gate.verdict]}")
 
 
 def show_comparison(comparison: Comparison) -> None:

@@ -7,6 +7,7 @@ from typing import Annotated, Any, Literal, TypeVar
 
 import typer
 
+from uace.cli.class_names import read_class_names
 from uace.cli.display import errors_as_json
 from uace.contract.options import JobOptions
 from uace.errors import UaceError
@@ -32,7 +33,10 @@ Activations = Annotated[Path | None, _input("An .npz of features and logits, ins
 Examples = Annotated[Path | None, _input("Example images, in one folder a concept.", folder=True)]
 Architecture = Annotated[str | None, typer.Option(help="Such as timm:resnet18.a1_in1k.")]
 Source = Annotated[Literal["clip", "annotations"] | None, typer.Option(help="Where concept values come from.")]
-Encoder = Annotated[str | None, typer.Option(help="A name from the service's list.")]
+Encoder = Annotated[str | None, typer.Option(help="A name from `uace encoders`, such as siglip-b-16.")]
+ClassNames = Annotated[
+    str | None, typer.Option(help="The model's classes, in order: cat,dog or a file with one a line, or JSON.")
+]
 Classes = Annotated[list[str] | None, typer.Option("--class", help="A name, or else an index. Repeatable.")]
 ClassIndices = Annotated[list[int] | None, typer.Option(help="For names that are numbers. Repeatable.")]
 Methods = Annotated[list[str] | None, typer.Option("--method", help="Repeatable.")]
@@ -60,10 +64,13 @@ def read_rules(argument: str, baseline: str | None) -> list[dict[str, Any]]:
     return [{"baseline": baseline} | rule if baseline and rule.get("expect") == "unchanged" else rule for rule in rules]
 
 
-def read_options(kind: type[_Options], argument: str | None, architecture: str | None, **flags: Any) -> _Options:
+def read_options(
+    kind: type[_Options], argument: str | None, architecture: str | None, class_names: str | None, **flags: Any
+) -> _Options:
     """The flags that were given override the JSON, but add to its tags."""
     given = kind.parse(read_json(argument, "options")).model_dump(exclude_unset=True) if argument is not None else {}
-    flags["model"] = architecture and given.get("model", {}) | {"architecture": architecture}
+    model = {"architecture": architecture, "class_names": class_names is not None and read_class_names(class_names)}
+    flags["model"] = given.get("model", {}) | {key: value for key, value in model.items() if value}
     flags["tags"] = given.get("tags", {}) | flags.get("tags", {})
     return kind.parse(given | {key: value for key, value in flags.items() if value})
 

@@ -29,6 +29,7 @@ def submit(
     activations: flags.Activations = None,
     examples: flags.Examples = None,
     architecture: flags.Architecture = None,
+    class_names: flags.ClassNames = None,
     concept_source: flags.Source = None,
     encoder: flags.Encoder = None,
     classes: flags.Classes = None,
@@ -50,6 +51,7 @@ def submit(
         Options,
         options,
         architecture,
+        class_names,
         concept_source=concept_source,
         encoder=encoder,
         methods=methods,
@@ -80,6 +82,8 @@ def attribute(
     ] = None,
     background: Annotated[Path | None, typer.Option(exists=True, help="Images to stand in for absent regions.")] = None,
     architecture: flags.Architecture = None,
+    class_names: flags.ClassNames = None,
+    encoder: Annotated[str | None, typer.Option(help="Unused: taken so that `submit`'s flags serve here too.")] = None,
     classes: flags.Classes = None,
     class_index: flags.ClassIndices = None,
     options: flags.OptionsJson = None,
@@ -90,7 +94,9 @@ def attribute(
 ) -> None:
     """Queue the attribution of images to their regions, and print its id."""
     chosen = [*(classes or []), *(class_index or [])]
-    parsed = flags.read_options(AttributionOptions, options, architecture, classes=chosen)
+    parsed = flags.read_options(AttributionOptions, options, architecture, class_names, classes=chosen)
+    if encoder:
+        messages.print("An attribution runs no encoder, so --encoder has no effect.")
     with Client(url) as client:
         job = client.attribute(model=model, dataset=dataset, background=background, options=parsed)
         _announce(client, job, timeout, wait=wait, as_json=as_json)
@@ -131,7 +137,9 @@ def status(
 @commands.command()
 def report(
     job_id: flags.JobId,
-    output: Annotated[Path | None, typer.Option(dir_okay=False, help="Save it as .html, .csv or .json.")] = None,
+    output: Annotated[
+        Path | None, typer.Option(dir_okay=False, help="Save it as .html, .csv or .json, or its measurements as .npz.")
+    ] = None,
     top: Annotated[str | None, typer.Option(help="How many concepts of each class, or `all`.")] = None,
     classes: flags.Classes = None,
     class_index: flags.ClassIndices = None,
@@ -141,8 +149,8 @@ def report(
     as_json: flags.Json = False,
 ) -> None:
     """Print a job's report, or save it."""
-    if output and output.suffix.lower() not in _FORMATS:
-        raise UaceError("invalid_parameter", "--output must end in .html, .csv or .json, which chooses the format.")
+    if output and output.suffix.lower() not in (*_FORMATS, ".npz"):
+        raise UaceError("invalid_parameter", "--output must end in .html, .csv, .json or .npz, which is its format.")
     chosen: dict[str, Any] = {
         "classes": [*(classes or []), *(class_index or [])],
         "concepts": concept or [],
@@ -150,7 +158,10 @@ def report(
     } | ({"top": top} if top else {})
     flags.prepare_output(output)
     with Client(url) as client:
-        if output:
+        if output and output.suffix.lower() == ".npz":
+            output.write_bytes(client.measurements(job_id))
+            messages.print(f"Saved all of the job's measurements to {output}")
+        elif output:
             output.write_bytes(client.export(job_id, _FORMATS[output.suffix.lower()], **chosen))
             messages.print(f"Saved the report to {output}")
         if (as_json or not output) and client.get(job_id).kind == "attribution":

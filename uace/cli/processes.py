@@ -88,9 +88,12 @@ def embedded(host: str, port: int, environment: Mapping[str, str]) -> Iterator[S
 
 @contextmanager
 def throwaway() -> Iterator[Service]:
-    """An embedded service on a free port, whose data goes when it does."""
+    """An embedded service on a free port, whose data goes when it does. Only its cache stays, for the next one."""
+    from platformdirs import user_cache_dir  # The client alone is installed without it.
+
     with TemporaryDirectory(prefix="uace-") as folder:
         environment = {name: value for name, value in os.environ.items() if name.upper() not in _SHARED_STATE}
+        environment["UACE_CACHE_DIR"] = environment.get("UACE_CACHE_DIR") or user_cache_dir()
         with embedded("127.0.0.1", 0, environment | {"UACE_DATA_DIR": folder}) as service:
             yield service
 

@@ -20,16 +20,19 @@ def junit(gate: Gate) -> str:
     verdicts = [rule.verdict for rule in gate.rules]
     counts = {"tests": len(verdicts), "failures": verdicts.count("fail"), "errors": verdicts.count("inconclusive")}
     attributes = {key: str(count) for key, count in counts.items()}
+    attributes["name"] = f"uace gate: {gate.outcome}" if gate.assumption else "uace gate"
     root = ElementTree.Element("testsuites", attributes)
-    suite = ElementTree.SubElement(root, "testsuite", attributes, name="uace gate", id=gate.id)
+    suite = ElementTree.SubElement(root, "testsuite", attributes, id=gate.id)
     for number, rule in enumerate(gate.rules, 1):
-        case = ElementTree.SubElement(suite, "testcase", classname="uace.gate", name=f"{number}. {rule.title}")
+        # Of a test that passes, CI systems show only the name.
+        name = f"{number}. {rule.title}" + (" (assumed)" if rule.assumed else "")
+        case = ElementTree.SubElement(suite, "testcase", classname="uace.gate", name=name)
         if rule.verdict == "pass":
             ElementTree.SubElement(case, "system-out").text = rule.reason
         else:
             tag = "failure" if rule.verdict == "fail" else "error"
             ElementTree.SubElement(case, tag, type=rule.verdict, message=rule.reason).text = _details(rule)
-    return ElementTree.tostring(root, "utf-8", xml_declaration=True).decode() + "\n"
+    return f'<?xml version="1.0" encoding="utf-8"?>{ElementTree.tostring(root, "unicode")}\n'
 
 
 def _plain(text: str) -> str:
@@ -39,7 +42,12 @@ def _plain(text: str) -> str:
 
 
 def markdown(gate: Gate) -> str:
-    rows = (f"| {MARKS[r.verdict]} {r.verdict} | {_plain(r.title)} | {_plain(r.reason)} |" for r in gate.rules)
-    heading = [f"### uace gate: {MARKS[gate.verdict]} {gate.verdict}", "", "| Verdict | Rule | Why |", "|---|---|---|"]
+    rows = (f"| {MARKS[r.verdict]} {r.outcome} | {_plain(r.title)} | {_plain(r.reason)} |" for r in gate.rules)
+    heading = [
+        f"### uace gate: {MARKS[gate.verdict]} {_plain(gate.outcome)}",
+        "",
+        "| Verdict | Rule | Why |",
+        "|---|---|---|",
+    ]
     footing = f"Job `{gate.id}`. Intervals hold together with {gate.confidence:.0%} confidence."
     return "\n".join([*heading, *rows, "", footing, ""])

@@ -1,8 +1,11 @@
 """The answers of a gate and of a comparison."""
 
-from typing import Any, Literal
+from typing import Any, Literal, Self
+
+from pydantic import model_validator
 
 from uace.contract.jobs import Answer, Verdict
+from uace.errors import quote_some
 
 Interval = tuple[float, float]
 MeasuredOn = Literal["annotations", "named_images", "similarities"]
@@ -49,17 +52,46 @@ class RuleResult(Answer):
     checks: list[Check]
     """The worst first, and 50 at most."""
 
+    @property
+    def assumed(self) -> list[str]:
+        """The concepts that its pass takes on trust."""
+        if self.verdict == "pass" and self.presence and self.presence.source == "assumed":
+            return self.rule.get("group") or [self.rule["concept"]]
+        return []
+
+    @property
+    def outcome(self) -> str:
+        return f"{self.verdict} (assumed)" if self.assumed else self.verdict
+
 
 class Gate(Answer):
     id: str
     """The job's."""
     verdict: Verdict
     """`fail` if any rule fails, else `inconclusive` if any is, else `pass`."""
+    assumption: str | None = None
+    """What a pass takes on trust, through `assume_present`. Show it wherever you show the verdict."""
     confidence: float
     """That all intervals hold at once."""
     intervals: int
     """How many they were corrected for (Bonferroni)."""
     rules: list[RuleResult]
+
+    @model_validator(mode="after")
+    def _state_the_assumption(self) -> Self:
+        """From the rules, so that a gate that was stored without one has it too."""
+        concepts = list(dict.fromkeys(concept for rule in self.rules for concept in rule.assumed))
+        if concepts and self.verdict == "pass":
+            them = "it" if len(concepts) == 1 else "them"
+            self.assumption = (
+                f"assuming that the probe set shows {quote_some(concepts)} and that the encoder sees {them}"
+            )
+        return self
+
+    @property
+    def outcome(self) -> str:
+        """The verdict, with what it assumes."""
+        return f"{self.verdict}, {self.assumption}" if self.assumption else self.verdict
 
 
 class Change(Answer):

@@ -52,6 +52,7 @@ class Links(Answer):
     report_html: str | None = None
     report_csv: str | None = None
     gate: str | None = None
+    measurements_npz: str | None = None
 
 
 class WebhookState(Answer):
@@ -76,6 +77,8 @@ class Job(Answer):
     error: Failure | None
     verdict: Verdict | None = None
     """Of `options.gates`, once the job has succeeded."""
+    assumption: str | None = None
+    """What a verdict of `pass` takes on trust. Show it wherever you show the verdict."""
     webhook: WebhookState | None = None
     links: Links
 

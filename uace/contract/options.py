@@ -74,7 +74,7 @@ class Options(JobOptions):
     concept_source: Literal["clip", "annotations"] | None = None
     """By default `clip`, unless annotations are the only source that was sent."""
     encoder: Name = "clip-vit-b-32"
-    """A name from `GET /encoders`."""
+    """A name from `GET /encoders`. Left out, it is the one marked there as the default."""
     prompt: Name | Annotated[list[Name], Field(min_length=1, max_length=100)] = "{}"
     """The text that CLIP embeds, with `{}` where the concept goes. A list's embeddings are averaged."""
     classes: Annotated[list[StrictInt | Name], Field(min_length=1)] | None = None

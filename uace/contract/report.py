@@ -40,6 +40,8 @@ class Concept(Answer):
     """cos α: how well the classifier's features predict the concept, out of sample, from 0 to 1."""
     noise: float
     """ε: the uncertainty of the concept's activation, which sets the strength of its prior."""
+    auc: float | None = None
+    """How well its similarities tell the images annotated with it from the rest: 0.5 is chance. Null without both."""
     evidence: Evidence
 
 
@@ -92,6 +94,8 @@ class ClassResult(Answer):
     """Out of sample. Null when the target is constant."""
     explained: bool
     """False when the concepts do not predict this class: its importances then say nothing."""
+    predicted: int | None = None
+    """For how many probe images the model predicts it. Null in a report that predates the count."""
     total: int
     """How many importances match the request before `top` cuts them."""
     truncated: bool
@@ -162,7 +166,7 @@ class ModelUsed(Answer):
 class EncoderUsed(Answer):
     name: str
     weights_sha256: str
-    """Of the weights file."""
+    """Of the weights file or, for shards, of their digests in order."""
     precision: str = "float32"
 
 

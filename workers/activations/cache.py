@@ -3,7 +3,7 @@
     cache/<owner>/<kind>/<identity>-<rows>-<SHA-256 of the file>
 
 The identity is a digest of all that decides an output, apart from its input: weights, preprocessing,
-precision, library versions and the code here. A file is a shard: the SHA-256 of each row's input,
+precision, library versions and `VERSION`. A file is a shard: the SHA-256 of each row's input,
 then an .npz of the rows. Shards are never changed, so workers need no locks. Owners share nothing,
 or a hit would tell one what another had sent. Whatever goes wrong here costs only time.
 """
@@ -17,7 +17,6 @@ from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -26,27 +25,16 @@ from obstore.exceptions import BaseError
 
 from service import cache
 from service.settings import Settings
-from service.storage import Entry, open_storage
+from service.storage import Entry
 from workers.versions import library_versions
 
 Arrays = Mapping[str, NDArray[Any]]
+# Raise it with any change to decoding, preprocessing, a network's pass or an attribution that moves a cached number.
+VERSION = 1
 _KEY_BYTES = 32
 _SHARD_BYTES = 32_000_000
 _FIRST_SAVE_SECONDS = 3
 _REFRESH_SECONDS = 600
-_WORKERS = Path(__file__).parents[1]
-_SOURCE = [
-    path
-    for files in (
-        "activations/*.py",
-        "inputs/*.py",
-        "thumbnails.py",
-        "attributions/*.py",
-        "../service/numerics/shapley/*.py",
-    )
-    for path in _WORKERS.glob(files)
-]
-_CODE = hashlib.sha256(b"".join(path.read_bytes() for path in sorted(_SOURCE))).hexdigest()
 log = logging.getLogger(__name__)
 
 
@@ -69,13 +57,13 @@ class Cache:
 
     def __init__(self, owner: str, settings: Settings) -> None:
         self._owner, self._settings = owner, settings
-        self._storage = open_storage(settings)
+        self._storage = cache.open_cache(settings)
 
     def shelf(self, kind: str, identity: object, keys: Sequence[bytes]) -> "Shelf":
         """Rows for these keys, filled where the cache has them. With no `identity`, nothing is kept."""
         if identity is None or not self._settings.cache_bytes:
             return Shelf(self, None, keys)
-        described = json.dumps([identity, _CODE, library_versions()], sort_keys=True)
+        described = json.dumps([identity, VERSION, library_versions()], sort_keys=True)
         shelf = Shelf(self, f"{cache.PREFIX}/{self._owner}/{kind}/{digest(described.encode()).hex()}-", keys)
         with _optional():
             self._fill(shelf)

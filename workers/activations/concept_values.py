@@ -31,8 +31,14 @@ def embed_examples(
 
 
 def similarities(images: Floats, texts: Floats, examples: Mapping[int, Floats]) -> Floats:
-    values = images @ texts.T
-    spreads = np.delete(root_mean_square(Centred(values)), list(examples))
+    """(N, K). `texts` has a row for each concept that has no `examples`, in order."""
+    if not examples:
+        values = images @ texts.T
+        return values.clip(-1, 1, out=values)
+    values, spreads = np.empty((len(images), len(texts) + len(examples))), np.empty(0)
+    if len(texts):
+        values[:, np.delete(np.arange(values.shape[1]), list(examples))] = worded = images @ texts.T
+        spreads = root_mean_square(Centred(worded))
     for position, mean in examples.items():
         # All images resemble each other, so the concept is what sets its examples apart from the probe set.
         direction = mean - images.mean(axis=0)

@@ -20,13 +20,16 @@ from workers.inputs.images import Unreadable, decode, read_bytes
 if TYPE_CHECKING:
     from torch import Tensor
 
+# A tensor, or tensors by name: whichever the network that prepared it takes.
+Prepared = Any
+
 
 @dataclass(frozen=True)
 class Network:
     """How a network prepares a picture, and the named arrays that a batch gives."""
 
-    prepare: Callable[[Image.Image], "Tensor"]
-    run: Callable[["Tensor"], Mapping[str, "Tensor"]]
+    prepare: Callable[[Image.Image], Prepared]
+    run: Callable[[Prepared], Mapping[str, "Tensor"]]
     device: str
 
 
@@ -115,9 +118,9 @@ class _Queue:
 
         self.network, self.shelf, self._size = network, shelf, size
         self._run = Batches(network.run, size)
-        self._waiting: dict[int, Tensor] = {}
+        self._waiting: dict[int, Prepared] = {}
 
-    def add(self, row: int, prepared: "Tensor") -> None:
+    def add(self, row: int, prepared: Prepared) -> None:
         self._waiting[row] = prepared
         if len(self._waiting) == self._size:
             self.finish()
@@ -147,7 +150,7 @@ def read_images(
         if not shelf.known[todo].all()
     ]
 
-    def prepare(row: int) -> tuple[bytes, str, list[tuple[_Queue, "Tensor"]]]:
+    def prepare(row: int) -> tuple[bytes, str, list[tuple[_Queue, Prepared]]]:
         content = read_bytes(members[row])  # It was read before, so a failure now says nothing about the image.
         try:
             image = decode(content, settings)

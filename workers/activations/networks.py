@@ -7,8 +7,8 @@ from typing import BinaryIO
 import numpy as np
 
 from service.admission import check_image_count
+from service.built_in_encoders import DEMO
 from service.classes import choose_classes
-from service.encoders import DEMO
 from service.formats.annotations import Annotations
 from service.formats.archive import Member, open_archive
 from service.formats.checkpoint import invalid
@@ -64,9 +64,10 @@ def run_networks(
             if options.encoder == DEMO and DEMO not in settings.encoders:
                 detail = "The `demo` encoder knows only the demo's scenes. On other images these numbers mean nothing."
                 seen.warnings.append(Notice(code="demo_encoder", detail=detail))
-            texts, seen.cache["text_embeddings"] = encoder.of_concepts(concepts, options.prompts)
             examples = files.get("examples")
             shown = embed_examples(examples, concepts, encoder.reader, cache, settings) if examples else {}
+            worded = [concept for position, concept in enumerate(concepts) if position not in shown]
+            texts, seen.cache["text_embeddings"] = encoder.of_concepts(worded, options.prompts)
             readers.append(encoder.reader)
 
         outputs = read_images(members, readers, cache, settings, partial(progress, "images"))

@@ -10,7 +10,7 @@ import safetensors.torch
 import timm
 import torch
 
-from service.encoders import DEMO
+from service.built_in_encoders import DEMO
 from workers.demo import scenes
 from workers.demo.training import MEAN, STD, as_tensor, train
 

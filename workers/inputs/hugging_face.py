@@ -10,38 +10,24 @@ from service.formats.checkpoint import invalid
 from service.formats.model_folder import ModelFolder
 from uace.contract.options import ModelOptions, Preprocess
 from uace.contract.report import ModelUsed, Preprocessing
-from uace.errors import quote_some
 from workers.activations.classifier import Classifier, TorchNetwork
 from workers.inputs.architectures import crop_share
 from workers.inputs.state_dicts import resolve_preprocessing
 from workers.inputs.tensor_files import Tensors
 from workers.inputs.weights import unwrapped
+from workers.transformers_models import harmless, misfits
 
 _INTERPOLATIONS = {0: "nearest", 1: "lanczos", 2: "bilinear", 3: "bicubic"}
-
-
-def _harmless(config: dict[str, Any]) -> dict[str, Any]:
-    """Without the keys by which transformers would fetch kernels, backbones or quantisers."""
-    return {
-        key: _harmless(value) if isinstance(value, dict) else value
-        for key, value in config.items()
-        if not key.startswith("_")
-        and not any(
-            word in key for word in ("implementation", "backbone", "quantiz", "kernel_config", "transformers_weights")
-        )
-    }
 
 
 def from_transformers(
     folder: ModelFolder, tensors: Tensors, options: ModelOptions, device: torch.device, names: list[str] | None
 ) -> Classifier:
-    transformers.logging.set_verbosity_error()
-    transformers.logging.disable_progress_bar()
     kind = str(folder.config.get("model_type"))
     config_class: Any = transformers.CONFIG_MAPPING[kind] if kind in transformers.CONFIG_MAPPING else None  # noqa: SIM401
     if config_class not in transformers.MODEL_FOR_IMAGE_CLASSIFICATION_MAPPING or kind == "timm_wrapper":
         raise invalid(f"has the `model_type` {kind!r}, which is no image classifier. Send `activations`.")
-    config = config_class.from_dict(_harmless(folder.config))
+    config = config_class.from_dict(harmless(folder.config))
     choices: Any = transformers.MODEL_FOR_IMAGE_CLASSIFICATION_MAPPING[config_class]
     choices = choices if isinstance(choices, tuple) else (choices,)
     model_class = next((choice for choice in choices if choice.__name__ in (config.architectures or ())), choices[0])
@@ -54,8 +40,7 @@ def from_transformers(
         output_loading_info=True,
         ignore_mismatched_sizes=True,
     )
-    faults = {key: sorted(map(str, report[key])) for key in ("missing_keys", "unexpected_keys", "mismatched_keys")}
-    if problems := "; ".join(f"{key}: {quote_some(found)}" for key, found in faults.items() if found):
+    if problems := misfits(report):
         raise invalid(f"does not fit {model_class.__name__} ({problems}). Save the whole classifier again.")
 
     channels = getattr(config, "num_channels", 3)
@@ -92,7 +77,7 @@ def _processor(config: dict[str, Any]) -> Any:
     name = name.replace("FeatureExtractor", "ImageProcessor").removesuffix("Fast").removesuffix("Pil")
     if not name.endswith("ImageProcessor"):
         raise ValueError(f"{name} is no image processor")
-    return getattr(transformers, name).from_dict(_harmless(config))
+    return getattr(transformers, name).from_dict(harmless(config))
 
 
 def _describe(processor: Any) -> Preprocessing:

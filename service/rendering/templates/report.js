@@ -74,7 +74,7 @@ function showPlot() {
 }
 
 function showEvidence() {
-  const { name, alignment, evidence } = chosenConcept;
+  const { name, alignment, auc, evidence } = chosenConcept;
   const figure = (image) => {
     const jpeg = pictures.get(image);
     const shown = jpeg ? [make("img", { src: `data:image/jpeg;base64,${jpeg}`, alt: "" })] : [];
@@ -89,6 +89,7 @@ function showEvidence() {
       "p",
       { class: "quiet" },
       `The model's features predict it with an alignment of ${alignment.toFixed(2)}.`,
+      auc === null ? "" : ` The encoder matches its annotations with an AUC of ${auc.toFixed(2)}, where 0.5 is chance.`,
       synonyms ? ` The probe set can barely tell it from: ${synonyms.join(", ")}.` : "",
     ),
     make("div", { class: "columns" }, ...Object.entries({ most: "Most", ambiguous: "Halfway", least: "Least" }).map(column)),

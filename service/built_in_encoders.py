@@ -1,0 +1,28 @@
+"""The encoders that need no setting."""
+
+from dataclasses import dataclass
+
+from uace.contract.options import Options
+
+CLIP = Options().encoder
+SIGLIP = "siglip-b-16"
+DEMO = "demo"
+
+
+@dataclass(frozen=True)
+class BuiltIn:
+    description: str
+    repository: str | None = None
+    """On huggingface.co. The demo's files are in the package."""
+    revision: str | None = None
+
+
+BUILT_IN = {
+    CLIP: BuiltIn("OpenAI's CLIP ViT-B/32.", "timm/vit_base_patch32_clip_224.openai"),
+    SIGLIP: BuiltIn(
+        "Google's SigLIP ViT-B/16, for English concepts.",
+        "google/siglip-base-patch16-224",
+        "7fd15f0689c79d79e38b1c2e2e2370a7bf2761ed",
+    ),
+    DEMO: BuiltIn("A toy trained on generated scenes. Fit for `uace demo` alone: it knows nothing of photographs."),
+}

@@ -1,0 +1,72 @@
+"""The value of `--class-names`. A name at the wrong index would mislabel every number, so no order is guessed."""
+
+import csv
+import json
+import os
+import re
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from uace.errors import UaceError, quote_some
+
+_NUMBERED = re.compile(r"(\d+)\s*[\s,;:|.]\s*(\S.*)")
+_HEADINGS = ("class", "classes", "class name", "class names", "class_name", "class_names", "label", "labels", "name")
+
+
+def read_class_names(argument: str) -> list[str]:
+    """From names with commas between them, JSON, or a file with either of those or with one name a line."""
+    inline = re.search(r"^\s*[\[{]|,", argument) and not os.path.isfile(argument)  # noqa: PTH113
+    try:
+        text = argument if inline else _decoded(Path(argument.removeprefix("@")).read_bytes())
+        names = _from_json(json.loads(text)) if re.match(r"\s*[\[{]", text) else _from_lines(text)
+    except (ValueError, csv.Error) as error:
+        raise _invalid(f"is not readable as UTF-8 text or as JSON ({error}).") from error
+    names = [" ".join(name.split()) for name in names]
+    if not names or not all(names):
+        raise _invalid("has an empty name. Give one for each logit, in the model's order.")
+    return names
+
+
+def _decoded(content: bytes) -> str:
+    return content.decode(json.detect_encoding(content))
+
+
+def _from_json(given: Any) -> list[str]:
+    """A list, names by index (`id2label`), or indices by name (`class_to_idx`)."""
+    if isinstance(given, list) and all(isinstance(name, str) for name in given):
+        return given
+    if isinstance(given, dict) and all(type(index) is int for index in given.values()):
+        return _by_index([(index, name) for name, index in given.items()])
+    if isinstance(given, dict) and all(key.isdecimal() and isinstance(name, str) for key, name in given.items()):
+        return _by_index([(int(key), name) for key, name in given.items()])
+    raise _invalid('is JSON, but not like ["cat", "dog"], {"0": "cat", "1": "dog"} or {"cat": 0, "dog": 1}.')
+
+
+def _from_lines(text: str) -> list[str]:
+    lines = [line for line in (line.strip().rstrip(",;|\t ") for line in text.splitlines()) if line]
+    if len(lines) == 1:
+        return next(csv.reader(lines, skipinitialspace=True))
+    if lines and _unquoted(lines[0]).casefold() in _HEADINGS:
+        raise _invalid(f"starts with {lines[0]!r}, which may be a heading. Remove it, or give the names as JSON.")
+    numbered = [match for line in lines if (match := _NUMBERED.fullmatch(line))]
+    indices = [int(match[1]) for match in numbered]
+    # "10 km/h" and "20 km/h" are names, since their numbers are no indices.
+    if len(numbered) == len(lines) and sorted(indices) == list(range(len(lines))):
+        return _by_index([(index, _unquoted(match[2])) for index, match in zip(indices, numbered, strict=True)])
+    return list(map(_unquoted, lines))
+
+
+def _unquoted(cell: str) -> str:
+    """Without the quotes that a spreadsheet adds."""
+    return quoted[1].replace('""', '"') if (quoted := re.fullmatch(r'"((?:[^"]|"")*)"', cell)) else cell
+
+
+def _by_index(entries: Sequence[tuple[int, str]]) -> list[str]:
+    if missing := sorted(set(range(len(entries))) - {index for index, _ in entries}):
+        raise _invalid(f"has no name for the index {quote_some(list(map(str, missing)))}. Indices start at 0.")
+    return [name for _, name in sorted(entries)]
+
+
+def _invalid(problem: str) -> UaceError:
+    return UaceError("invalid_options", f"--class-names {problem}", "options")

@@ -1,0 +1,44 @@
+"""What each format of encoder provides: an image tower and a text tower that meet in one space."""
+
+import re
+from collections.abc import Sequence
+from typing import Any, Protocol
+
+from PIL import Image
+from torch import Tensor, nn
+
+# A network's arguments by name, for one input or for a batch.
+Inputs = dict[str, Tensor]
+
+
+class UnfitError(Exception):
+    """The files would give meaningless numbers. The message follows "it", and names no path."""
+
+
+def fallback_bytes(tokenizer: Any) -> set[int]:
+    """Of a tokenizer from transformers."""
+    return {number for piece, number in tokenizer.get_vocab().items() if re.fullmatch(r"<0x[0-9A-F]{2}>", piece)}
+
+
+class Towers(Protocol):
+    model: nn.Module
+    most_tokens: int
+    """How many of a text's own tokens are read. The tokenizer cuts the rest, silently."""
+    special_tokens: set[int]
+    """Those that stand for no text: unknown, start, end and padding."""
+    byte_tokens: set[int]
+    """Those that spell out, byte by byte, a character that the vocabulary lacks."""
+
+    def tokens(self, text: str) -> list[int]:
+        """The text's own tokens, all of them."""
+
+    def prepare_image(self, image: Image.Image) -> Inputs: ...
+
+    def prepare_texts(self, texts: Sequence[str]) -> Inputs:
+        """One batch, padded as the text tower needs."""
+
+    def encode_images(self, batch: Inputs) -> Tensor:
+        """(B, E), of any length."""
+
+    def encode_texts(self, batch: Inputs) -> Tensor:
+        """(B, E), of any length."""
