@@ -1,11 +1,13 @@
 """Data from an earlier release opens whole. The fixtures are never regenerated; add a folder instead."""
 
+import io
 import json
 import shutil
 import sqlite3
 from contextlib import closing
 from pathlib import Path
 
+import numpy as np
 import psycopg
 import pytest
 
@@ -47,3 +49,15 @@ def test_a_stored_database_opens_and_its_queued_job_runs(tmp_path, request, fixt
         rules = [{"class": "plane", "concept": "wing", "expect": "not_important"}]
         answer = stack.http.post(f"/explanations/{then['report']['id']}/gate", json={"rules": rules}).json()
         assert answer.get("verdict", answer.get("code")) == ("fail" if attribution else "measurements_missing")
+        if fixture.name == "schema-3-copy":
+            assert_an_older_job_has_what_was_added(stack, then)
+
+
+def assert_an_older_job_has_what_was_added(stack, then):
+    """Of the two passes, one rests on an assumption. That job reported, and so kept, the classes 0 and 2."""
+    assumed, other = then["report"]["id"], then["jobs"][0]["id"]
+    assert "shows 'sky'" in stack.report(assumed)["gate"]["assumption"]
+    assert stack.job(assumed)["assumption"].startswith("assuming that")
+    assert (stack.job(other)["verdict"], stack.job(other)["assumption"]) == ("pass", None)
+    found = np.load(io.BytesIO(stack.http.get(f"/explanations/{assumed}/measurements.npz").content))
+    assert np.isnan(found["logits"]).any(axis=0).tolist() == [False, True, False]
