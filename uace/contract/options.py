@@ -76,7 +76,7 @@ class Options(JobOptions):
     encoder: Name = "clip-vit-b-32"
     """A name from `GET /encoders`. Left out, it is the one marked there as the default."""
     prompt: Name | Annotated[list[Name], Field(min_length=1, max_length=100)] = "{}"
-    """The text that CLIP embeds, with `{}` where the concept goes. A list's embeddings are averaged."""
+    """The text that the encoder embeds, with `{}` where the concept goes. A list's embeddings are averaged."""
     classes: Annotated[list[StrictInt | Name], Field(min_length=1)] | None = None
     """The classes to report, by name or index. By default, all."""
     target: Literal["logit", "centred_logit"] = "logit"
