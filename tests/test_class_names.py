@@ -41,6 +41,7 @@ def test_names_can_be_typed(typed, names):
         (b'{"cat": 0, "dog": 0}', "index '1'"),
         (b"[1, 2]", "is JSON, but"),
         (b'["cat",', "not readable"),
+        (b'// exported\n["cat", "dog"]', "not readable"),
         ("café\ndog".encode("cp1252"), "UTF-8"),
         (b"cat,,dog", "empty name"),
         (b"", "empty name"),

@@ -72,8 +72,12 @@ def test_the_readme_blocks_the_cheat_and_ships_the_honest_model(demo, embedded):
 
 
 def test_the_readmes_own_model_commands(demo, embedded):
-    """On the demo's files, with its options in place of ResNet-18 and pretrained CLIP."""
-    readme = re.sub(r"--architecture \S+", "--options options.json --output own.json", (ROOT / "README.md").read_text())
+    """On the demo's files, with its options in place of ResNet-18 and SigLIP."""
+    readme = re.sub(
+        r"--architecture \S+ --encoder \S+",
+        "--options options.json --output own.json",
+        (ROOT / "README.md").read_text(),
+    )
     (explain,) = re.findall(r"^uace explain.*?\n(?=```)", readme, re.DOTALL | re.MULTILINE)
     assert "watermark" in shell(explain, demo[0] / "uace-demo", demo, embedded).stdout
     submit, poll, fetch = re.findall(r"^curl (?:.*\\\n)?.*", readme, re.MULTILINE)

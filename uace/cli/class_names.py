@@ -19,7 +19,7 @@ def read_class_names(argument: str) -> list[str]:
     inline = re.search(r"^\s*[\[{]|,", argument) and not os.path.isfile(argument)  # noqa: PTH113
     try:
         text = argument if inline else _decoded(Path(argument.removeprefix("@")).read_bytes())
-        names = _from_json(json.loads(text)) if re.match(r"\s*[\[{]", text) else _from_lines(text)
+        names = _from_json(json.loads(text)) if re.search(r"(?m)^\s*[\[{]", text) else _from_lines(text)
     except (ValueError, csv.Error) as error:
         raise _invalid(f"is not readable as UTF-8 text or as JSON ({error}).") from error
     names = [" ".join(name.split()) for name in names]
