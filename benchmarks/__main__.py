@@ -9,10 +9,11 @@ from pathlib import Path
 from pkgutil import resolve_name
 
 from benchmarks.shared import DOCS, Setup
+from service.built_in_encoders import SIGLIP
 
 # By the page of the docs that they fill. A page's name stands for all of its studies.
 PAGES = {
-    "evidence": "drift side_by_side planted calibration synonyms colours tags theory coco_tables",
+    "evidence": "photographs drift side_by_side planted calibration synonyms colours tags theory coco_tables birds",
     "gates": "decisions",
     "attributions": "shapley betting",
     "speed": "nightly estimator scale archives polling runtimes gpu",
@@ -23,7 +24,7 @@ STUDIES = {study: page for page, studies in PAGES.items() for study in studies.s
 def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
     parser.add_argument("studies", nargs="*", help=f"any of {', '.join(PAGES | STUDIES)}; by default all")
-    parser.add_argument("--encoder", help="such as clip-vit-b-32; by default each study trains a stand-in")
+    parser.add_argument("--encoder", default=SIGLIP, help="for the studies that embed images; by default %(default)s")
     parser.add_argument("--data", type=Path, default=os.environ.get("SHARED_DATA", DOCS.parents[1] / "shared/data"))
     parser.add_argument("--runs", type=int, default=3, help="how many timings a median is taken of")
     arguments = parser.parse_args()

@@ -1,108 +1,106 @@
-"""The paper's Tables 1 to 4, in form, on photographs that have annotations."""
+"""The paper's Tables 1 to 6, on photographs that have annotations."""
 
-from collections.abc import Sequence
-from dataclasses import replace
-from pathlib import Path
+from functools import cache
 
 import numpy as np
-import timm
-import torch
-from PIL import Image
-from sklearn.linear_model import LogisticRegression, RidgeCV
+from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import balanced_accuracy_score
-from sklearn.model_selection import KFold, cross_val_predict
+from sklearn.model_selection import cross_val_predict
 
-from benchmarks.shared import MAIN, Setup, fit, ranks, table
-from service.formats.annotations import read_annotations
+from benchmarks.coco import coco_probe
+from benchmarks.rankings import distance, kendall_distance, shuffled_ties, with_error
+from benchmarks.shared import Setup, fit, ranks, table
 from service.numerics.agreement import rank_distance
 from service.numerics.columns import Floats, standardise
-from service.settings import Settings
-from workers.activations.classifier import TorchNetwork
 from workers.methods.base import Estimate, Indices, Probe
 from workers.methods.noise import estimate_noise
 
 FEWEST_PREDICTIONS = 4
+# The paper's figures. Where there are two, they are for ADE20K and for PASCAL.
+TABLES_1_2_3 = {
+    "simple": (None, "0.41", None),
+    "uace": ("0.09, 0.11", "0.19", "0.34, 0.32"),
+    "uace, paper": ("0.09, 0.11", "0.19", "0.34, 0.32"),
+    "ycbm": ("0.16, 0.18", "0.33", "0.48, 0.52"),
+    "ocbm": ("0.19, 0.20", "0.32", "0.48, 0.52"),
+    "tcav": ("0.13, 0.41", "0.41", "0.36, 0.46"),
+}
+TABLE_4 = {
+    "alignment": (0.36, 0.11, 0.29, 0.36),
+    "monte_carlo": (-0.13, 0, 0.08, 0.21),
+    "distribution_fit": (0.06, 0.11, 0.19, 0.31),
+}
+TABLE_4_SHARES = (10 / 215, 40 / 215, 80 / 215)
+TABLE_5 = {"uace": ("0.09, 0.11", "0.19"), "bayes": ("0.39, 0.40", None), "bayes_mc": ("0.43, 0.45", None)}
+TABLE_6 = {
+    "uace": ("0.09, 0.11", "0.19"),
+    "ocbm, c 0.1": ("0.12, 0.11", "0.46"),
+    "ocbm, c 1": ("0.20, 0.25", "0.26"),
+    "ocbm, c 10": ("0.29, 0.35", "0.12"),
+    "ycbm, alpha 0.0001": ("0.24, 0.27", "0.29"),
+    "ycbm, alpha 0.001": ("0.14, 0.13", "0.34"),
+    "ycbm, alpha 0.01": (None, None),
+}
 
 
-def _outputs(name: str, images: Sequence[Image.Image]) -> tuple[Floats, Floats, Floats]:
-    model = timm.create_model(name, pretrained=True)
-    prepare = timm.data.create_transform(**timm.data.resolve_model_data_config(model))
-    network = TorchNetwork(model, torch.device("cpu"))
-    batches = [network(torch.stack(list(map(prepare, images[at : at + 16])))) for at in range(0, len(images), 16)]
-    features, logits = (torch.cat(column).double().numpy() for column in zip(*batches, strict=True))
-    return features, logits, network.head_weight.double().numpy()
+def _rankings(probe: Probe, classes: Indices) -> list[str]:
+    assert probe.annotations is not None
+    people = probe.annotations[:, probe.concepts.index("person")] > 0
+    simple = fit("simple", probe)
+    reference = ranks(simple, probe.concepts)[classes]
 
+    @cache
+    def measures(variant: str) -> tuple[Floats, Floats, Floats]:
+        halves: list[Estimate] = [fit(variant, probe.take(np.flatnonzero(side))) for side in (people, ~people)]
+        # A class that a method gives up on in one half has no ranking there to drift from.
+        explained = (halves[0].explained & halves[1].explained)[classes]
+        drift = np.where(explained, rank_distance(*(half.score[classes] for half in halves)), np.nan)
+        own = ranks(fit(variant, probe), probe.concepts)[classes]
+        return distance(reference, own, 20), drift, kendall_distance(reference, own, simple.mean[classes] != 0)
 
-def _stand_in(images: Sequence[Image.Image], annotations: Floats) -> Floats:
-    """Another network's out-of-fold guess at each label, at the level and spread of CLIP's similarities."""
-    features = _outputs("resnet50.a1_in1k", images)[0]
-    ridge = RidgeCV(np.logspace(-1, 4, 11))
-    return 0.2 + 0.02 * standardise(
-        cross_val_predict(ridge, features, annotations, cv=KFold(5, shuffle=True, random_state=0))
-    )
-
-
-def _kendall_distance(one: Indices, other: Indices) -> float:
-    pairs = np.triu_indices(len(one), 1)
-    return float(np.mean((one[:, None] < one)[pairs] != (other[:, None] < other)[pairs]))
-
-
-def _rankings(probe: Probe, annotations: Floats, concepts: list[str], classes: Indices) -> str:
-    def fitted(variant: str, rows: Indices) -> Estimate:
-        # As in the paper, only `simple` and `tcav` see the annotations.
-        return fit(variant, replace(probe, annotations=annotations).take(rows))
-
-    everything, people = np.arange(len(probe)), annotations[:, concepts.index("person")] > 0
-    simple = fitted("simple", everything)
-    reference, used = ranks(simple, concepts)[classes], simple.mean[classes] != 0
-    rows = []
-    for variant in ("simple", *MAIN):
-        own = ranks(fitted(variant, everything), concepts)[classes]
-        kendall = [
-            _kendall_distance(a[keep], b[keep])
-            for a, b, keep in zip(reference, own, used, strict=True)
-            if keep.sum() > 1
+    def rows(paper: dict[str, tuple[str | None, ...]]) -> list[list[object]]:
+        return [
+            [variant, *map(with_error, measures(variant), figures), np.isfinite(measures(variant)[1]).sum()]
+            for variant, figures in paper.items()
         ]
-        drift = rank_distance(*(fitted(variant, everything[side]).score[classes] for side in (people, ~people)))
-        rows.append(
-            [
-                variant,
-                np.abs(own - reference)[reference < 20].mean() / len(concepts),
-                np.nanmean(drift),
-                np.mean(kendall),
-            ]
-        )
-    return table(["Method", "Table 1: distance to `simple`", "Table 2: drift", "Table 3: Kendall distance"], rows)
+
+    shown = ["Distance to `simple`", "Drift", "Classes with a drift"]
+    first = ["Method", "Table 1: distance to `simple`", "Table 2: drift", "Table 3: Kendall distance", shown[-1]]
+    positive = np.sum(simple.score[classes] > 0, axis=1).mean()
+    chance = distance(reference, shuffled_ties(np.zeros(reference.shape), np.random.default_rng(0)), 20).mean()
+    facts = (
+        f"`simple` gives {positive:.0f} concepts a positive weight, on average. A random order is {chance:.2f} from it."
+    )
+    return [
+        f"{facts}\n\n" + table(first, rows(dict(TABLES_1_2_3))),
+        table(["Table 5: without U-ACE's prior", *shown], rows(dict(TABLE_5))),
+        table(["Table 6: the baselines' penalty", *shown], rows(dict(TABLE_6))),
+    ]
 
 
-def _noise_quality(probe: Probe, annotations: Floats) -> str:
-    known = np.flatnonzero(annotations.sum(axis=0) >= 5)
+def _noise_quality(probe: Probe) -> str:
+    assert probe.annotations is not None
+    known = np.flatnonzero(probe.annotations.sum(axis=0) >= 5)
     classifier, features = LogisticRegression(C=0.01, class_weight="balanced"), standardise(probe.features)
-    guesses = [cross_val_predict(classifier, features, annotations[:, at], cv=5) for at in known]
     error = np.array(
-        [1 - balanced_accuracy_score(annotations[:, at], guess) for at, guess in zip(known, guesses, strict=True)]
+        [
+            1 - balanced_accuracy_score(labels, cross_val_predict(classifier, features, labels, cv=5))
+            for labels in probe.annotations.T[known]
+        ]
     )
-    rows = []
-    for kind in ("alignment", "monte_carlo", "distribution_fit"):
-        noise = estimate_noise(probe, kind).mean(axis=0)[known]
-        shared = [len(set(np.argsort(noise)[:k]) & set(np.argsort(error)[:k])) / k for k in (10, 20, 40)]
-        rows.append([f"`{kind}`", np.corrcoef(noise, error)[0, 1], *(share / (2 - share) for share in shared)])
-    return table(
-        [f"Table 4: `noise`, on {len(known)} concepts", "Correlation", "Jaccard, top 10", "Top 20", "Top 40"], rows
-    )
+    tops, rows = [round(share * len(known)) for share in TABLE_4_SHARES], []
+    for kind, paper in TABLE_4.items():
+        noise = (probe.activations.s if kind == "alignment" else estimate_noise(probe, kind)).mean(axis=0)[known]
+        shared = [len(set(np.argsort(noise)[:k]) & set(np.argsort(error)[:k])) / k for k in tops]
+        ours = [np.corrcoef(noise, error)[0, 1], *(share / (2 - share) for share in shared)]
+        rows.append([f"`{kind}`", *(f"{value:.2f} [{theirs:.2f}]" for value, theirs in zip(ours, paper, strict=True))])
+    header = [f"Table 4: `noise`, on {len(known)} concepts", "Correlation", *(f"Jaccard, top {k}" for k in tops)]
+    return table(header, rows)
 
 
 def run(setup: Setup) -> str:
-    pictures = setup.pictures("coco/images.zip")
-    images, concepts = list(pictures.values()), (setup.data / "coco/concepts.txt").read_text().splitlines()
-    with (setup.data / "coco/annotations.csv").open("rb") as file:
-        annotations = read_annotations(file, concepts, Settings()).for_images(list(pictures))
-    features, logits, head = _outputs("resnet18.a1_in1k", images)
-    similarities = setup.similarities(images, concepts, Path()) if setup.encoder else _stand_in(images, annotations)
-    probe = Probe(features, logits, similarities, head_weight=head)
+    probe = coco_probe(setup)
     classes = np.flatnonzero(probe.predicted.sum(axis=0) >= FEWEST_PREDICTIONS)
-    credit = setup.credit("a ridge regression from ResNet-50 features to the annotations, predicted out of fold")
     scope = f"Means are over the {len(classes)} classes that are predicted {FEWEST_PREDICTIONS} times or more."
-    return "\n".join(
-        [f"{credit} {scope}\n", _rankings(probe, annotations, concepts, classes), _noise_quality(probe, annotations)]
-    )
+    first, *others = _rankings(probe, classes)
+    return "\n".join([f"{setup.credit} {scope}\n", first, _noise_quality(probe), *others])

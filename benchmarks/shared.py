@@ -25,6 +25,8 @@ VARIANTS: dict[str, tuple[MethodName, dict[str, Any]]] = {
 } | {
     "uace, paper": ("uace", {"tuning": "paper"}),
     "ycbm, bootstrap": ("ycbm", {"bootstrap": 20}),
+    **{f"ocbm, c {c}": ("ocbm", {"c": c}) for c in (0.1, 1, 10)},
+    **{f"ycbm, alpha {alpha}": ("ycbm", {"alpha": alpha}) for alpha in (0.0001, 0.001, 0.01)},
 }
 # The paper's line-up, with U-ACE under both tunings.
 MAIN = ("uace", "uace, paper", "ycbm", "ocbm", "tcav")
@@ -33,7 +35,7 @@ MAIN = ("uace", "uace, paper", "ycbm", "ocbm", "tcav")
 @dataclass(frozen=True)
 class Setup:
     data: Path
-    encoder: str | None
+    encoder: str
     runs: int = 3
 
     def cifar(self) -> tuple[Probe, list[str], list[str]]:
@@ -43,34 +45,20 @@ class Setup:
             labels = [name.partition("/")[0] for name in arrays["images"]]
         return with_head(probe), (self.data / "cifar10-clip/concepts.txt").read_text().splitlines(), labels
 
-    def pictures(self, archive: str) -> dict[str, Image.Image]:
+    def files(self, archive: str) -> dict[str, bytes]:
         with zipfile.ZipFile(self.data / archive) as packed:
-            return {
-                name: Image.open(io.BytesIO(packed.read(name))).convert("RGB") for name in sorted(packed.namelist())
-            }
+            return {name: packed.read(name) for name in sorted(packed.namelist())}
 
-    def similarities(self, images: Sequence[Image.Image], concepts: Sequence[str], stand_in: Path) -> Floats:
-        """Through the product's encoder: the one that was asked for, or else the study's own."""
-        import torch
+    def pictures(self, archive: str) -> dict[str, Image.Image]:
+        return {name: picture(file) for name, file in self.files(archive).items()}
 
-        from service.settings import Settings
-        from workers.encoders.encoder import Encoder
+    @property
+    def credit(self) -> str:
+        return f"Encoder: `{self.encoder}`."
 
-        settings = Settings() if self.encoder else Settings(encoders={"study": str(stand_in)})
-        encoder = Encoder(self.encoder or "study", settings)
-        batches = (images[start : start + 64] for start in range(0, len(images), 64))
-        embedded = torch.cat(
-            [encoder.embed_images(torch.stack(list(map(encoder.prepare, batch)))) for batch in batches]
-        )
-        values = np.empty((len(images), len(concepts)))
-        for places, texts in encoder.embed_texts(concepts):
-            values[:, places] = (embedded @ texts.T).numpy()
-        return values
 
-    def credit(self, stand_in: str) -> str:
-        if self.encoder:
-            return f"Encoder: `{self.encoder}`."
-        return f"Encoder: {stand_in}. This is a re-run of the paper's design, not a reproduction."
+def picture(file: bytes) -> Image.Image:
+    return Image.open(io.BytesIO(file)).convert("RGB")
 
 
 def scratch() -> tempfile.TemporaryDirectory[str]:

@@ -28,5 +28,7 @@ def run(setup: Setup) -> str:
             ", ".join(entry.concept for entry in result.importances[:3] if entry.score > 0) for result in method.classes
         ]
         fidelity = method.fidelity.model_dump().values() if method.fidelity else (None, None)
-        rows.append([name, *(top or "–" for top in tops), *("–" if value is None else value for value in fidelity)])
+        rows.append(
+            [f"`{name}`", *(top or "–" for top in tops), *("–" if value is None else value for value in fidelity)]
+        )
     return table(["Method", *(result.name for result in report.methods["uace"].classes), "R²", "Agreement"], rows)

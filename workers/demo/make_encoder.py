@@ -1,7 +1,7 @@
 """Train the `demo` encoder that ships in `encoder/`: `python -m workers.demo.make_encoder`."""
 
 import json
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 
 import open_clip
@@ -22,14 +22,7 @@ def pairwise_loss(cosines: Tensor, labels: Tensor) -> Tensor:
     return torch.nn.functional.binary_cross_entropy_with_logits(20 * (cosines - 0.15), labels)
 
 
-def make_encoder(
-    folder: Path,
-    images: Sequence[Image.Image],
-    texts: Sequence[str],
-    labels: Tensor,
-    steps: int,
-    loss: Callable[[Tensor, Tensor], Tensor] = pairwise_loss,
-) -> None:
+def make_encoder(folder: Path, images: Sequence[Image.Image], texts: Sequence[str], labels: Tensor, steps: int) -> None:
     """Save a small open_clip model under which image i matches text k as far as `labels[i, k]` says."""
     config = {
         "embed_dim": 64,
@@ -42,7 +35,7 @@ def make_encoder(
 
     def loss_on(rows: Tensor) -> Tensor:
         cosines = model.encode_image(pixels[rows], normalize=True) @ model.encode_text(tokens, normalize=True).T
-        return loss(cosines, labels[rows])
+        return pairwise_loss(cosines, labels[rows])
 
     train(model, loss_on, len(images), steps, rate=3e-3)
     state = {name: t.half() if t.is_floating_point() else t for name, t in model.state_dict().items()}

@@ -1,0 +1,96 @@
+"""Appendix I: the attributes of bird species, against `simple` and against the attributes that each species has."""
+
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from itertools import starmap, zip_longest
+
+import numpy as np
+import pandas
+from sklearn.linear_model import LogisticRegression
+
+from benchmarks import networks
+from benchmarks.rankings import distance, overlap, shuffled_ties, with_error
+from benchmarks.shared import MAIN, Setup, fit, ranks, table
+from service.numerics.columns import Floats
+from service.numerics.separation import POOR_AUC, auc
+from workers.methods.base import Indices, Probe
+
+SPLITS = 5
+TOPS = (3, 5, 10, 20)
+FEWEST_SPECIES = 2
+CHANCE = "A random order"
+# The paper's figures, for each of `TOPS`.
+TABLE_8 = {
+    "uace": (0.43, 0.44, 0.42, 0.39),
+    "ycbm": (0.46, 0.46, 0.45, 0.41),
+    "ocbm": (0.43, 0.45, 0.43, 0.40),
+    "tcav": (0.38, 0.39, 0.37, 0.36),
+}
+TABLE_9 = {
+    "uace": (0.20, 0.45, 1.34, 4.51),
+    "ycbm": (0.13, 0.28, 1.02, 3.94),
+    "ocbm": (0.17, 0.33, 1.18, 4.19),
+    "tcav": (0.22, 0.50, 1.68, 5.16),
+}
+
+
+def _halves(species: Indices, rng: np.random.Generator) -> tuple[Indices, Indices]:
+    """Half of each species' images, and the other half."""
+    parts = [np.array_split(rng.permutation(np.flatnonzero(species == one)), 2) for one in np.unique(species)]
+    return np.concatenate([part[0] for part in parts]), np.concatenate([part[1] for part in parts])
+
+
+def _table(title: str, found: dict[str, list[Floats]], paper: Mapping[str, Sequence[float]]) -> str:
+    """`found` has (columns, species) for each split."""
+    rows = []
+    for variant, splits in found.items():
+        theirs = [f"{figure:.2f}" for figure in paper.get(variant.partition(",")[0], ())]
+        rows.append([variant, *starmap(with_error, zip_longest(np.mean(splits, axis=0), theirs))])
+    return table([title, *(f"Top {top}" for top in TOPS), f"Top {TOPS[-1]}, ties shuffled"][: len(rows[0])], rows)
+
+
+def run(setup: Setup) -> str:
+    files = setup.files("cub/images.zip")
+    has = pandas.read_csv(setup.data / "cub/attributes.csv", index_col="species") >= 50
+    has = has.loc[:, has.sum() >= FEWEST_SPECIES]
+    species = np.array([has.index.get_loc(name.partition("/")[0]) for name in files])
+    concepts, truth = list(has.columns), has.to_numpy()
+    features, similarities = networks.resnet_outputs(files)[0], networks.similarities(setup.encoder, files, concepts)
+
+    distances, overlaps, precisions = (defaultdict[str, list[Floats]](list) for _ in range(3))
+    accuracy, positive = [], []
+    for split in range(SPLITS):
+        rng = np.random.default_rng(split)
+        training, rows = _halves(species, rng)
+        head = LogisticRegression(max_iter=2000).fit(features[training], species[training])
+        accuracy.append(head.score(features[rows], species[rows]))
+        logits, annotations = head.decision_function(features[rows]), truth[species[rows]].astype(float)
+        probe = Probe(features[rows], logits, similarities[rows], annotations=annotations, head_weight=head.coef_)
+        simple = fit("simple", probe)
+        positive.append(np.sum(simple.score > 0, axis=1).mean())
+        places = {"simple": ranks(simple, concepts)} | {
+            variant: ranks(fit(variant, probe), concepts) for variant in MAIN
+        }
+        places[CHANCE] = rng.random(truth.shape).argsort(axis=1)
+        references = [*((places["simple"], top) for top in TOPS), (shuffled_ties(simple.score, rng), TOPS[-1])]
+        for variant, own in places.items():
+            precisions[variant].append(np.array([((own < top) & truth).sum(axis=1) / top for top in TOPS]))
+            if variant != "simple":
+                distances[variant].append(np.array([distance(reference, own, top) for reference, top in references]))
+                overlaps[variant].append(np.array([overlap(reference, own, top) for reference, top in references]))
+
+    aucs = auc(similarities, truth[species])
+    facts = (
+        f"{setup.credit} The classifier is right on {np.mean(accuracy):.0%} of the probe images. The {len(concepts)} "
+        f"attributes have a median `auc` of {np.nanmedian(aucs):.2f}, "
+        f"and {np.sum(aucs < POOR_AUC)} are under {POOR_AUC}. "
+        f"`simple` gives {np.mean(positive):.0f} of them a positive weight, on average."
+    )
+    return "\n".join(
+        [
+            f"{facts}\n",
+            _table("Table 8: distance to `simple`", distances, TABLE_8),
+            _table("Table 9: concepts shared with `simple`", overlaps, TABLE_9),
+            _table("Precision: the species has the attribute", precisions, {}),
+        ]
+    )
