@@ -16,7 +16,7 @@ import torch
 from PIL import Image
 from torch import Tensor
 
-from service.numerics.columns import Floats
+from uace.stats.columns import Floats
 
 ALIGNMENT_STEPS = 2000
 PYRO_STEPS = 200

@@ -5,14 +5,14 @@ from collections.abc import Callable
 import numpy as np
 
 from benchmarks.shared import Setup, table
-from service.numerics import betting
-from service.numerics.columns import Flags, Floats, standardise
-from service.numerics.shapley import xrt
-from service.numerics.shapley.exact import exact
-from service.numerics.shapley.game import Game
 from uace.contract.methods import ConditionalSkitOptions, SkitOptions
-from workers.methods import skit
-from workers.methods.base import Probe
+from uace.methods import skit
+from uace.methods.base import Probe
+from uace.shapley import xrt
+from uace.shapley.exact import exact
+from uace.shapley.game import Game
+from uace.stats import betting
+from uace.stats.columns import Flags, Floats, standardise
 
 RUNS = 500
 LEVEL = 0.05

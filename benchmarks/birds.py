@@ -11,9 +11,9 @@ from sklearn.linear_model import LogisticRegression
 from benchmarks import networks
 from benchmarks.rankings import distance, overlap, shuffled_ties, with_error
 from benchmarks.shared import MAIN, Setup, fit, ranks, table
-from service.numerics.columns import Floats
-from service.numerics.separation import POOR_AUC, auc
-from workers.methods.base import Indices, Probe
+from uace.methods.base import Indices, Probe
+from uace.stats.columns import Floats
+from uace.stats.separation import POOR_AUC, auc
 
 SPLITS = 5
 TOPS = (3, 5, 10, 20)

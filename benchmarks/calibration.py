@@ -7,8 +7,8 @@ import numpy as np
 
 from benchmarks.planted import SEEDS, truth
 from benchmarks.shared import Setup, fit, table
-from service.numerics.effect import effect_columns
-from workers.methods.base import Probe
+from uace.methods.base import Probe
+from uace.stats.effect import effect_columns
 
 
 def effect_coverage(probe: Probe, n: int) -> list[object]:

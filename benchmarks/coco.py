@@ -2,11 +2,12 @@
 
 from functools import cache
 
+from uace_service.formats.annotations import read_annotations
+from uace_service.settings import Settings
+
 from benchmarks import networks
 from benchmarks.shared import Setup
-from service.formats.annotations import read_annotations
-from service.settings import Settings
-from workers.methods.base import Probe
+from uace.methods.base import Probe
 
 
 @cache

@@ -10,10 +10,10 @@ from sklearn.model_selection import cross_val_predict
 from benchmarks.coco import coco_probe
 from benchmarks.rankings import distance, kendall_distance, shuffled_ties, with_error
 from benchmarks.shared import Setup, fit, ranks, table
-from service.numerics.agreement import rank_distance
-from service.numerics.columns import Floats, standardise
-from workers.methods.base import Estimate, Indices, Probe
-from workers.methods.noise import estimate_noise
+from uace.methods.base import Estimate, Indices, Probe
+from uace.methods.noise import estimate_noise
+from uace.stats.agreement import rank_distance
+from uace.stats.columns import Floats, standardise
 
 FEWEST_PREDICTIONS = 4
 # The paper's figures. Where there are two, they are for ADE20K and for PASCAL.
@@ -90,7 +90,7 @@ def _noise_quality(probe: Probe) -> str:
     )
     tops, rows = [round(share * len(known)) for share in TABLE_4_SHARES], []
     for kind, paper in TABLE_4.items():
-        noise = (probe.activations.s if kind == "alignment" else estimate_noise(probe, kind)).mean(axis=0)[known]
+        noise = (probe.noisy.s if kind == "alignment" else estimate_noise(probe, kind)).mean(axis=0)[known]
         shared = [len(set(np.argsort(noise)[:k]) & set(np.argsort(error)[:k])) / k for k in tops]
         ours = [np.corrcoef(noise, error)[0, 1], *(share / (2 - share) for share in shared)]
         rows.append([f"`{kind}`", *(f"{value:.2f} [{theirs:.2f}]" for value, theirs in zip(ours, paper, strict=True))])

@@ -9,7 +9,7 @@ from PIL import Image, ImageColor
 from benchmarks import networks
 from benchmarks.shared import MAIN, Setup, fit, plot, ranks, table
 from benchmarks.small_models import train_classifier
-from service.numerics.columns import Floats
+from uace.stats.columns import Floats
 
 SEEDS = 5
 COLOURS = {"red": "#f00", "green": "#0f0", "blue": "#00f", "white": "#fff"}

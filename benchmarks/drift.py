@@ -3,8 +3,8 @@
 import numpy as np
 
 from benchmarks.shared import Setup, fit, ranks, table
-from service.numerics.agreement import rank_distance
-from workers.methods.base import Estimate, Probe
+from uace.methods.base import Estimate, Probe
+from uace.stats.agreement import rank_distance
 
 SEEDS = 20
 COMPARED = ("uace", "uace, paper", "ycbm", "ocbm", "tcav", "bayes", "bayes_mc")
@@ -14,7 +14,7 @@ VEHICLES = ("airplane", "automobile", "ship", "truck")
 def r2_on(other: Probe, variant: str, estimate: Estimate, fitted_on: Probe) -> float:
     if variant in ("ocbm", "tcav"):
         return np.nan
-    weights = estimate.mean * (1 if variant == "ycbm" else fitted_on.activations.alignment)
+    weights = estimate.mean * (1 if variant == "ycbm" else fitted_on.noisy.alignment)
     predicted = (other.similarities - fitted_on.similarities.mean(axis=0)) @ weights.T + fitted_on.logits.mean(axis=0)
     return float(np.mean(1 - np.mean((predicted - other.logits) ** 2, axis=0) / other.logits.var(axis=0)))
 

@@ -8,9 +8,9 @@ from benchmarks.baselines import ALIGNMENT_STEPS, PYRO_STEPS, papers_recipe
 from benchmarks.rig import apart, hardware, listing, medians
 from benchmarks.shared import Setup, table
 from uace.contract.methods import MethodName, MethodOptions, UaceOptions
-from workers.methods.base import Probe
-from workers.methods.registry import run_method
-from workers.methods.uace import Posterior
+from uace.methods.base import Probe
+from uace.methods.registry import run_method
+from uace.methods.uace import Posterior
 
 BASELINES: tuple[MethodName, ...] = ("ycbm", "ocbm", "bayes", "bayes_mc")
 

@@ -10,20 +10,20 @@ from typing import Any
 import numpy as np
 import torch
 from joblib import cpu_count
+from uace_service.blobs import identify
+from uace_service.results import Results
+from uace_service.settings import Settings
+from uace_workers.explanation.pipeline import explain
+from uace_workers.work import Work
 
 from benchmarks.archives import photographs
 from benchmarks.baselines import plain_loop
 from benchmarks.nightly import OPTIONS, random_encoder
 from benchmarks.rig import apart, listing, medians
 from benchmarks.shared import Setup, scratch, table
-from service.numerics.agreement import top_overlap
-from service.numerics.columns import Floats
-from service.results import Results
-from service.settings import Settings
-from service.storage import identify
 from uace.contract.options import Options, Part
-from workers.pipeline import explain
-from workers.work import Work
+from uace.stats.agreement import top_overlap
+from uace.stats.columns import Floats
 
 MANY = 3000
 CASES: dict[str, dict[str, Any]] = {

@@ -9,16 +9,16 @@ import timm
 import torch
 from PIL import Image
 from platformdirs import user_cache_path
+from uace_service.formats.archive import Member
+from uace_service.settings import Settings
+from uace_workers.cache import Cache
+from uace_workers.classifiers.classifier import TorchNetwork
+from uace_workers.encoders import concept_values
+from uace_workers.encoders.embeddings import Embeddings
+from uace_workers.images.image_pass import read_images
 
 from benchmarks.shared import picture
-from service.formats.archive import Member
-from service.numerics.columns import Floats
-from service.settings import Settings
-from workers.activations import concept_values
-from workers.activations.cache import Cache
-from workers.activations.classifier import TorchNetwork
-from workers.activations.embeddings import Embeddings
-from workers.activations.image_pass import read_images
+from uace.stats.columns import Floats
 
 
 def as_files(pictures: Sequence[Image.Image]) -> dict[str, bytes]:

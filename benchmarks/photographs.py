@@ -7,9 +7,9 @@ import numpy as np
 from benchmarks import networks
 from benchmarks.coco import coco_probe
 from benchmarks.shared import Setup, ranks, table
-from service.numerics.separation import POOR_AUC, auc
 from uace.contract.methods import MethodName, MethodOptions
-from workers.methods.registry import run_method
+from uace.methods.registry import run_method
+from uace.stats.separation import POOR_AUC, auc
 
 LABELS = {340: "zebra", 386: "elephant", 404: "airplane", 963: "pizza", 861: "toilet", 820: "train", 281: "cat"}
 LABELS |= {795: "skis", 937: "broccoli", 779: "bus", 620: "laptop", 752: "tennis racket"}

@@ -5,8 +5,8 @@ from dataclasses import replace
 import numpy as np
 
 from benchmarks.shared import Setup, fit, ranks, table, with_head
-from service.numerics.columns import Floats, centre
-from workers.methods.base import Indices, Probe
+from uace.methods.base import Indices, Probe
+from uace.stats.columns import Floats, centre
 
 SEEDS = 200
 COMPARED = ("uace", "uace, paper", "ycbm", "ycbm, bootstrap", "ocbm", "simple", "tcav", "bayes", "bayes_mc")
@@ -29,7 +29,7 @@ def judge(variant: str, probe: Probe, weights: Floats, concepts: list[str]) -> F
     covered = np.full(weights.shape, np.nan)
     if "margin" in estimate.columns:
         # These methods weigh m = S cos α, so the truth in their units is w / cos α.
-        units = 1 if variant.startswith("ycbm") else probe.activations.alignment
+        units = 1 if variant.startswith("ycbm") else probe.noisy.alignment
         covered = 1.0 * (np.abs(estimate.mean * units - weights) <= estimate.columns["margin"] * units)
     on_planted = [(ranks(estimate, concepts) < 10), claimed, covered]
     recall, found, coverage = (np.where(planted, values, 0).sum(axis=1) / 3 for values in on_planted)

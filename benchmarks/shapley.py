@@ -12,12 +12,12 @@ from scipy.special import comb
 
 from benchmarks.rig import hardware
 from benchmarks.shared import Setup, table
-from service.numerics.columns import Flags, Floats
-from service.numerics.shapley.exact import subsets
-from service.numerics.shapley.game import Game
-from service.numerics.shapley.kernel import kernel
-from service.numerics.shapley.permutation import permutation
 from uace.contract.report import Z95
+from uace.shapley.exact import subsets
+from uace.shapley.game import Game
+from uace.shapley.kernel import kernel
+from uace.shapley.permutation import permutation
+from uace.stats.columns import Flags, Floats
 
 Value = Callable[[Flags], Floats]
 SEEDS = 40

@@ -5,11 +5,11 @@ from collections.abc import Callable, Sequence
 import torch
 from PIL import Image
 from torch import nn
+from uace_workers.classifiers.classifier import TorchNetwork
+from uace_workers.demo.training import as_tensor, train
 
-from service.numerics.columns import Floats
-from workers.activations.classifier import TorchNetwork
-from workers.demo.training import as_tensor, train
-from workers.methods.base import Probe
+from uace.methods.base import Probe
+from uace.stats.columns import Floats
 
 
 def train_classifier(

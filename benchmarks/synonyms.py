@@ -5,9 +5,9 @@ from dataclasses import replace
 import numpy as np
 
 from benchmarks.shared import Setup, fit, table
-from service.numerics.columns import standardise
 from uace.contract.methods import UaceOptions
-from workers.methods.groups import near_synonyms
+from uace.methods.groups import near_synonyms
+from uace.stats.columns import standardise
 
 
 def run(setup: Setup) -> str:

@@ -11,7 +11,7 @@ from PIL import Image, ImageDraw
 from benchmarks import networks
 from benchmarks.shared import MAIN, Setup, fit, plot, ranks, table
 from benchmarks.small_models import train_classifier
-from service.numerics.separation import auc
+from uace.stats.separation import auc
 
 SEEDS = 3
 CAR = ["headlights", "taillights", "turn signals", "windshield", "windshield wipers", "bumpers", "wheels"]

@@ -4,8 +4,8 @@ import numpy as np
 from scipy import stats
 
 from benchmarks.shared import Setup, fit, table
-from service.numerics.columns import Floats, centre
-from workers.methods.base import Probe
+from uace.methods.base import Probe
+from uace.stats.columns import Floats, centre
 
 TRIALS = 100
 DIMENSIONS, IMAGES, SIGMA = 400, 300, 0.5
@@ -15,7 +15,7 @@ def _product(variant: str, x: Floats, y: Floats, activations: Floats) -> Floats:
     """The weights on `activations` that the service gives. They are scaled into a cosine's range."""
     scale = 0.1 / activations.std(axis=0)
     probe = Probe(x, y[:, None], activations * scale)
-    return fit(variant, probe).mean[0] * probe.activations.alignment * scale
+    return fit(variant, probe).mean[0] * probe.noisy.alignment * scale
 
 
 def corollary_1(concepts: int) -> list[object]:

@@ -6,10 +6,10 @@ import tempfile
 import pytest
 from huggingface_hub.constants import HF_HOME
 from hypothesis import HealthCheck, settings
+from uace_service.backend import open_backend
+from uace_service.settings import Settings
+from uace_service.store.schema import migrate
 
-from service.backend import open_backend
-from service.settings import Settings
-from service.store.schema import migrate
 from tests.samples import encoded
 from tests.servers import Postgres, Stack
 
@@ -62,7 +62,7 @@ def backend(request, tmp_path):
 @pytest.fixture(scope="session")
 def scene_files():
     """Forty of the demo's scenes, as PNG bytes by name."""
-    from workers.demo import scenes
+    from uace_workers.demo import scenes
 
     drawn, images = scenes.generate(40, seed=7)
     return {f"{scene.shape}/{at:02}.png": encoded(images[at]) for at, scene in enumerate(drawn)}

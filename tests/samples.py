@@ -8,17 +8,17 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from uace_service.blobs import identify
+from uace_service.kinds.explanation import admit
+from uace_service.settings import Settings
+from uace_service.store import jobs
+from uace_service.store.artifacts import Content
+from uace_workers.explanation.pipeline import explain
+from uace_workers.work import Work
 
-from service.admission import admit
-from service.settings import Settings
-from service.storage import identify
-from service.store import jobs
-from service.store.artifacts import Content
 from tests.servers import unavailable
 from uace import Options, UaceError
-from workers.methods.base import Probe
-from workers.pipeline import explain
-from workers.work import Work
+from uace.methods.base import Probe
 
 ROOT = Path(__file__).parents[1]
 DATA = Path(os.environ.get("SHARED_DATA", ROOT.parent / "shared" / "data"))
@@ -122,7 +122,7 @@ def finish(backend, options=None, owner="local", **given):
     files, work = work_of(options, **given)
     contents = {part: Content.of(file) for part, file in files.items()}
     submission = jobs.Submission(owner, work.options, contents, None, "", None)
-    job, _ = jobs.create(backend.db, backend.storage, submission, backend.settings)
+    job, _ = jobs.create(backend.db, backend.blobs, submission, backend.settings)
     jobs.succeed(backend.db, jobs.claim(backend.db, job.id, backend.settings), explain(files, work, lambda _: None))
     return job.id
 

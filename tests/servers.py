@@ -18,10 +18,9 @@ import psutil
 import psycopg
 import pytest
 import redis
-
-from service.backend import open_backend
-from service.settings import Settings
-from service.store.schema import migrate
+from uace_service.backend import open_backend
+from uace_service.settings import Settings
+from uace_service.store.schema import migrate
 
 UACE = [sys.executable, "-m", "uace"]
 
@@ -185,7 +184,7 @@ class Stack:
         for process in self.processes:
             with suppress(psutil.NoSuchProcess):
                 family = psutil.Process(process.pid).children(recursive=True) if process.poll() is None else []
-                found += [child for child in family if "workers.child" in child.cmdline()]
+                found += [child for child in family if "uace_workers.runtime.job_process" in child.cmdline()]
         return found
 
     def post(self, options=None, headers=None, url="/explanations", **parts):

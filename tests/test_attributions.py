@@ -7,16 +7,16 @@ import pytest
 import timm
 import torch
 from PIL import Image
+from uace_service.blobs import identify
+from uace_service.kinds.attribution import admit_attribution
+from uace_service.settings import Settings
+from uace_workers.attribution.pipeline import attribute
+from uace_workers.work import Work
 
-from service.attribution_admission import admit_attribution
-from service.numerics.shapley.exact import exact
-from service.numerics.shapley.game import Game
-from service.settings import Settings
-from service.storage import identify
 from tests.samples import TINY_MODEL, parts, problem, refusal, tarred, zipped
 from uace import AttributionOptions, Client
-from workers.attributions.pipeline import attribute
-from workers.work import Work
+from uace.shapley.exact import exact
+from uace.shapley.game import Game
 
 SMALL = {"model": TINY_MODEL, "grid": [2, 3], "method": "exact"}
 

@@ -3,14 +3,14 @@
 import numpy as np
 import pytest
 from scipy import stats
+from uace_service.image_concepts import conditional_values
 
 from benchmarks import betting as study
-from service.decisions.image_concepts import conditional_values
-from service.numerics import betting
-from service.numerics.shapley.exact import exact
-from service.numerics.shapley.game import Game
 from tests.samples import CONCEPTS, cifar, finish, parts, planted, problem
 from tests.test_gates import NAMES, PROBE, gate, rule
+from uace.shapley.exact import exact
+from uace.shapley.game import Game
+from uace.stats import betting
 
 # The most that 500 runs at a true rate of 5% give, 99 times in 100.
 LIMIT = stats.binom.ppf(0.99, 500, 0.05) / 500

@@ -11,15 +11,15 @@ import numpy as np
 import open_clip
 import pytest
 import safetensors.torch
+from uace_service import cache_upkeep
+from uace_service.blobs import Folder, open_blobs
+from uace_service.settings import Settings
+from uace_workers import cache as shelves
+from uace_workers.demo import scenes
+from uace_workers.encoders.sources import DEMO_FOLDER
+from uace_workers.explanation.pipeline import explain
 
-from service import cache
-from service.settings import Settings
-from service.storage import Folder, open_storage
 from tests.samples import ROOT, TINY_MODEL, lines, means, refusal, run, tarred, work_of, zipped
-from workers.activations import cache as shelves
-from workers.demo import scenes
-from workers.encoders.sources import DEMO_FOLDER
-from workers.pipeline import explain
 
 # The `paper` tuning gives every class weights, however little a random model can be explained.
 OPTIONS = {"model": TINY_MODEL, "encoder": "demo", "method_options": {"uace": {"tuning": "paper"}}}
@@ -166,13 +166,13 @@ def test_the_least_recently_used_goes_first(cached, tmp_path):
     cached()
     room = sum(path.stat().st_size for path in shards(tmp_path)) - 1
     settings = Settings(data_dir=tmp_path, cache_bytes=room)
-    cache.trim(open_storage(settings), settings)
+    cache_upkeep.trim(open_blobs(settings), settings)
     assert computed(cached()) == (0, 0, 0)
     assert computed(cached({"prompt": "unused {}"}, {"cache_bytes": room})) == (0, 0, 10)
     assert 0 < sum(path.stat().st_size for path in shards(tmp_path)) <= room
 
     age(2)
-    cache.trim(open_storage(settings), Settings(retention_days=1))
+    cache_upkeep.trim(open_blobs(settings), Settings(retention_days=1))
     assert not shards(tmp_path)
 
 

@@ -8,8 +8,8 @@ from contextlib import suppress
 import httpx
 import numpy as np
 import psutil
+from uace_service.store.database import OUTAGE
 
-from service.store.database import OUTAGE
 from tests.samples import CONCEPTS, means, parts, planted, run
 from tests.servers import Postgres, Stack, free_port, gone, until
 

@@ -3,14 +3,14 @@
 import numpy as np
 import pytest
 from scipy import stats
+from uace_service.gates import changes
+from uace_service.gates.comparison import compare
+from uace_service.store.stored_job import StoredJob
 
 from benchmarks.decisions import alarms
-from service.decisions import changes
-from service.decisions.comparison import compare
-from service.numerics.effect import Sample, effect_changes
-from service.store.findings import Findings
 from tests.samples import CLASSES, CONCEPTS, cifar, finish, parts, planted, problem, refusal
 from tests.test_gates import NAMES, PROBE, gate, labels
+from uace.stats.effect import Sample, effect_changes
 
 # The plane logit now follows the sky as well.
 DRIFTED = PROBE.logits + np.outer(stats.zscore(PROBE.similarities[:, 3]), [3, 0, 0])
@@ -18,7 +18,7 @@ DRIFTED = PROBE.logits + np.outer(stats.zscore(PROBE.similarities[:, 3]), [3, 0,
 
 def compared(backend, one, other, target=None):
     with backend.db.connect() as connection:
-        return compare(Findings(connection, "local", one), Findings(connection, "local", other), target, None)
+        return compare(StoredJob(connection, "local", one), StoredJob(connection, "local", other), target, None)
 
 
 def test_the_variance_of_a_change_is_the_jackknifes_with_partly_shared_images():

@@ -8,15 +8,15 @@ import numpy as np
 import pytest
 import timm
 import torch
+from uace_service.settings import Settings
+from uace_workers.classifiers.classifier import TorchNetwork
+from uace_workers.demo import scenes
+from uace_workers.devices import Batches, choose_device
 
-from service.settings import Settings
 from tests import test_attributions
 from tests.samples import TINY_MODEL, lines, means, refusal, run, zipped
 from tests.servers import Stack, until
 from tests.test_model_formats import exported
-from workers.activations.classifier import TorchNetwork
-from workers.demo import scenes
-from workers.devices import Batches, choose_device
 
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="there is no GPU")
 OPTIONS = {"model": TINY_MODEL, "encoder": "demo", "methods": ["bayes"]}
@@ -78,7 +78,7 @@ def test_float16_is_near_float32(given):
 
 
 def test_gradients_at_an_inner_layer_are_the_cpus(tiny_model):
-    from workers.activations.gradients import layer_and_gradient
+    from uace_workers.classifiers.gradients import layer_and_gradient
 
     batch = torch.randn(8, 3, 32, 32, generator=torch.Generator().manual_seed(0))
     cpu, cuda = (

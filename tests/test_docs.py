@@ -8,8 +8,8 @@ import zipfile
 import pytest
 import sqlalchemy as sa
 from torchvision.transforms import ToTensor
+from uace_service.settings import Settings
 
-from service.settings import Settings
 from tests.samples import ROOT, parts, zipped
 from uace import Options
 

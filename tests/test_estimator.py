@@ -7,15 +7,15 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from service.numerics import columns
-from service.numerics.columns import centre
 from tests.samples import CONCEPTS, cifar, means, parts, planted, run
 from uace.contract.methods import UaceOptions
-from workers.methods import base, uace
-from workers.methods.alignment import alignment
-from workers.methods.base import Probe
-from workers.methods.ridge import LeaveOneOut, Ridge
-from workers.methods.sparsify import sparsify
+from uace.methods import base, uace
+from uace.methods.alignment import alignment
+from uace.methods.base import Probe
+from uace.methods.ridge import LeaveOneOut, Ridge
+from uace.methods.sparsify import sparsify
+from uace.stats import columns
+from uace.stats.columns import centre
 
 SHAPES = [(40, 8, 5), (30, 60, 5), (30, 8, 70), (25, 60, 70)]
 
@@ -53,11 +53,11 @@ def test_noise_does_not_align_when_features_outnumber_images():
 
 def test_proposition_1():
     probe = planted()
-    theta, alpha = np.arccos(probe.similarities), np.arccos(probe.activations.alignment)
+    theta, alpha = np.arccos(probe.similarities), np.arccos(probe.noisy.alignment)
     upper, lower = np.cos(theta - alpha), np.cos(theta + alpha)
-    np.testing.assert_allclose(probe.activations.m, (upper + lower) / 2)
-    np.testing.assert_allclose(probe.activations.noise, np.mean(upper - lower, axis=0) / 2)
-    np.testing.assert_allclose(replace(probe, annotated=True).activations.noise, np.sin(alpha))
+    np.testing.assert_allclose(probe.noisy.m, (upper + lower) / 2)
+    np.testing.assert_allclose(probe.noisy.noise, np.mean(upper - lower, axis=0) / 2)
+    np.testing.assert_allclose(replace(probe, annotated=True).noisy.noise, np.sin(alpha))
 
 
 @pytest.mark.parametrize("tuning", ["cross_validated", "paper"])
@@ -67,7 +67,7 @@ def test_posterior_is_the_direct_inverse(n, d, k, tuning):
     result = uace.estimate(probe, UaceOptions(tuning=tuning))
     assert result.explained.all()
     for at, (lam, beta) in enumerate(zip(*result.hyperparameters.values(), strict=True)):
-        mean, variance = equation_1(probe.activations.m, probe.logits[:, at], probe.activations.noise, lam, beta)
+        mean, variance = equation_1(probe.noisy.m, probe.logits[:, at], probe.noisy.noise, lam, beta)
         np.testing.assert_allclose(result.mean[at], mean, rtol=1e-6)
         np.testing.assert_allclose(result.variance[at], variance, rtol=1e-6)
 
@@ -75,7 +75,7 @@ def test_posterior_is_the_direct_inverse(n, d, k, tuning):
 @pytest.mark.parametrize(("n", "d", "k"), SHAPES[::3])
 def test_cross_validated_takes_the_largest_strength_within_nine_tenths_of_the_best(n, d, k):
     probe = planted(n, d, k)
-    x = probe.activations.m / probe.activations.noise
+    x = probe.noisy.m / probe.noisy.noise
     strengths = np.sum((x - x.mean(0)) ** 2) * np.logspace(-6, 2, 49)
     mse = np.array([slow_loo_mse(x, probe.logits, rho) for rho in strengths])
     posterior = uace.Posterior(probe, UaceOptions())
@@ -88,7 +88,7 @@ def test_cross_validated_takes_the_largest_strength_within_nine_tenths_of_the_be
 def test_paper_tuning_minimises_the_sampled_objective_of_appendix_b():
     probe = planted(n=60)
     probe = replace(probe, similarities=np.clip(15 * (probe.similarities - 0.2), -0.95, 0.95))
-    m, s, noise, y = centre(probe.activations.m), probe.activations.s, probe.activations.noise, probe.logits[:, 0]
+    m, s, noise, y = centre(probe.noisy.m), probe.noisy.s, probe.noisy.noise, probe.logits[:, 0]
     z = np.random.default_rng(0).uniform(-s, s, (4000, *s.shape))
 
     def expected_error(rho):
@@ -134,7 +134,7 @@ def test_fidelity_is_that_of_refitting_without_the_held_out_images():
     for training, test in probe.folds:
         assert not set(training.logits[:, 0]) & set(test.logits[:, 0])
         fitted = uace.Posterior(Probe(training.features, training.logits, training.similarities), UaceOptions())
-        m = test.similarities * training.activations.alignment - training.activations.m.mean(0)
+        m = test.similarities * training.noisy.alignment - training.noisy.m.mean(0)
         predicted += list(m @ fitted.mean.T + training.logits.mean(0))
         actual += list(test.logits)
     assert len(actual) == 50

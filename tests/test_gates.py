@@ -3,12 +3,12 @@
 import numpy as np
 import pytest
 from scipy import stats
+from uace_service.gates.gates import judge
+from uace_service.store.stored_job import StoredJob
 
-from service.decisions.gates import judge
-from service.numerics.effect import controlled_effects, effects
-from service.store.findings import Findings
 from tests.samples import CONCEPTS, cifar, finish, lines, parts, planted, problem, refusal, shared
 from uace import Rule
+from uace.stats.effect import controlled_effects, effects
 
 PROBE = planted(n=600)
 NAMES = [f"pics/{row}.jpg" for row in range(600)]
@@ -17,7 +17,7 @@ CENTRED = PROBE.logits - PROBE.logits.mean(axis=1, keepdims=True)
 
 def gate(backend, job_id, *rules):
     with backend.db.connect() as connection:
-        return judge(Findings(connection, "local", job_id), [Rule.model_validate(rule) for rule in rules])
+        return judge(StoredJob(connection, "local", job_id), [Rule.model_validate(rule) for rule in rules])
 
 
 def rule(expect, class_="plane", concept="wing", **more):

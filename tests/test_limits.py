@@ -9,9 +9,9 @@ import zipfile
 
 import pytest
 from numpy.lib import format as npy
+from uace_service.formats.archive import open_archive
+from uace_service.settings import Settings
 
-from service.formats.archive import open_archive
-from service.settings import Settings
 from tests.samples import lines, parts, problem, refusal, run, tarred, zipped
 from tests.servers import Stack, program, unavailable
 
@@ -65,10 +65,10 @@ def lying_npz():
 
 UNDER_A_CAP = """
 import io, resource, sys
-from service.formats.activations import ActivationsFile
-from service.formats.archive import open_archive
-from service.formats.concepts import read_concepts
-from service.settings import Settings
+from uace_service.formats.activations import ActivationsFile
+from uace_service.formats.archive import open_archive
+from uace_service.formats.concepts import read_concepts
+from uace_service.settings import Settings
 from uace import UaceError
 import psutil
 

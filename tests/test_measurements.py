@@ -7,13 +7,13 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from sklearn.metrics import roc_auc_score
+from uace_service.store import jobs
+from uace_service.web import npz
 
-from service.numerics.separation import auc
-from service.rendering import arrays
-from service.store import jobs
 from tests.samples import CONCEPTS, finish, lines, parts, planted, problem, refusal, run, warning_codes
 from tests.servers import UACE
 from tests.test_cli import call
+from uace.stats.separation import auc
 
 PROBE = planted()
 IMAGES = [f"é/{at}.png" for at in range(len(PROBE))]
@@ -72,24 +72,24 @@ def test_the_download_holds_what_was_sent_with_each_column_in_its_place(stack, t
 
 def test_arrays_that_a_job_lacks_are_left_out(backend):
     def names(job_id):
-        return list(opened(b"".join(arrays.MeasurementsFile(backend.db, "local", job_id))))[2:]
+        return list(opened(b"".join(npz.MeasurementsFile(backend.db, "local", job_id))))[2:]
 
     labels = {name: 1.0 * (column > 0.2) for name, column in zip(CONCEPTS, PROBE.similarities.T, strict=True)}
     assert names(finish(backend, **parts(images=IMAGES))) == ["logits", "similarities"]
     job_id = finish(backend, {"concept_source": "annotations"}, **annotated(labels))
     assert names(job_id) == ["logits", "annotations"]
-    assert refusal(arrays.MeasurementsFile, backend.db, "another", job_id).code == "not_found"
+    assert refusal(npz.MeasurementsFile, backend.db, "another", job_id).code == "not_found"
 
 
 def test_a_download_comes_in_pieces_and_breaks_off_if_its_job_is_deleted(backend, monkeypatch):
-    monkeypatch.setattr(arrays, "_NUMBERS_A_READ", 2 * len(PROBE))
+    monkeypatch.setattr(npz, "_NUMBERS_A_READ", 2 * len(PROBE))
     job_id = finish(backend, **parts(images=IMAGES))
-    file = arrays.MeasurementsFile(backend.db, "local", job_id)
+    file = npz.MeasurementsFile(backend.db, "local", job_id)
     assert len(list(file)) == 2 + 3 + 1
     np.testing.assert_array_equal(opened(b"".join(file))["similarities"], PROBE.similarities.astype("f4"))
     pieces = iter(file)
     next(pieces)
-    jobs.delete(backend.db, backend.storage, "local", job_id)
+    jobs.delete(backend.db, backend.blobs, "local", job_id)
     assert refusal(list, pieces).code == "not_found"
 
 

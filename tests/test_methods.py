@@ -9,17 +9,17 @@ from captum.attr import LayerActivation, LayerGradientXActivation
 from captum.concept import TCAV, Classifier, Concept
 from scipy import stats
 from sklearn.linear_model import BayesianRidge, RidgeClassifier
+from uace_workers.classifiers.gradients import layer_and_gradient
 
-from service.numerics import agreement
-from service.numerics.effect import effect_columns
 from tests.samples import planted
 from tests.test_checkpoints import load
 from uace.contract.methods import MethodOptions, UaceOptions
-from workers.activations.gradients import layer_and_gradient
-from workers.methods import bayes, lasso, ocbm, tcav, uace
-from workers.methods.base import Layer, Probe
-from workers.methods.noise import estimate_noise
-from workers.methods.registry import METHODS, run_method
+from uace.methods import bayes, lasso, ocbm, tcav, uace
+from uace.methods.base import Layer, Probe
+from uace.methods.noise import estimate_noise
+from uace.methods.registry import METHODS, run_method
+from uace.stats import agreement
+from uace.stats.effect import effect_columns
 
 
 def full(probe):
@@ -75,7 +75,7 @@ def test_ocbm_leaves_a_class_that_is_never_predicted_unexplained():
 @pytest.mark.parametrize(("n", "k"), [(120, 6), (40, 60)])
 def test_bayes_equals_scikit_learns_bayesian_ridge(n, k):
     probe = planted(n=n, k=k)
-    result, m = estimate("bayes", probe), probe.activations.m
+    result, m = estimate("bayes", probe), probe.noisy.m
     for at, y in enumerate(probe.logits.T):
         reference = BayesianRidge(tol=1e-10).fit(m, y)
         precision = reference.alpha_ * np.cov(m.T, ddof=0) * n + reference.lambda_ * np.eye(k)
@@ -86,7 +86,7 @@ def test_bayes_equals_scikit_learns_bayesian_ridge(n, k):
 def test_bayes_mc_is_the_mixture_of_its_draws():
     probe = replace(full(planted()), annotated=True)
     probe = replace(probe, similarities=probe.annotations)
-    rng, m, s = np.random.default_rng(0), probe.activations.m, probe.activations.s
+    rng, m, s = np.random.default_rng(0), probe.noisy.m, probe.noisy.s
     column = stats.rankdata(probe.similarities.std(axis=0), "ordinal").astype(int) - 1
     draws = [
         BayesianRidge(tol=1e-10).fit(m + s * rng.uniform(-1, 1, m.shape)[:, column], probe.logits[:, 0])
@@ -176,7 +176,7 @@ def test_a_signal_spread_over_synonyms_is_significant_only_as_a_group():
     assert result.groups.estimate.significant[0, 0]
     assert not result.significant[0, members].any()
 
-    c = (probe.activations.m - probe.activations.m.mean(0)).T
+    c = (probe.noisy.m - probe.noisy.m.mean(0)).T
     lam, beta = (result.hyperparameters[name][0] for name in ("lambda", "beta"))
     sigma = np.linalg.inv(beta * c @ c.T + np.diag(result.noise**2) / lam)
     assert result.groups.estimate.variance[0, 0] == pytest.approx(sigma[5:, 5:].sum())

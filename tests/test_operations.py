@@ -9,10 +9,10 @@ import pytest
 import sqlalchemy as sa
 from prometheus_client.parser import text_string_to_metric_families
 from standardwebhooks import Webhook
+from uace_service.settings import load_settings
+from uace_service.store.database import now
+from uace_service.store.tables import jobs
 
-from service.settings import load_settings
-from service.store.database import now
-from service.store.tables import jobs
 from tests.samples import parts, problem, refusal, slow_job
 from tests.servers import Stack, until
 
@@ -110,4 +110,4 @@ def test_waiting_metrics_and_logs_follow_a_job(service, receiver):
     logged = until(lambda: [json.loads(line) for line in (service.folder / "log").read_text().splitlines()])
     ours = [line for line in logged if line.get("request_id") == "build-7"]
     assert {line["job_id"] for line in ours} == {answer.json()["id"]}
-    assert {line["logger"] for line in ours} == {"service.requests", "workers.supervisor"}
+    assert {line["logger"] for line in ours} == {"uace_service.requests", "uace_workers.runtime.supervisor"}

@@ -7,8 +7,8 @@ from contextlib import contextmanager
 import numpy as np
 import pytest
 from playwright.sync_api import expect, sync_playwright
+from uace_service.store import keys
 
-from service.store import keys
 from tests.samples import TINY_MODEL, finish, parts, planted, zipped
 from tests.servers import Stack, program, until
 from tests.test_browser import QUIET

@@ -1,7 +1,8 @@
 """Programs keep working. The fixture has the names of commit d95085a; a release adds to it, and nothing leaves it."""
 
-from service.app import create_app
-from service.settings import Settings
+from uace_service.app import create_app
+from uace_service.settings import Settings
+
 from tests.samples import ROOT
 from tests.support.surface import surface
 

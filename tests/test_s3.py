@@ -3,10 +3,10 @@
 import boto3
 import pytest
 from moto.server import ThreadedMotoServer
+from uace_service import cache_upkeep
+from uace_service.blobs import open_blobs
+from uace_service.settings import Settings
 
-from service import cache
-from service.settings import Settings
-from service.storage import open_storage
 from tests.samples import CONCEPTS, TINY_MODEL, parts, problem, run, zipped
 from tests.servers import Stack
 
@@ -68,5 +68,5 @@ def test_the_cache_lives_in_the_bucket(s3, monkeypatch, scene_files, tiny_checkp
     for hits in (0, 40):
         use = run({"model": TINY_MODEL, "encoder": "demo"}, settings, **given).summary.provenance.cache
         assert use["image_embeddings"].hits == use["classifier_outputs"].hits == hits
-    cache.trim(open_storage(Settings(**settings)), Settings(cache_bytes=0))
+    cache_upkeep.trim(open_blobs(Settings(**settings)), Settings(cache_bytes=0))
     assert client.list_objects_v2(Bucket="store", Prefix="cached/")["KeyCount"] == 0

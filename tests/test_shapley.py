@@ -8,14 +8,14 @@ import pytest
 from hypothesis import strategies as st
 
 from benchmarks.shapley import by_shap, network
-from service.numerics.shapley import methods
-from service.numerics.shapley.exact import exact
-from service.numerics.shapley.game import Game
-from service.numerics.shapley.hierarchical import hierarchical
-from service.numerics.shapley.kernel import kernel
-from service.numerics.shapley.local import local
-from service.numerics.shapley.permutation import permutation
 from uace import AttributionOptions
+from uace.shapley import registry
+from uace.shapley.exact import exact
+from uace.shapley.game import Game
+from uace.shapley.hierarchical import hierarchical
+from uace.shapley.kernel import kernel
+from uace.shapley.local import local
+from uace.shapley.permutation import permutation
 
 SEEDS = st.integers(0, 10**6)
 
@@ -131,6 +131,6 @@ def test_local_methods_are_exact_when_only_neighbours_interact(connected):
 @pytest.mark.parametrize("grid", [(1, 2), (1, 3), (2, 3), (1, 7), (3, 4)])
 def test_every_method_keeps_within_its_least_budget(method, grid):
     options, players = AttributionOptions(method=method, grid=grid, radius=2), grid[0] * grid[1]
-    game, least = Game(players, table_game(players, 0)), methods.least_evaluations(options)
-    assert np.isfinite(methods.estimate(game, options, least, np.random.default_rng(0)).values).all()
+    game, least = Game(players, table_game(players, 0)), registry.least_evaluations(options)
+    assert np.isfinite(registry.estimate(game, options, least, np.random.default_rng(0)).values).all()
     assert game.evaluations <= least

@@ -14,15 +14,15 @@ import pytest
 import sqlalchemy as sa
 from alembic.autogenerate import compare_metadata
 from alembic.runtime.migration import MigrationContext
+from uace_service import reconciler
+from uace_service.blobs import key_of
+from uace_service.store import artifacts, jobs, listing, results, tables
+from uace_service.store.arrays import unpack
+from uace_service.store.database import OUTAGE, TRUSTED_SECONDS, now
+from uace_service.store.schema import check_schema, migrate
+from uace_service.submission import submit
+from uace_service.web.reports import ReportReader, Selection, render_json
 
-from service import reconciler
-from service.rendering.reports import ReportReader, Selection, render_json
-from service.storage import key_of
-from service.store import artifacts, jobs, listing, results, tables
-from service.store.arrays import unpack
-from service.store.database import OUTAGE, TRUSTED_SECONDS, now
-from service.store.schema import check_schema, migrate
-from service.submission import submit
 from tests.samples import parts, planted, refusal, run
 from uace import Options, Report, UaceError
 from uace.contract.jobs import Progress
@@ -192,10 +192,10 @@ def test_concurrent_retries_get_one_job(backend):
 def test_deleting_a_job_removes_only_the_files_that_no_other_has(backend):
     first, second = queue(backend, seed=1), queue(backend, seed=2)
     assert len(stored_files(backend)) == 3
-    jobs.delete(backend.db, backend.storage, "ann", first)
+    jobs.delete(backend.db, backend.blobs, "ann", first)
     needed = jobs.claim(backend.db, second, backend.settings).inputs.values()
     assert stored_files(backend) == sorted(artifact_id.removeprefix("sha256:") for artifact_id in needed)
-    jobs.delete(backend.db, backend.storage, "ann", second)
+    jobs.delete(backend.db, backend.blobs, "ann", second)
     assert stored_files(backend) == []
 
 
@@ -203,8 +203,8 @@ def test_deletion_never_takes_a_file_from_a_concurrent_submission(backend):
     def submit_and_delete():
         for _ in range(8):
             claim = jobs.claim(backend.db, queue(backend), backend.settings)
-            assert all(backend.storage.exists(key_of("ann", artifact_id)) for artifact_id in claim.inputs.values())
-            jobs.delete(backend.db, backend.storage, "ann", claim.id)
+            assert all(backend.blobs.exists(key_of("ann", artifact_id)) for artifact_id in claim.inputs.values())
+            jobs.delete(backend.db, backend.blobs, "ann", claim.id)
 
     in_parallel(submit_and_delete, 3)
     assert stored_files(backend) == []
@@ -212,7 +212,7 @@ def test_deletion_never_takes_a_file_from_a_concurrent_submission(backend):
 
 def test_retention_removes_old_jobs_and_files_but_not_what_is_waiting(backend):
     old, waiting = queue(backend, seed=1), queue(backend, seed=2)
-    artifacts.upload(backend.db, backend.storage, "ann", artifacts.Content.of(io.BytesIO(b"for later")))
+    artifacts.upload(backend.db, backend.blobs, "ann", artifacts.Content.of(io.BytesIO(b"for later")))
     jobs.succeed(backend.db, jobs.claim(backend.db, old, backend.settings), RESULTS)
     change(backend, tables.artifacts, used_at=now(-3 * 86400))
     change(backend, tables.jobs, finished_at=sa.case((tables.jobs.c.id == old, now(-3 * 86400))))
@@ -227,14 +227,14 @@ def test_retention_removes_old_jobs_and_files_but_not_what_is_waiting(backend):
 
 
 def test_the_sweep_takes_abandoned_files_and_not_those_being_written(backend):
-    backend.storage.check()
+    backend.blobs.check()
     abandoned, in_progress = (backend.settings.data_dir / "files/incoming" / name for name in "ab")
     for path in (abandoned, in_progress):
         path.touch()
         os.utime(path, (0, 0))
     with in_progress.open("rb") as writer:
         fcntl.flock(writer, fcntl.LOCK_EX)
-        backend.storage.sweep()
+        backend.blobs.sweep()
     assert stored_files(backend) == ["b"]
 
 

@@ -9,11 +9,11 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from uace_service.formats.annotations import read_annotations
+from uace_service.formats.concepts import read_concepts
+from uace_service.formats.image_names import match_names
+from uace_service.settings import Settings
 
-from service.formats.annotations import read_annotations
-from service.formats.concepts import read_concepts
-from service.formats.image_names import match_names
-from service.settings import Settings
 from tests.samples import refusal
 from uace import UaceError
 

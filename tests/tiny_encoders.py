@@ -8,11 +8,10 @@ import safetensors.torch
 import torch
 import transformers
 from torch.utils.data import default_collate
-
-from service.settings import Settings
-from workers.activations.cache import Cache
-from workers.activations.embeddings import Embeddings
-from workers.encoders.sources import DEMO_FOLDER
+from uace_service.settings import Settings
+from uace_workers.cache import Cache
+from uace_workers.encoders.embeddings import Embeddings
+from uace_workers.encoders.sources import DEMO_FOLDER
 
 CONTEXT = 64
 _TOWER = {"hidden_size": 32, "intermediate_size": 48, "num_attention_heads": 2, "num_hidden_layers": 2}

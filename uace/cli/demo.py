@@ -27,7 +27,7 @@ def demo(
     messages.print(
         "Training a shape classifier on scenes in which only the squares carry a watermark, and an honest one."
     )
-    if subprocess.run(python("workers.demo", str(folder.resolve()))).returncode:
+    if subprocess.run(python("uace_workers.demo.files", str(folder.resolve()))).returncode:
         raise UaceError("demo_failed", "The demo's files could not be made.")
     messages.print("Starting a service, and asking it what the classifier relies on.")
     options = flags.read_options(Options, f"@{folder / 'options.json'}", None, None, encoder=encoder)

@@ -23,7 +23,7 @@ def list_encoders(
     if context.invoked_subcommand:
         return
     if url is None:
-        become(python("workers.encoders"), os.environ)
+        become(python("uace_workers.encoders.commands"), os.environ)
     with Client(url) as client:
         show_encoders(client.encoders())
 
@@ -33,4 +33,4 @@ def fetch(
     name: Annotated[str | None, typer.Argument(help="From `uace encoders`.", show_default="the default")] = None,
 ) -> None:
     """Download an encoder to this machine, and check that it works."""
-    become(python("workers.encoders", f"--fetch={name or ''}"), os.environ)
+    become(python("uace_workers.encoders.commands", f"--fetch={name or ''}"), os.environ)

@@ -59,14 +59,14 @@ def embedded(host: str, port: int, environment: Mapping[str, str]) -> Iterator[S
     environment = {"UACE_LOG_FORMAT": "text", **environment}
     with ExitStack() as stack:
         with listen(host, port) as listener:
-            if subprocess.run(python("service", "migrate"), env=environment).returncode:
+            if subprocess.run(python("uace_service.commands", "migrate"), env=environment).returncode:
                 raise UaceError("service_stopped", "The database could not be prepared.")
             commands = {
                 "API": (
-                    python("service", "api", "--embedded", f"--value={listener.fileno()}"),
+                    python("uace_service.commands", "api", "--embedded", f"--value={listener.fileno()}"),
                     [listener.fileno()],
                 ),
-                "worker": (python("workers", "--embedded"), []),
+                "worker": (python("uace_workers.runtime.worker", "--embedded"), []),
             }
             reachable = {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(host, host)
             service = Service(str(httpx.URL(scheme="http", host=reachable, port=listener.getsockname()[1])), {})

@@ -45,19 +45,19 @@ def api(
     """Run the HTTP API alone."""
     listener = listen(host, port)
     environment = with_settings(data_dir, allow_anonymous=allow_anonymous)
-    become(python("service", "api", f"--value={listener.fileno()}"), environment)
+    become(python("uace_service.commands", "api", f"--value={listener.fileno()}"), environment)
 
 
 @commands.command()
 def worker(data_dir: DataDir = None) -> None:
     """Run one worker. It takes one job at a time."""
-    become(python("workers"), with_settings(data_dir))
+    become(python("uace_workers.runtime.worker"), with_settings(data_dir))
 
 
 @commands.command()
 def migrate(data_dir: DataDir = None) -> None:
     """Create or upgrade the database's tables."""
-    become(python("service", "migrate"), with_settings(data_dir))
+    become(python("uace_service.commands", "migrate"), with_settings(data_dir))
 
 
 @keys.command("create")
@@ -66,16 +66,16 @@ def create_key(
     data_dir: DataDir = None,
 ) -> None:
     """Print a new key. Once there is one, every request needs one."""
-    become(python("service", "create-key", f"--value={owner}"), with_settings(data_dir))
+    become(python("uace_service.commands", "create-key", f"--value={owner}"), with_settings(data_dir))
 
 
 @keys.command("list")
 def list_keys(data_dir: DataDir = None) -> None:
     """Print each key's id, owner, date and state."""
-    become(python("service", "list-keys"), with_settings(data_dir))
+    become(python("uace_service.commands", "list-keys"), with_settings(data_dir))
 
 
 @keys.command("revoke")
 def revoke_key(key_id: Annotated[str, typer.Argument(help="From `uace keys list`.")], data_dir: DataDir = None) -> None:
     """Make a key stop working. Its owner's jobs stay."""
-    become(python("service", "revoke-key", f"--value={key_id}"), with_settings(data_dir))
+    become(python("uace_service.commands", "revoke-key", f"--value={key_id}"), with_settings(data_dir))

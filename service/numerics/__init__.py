@@ -1,1 +1,0 @@
-"""Statistics that both the workers and the API compute: arrays in, arrays out."""

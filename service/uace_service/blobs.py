@@ -1,0 +1,188 @@
+"""Uploaded files and the cache, kept by owner and content in a folder or an S3 bucket."""
+
+import errno
+import fcntl
+import os
+import shutil
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from datetime import timedelta
+from pathlib import Path
+from tempfile import NamedTemporaryFile, TemporaryFile
+from typing import BinaryIO
+
+from obstore.exceptions import BaseError
+from obstore.store import S3Store
+
+from uace import uploads
+from uace.errors import UaceError
+from uace_service.settings import Settings
+
+_S3_RETRIES = {"max_retries": 3, "retry_timeout": timedelta(seconds=30)}
+
+
+def identify(file: BinaryIO) -> tuple[str, int]:
+    """The file's artifact id and size."""
+    return uploads.artifact_id(file), file.seek(0, os.SEEK_END)
+
+
+def key_of(owner: str, artifact_id: str) -> str:
+    return f"artifacts/{owner}/{artifact_id.removeprefix('sha256:')}"
+
+
+@contextmanager
+def blob_errors() -> Iterator[None]:
+    """Word a full disk or an unreachable bucket for the user."""
+    try:
+        yield
+    except OSError as error:
+        if error.errno not in (errno.ENOSPC, errno.EDQUOT):
+            raise
+        detail = "The server's disk is full. Delete old jobs, or ask the operator to free space, and try again."
+        raise UaceError("storage_full", detail) from error
+    except BaseError as error:
+        raise UaceError("storage_unavailable", "The file storage did not answer. Try again later.") from error
+
+
+@dataclass(frozen=True)
+class Entry:
+    key: str
+    size: int
+    written: float
+    """In seconds since the epoch."""
+
+
+class Folder:
+    def __init__(self, root: Path) -> None:
+        self._root = root
+        self._incoming = root / "incoming"
+
+    def put(self, key: str, file: BinaryIO) -> None:
+        """The file appears whole or not at all, and is on disk before any row names it."""
+        target = self._root / key
+        for folder in (target.parent, self._incoming):
+            folder.mkdir(parents=True, exist_ok=True)
+        file.seek(0)
+        with NamedTemporaryFile(dir=self._incoming, delete=False) as partial:
+            try:
+                fcntl.flock(partial, fcntl.LOCK_EX)  # Held until this process lets go, or dies.
+                shutil.copyfileobj(file, partial, 1 << 20)
+                partial.flush()
+                os.fsync(partial.fileno())
+                Path(partial.name).chmod(0o640)
+                Path(partial.name).replace(target)
+            finally:
+                Path(partial.name).unlink(missing_ok=True)
+
+    def open(self, key: str) -> BinaryIO:
+        return (self._root / key).open("rb")
+
+    def read(self, key: str, length: int) -> bytes:
+        """The first `length` bytes."""
+        with self.open(key) as file:
+            return file.read(length)
+
+    def entries(self, prefix: str) -> list[Entry]:
+        found = []
+        for folder, _, names in os.walk(self._root / prefix):
+            for name in names:
+                with suppress(FileNotFoundError):
+                    status = (path := Path(folder, name)).stat()
+                    found.append(Entry(path.relative_to(self._root).as_posix(), status.st_size, status.st_mtime))
+        return found
+
+    def exists(self, key: str) -> bool:
+        return (self._root / key).is_file()
+
+    def delete(self, key: str) -> None:
+        (self._root / key).unlink(missing_ok=True)
+
+    def check(self) -> None:
+        self._incoming.mkdir(parents=True, exist_ok=True)
+        TemporaryFile(dir=self._incoming).close()
+
+    def sweep(self) -> None:
+        """Remove what a process was writing when it was killed."""
+        for path in self._incoming.glob("*"):
+            with suppress(FileNotFoundError, BlockingIOError), path.open("r+b") as partial:
+                if time.time() - path.stat().st_mtime > 10:  # A younger one may not be locked yet.
+                    fcntl.flock(partial, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                    path.unlink()
+
+
+class Bucket:
+    """Credentials and the endpoint come from the usual `AWS_*` variables."""
+
+    def __init__(self, url: str) -> None:
+        self._store = S3Store.from_url(url, retry_config=_S3_RETRIES)  # type: ignore[arg-type]
+
+    def put(self, key: str, file: BinaryIO) -> None:
+        file.seek(0)
+        self._store.put(key, iter(lambda: file.read(1 << 23), b""), max_concurrency=4)
+
+    def open(self, key: str) -> BinaryIO:
+        """A local copy with no name on disk, so that no crash can leave it behind."""
+        copy = TemporaryFile()  # noqa: SIM115
+        try:
+            for chunk in self._store.get(key).stream():
+                copy.write(chunk)
+            copy.seek(0)
+        except BaseException:
+            copy.close()
+            raise
+        return copy
+
+    def read(self, key: str, length: int) -> bytes:
+        return bytes(self._store.get_range(key, start=0, length=length)) if length else b""
+
+    def entries(self, prefix: str) -> list[Entry]:
+        listed = self._store.list(prefix).collect()
+        return [Entry(item["path"], item["size"], item["last_modified"].timestamp()) for item in listed]
+
+    def size(self, key: str) -> int:
+        return self._store.head(key)["size"]
+
+    def exists(self, key: str) -> bool:
+        with suppress(FileNotFoundError):
+            return self.size(key) >= 0
+        return False
+
+    def delete(self, key: str) -> None:
+        self._store.delete(key)
+
+    def check(self) -> None:
+        self._store.list_with_delimiter()
+
+    def sweep(self) -> None:
+        """Nothing to do: unfinished multipart uploads are for the bucket's lifecycle rule."""
+
+
+Blobs = Folder | Bucket
+
+
+def open_blobs(settings: Settings) -> Blobs:
+    url = settings.storage_url
+    if url is None:
+        return Folder(settings.data_dir / "files")
+    if url.startswith("s3://"):
+        return Bucket(url)
+    if "://" in url.removeprefix("file://"):
+        raise UaceError("invalid_settings", "UACE_STORAGE_URL must be a folder or an s3:// URL.")
+    return Folder(Path(url.removeprefix("file://")))
+
+
+def fetch_input(url: str, part: str, settings: Settings) -> BinaryIO:
+    """Download an `s3://` input, if it is under a prefix that the operator allows."""
+    bucket_name, _, key = url.removeprefix("s3://").partition("/")
+    if not url.startswith(tuple(settings.input_prefixes)) or {"", ".", ".."} & set(key.split("/")):
+        detail = f"{url!r} is not a file under a prefix in UACE_INPUT_PREFIXES. Upload it, or ask the operator."
+        raise UaceError("input_not_allowed", detail, part)
+    bucket = Bucket(f"s3://{bucket_name}")
+    try:
+        settings.check_limit("max_upload_bytes", bucket.size(key), "bytes", part)
+        return bucket.open(key)
+    except (FileNotFoundError, PermissionError, BaseError) as error:
+        detail = f"{url!r} does not exist, or the service cannot read it. Check the URL and the bucket's policy."
+        raise UaceError("input_unreadable", detail, part) from error

@@ -1,0 +1,102 @@
+"""The broker is only a doorbell: a message carries a job's id, and losing one loses nothing."""
+
+import logging
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from typing import Any
+
+import sqlalchemy as sa
+from celery import Celery
+from kombu.exceptions import ChannelError
+from kombu.transport import redis, virtual
+from kombu.transport.sqlalchemy import Transport
+
+from uace_service.settings import Settings
+
+TASK = "uace.explain"
+QUEUE = "uace"
+log = logging.getLogger(__name__)
+
+
+class _RedisQos(redis.QoS):  # type: ignore[misc]
+    """When Redis is down at the acknowledgement, kombu counts the message as held for ever and takes no other."""
+
+    def ack(self, delivery_tag: str) -> None:
+        try:
+            super().ack(delivery_tag)
+        finally:
+            virtual.QoS.ack(self, delivery_tag)
+
+
+redis.Channel.QoS = _RedisQos
+
+
+class Broker:
+    def __init__(self, settings: Settings) -> None:
+        self._embedded = settings.broker_url is None
+        # SQLAlchemy reads the path out of a URL, so it must be quoted as one.
+        path = settings.data_dir.resolve() / "broker.db"
+        url = settings.broker_url or f"sqla+{sa.URL.create('sqlite', database=str(path)).render_as_string()}"
+        if self._embedded:
+            Transport.polling_interval = 0.2  # As an option, it would reach `create_engine`.
+            settings.data_dir.mkdir(parents=True, exist_ok=True)
+        # The SQLAlchemy transport hands its options to `create_engine`, which refuses Redis's.
+        options: dict[str, Any] = {"connect_args": {"timeout": 30}}
+        if not self._embedded:
+            options = {"socket_connect_timeout": 2, "socket_timeout": 10}
+        self.celery = Celery("uace", set_as_current=False)
+        self.celery.conf.update(
+            # Unlike `broker_url`, these are not overridden by another project's CELERY_BROKER_URL.
+            broker_read_url=url,
+            broker_write_url=url,
+            broker_transport_options=options,
+            broker_connection_max_retries=None,
+            broker_channel_error_retry=True,
+            task_default_queue=QUEUE,
+            task_ignore_result=True,
+            # Together these keep a busy worker from reserving a job that an idle one could start.
+            task_acks_late=True,
+            worker_prefetch_multiplier=1,
+            worker_enable_remote_control=False,
+            worker_hijack_root_logger=False,
+        )
+
+    @contextmanager
+    def _connection(self) -> Iterator[Any]:
+        """A connection that fails at once; left to itself, kombu would keep trying."""
+        with self.celery.connection_for_write() as connection:
+            connection.ensure_connection(max_retries=0)
+            try:
+                yield connection
+            finally:
+                if self._embedded:  # kombu never closes it, and it holds one of the pool's few connections.
+                    connection.default_channel.session.close()
+
+    def ring(self, job_ids: list[str]) -> None:
+        """Publish committed jobs. A failure is only logged: the reconciler publishes them again."""
+        try:
+            with self._connection() as connection:
+                for job_id in job_ids:
+                    self.celery.send_task(TASK, args=[job_id], connection=connection, retry=False)
+        except Exception as error:
+            log.warning("Could not publish %d job(s), which stay queued: %s", len(job_ids), error)
+
+    def declare(self) -> None:
+        """Create the SQLite broker's tables before two processes can race to."""
+        if self._embedded:
+            with self._connection() as connection:
+                connection.default_channel.queue_declare(QUEUE)
+
+    def waiting(self) -> int:
+        """How many messages no worker has taken. Raises when the broker is unreachable."""
+        with self._connection() as connection, suppress(ChannelError):  # Redis has no empty lists.
+            return int(connection.default_channel.queue_declare(QUEUE, passive=True).message_count)
+        return 0
+
+    def sweep(self) -> None:
+        """The SQLite transport never deletes a consumed message."""
+        if self._embedded:
+            with self._connection() as connection:
+                channel = connection.default_channel
+                channel.session.query(channel.message_cls).filter_by(visible=False).delete()
+                channel.session.commit()

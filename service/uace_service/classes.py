@@ -1,0 +1,83 @@
+"""Which of a job's classes and concepts a user means."""
+
+from collections.abc import Sequence
+
+from uace.contract.options import ModelOptions, Options
+from uace.contract.rules import ANY
+from uace.errors import UaceError, suggest
+from uace_service.formats.text import tidy
+from uace_service.settings import Settings
+
+
+def find_class(wanted: str | int, names: dict[int, str], part: str) -> int:
+    """The index of the one class with this name or index. Digits in a string are first taken as a name."""
+    if isinstance(wanted, int):
+        if wanted in names:
+            return wanted
+        detail = f"No class has the index {wanted}. Choose one of the {len(names):,} classes here."
+        raise UaceError("unknown_class", detail, part)
+    matches = [index for index, name in names.items() if name == wanted] or [
+        index for index, name in names.items() if name.casefold() == wanted.strip().casefold()
+    ]
+    if len(matches) > 1:
+        raise UaceError("ambiguous_class", f"Classes {matches} are all named {wanted!r}. Give an index.", part)
+    if not matches and wanted.isdecimal() and len(wanted) < 10:
+        return find_class(int(wanted), names, part)
+    if not matches:
+        hint = suggest(wanted, names.values()) or " Give an index or set `model.class_names`."
+        raise UaceError("unknown_class", f"No class is named {wanted!r}.{hint}", part)
+    return matches[0]
+
+
+def find_classes(texts: Sequence[str], indices: Sequence[int], names: dict[int, str]) -> list[int]:
+    """Those of a query's `class` and `class_index`, in order."""
+    found = {_find_class(text, names) for text in texts}
+    return sorted(found | {find_class(index, names, "class_index") for index in indices})
+
+
+def _find_class(text: str, names: dict[int, str]) -> int:
+    """A query string has no types, so digits may be a name or an index."""
+    index = find_class(text, names, "class")
+    if text.isdecimal() and len(text) < 10 and int(text) in names and int(text) != index:
+        detail = f"{text!r} is the name of class {index} and the index of another. Use `class_index`."
+        raise UaceError("ambiguous_class", detail, "class")
+    return index
+
+
+def find_concepts(wanted: Sequence[str], names: Sequence[str], part: str) -> list[int]:
+    """Their positions in the list, each once."""
+    positions = {name.casefold(): position for position, name in enumerate(names)}
+    for name in wanted:
+        if tidy(name).casefold() not in positions:
+            raise UaceError("unknown_concept", f"The concept list has no {name[:120]!r}.{suggest(name, names)}", part)
+    return list(dict.fromkeys(positions[tidy(name).casefold()] for name in wanted))
+
+
+def name_classes(model: ModelOptions, known_names: Sequence[str] | None, logits: int, target: str) -> list[str]:
+    """Unnamed classes go by their index."""
+    names = list(model.class_names or known_names or map(str, range(logits)))
+    if len(names) != logits:
+        raise UaceError(
+            "invalid_options",
+            f"There are {len(names)} class names, but the model has {logits} logits. Set `model.class_names` to one "
+            "name a logit, in the model's order; a one-logit model takes the name of its positive class.",
+            "options",
+        )
+    if logits == 1 and target == "centred_logit":
+        detail = "A one-logit model's centred logit is always zero. Set `target` to `logit`."
+        raise UaceError("invalid_options", detail, "options")
+    return names
+
+
+def choose_classes(
+    options: Options, known_names: Sequence[str] | None, logits: int, concepts: int, settings: Settings
+) -> tuple[list[str], list[int]]:
+    """Every class's name, and the indices to report."""
+    settings.check_limit("max_importances", logits * concepts, "importances (classes × concepts)", "concepts")
+    names = name_classes(options.model, known_names, logits, options.target)
+    by_index = dict(enumerate(names))
+    reported = sorted({find_class(entry, by_index, "options") for entry in options.classes or by_index})
+    for rule in options.gates:
+        if rule.class_ is not None and rule.class_ != ANY:
+            find_class(rule.class_, {index: names[index] for index in reported}, "options")
+    return names, reported

@@ -1,0 +1,158 @@
+"""The probe dataset: a zip or tar, read member by member. No member ever becomes a file."""
+
+import bz2
+import gzip
+import lzma
+import posixpath
+import tarfile
+import threading
+import zipfile
+from collections import Counter
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import dataclass
+from functools import partial
+from tempfile import TemporaryFile
+from typing import IO, Any, BinaryIO
+
+from uace.errors import UaceError, quote_some
+from uace_service.formats.image_names import normalise
+from uace_service.formats.zips import DAMAGE, is_zip, open_zip
+from uace_service.settings import Settings
+
+# HEIC and the like are listed so that they count as unreadable images, not as stray files.
+_IMAGE_SUFFIXES = ".avif .bmp .dcm .gif .heic .heif .jfif .jp2 .jpe .jpeg .jpg .jxl .pgm .png .ppm .tif .tiff .webp"
+_SYSTEM_FILES = {"__macosx", "thumbs.db", "desktop.ini"}
+_COMPRESSIONS: dict[bytes, Callable[[BinaryIO], Any]] = {
+    b"\x1f\x8b": gzip.open,
+    b"BZh": bz2.open,
+    b"\xfd7zXZ": lzma.open,
+}
+_UTF8_FLAG = 0x800
+_FILES_AN_IMAGE = 5
+# A tar's members share one file position, and decoding threads read them.
+_READING = threading.Lock()
+
+
+@dataclass(frozen=True)
+class Member:
+    name: str
+    size: int
+    open: Callable[[], IO[bytes] | None] | None
+    """None for a link or a device."""
+
+    def read(self) -> bytes:
+        stream = self.open() if self.open else None
+        with _READING:
+            return stream.read(self.size) if stream else b""
+
+
+@dataclass(frozen=True)
+class Archive:
+    images: list[Member]
+    """Sorted by name, so that the order in the archive changes nothing."""
+    other_files: list[str]
+
+
+def decompressor(file: BinaryIO) -> Callable[[BinaryIO], Any] | None:
+    file.seek(0)
+    start = file.read(8)
+    file.seek(0)
+    return next((opener for magic, opener in _COMPRESSIONS.items() if start.startswith(magic)), None)
+
+
+@contextmanager
+def open_archive(file: BinaryIO, settings: Settings, part: str = "dataset") -> Iterator[Archive]:
+    with ExitStack() as stack:
+        if is_zip(file):
+            members = _zip_members(stack.enter_context(open_zip(file, part, settings)))
+        else:
+            if opener := decompressor(file):
+                # A compressed stream cannot be read in name order; this copy has no name on disk.
+                plain = stack.enter_context(TemporaryFile())
+                _decompress(opener(file), plain, settings, part)
+                file = plain
+            members = _tar_members(file, settings, part)
+        yield _sort_out(members, settings, part)
+
+
+def _zip_members(archive: zipfile.ZipFile) -> list[Member]:
+    members = []
+    for info in archive.infolist():
+        name = info.filename
+        if not info.flag_bits & _UTF8_FLAG:
+            with suppress(UnicodeError):  # macOS writes UTF-8 names and leaves the flag unset.
+                name = name.encode("cp437").decode()
+        if not name.endswith(("/", "\\")):
+            members.append(Member(normalise(name), info.file_size, partial(archive.open, info)))
+    return members
+
+
+def _decompress(source: IO[bytes], target: IO[bytes], settings: Settings, part: str) -> None:
+    while True:
+        try:
+            chunk = source.read(1 << 20)
+        except (*DAMAGE, OSError, lzma.LZMAError) as error:
+            raise _invalid(part, f"is damaged or incomplete ({error}). Create it and send it again.") from error
+        if not chunk:
+            return
+        settings.check_limit("max_unpacked_bytes", target.tell() + len(chunk), "bytes or more", part)
+        target.write(chunk)
+
+
+class _BoundedHeader(tarfile.TarInfo):
+    """tarfile reads a long-name or pax header whole, however large it claims to be."""
+
+    def _proc_member(self, archive: tarfile.TarFile) -> tarfile.TarInfo:
+        if self.type in b"LKxgX" and self.size > 1 << 20:
+            raise tarfile.ReadError("a member's header is over 1 MB")
+        return super()._proc_member(archive)  # type: ignore[misc]
+
+
+def _tar_members(file: BinaryIO, settings: Settings, part: str) -> list[Member]:
+    file.seek(0)
+    members, unpacked = [], 0
+    try:
+        archive = tarfile.TarFile(fileobj=file, tarinfo=_BoundedHeader)
+        for count, info in enumerate(archive, 1):
+            unpacked += info.size
+            settings.check_limit("max_images", count // _FILES_AN_IMAGE, "images or more", part)
+            settings.check_limit("max_unpacked_bytes", unpacked, "bytes or more", part)
+            if not info.isdir():
+                opener = partial(archive.extractfile, info) if info.isfile() else None
+                members.append(Member(normalise(info.name), info.size, opener))
+        # tarfile takes a cut or damaged header for the end, which would drop images unnoticed.
+        file.seek(archive.offset)
+        if file.read(tarfile.BLOCKSIZE) != bytes(tarfile.BLOCKSIZE):
+            raise tarfile.ReadError("it ends without an end marker")
+    except (tarfile.TarError, RecursionError, *DAMAGE) as error:
+        raise _invalid(part, f"is not a whole zip or tar ({error}). Pack the images as .zip or .tar.gz.") from error
+    return members
+
+
+def _sort_out(members: list[Member], settings: Settings, part: str) -> Archive:
+    images: list[Member] = []
+    others: list[Member] = []
+    visible = [member for member in members if not _is_clutter(member.name.rpartition("/")[2])]
+    # A folder that holds everything, such as ~/.cache, hides nothing.
+    wrapper = posixpath.commonpath([posixpath.dirname(member.name) for member in visible] or [""])
+    for member in sorted(visible, key=lambda member: member.name):
+        if not any(map(_is_clutter, member.name.removeprefix(wrapper).split("/"))):
+            is_image = posixpath.splitext(member.name.casefold())[1] in _IMAGE_SUFFIXES.split()
+            (images if is_image else others).append(member)
+    other_files = [member.name for member in others]
+    if not images:
+        held = f", only {quote_some(other_files)}" if others else ""
+        raise _invalid(part, f"holds no images{held}. Pack files that end in .jpg, .png, .webp, .tif or the like.")
+    settings.check_limit("max_images", len(images), "images", part)
+    if repeated := [name for name, count in Counter(image.name for image in images).items() if count > 1]:
+        raise _invalid(part, f"holds {quote_some(repeated)} more than once. Create the archive afresh.")
+    return Archive(images, other_files)
+
+
+def _is_clutter(step: str) -> bool:
+    return (step.startswith(".") and step != "..") or step.casefold() in _SYSTEM_FILES
+
+
+def _invalid(part: str, problem: str) -> UaceError:
+    return UaceError(f"invalid_{part}", f"The `{part}` archive {problem}", part)

@@ -1,0 +1,60 @@
+"""What kind of model file this is, judged without loading it."""
+
+import posixpath
+import re
+from typing import BinaryIO, Literal
+
+from uace.errors import UaceError
+from uace_service.formats.zips import is_zip, open_zip
+from uace_service.settings import Settings
+
+Kind = Literal["safetensors", "torch", "onnx", "folder"]
+WAY_OUT = "Send `model.state_dict()` with `model.architecture`, an ONNX file or `activations`."
+
+
+def checkpoint_kind(file: BinaryIO, settings: Settings) -> Kind:
+    if is_zip(file):
+        members = {posixpath.basename(name) for name in open_zip(file, "model", settings).namelist()}
+        if "constants.pkl" in members:
+            raise unsafe("TorchScript")
+        if members & {"archive_format", "serialized_exported_program.json"}:
+            raise unsafe("a torch.export archive (.pt2)")
+        if "config.json" in members and "model.weights.h5" not in members:
+            return "folder"
+        if "data.pkl" in members:
+            return "torch"
+    else:
+        file.seek(0)
+        start = file.read(64)
+        if start[4:9] == b"\0\0\0\0{":
+            return "safetensors"
+        if start.startswith(b"\x80"):
+            return "torch"
+        if start.startswith(b"\x08"):  # The protobuf tag of `ir_version`.
+            return "onnx"
+        if start.startswith(b"version https://git-lfs"):
+            raise invalid("is a Git LFS pointer, not the weights. Run `git lfs pull` and send it again.")
+    raise invalid(f"is not safetensors, a PyTorch checkpoint, ONNX or a zipped model folder. {WAY_OUT}")
+
+
+def split_architecture(architecture: str | None) -> tuple[str, str]:
+    """(library, name). Only registry names pass: timm would fetch or open anything with a prefix."""
+    match = re.fullmatch(r"(timm|torchvision):(\w+(?:\.[\w-]+)?)", architecture or "", re.ASCII)
+    if not match:
+        given = f"is {architecture!r}" if architecture else "is missing, and a state dict does not record it"
+        raise UaceError(
+            "unknown_architecture",
+            f"`model.architecture` {given}. Give a registry name such as `timm:resnet18.a1_in1k` or "
+            "`torchvision:resnet50`.",
+            "options",
+        )
+    return match[1], match[2]
+
+
+def unsafe(what: str) -> UaceError:
+    detail = f"The model file is {what}, and loading it could run code from the file. {WAY_OUT}"
+    return UaceError("unsafe_model", detail, "model")
+
+
+def invalid(problem: str) -> UaceError:
+    return UaceError("invalid_model", f"The model file {problem}", "model")

@@ -1,0 +1,82 @@
+"""What all kinds of rule share: their names, their checks, and what keeps those from passing."""
+
+from abc import ABC, abstractmethod
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+from uace.contract.decisions import Check, MeasuredOn, Presence
+from uace.contract.jobs import Verdict
+from uace.contract.rules import ANY, Rule
+from uace.stats.columns import Floats
+from uace_service.classes import find_class, find_concepts
+from uace_service.gates.presence import LEAST_OF_EACH, Labels, find_labels
+from uace_service.store.stored_job import StoredJob
+
+LEAST_IMAGES = 2 * LEAST_OF_EACH
+CHECKS_LISTED = 50
+CLAIMS_ABSENCE = ("not_important", "unchanged", "not_in_top", "not_detected")
+SEVERITY: dict[Verdict, int] = {"fail": 0, "inconclusive": 1, "pass": 2}
+
+
+def worst(verdicts: Sequence[Verdict]) -> Verdict:
+    return min(verdicts, key=SEVERITY.__getitem__)
+
+
+@dataclass
+class Judged:
+    checks: list[Check] = field(default_factory=list)
+    counts: Counter[Verdict] = field(default_factory=Counter)
+    target: str | None = None
+    measured_on: MeasuredOn | None = None
+    presence: Presence | None = None
+
+
+class RuleJudge(ABC):
+    """Making one resolves the rule's names, so that the gate can count its intervals before any is computed."""
+
+    def __init__(self, job: StoredJob, rule: Rule) -> None:
+        self._job, self._rule, self._names = job, rule, job.summary.classes
+        every = rule.class_ is None or rule.class_ == ANY
+        self._classes = list(self._names) if every else [find_class(rule.class_ or 0, self._names, "rules")]
+        self._concepts = find_concepts(rule.subject, job.concepts, "rules")
+        self._controls = find_concepts(rule.controls or [], job.concepts, "rules")
+        self._judged = Judged()
+
+    @property
+    def intervals(self) -> int:
+        return len(self._classes)
+
+    @abstractmethod
+    def _run(self, error_rate: float) -> None:
+        """Add the checks."""
+
+    def judge(self, error_rate: float) -> Judged:
+        """`error_rate` is each interval's."""
+        self._run(error_rate)
+        self._judged.checks.sort(key=lambda check: SEVERITY[check.verdict])
+        del self._judged.checks[CHECKS_LISTED:]
+        return self._judged
+
+    def _obstacle(self, labels: Labels | None, values: Floats | None) -> str | None:
+        """Why no check of this rule may pass."""
+        if (images := self._job.summary.provenance.images.used) < LEAST_IMAGES:
+            return f"the probe set has {images} images, and a pass needs {LEAST_IMAGES}"
+        if labels is None or values is None:
+            return None
+        return labels.obstacle(values, claims_absence=self._rule.expect in CLAIMS_ABSENCE)
+
+    def _labels(self) -> Labels:
+        labels = find_labels(self._job, self._rule, self._concepts)
+        self._judged.presence = labels.presence
+        return labels
+
+    def _add(self, index: int | None, verdict: Verdict, reason: str, obstacle: str | None, **numbers: object) -> None:
+        if verdict == "pass" and obstacle:
+            verdict, reason = "inconclusive", f"{reason}, but {obstacle}"
+        elif obstacle and verdict == "inconclusive":
+            reason = f"{reason}, and {obstacle}"
+        name = None if index is None else self._names[index]
+        fields = {"verdict": verdict, "reason": f"{reason}.", "class_index": index, "class_name": name}
+        self._judged.checks.append(Check.model_validate(fields | numbers))
+        self._judged.counts[verdict] += 1

@@ -1,0 +1,100 @@
+"""A gate: rules in, one verdict out."""
+
+import logging
+from collections import Counter
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import TypeVar
+
+import sqlalchemy as sa
+
+from uace.contract.decisions import Check, Gate, RuleResult
+from uace.contract.jobs import Verdict
+from uace.contract.rules import ANY, Rule
+from uace.errors import UaceError
+from uace_service.gates.changes import ERROR_RATE
+from uace_service.gates.checks import Judged, RuleJudge, worst
+from uace_service.gates.interval_checks import ChangeJudge, EffectJudge
+from uace_service.gates.method_checks import BetJudge, FidelityJudge, RankJudge
+from uace_service.store.stored_job import StoredJob
+
+_T = TypeVar("_T")
+log = logging.getLogger(__name__)
+
+
+def judge(job: StoredJob, rules: Sequence[Rule], *, lenient: bool = False) -> Gate:
+    """With `lenient`, a rule that cannot be applied is inconclusive rather than an error, so no job is lost to it."""
+
+    def attempt(step: Callable[[], _T]) -> _T | Judged:
+        try:
+            return step()
+        except Exception as error:
+            if not lenient or isinstance(error, sa.exc.DBAPIError | sa.exc.TimeoutError):
+                raise
+            reason = str(error)
+            if not isinstance(error, UaceError):
+                log.exception("A rule could not be judged")
+                reason = f"Judging it met an unexpected {type(error).__name__}. The worker's log has the cause."
+            counts: Counter[Verdict] = Counter(["inconclusive"])
+            return Judged([Check(verdict="inconclusive", reason=reason)], counts)
+
+    judges = [attempt(partial(_judge_of, job, rule)) for rule in rules]
+    intervals = sum(entry.intervals for entry in judges if isinstance(entry, RuleJudge))
+    error_rate = ERROR_RATE / max(1, intervals)
+    results = [
+        _result(rule, entry if isinstance(entry, Judged) else attempt(partial(entry.judge, error_rate)))
+        for rule, entry in zip(rules, judges, strict=True)
+    ]
+    verdict = worst([result.verdict for result in results])
+    return Gate(id=job.id, verdict=verdict, confidence=1 - ERROR_RATE, intervals=intervals, rules=results)
+
+
+def _judge_of(job: StoredJob, rule: Rule) -> RuleJudge:
+    if rule.baseline:
+        return ChangeJudge(job, rule)
+    match rule.expect:
+        case "detected" | "not_detected":
+            return BetJudge(job, rule)
+        case "in_top" | "not_in_top":
+            return RankJudge(job, rule)
+        case "faithful":
+            return FidelityJudge(job, rule)
+        case _:
+            return EffectJudge(job, rule)
+
+
+def _result(rule: Rule, judged: Judged) -> RuleResult:
+    first, total = judged.checks[0], judged.counts.total()
+    reason = first.reason
+    if total > 1 and first.class_name is not None:
+        where = f"class {first.class_name!r}" + (f" and {first.concept!r}" if rule.about_every_concept else "")
+        reason = f"{judged.counts['pass']:,} of {total:,} checks pass. For {where}: {reason}"
+    if judged.presence and judged.presence.source == "assumed":
+        trust = (
+            "It is assumed, not shown, that the probe set has the concept and the encoder sees it (`assume_present`)."
+        )
+        reason = f"{trust} {reason}" if first.verdict == "pass" else f"{reason} {trust}"
+    return RuleResult(
+        rule=rule.model_dump(mode="json", exclude_none=True),
+        title=_title(rule),
+        verdict=first.verdict,
+        reason=reason,
+        counts={verdict: judged.counts[verdict] for verdict in ("pass", "fail", "inconclusive")},
+        target=judged.target,
+        measured_on=judged.measured_on,
+        presence=judged.presence,
+        checks=judged.checks,
+    )
+
+
+def _title(rule: Rule) -> str:
+    every = "any class" if rule.expect.startswith("not_") else "every class"
+    classes = every if rule.class_ in (None, ANY) else f"class {rule.class_!r}"
+    if rule.expect == "faithful":
+        return f"The explanation is faithful for {'the model' if rule.class_ is None else classes}"
+    subject = " + ".join(map(repr, rule.subject)) or "Every concept"
+    claim = rule.expect.replace("_top", f" the top {rule.top}").replace("_", " ")
+    if rule.expect.endswith("detected"):
+        subject, claim = f"A dependence on {subject}", f"{claim} by {rule.method}"
+    given = f", given {', '.join(map(repr, rule.controls))}" if rule.controls else ""
+    return f"{subject} is {claim} for {classes}{given}"

@@ -1,0 +1,132 @@
+"""Rules that rest on an interval: of an effect, or of its change from a baseline."""
+
+from collections import Counter
+from collections.abc import Iterator
+
+import numpy as np
+
+from uace.contract.jobs import Verdict
+from uace.contract.rules import Rule
+from uace.errors import UaceError, quote_some
+from uace.stats.columns import Floats, blocks, standardise
+from uace.stats.effect import controlled_effects
+from uace_service.gates.changes import Pair, choose_target
+from uace_service.gates.checks import CHECKS_LISTED, CLAIMS_ABSENCE, SEVERITY, RuleJudge
+from uace_service.gates.presence import Labels
+from uace_service.results import or_none
+from uace_service.store import listing
+from uace_service.store.stored_job import StoredJob
+
+_NUMBERS_A_READ = 2_000_000
+_FINDINGS: dict[str, dict[Verdict, str]] = {
+    "not_important": {"pass": "lies within ±{}", "fail": "lies beyond ±{}", "inconclusive": "reaches across ±{}"},
+    "important": {"pass": "lies beyond ±{}", "fail": "lies within ±{}", "inconclusive": "reaches across ±{}"},
+    "positive": {"pass": "lies above {}", "fail": "lies below {}", "inconclusive": "reaches across {}"},
+    "negative": {"pass": "lies below -{}", "fail": "lies above -{}", "inconclusive": "reaches across -{}"},
+}
+
+
+def interval_verdicts(expect: str, value: Floats, margin: Floats, tolerance: float) -> Floats:
+    """`SEVERITY` for each interval. NaN compares as false, and so is inconclusive."""
+    signed = {"positive": value, "negative": -value}.get(expect, np.abs(value))
+    beyond, within = signed - margin > tolerance, signed + margin <= tolerance
+    passes, fails = (within, beyond) if expect in CLAIMS_ABSENCE else (beyond, within)
+    return 1.0 + passes - fails
+
+
+class _IntervalJudge(RuleJudge):
+    def _add_interval(
+        self, index: int, what: str, value: float, margin: float, obstacle: str | None, **numbers: object
+    ) -> None:
+        expect, tolerance = self._rule.expect.replace("unchanged", "not_important"), self._rule.tolerance
+        if not np.isfinite(value + margin):
+            reason = f"The {what} is undefined: the logit or the concept does not vary enough on the probe set"
+            return self._add(index, "inconclusive", reason, obstacle, **numbers, **{what: or_none(value)})
+        verdict = list(SEVERITY)[int(interval_verdicts(expect, np.array(value), np.array(margin), tolerance))]
+        low, high, finding = value - margin, value + margin, _FINDINGS[expect][verdict].format(f"{tolerance:g}")
+        reason = f"The {what} is {value:.2f}, and its interval, {low:.2f} to {high:.2f}, {finding}"
+        return self._add(index, verdict, reason, obstacle, **numbers, **{what: value, f"{what}_interval": (low, high)})
+
+
+class EffectJudge(_IntervalJudge):
+    def _run(self, error_rate: float) -> None:
+        job, rule, labels = self._job, self._rule, self._labels()
+        self._judged.target = target = choose_target(rule.target, job)
+        if labels.shown is not None and labels.are_complete and rule.present:
+            values, self._judged.measured_on = labels.shown[:, None], "named_images"
+        else:
+            values = standardise(job.values(self._concepts, job.annotated)).sum(axis=1, keepdims=True)
+            self._judged.measured_on = "annotations" if job.annotated.issuperset(self._concepts) else "similarities"
+        controls = job.values(self._controls, job.annotated) if self._controls else values[:, :0]
+        obstacle = self._obstacle(labels, values[:, 0])
+        rows: list[tuple[int, float, float, str | None]] = []
+        for some in blocks(len(self._classes), max(1, _NUMBERS_A_READ // len(values))):
+            targets = job.targets(self._classes[some], target)
+            slopes = controlled_effects(values, targets, controls)
+            hidden = self._hidden_effects(labels, targets, controls, error_rate)
+            rows += zip(self._classes[some], slopes.value[:, 0], slopes.margin(error_rate)[:, 0], hidden, strict=True)
+        for index, value, margin, hidden_effect in sorted(rows, key=lambda row: -np.nan_to_num(abs(row[1]))):
+            self._add_interval(index, "effect", value, margin, obstacle or hidden_effect, concept=rule.concept)
+
+    def _hidden_effects(self, labels: Labels, targets: Floats, controls: Floats, rate: float) -> Iterator[str | None]:
+        """A correlation is small for a rare concept however much it matters, so labels get a say too."""
+        if self._rule.expect != "not_important" or labels.shown is None or len(np.unique(labels.shown)) < 2:
+            yield from [None] * targets.shape[1]
+            return
+        known = ~np.isnan(labels.shown)
+        slopes = controlled_effects(labels.shown[known, None], targets[known], controls[known])
+        # The slope that a probe set with the concept in half of its images would give, near enough.
+        balance = 0.5 / labels.shown[known].std()
+        for value, margin in zip(balance * slopes.value[:, 0], balance * slopes.margin(rate)[:, 0], strict=True):
+            shift = f"the labelled images with the concept differ from those without by {2 * abs(value):.1f} standard"
+            yield f"{shift} deviations of the logit" if abs(value) - margin > self._rule.tolerance else None
+
+
+class ChangeJudge(_IntervalJudge):
+    def __init__(self, job: StoredJob, rule: Rule) -> None:
+        super().__init__(job, rule)
+        assert rule.baseline
+        listing.check_baseline(job.connection, job.owner, rule.baseline)
+        self._pair = Pair(job, StoredJob(job.connection, job.owner, rule.baseline))
+        self._concepts = self._concepts or list(range(len(job.concepts)))
+        self._check_shared()
+
+    @property
+    def intervals(self) -> int:
+        return len(self._classes) * len(self._concepts)
+
+    def _check_shared(self) -> None:
+        lacking = [self._names[at] for at in self._classes if at not in self._pair.classes]
+        lacking += [self._job.concepts[at] for at in self._concepts if at not in self._pair.concepts]
+        if lacking:
+            detail = f"The baseline has no {quote_some(lacking)}. Run it with the same classes and concepts."
+            raise UaceError("not_comparable", detail, "rules")
+
+    def _run(self, error_rate: float) -> None:
+        job, rule, pair, labels, values = self._job, self._rule, self._pair, None, None
+        self._judged.target = target = choose_target(rule.target, job, pair.other)
+        if not rule.about_every_concept:
+            labels, values = self._labels(), job.values(self._concepts, pair.annotated)[:, 0]
+            self._judged.measured_on = pair.measured_on(self._concepts[0])
+        obstacle, found = (
+            self._obstacle(labels, values),
+            pair.changes(self._classes, self._concepts, target, error_rate),
+        )
+        change = found.effect - found.other_effect
+        # There may be millions, so only those that will be listed are put into words.
+        severity = interval_verdicts("unchanged", change, found.margin, rule.tolerance)
+        # As in `EffectJudge`: what the change would be, were the concept in half of the images.
+        balance = [1.0] * len(self._concepts)
+        for column, concept in enumerate(self._concepts):
+            if concept in job.annotated and (spread := np.std(job.values([concept], job.annotated) >= 0.5)):
+                balance[column] = 0.5 / spread
+        hidden = (np.abs(change) - found.margin) * balance > rule.tolerance
+        severity = np.where(hidden | bool(obstacle), np.minimum(severity, 1), severity)
+        order = np.lexsort((-np.nan_to_num(np.abs(change)).ravel(), severity.ravel()))
+        for at in order[:CHECKS_LISTED].tolist():
+            cell = row, column = divmod(at, len(self._concepts))
+            rare = "the concept is rare, and on a balanced probe set the change would be larger than the tolerance"
+            why = obstacle or (rare if hidden[cell] else None)
+            numbers = {"concept": job.concepts[self._concepts[column]], "effect": or_none(found.effect[cell])}
+            self._add_interval(self._classes[row], "change", change[cell], found.margin[cell], why, **numbers)
+        self._judged.counts = Counter({name: int((severity == level).sum()) for name, level in SEVERITY.items()})

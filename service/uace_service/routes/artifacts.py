@@ -1,0 +1,58 @@
+"""Files that are uploaded once and named in many jobs."""
+
+import re
+
+from fastapi import APIRouter, Request, Response
+from fastapi.concurrency import run_in_threadpool
+from starlette.datastructures import UploadFile
+
+from uace.contract.jobs import Artifact
+from uace.contract.options import ARTIFACT_ID
+from uace.errors import UaceError
+from uace_service.backend import Backend
+from uace_service.blobs import blob_errors
+from uace_service.routes import forms
+from uace_service.routes.access import BackendOf, Owner
+from uace_service.routes.problems import declare
+from uace_service.store import artifacts
+
+router = APIRouter(prefix="/artifacts", tags=["artifacts"], responses=declare(401, 403, 422, 503))
+
+
+@router.post(
+    "",
+    status_code=201,
+    responses=declare(400, 413, 415, 507),
+    openapi_extra=forms.describe({"file": "Any input."}, ["file"]),
+)
+async def upload_artifact(request: Request, response: Response, backend: BackendOf, owner: Owner) -> Artifact:
+    """Store a file. Its id is its SHA-256, for use in `options.inputs`."""
+    async with forms.read_form(request, ["file"], backend.settings) as form:
+        if not isinstance(upload := form.get("file"), UploadFile):
+            raise UaceError("missing_part", "The `file` part is missing. With curl, `-F file=@path`.", "file")
+        content = await run_in_threadpool(artifacts.Content.of, upload.file)
+        await run_in_threadpool(artifacts.upload, backend.db, backend.blobs, owner, content)
+    response.headers["Location"] = f"/artifacts/{content.id}"
+    return Artifact(id=content.id, size=content.size)
+
+
+def _check_exists(backend: Backend, owner: str, artifact_id: str) -> None:
+    well_formed = re.fullmatch(ARTIFACT_ID, artifact_id)
+    if not well_formed or artifacts.size_of(backend.db, backend.blobs, owner, artifact_id) is None:
+        raise UaceError("not_found", "There is no such artifact. Upload it with `POST /artifacts`.", "id")
+
+
+@router.head("/{id}", response_class=Response, responses=declare(404))
+def check_artifact(id: str, backend: BackendOf, owner: Owner) -> Response:
+    """200 if the file is here, so that it need not be sent again."""
+    with blob_errors():
+        _check_exists(backend, owner, id)
+    return Response()
+
+
+@router.delete("/{id}", status_code=204, responses=declare(404, 409))
+def delete_artifact(id: str, backend: BackendOf, owner: Owner) -> None:
+    """Remove a file that no job has as an input."""
+    with blob_errors():
+        _check_exists(backend, owner, id)
+        artifacts.delete(backend.db, backend.blobs, owner, id)

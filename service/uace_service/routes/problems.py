@@ -1,0 +1,86 @@
+"""Every error leaves as an RFC 9457 problem document, and is translated here."""
+
+import logging
+from http import HTTPStatus
+from typing import Any
+
+from fastapi import FastAPI, Request, Response
+from fastapi.exceptions import RequestValidationError
+from starlette.exceptions import HTTPException
+from starlette.requests import ClientDisconnect
+
+from uace.contract.jobs import Problem
+from uace.errors import UaceError, describe_errors
+from uace_service.store.database import OUTAGE, outage_error
+
+MEDIA_TYPE = "application/problem+json"
+# Any other code is a fault in what was sent: 422.
+_STATUS = {
+    "malformed_request": 400,
+    "unauthorized": 401,
+    "forbidden_origin": 403,
+    "not_found": 404,
+    "method_not_allowed": 405,
+    "already_finished": 409,
+    "artifact_in_use": 409,
+    "measurements_missing": 409,
+    "report_not_ready": 409,
+    "upload_too_large": 413,
+    "unsupported_media_type": 415,
+    "queue_full": 429,
+    "internal_error": 500,
+    "database_unavailable": 503,
+    "not_ready": 503,
+    "storage_unavailable": 503,
+    "storage_full": 507,
+}
+_HEADERS = {401: {"WWW-Authenticate": "Bearer"}, 429: {"Retry-After": "30"}, 503: {"Retry-After": "5"}}
+log = logging.getLogger(__name__)
+
+
+def declare(*statuses: int) -> dict[int | str, dict[str, Any]]:
+    """The OpenAPI `responses` of a route that can answer with these errors."""
+    content = {MEDIA_TYPE: {"schema": {"$ref": "#/components/schemas/Problem"}}}
+    return {status: {"description": HTTPStatus(status).phrase, "content": content} for status in statuses}
+
+
+def _translate(request: Request, error: Exception) -> UaceError:
+    match error:
+        case UaceError():
+            return error
+        case RequestValidationError():
+            errors = [{**entry, "loc": entry["loc"][1:2]} for entry in error.errors()]
+            detail = f"Correct the request. {describe_errors(errors)}"
+            return UaceError("invalid_parameter", detail, str(errors[0]["loc"][0]))
+        case HTTPException(status_code=404):
+            return UaceError("not_found", "There is no such route. /docs lists them.")
+        case HTTPException(status_code=405):
+            return UaceError("method_not_allowed", f"This route does not take {request.method}. See /docs.")
+        case HTTPException() | ClientDisconnect():
+            cause = getattr(error, "detail", "the client disconnected")
+            return UaceError("malformed_request", f"The body could not be read ({cause}). Send it again.")
+    if isinstance(error, OUTAGE):
+        log.warning("The database failed: %s", error)
+        return outage_error(error)
+    return UaceError("internal_error", "The service failed unexpectedly. The operator's log has the cause.")
+
+
+def _respond(request: Request, error: Exception) -> Response:
+    failure = _translate(request, error)
+    status = _STATUS.get(failure.code, 422)
+    problem = Problem(
+        title=HTTPStatus(status).phrase,
+        status=status,
+        code=failure.code,
+        detail=failure.detail,
+        part=failure.part,
+    )
+    headers = _HEADERS.get(status) or getattr(error, "headers", None)
+    if status == 401 and request.method == "GET" and "text/html" in request.headers.get("accept", ""):
+        headers = {"WWW-Authenticate": 'Basic realm="uace: any name, and the API key as the password"'}
+    return Response(problem.model_dump_json(), status, headers, MEDIA_TYPE)
+
+
+def install(app: FastAPI) -> None:
+    for kind in (UaceError, RequestValidationError, HTTPException, ClientDisconnect, *OUTAGE, Exception):
+        app.add_exception_handler(kind, _respond)

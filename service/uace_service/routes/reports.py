@@ -1,0 +1,73 @@
+"""A finished explanation as JSON, CSV, a page or arrays, and the page that lists jobs."""
+
+from typing import Annotated
+
+from fastapi import APIRouter, Depends, Query, Response
+from fastapi.responses import HTMLResponse, StreamingResponse
+
+from uace.contract.report import Report
+from uace_service.routes import forms
+from uace_service.routes.access import BackendOf, Owner
+from uace_service.routes.problems import declare
+from uace_service.store import listing
+from uace_service.web import pages, spreadsheet
+from uace_service.web.npz import MeasurementsFile
+from uace_service.web.reports import ReportReader, Selection, render_json
+
+router = APIRouter(tags=["reports"], responses=declare(401, 403, 422, 503))
+
+
+class CsvResponse(StreamingResponse):
+    media_type = "text/csv"
+
+
+class NpzResponse(StreamingResponse):
+    media_type = "application/octet-stream"
+
+
+def _reader(
+    id: str,
+    backend: BackendOf,
+    owner: Owner,
+    classes: Annotated[list[str], Query(default_factory=list, alias="class", description="Names or indices.")],
+    class_index: Annotated[list[int], Query(default_factory=list, description="For names that are numbers.")],
+    concept: Annotated[list[str], Query(default_factory=list)],
+    method: Annotated[list[str], Query(default_factory=list)],
+) -> ReportReader:
+    return ReportReader(backend.db, owner, id, Selection(classes, class_index, concept, method))
+
+
+Reader = Annotated[ReportReader, Depends(_reader)]
+
+
+@router.get("/explanations/{id}/report", response_model=Report, responses=declare(404, 409))
+def get_report(reader: Reader, top: forms.Top = "25") -> Response:
+    """Each class's concept importances. 409 until the job has succeeded."""
+    return StreamingResponse(render_json(reader, forms.parse_top(top)), media_type="application/json")
+
+
+@router.get("/explanations/{id}/report.csv", response_class=CsvResponse, status_code=200, responses=declare(404, 409))
+def get_report_csv(reader: Reader, top: forms.Top = "all") -> Response:
+    """One row an importance, for spreadsheets."""
+    download = {"Content-Disposition": f'attachment; filename="uace-{reader.job.id}.csv"'}
+    return CsvResponse(spreadsheet.render_csv(reader, forms.parse_top(top)), headers=download)
+
+
+@router.get("/explanations/{id}/report.html", response_class=HTMLResponse, responses=declare(404, 409))
+def get_report_html(reader: Reader, top: forms.Top = "15") -> Response:
+    """One self-contained page."""
+    return HTMLResponse(pages.render_report(reader, forms.parse_top(top)))
+
+
+@router.get(
+    "/explanations/{id}/measurements.npz", response_class=NpzResponse, status_code=200, responses=declare(404, 409)
+)
+def get_measurements(id: str, backend: BackendOf, owner: Owner) -> Response:
+    """What the statistics ran on: `images`, `concepts`, `logits`, and any `similarities` and `annotations`."""
+    file = MeasurementsFile(backend.db, owner, id)
+    return NpzResponse(iter(file), headers={"Content-Disposition": f'attachment; filename="uace-{id}.npz"'})
+
+
+@router.get("/", include_in_schema=False)
+def list_jobs_page(backend: BackendOf, owner: Owner, cursor: forms.Cursor = None) -> Response:
+    return HTMLResponse(pages.render_jobs(listing.page(backend.db, owner, [], [], cursor, 50)))

@@ -1,0 +1,51 @@
+"""`Prefer: wait=N` (RFC 7240): hold the answer until the job ends. A waiting request takes no thread."""
+
+import asyncio
+import re
+import time
+from typing import Annotated
+
+from fastapi import Depends, Header, Request, Response
+from fastapi.concurrency import run_in_threadpool
+
+from uace.contract.jobs import ACTIVE, Job, Kind
+from uace_service.routes.access import BackendOf, Owner
+from uace_service.store import listing
+
+MOST_SECONDS = 60
+_WAIT = re.compile(r'(?:^|,)\s*wait\s*=\s*"?([0-9]{1,12})"?\s*(?:[,;]|$)', re.IGNORECASE)
+
+
+class Waiter:
+    def __init__(self, request: Request, response: Response, backend: BackendOf, owner: Owner) -> None:
+        self._request, self._response, self._db, self._owner = request, response, backend.db, owner
+
+    async def get(self, job_id: str, kind: Kind) -> Job:
+        return await run_in_threadpool(listing.get, self._db, self._owner, job_id, kind)
+
+    async def settle(self, job: Job) -> Job:
+        """The job once it has ended, or the wait that was asked for has."""
+        if asked := _WAIT.search(",".join(self._request.headers.getlist("prefer"))):
+            seconds, started = min(int(asked[1]), MOST_SECONDS), time.monotonic()
+            self._response.headers["Preference-Applied"] = f"wait={seconds}"
+            while job.status in ACTIVE and (waited := time.monotonic() - started) < seconds:
+                await asyncio.sleep(min(0.1 + waited / 20, 1, seconds - waited))
+                if await self._request.is_disconnected() or self._request.app.state.is_stopping():
+                    break
+                job = await self.get(job.id, job.kind)
+        if job.status in ACTIVE:
+            self._response.headers["Retry-After"] = "1"
+        return job
+
+
+async def _waiter(
+    request: Request,
+    response: Response,
+    backend: BackendOf,
+    owner: Owner,
+    prefer: Annotated[str | None, Header(description=f"`wait=N`: up to {MOST_SECONDS} s for the job to end.")] = None,
+) -> Waiter:
+    return Waiter(request, response, backend, owner)
+
+
+Waiting = Annotated[Waiter, Depends(_waiter)]

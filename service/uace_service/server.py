@@ -1,0 +1,38 @@
+"""Running the API on a socket that the command line has opened."""
+
+import logging
+import socket
+
+import uvicorn
+
+from uace.errors import UaceError
+from uace_service import process
+from uace_service.app import create_app
+from uace_service.backend import Backend
+from uace_service.lifeline import stop_with_parent
+from uace_service.routes.access import is_loopback
+from uace_service.routes.request_log import logged
+from uace_service.store import keys
+
+
+def serve(backend: Backend, descriptor: int, *, embedded: bool) -> None:
+    listener = socket.socket(fileno=descriptor)
+    host = listener.getsockname()[0]
+    settings = backend.settings
+    if not (is_loopback(host) or settings.require_keys or settings.allow_anonymous or keys.any_created(backend.db)):
+        raise UaceError(
+            "no_keys",
+            f"With no API keys, anyone who can reach {host} could use the service. "
+            "Run `uace keys create <owner>` first, or pass --allow-anonymous.",
+        )
+    if embedded:
+        stop_with_parent()
+    process.start_logging(settings, embedded=embedded)
+    logging.getLogger(__name__).info("Listening on %s port %d", *listener.getsockname()[:2])
+    app = create_app(backend)
+    config = uvicorn.Config(
+        logged(app), interface="asgi3", log_config=None, access_log=False, timeout_graceful_shutdown=10
+    )
+    server = uvicorn.Server(config)
+    app.state.is_stopping = lambda: server.should_exit
+    server.run([listener])

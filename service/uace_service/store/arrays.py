@@ -1,0 +1,87 @@
+"""NumPy arrays as column values."""
+
+import io
+import struct
+from collections.abc import Callable
+from functools import lru_cache
+from typing import Any
+
+import numpy as np
+import psycopg
+import sqlalchemy as sa
+from numpy.typing import NDArray
+from psycopg.adapt import Dumper
+from psycopg.pq import Format
+from pydantic_core import to_json
+from sqlalchemy.dialects import postgresql
+
+from uace_service.formats.npy_lock import NPY_LOCK
+
+
+class _Float8Array:
+    def __init__(self, vector: NDArray[np.float64]) -> None:
+        self.vector = vector
+
+
+class _Float8ArrayDumper(Dumper):
+    """Postgres's binary array: a header, then each element's length (-1 for null) and its bytes."""
+
+    format, oid = Format.BINARY, psycopg.postgres.types["float8"].array_oid
+
+    def dump(self, obj: _Float8Array) -> bytes:
+        null = np.isnan(obj.vector)
+        elements = np.empty(len(null), [("length", ">i4"), ("value", ">f8")])
+        elements["length"], elements["value"] = np.where(null, -1, 8), obj.vector
+        body = elements.view(np.uint8).reshape(-1, 12)
+        if null.any():
+            body = body[~null[:, None] | (np.arange(12) < 4)]
+        return (
+            struct.pack("!5i", 1, int(null.any()), psycopg.postgres.types["float8"].oid, len(null), 1) + body.tobytes()
+        )
+
+
+psycopg.adapters.register_dumper(_Float8Array, _Float8ArrayDumper)
+
+
+class Doubles(sa.TypeDecorator[NDArray[np.float64]]):
+    """A vector, with NaN as null: an array in Postgres and JSON in SQLite.
+
+    It is encoded whole. The drivers' own way, number by number, is ten times as slow.
+    """
+
+    impl = sa.JSON
+    cache_ok = True
+
+    def load_dialect_impl(self, dialect: sa.Dialect) -> sa.types.TypeEngine[Any]:
+        return postgresql.ARRAY(sa.Double, dimensions=1) if dialect.name == "postgresql" else sa.JSON()
+
+    def bind_processor(self, dialect: sa.Dialect) -> Callable[[NDArray[np.float64] | None], Any]:
+        def encode(vector: NDArray[np.float64] | None) -> object:
+            if vector is None:
+                return None
+            if dialect.name == "postgresql":
+                return _Float8Array(vector)
+            return to_json(vector.tolist(), inf_nan_mode="null").decode()
+
+        return encode
+
+    def process_result_value(self, value: Any, dialect: sa.Dialect) -> NDArray[np.float64] | None:
+        return None if value is None else np.array(value, dtype=np.float64)
+
+
+def pack(array: NDArray[Any]) -> bytes:
+    """As `numpy.save` writes it."""
+    return _header(array.dtype, array.shape) + array.tobytes()
+
+
+@lru_cache(64)
+def _header(dtype: np.dtype[Any], shape: tuple[int, ...]) -> bytes:
+    header = io.BytesIO()
+    fields = {"descr": np.lib.format.dtype_to_descr(dtype), "fortran_order": False, "shape": shape}
+    np.lib.format.write_array_header_1_0(header, fields)
+    return header.getvalue()
+
+
+def unpack(packed: bytes) -> NDArray[Any]:
+    with NPY_LOCK:
+        return np.load(io.BytesIO(packed))

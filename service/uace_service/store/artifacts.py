@@ -1,0 +1,103 @@
+"""Which stored files exist and who needs them.
+
+A file is deleted only while its row is locked for deletion, and is relied on only after it has been
+seen while its row is locked for use. So a cleanup never takes a file from a job that is being submitted.
+"""
+
+from dataclasses import dataclass
+from typing import BinaryIO
+
+import sqlalchemy as sa
+
+from uace.errors import UaceError
+from uace_service.blobs import Blobs, identify, key_of
+from uace_service.store.database import insert, now
+from uace_service.store.tables import artifacts, job_inputs
+
+_UNCLAIMED_SECONDS = 3600
+_NEEDED = sa.exists().where(job_inputs.c.owner == artifacts.c.owner, job_inputs.c.artifact_id == artifacts.c.id)
+
+
+@dataclass(frozen=True)
+class Content:
+    id: str
+    size: int
+    file: BinaryIO
+
+    @classmethod
+    def of(cls, file: BinaryIO) -> "Content":
+        return cls(*identify(file), file)
+
+
+def _the(owner: str, artifact_id: str) -> sa.ColumnElement[bool]:
+    return (artifacts.c.owner == owner) & (artifacts.c.id == artifact_id)
+
+
+def _record(connection: sa.Connection, owner: str, content: Content, *, keep: bool) -> None:
+    new = insert(connection, artifacts).values(owner=owner, id=content.id, size=content.size, kept=keep, used_at=now())
+    update = {"used_at": now(), "kept": artifacts.c.kept | new.excluded.kept}
+    connection.execute(new.on_conflict_do_update(index_elements=["owner", "id"], set_=update))
+
+
+def _write(blobs: Blobs, owner: str, content: Content) -> None:
+    if not blobs.exists(key_of(owner, content.id)):
+        blobs.put(key_of(owner, content.id), content.file)
+
+
+def stage(db: sa.Engine, blobs: Blobs, owner: str, content: Content) -> None:
+    """Do the slow write outside any transaction. The row comes first, so a cleanup can find the file."""
+    with db.begin() as connection:
+        _record(connection, owner, content, keep=False)
+    _write(blobs, owner, content)
+
+
+def hold(connection: sa.Connection, blobs: Blobs, owner: str, content: Content, *, keep: bool) -> None:
+    """Lock a staged file until the transaction ends, writing it again if a cleanup has just taken it."""
+    _record(connection, owner, content, keep=keep)
+    _write(blobs, owner, content)
+
+
+def upload(db: sa.Engine, blobs: Blobs, owner: str, content: Content) -> None:
+    stage(db, blobs, owner, content)
+    with db.begin() as connection:
+        hold(connection, blobs, owner, content, keep=True)
+
+
+def size_of(db: sa.Engine, blobs: Blobs, owner: str, artifact_id: str) -> int | None:
+    """None unless this owner has the file."""
+    with db.connect() as connection:
+        size: int | None = connection.scalar(sa.select(artifacts.c.size).where(_the(owner, artifact_id)))
+    return size if size is not None and blobs.exists(key_of(owner, artifact_id)) else None
+
+
+def _remove_unneeded(db: sa.Engine, blobs: Blobs, *conditions: sa.ColumnElement[bool]) -> int:
+    with db.connect() as connection:
+        candidates = connection.execute(sa.select(artifacts).where(~_NEEDED, *conditions)).all()
+    removed = 0
+    for row in candidates:
+        this = _the(row.owner, row.id)
+        with db.begin() as connection:
+            # Lock first: the DELETE then sees any job that was committed while this waited.
+            connection.execute(sa.select(artifacts.c.id).where(this).with_for_update())
+            if connection.execute(artifacts.delete().where(this, ~_NEEDED, *conditions)).rowcount:
+                blobs.delete(key_of(row.owner, row.id))
+                removed += 1
+    return removed
+
+
+def release(db: sa.Engine, blobs: Blobs, owner: str, artifact_ids: list[str]) -> None:
+    """Remove the files of a deleted job, unless they were uploaded for reuse or another job has them."""
+    _remove_unneeded(db, blobs, artifacts.c.owner == owner, artifacts.c.id.in_(artifact_ids), ~artifacts.c.kept)
+
+
+def delete(db: sa.Engine, blobs: Blobs, owner: str, artifact_id: str) -> None:
+    if not _remove_unneeded(db, blobs, _the(owner, artifact_id)):
+        raise UaceError("artifact_in_use", "A job has this file as an input. Delete that job first.")
+
+
+def expire(db: sa.Engine, blobs: Blobs, retention_seconds: float | None) -> None:
+    """Remove files that no job has: those past retention, and those of submissions that broke off."""
+    stale = ~artifacts.c.kept & (artifacts.c.used_at < now(-_UNCLAIMED_SECONDS))
+    if retention_seconds is not None:
+        stale |= artifacts.c.used_at < now(-retention_seconds)
+    _remove_unneeded(db, blobs, stale)

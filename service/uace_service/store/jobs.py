@@ -1,0 +1,255 @@
+"""Every change of a job's state.
+
+    queued ── claim ──▶ running ── succeed / fail ──▶ succeeded, failed
+       ▲                   │
+       └─ release, crash ──┘          cancel: queued or running ──▶ cancelled
+
+Each change is one conditional UPDATE. A worker's writes are guarded by the attempt that it claimed,
+so one that has lost its lease can no longer change anything.
+"""
+
+import uuid
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import sqlalchemy as sa
+
+from uace.contract.attributions import AttributionOptions
+from uace.contract.decisions import Gate
+from uace.contract.jobs import ACTIVE, Job, Kind, Progress, WebhookState
+from uace.contract.options import Options, Part
+from uace.contract.report import Provenance
+from uace.errors import UaceError
+from uace_service.blobs import Blobs
+from uace_service.results import Attributions, Results
+from uace_service.settings import Settings
+from uace_service.store import artifacts, attributions, counters, listing, results
+from uace_service.store.database import insert, now
+from uace_service.store.tables import job_inputs, job_tags, jobs, owners
+
+AnyOptions = Options | AttributionOptions
+OPTIONS: dict[Kind, type[AnyOptions]] = {"explanation": Options, "attribution": AttributionOptions}
+
+
+@dataclass(frozen=True)
+class Submission:
+    owner: str
+    options: AnyOptions
+    contents: Mapping[Part, artifacts.Content]
+    idempotency_key: str | None
+    fingerprint: str
+    request_id: str | None
+
+
+@dataclass(frozen=True)
+class Claim:
+    """One attempt at a job."""
+
+    id: str
+    attempt: int
+    owner: str
+    options: AnyOptions
+    inputs: dict[Part, str]
+    request_id: str | None
+
+
+def _stage(name: str) -> dict[str, Any]:
+    return Progress(stage=name, done=0, total=0).model_dump()
+
+
+def create(db: sa.Engine, blobs: Blobs, submission: Submission, settings: Settings) -> tuple[Job, bool]:
+    """The queued job, and whether it is new: a repeated idempotency key gives the earlier one."""
+    owner, options = submission.owner, submission.options
+    with db.begin() as connection:
+        # One submission of an owner at a time, which makes the key check and the queue limit exact.
+        lock = insert(connection, owners).values(name=owner)
+        connection.execute(lock.on_conflict_do_update(index_elements=["name"], set_={"name": owner}))
+        if earlier := listing.replay(connection, owner, submission.idempotency_key, submission.fingerprint):
+            return earlier, False
+        listing.check_room(connection, owner, settings)
+
+        job_id = str(uuid.uuid4())
+        values = {
+            "id": job_id,
+            "kind": "explanation" if isinstance(options, Options) else "attribution",
+            "owner": owner,
+            "name": options.name,
+            "tags": options.tags,
+            "options": options.model_dump(mode="json"),
+            "idempotency_key": submission.idempotency_key,
+            "fingerprint": submission.fingerprint,
+            "status": "queued",
+            "progress": _stage("queued"),
+            "attempt": 0,
+            "crashes": 0,
+            "created_at": now(),
+            "published_at": now(),
+            "request_id": submission.request_id,
+        }
+        if options.webhook is not None:
+            values |= {"webhook": WebhookState().model_dump(), "webhook_due_at": now()}
+        row = connection.execute(jobs.insert().values(values).returning(jobs)).one()
+        for key, value in options.tags.items():
+            connection.execute(job_tags.insert().values(job_id=job_id, key=key, value=value))
+        for part, content in submission.contents.items():
+            artifacts.hold(connection, blobs, owner, content, keep=False)
+            link = job_inputs.insert().values(job_id=job_id, part=part, owner=owner, artifact_id=content.id)
+            connection.execute(link)
+    return listing.to_job(row), True
+
+
+def _inputs(connection: sa.Connection, job_id: str) -> dict[Part, str]:
+    query = sa.select(job_inputs).where(job_inputs.c.job_id == job_id).order_by(job_inputs.c.part)
+    return {row.part: row.artifact_id for row in connection.execute(query)}
+
+
+def claim(db: sa.Engine, job_id: str, settings: Settings) -> Claim | None:
+    """None unless the job is queued, which makes a second delivery harmless."""
+    update = jobs.update().where(jobs.c.id == job_id, jobs.c.status == "queued")
+    update = update.values(
+        status="running",
+        attempt=jobs.c.attempt + 1,
+        progress=_stage("starting"),
+        lease_until=now(settings.lease_seconds),
+        started_at=sa.func.coalesce(jobs.c.started_at, now()),
+    )
+    with db.begin() as connection:
+        row = connection.execute(update.returning(jobs)).first()
+        if row is None:
+            return None
+        options = OPTIONS[row.kind].parse(row.options)
+        return Claim(job_id, row.attempt, row.owner, options, _inputs(connection, job_id), row.request_id)
+
+
+def _held(claim: Claim) -> sa.ColumnElement[bool]:
+    return (jobs.c.id == claim.id) & (jobs.c.attempt == claim.attempt) & (jobs.c.status == "running")
+
+
+def _update(connection: sa.Connection, where: sa.ColumnElement[bool], values: Mapping[str, Any]) -> int:
+    return connection.execute(jobs.update().where(where).values(dict(values))).rowcount
+
+
+def _ended(status: str, error: UaceError | None = None) -> dict[str, Any]:
+    failure = error and {"code": error.code, "detail": error.detail, "part": error.part}
+    return {"status": status, "error": failure, "lease_until": None, "finished_at": now()}
+
+
+def _requeued() -> dict[str, Any]:
+    return {"status": "queued", "progress": _stage("queued"), "lease_until": None, "published_at": None}
+
+
+def renew(db: sa.Engine, claim: Claim, progress: Progress, settings: Settings) -> bool:
+    """False when the job has been cancelled, deleted or given to another worker."""
+    values = {"lease_until": now(settings.lease_seconds), "progress": progress.model_dump()}
+    with db.begin() as connection:
+        return _update(connection, _held(claim), values) > 0
+
+
+def succeed(
+    db: sa.Engine, claim: Claim, outcome: Results | Attributions, judge: Callable[[sa.Connection], Gate] | None = None
+) -> None:
+    """Status, results and verdict commit together. The row's lock keeps the reconciler off during a long write."""
+    done = Progress(stage="done", done=1, total=1).model_dump()
+    with db.begin() as connection:
+        if _update(connection, _held(claim), _ended("succeeded") | {"progress": done}):
+            gate = None
+            if isinstance(outcome, Attributions):
+                attributions.write(connection, claim.id, outcome)
+                provenance = outcome.report.provenance
+            else:
+                results.write(connection, claim.id, outcome)
+                provenance = outcome.summary.provenance
+                if gate := judge(connection) if judge else None:
+                    results.write_gate(connection, claim.id, outcome.summary, gate)
+            judged = gate.model_dump(include={"verdict", "assumption"}) if gate else {}
+            _update(connection, jobs.c.id == claim.id, {"finished_at": now()} | judged)
+            counters.add(connection, _success_counts(provenance, gate))
+
+
+def _success_counts(provenance: Provenance, gate: Gate | None) -> counters.Counts:
+    counts = {("jobs_finished", "succeeded"): 1.0} | ({("gate_verdicts", gate.verdict): 1} if gate else {})
+    for stage, seconds in provenance.seconds.items():
+        counts |= {("stage_runs", stage): 1, ("stage_seconds", stage): seconds}
+    for kind, use in provenance.cache.items():
+        counts |= {("cache_hits", kind): use.hits, ("cache_misses", kind): use.misses}
+    return counts
+
+
+def fail(db: sa.Engine, claim: Claim, error: UaceError) -> None:
+    with db.begin() as connection:
+        _count_failures(connection, _update(connection, _held(claim), _ended("failed", error)), error)
+
+
+def _count_failures(connection: sa.Connection, count: int, error: UaceError) -> None:
+    counters.add(connection, {("jobs_finished", "failed"): count, ("job_errors", error.code): count})
+
+
+def release(db: sa.Engine, claim: Claim) -> None:
+    """Hand the job back because this worker is shutting down."""
+    with db.begin() as connection:
+        _update(connection, _held(claim), _requeued())
+
+
+def _crash(connection: sa.Connection, where: sa.ColumnElement[bool], cause: str, settings: Settings) -> None:
+    counted = {"crashes": jobs.c.crashes + 1}
+    error = UaceError(
+        "attempts_exhausted",
+        f"The job broke off {settings.max_attempts} times; the last time, {cause}. The worker's log has "
+        "more. If it ran out of memory, send fewer images or concepts.",
+    )
+    last_chance = jobs.c.crashes + 1 >= settings.max_attempts
+    failed = _update(connection, where & last_chance, _ended("failed", error) | counted)
+    _update(connection, where, _requeued() | counted)
+    _count_failures(connection, failed, error)
+
+
+def crash(db: sa.Engine, claim: Claim, cause: str, settings: Settings) -> None:
+    """Queue the job again, or fail it at the attempt cap."""
+    with db.begin() as connection:
+        _crash(connection, _held(claim), cause, settings)
+
+
+def requeue_expired(db: sa.Engine, settings: Settings) -> None:
+    expired = (jobs.c.status == "running") & (jobs.c.lease_until < now())
+    with db.begin() as connection:
+        if ids := connection.scalars(sa.select(jobs.c.id).where(expired).with_for_update(skip_locked=True)).all():
+            _crash(connection, expired & jobs.c.id.in_(ids), "its worker stopped answering", settings)
+
+
+def take_unannounced(db: sa.Engine, quiet_seconds: float, most: int) -> list[str]:
+    """The oldest queued jobs that have not been published for that long, marked as published now."""
+    unannounced = (jobs.c.status == "queued") & (
+        jobs.c.published_at.is_(None) | (jobs.c.published_at < now(-quiet_seconds))
+    )
+    oldest = sa.select(jobs.c.id).where(unannounced).order_by(jobs.c.number).limit(most)
+    with db.begin() as connection:
+        if ids := list(connection.scalars(oldest.with_for_update(skip_locked=True))):
+            _update(connection, unannounced & jobs.c.id.in_(ids), {"published_at": now()})
+    return ids
+
+
+def cancel(db: sa.Engine, owner: str, job_id: str) -> Job:
+    with db.begin() as connection:
+        count = _update(connection, listing.owned(owner, job_id) & jobs.c.status.in_(ACTIVE), _ended("cancelled"))
+        counters.add(connection, {("jobs_finished", "cancelled"): count})
+    job = listing.get(db, owner, job_id)
+    if job.status != "cancelled":
+        raise UaceError("already_finished", f"The job has already {job.status}. DELETE removes it.")
+    return job
+
+
+def delete(db: sa.Engine, blobs: Blobs, owner: str, job_id: str) -> None:
+    """Remove a job in any state. Its worker, if it has one, stops at the next renewal."""
+    with db.begin() as connection:
+        inputs = _inputs(connection, job_id)
+        connection.execute(jobs.delete().where(listing.owned(owner, job_id)))
+    artifacts.release(db, blobs, owner, list(inputs.values()))
+
+
+def expire(db: sa.Engine, blobs: Blobs, retention_seconds: float) -> None:
+    old = sa.select(jobs.c.owner, jobs.c.id).where(jobs.c.finished_at < now(-retention_seconds))
+    with db.connect() as connection:
+        rows = connection.execute(old.limit(1000)).all()
+    for row in rows:
+        delete(db, blobs, row.owner, row.id)

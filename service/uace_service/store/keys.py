@@ -1,0 +1,56 @@
+"""API keys. A key is 256 random bits, so a plain SHA-256 of it is safe to store."""
+
+import hashlib
+import re
+import secrets
+from typing import Any
+
+import sqlalchemy as sa
+
+from uace.errors import UaceError
+from uace_service.store.database import first_row, now
+from uace_service.store.tables import api_keys
+
+ANONYMOUS_OWNER = "local"
+_ANY = sa.select(api_keys.c.id).limit(1)
+_ACTIVE = sa.select(api_keys.c.owner).where(
+    api_keys.c.sha256 == sa.bindparam("digest"), api_keys.c.revoked_at.is_(None)
+)
+
+
+def _digest(key: str) -> str:
+    return hashlib.sha256(key.encode()).hexdigest()
+
+
+def create(db: sa.Engine, owner: str) -> str:
+    """A new key, `uace_<id>_<secret>`. All keys of one owner see the same jobs."""
+    if not re.fullmatch(r"[a-z0-9][a-z0-9_-]{0,62}", owner):  # It becomes a folder name.
+        raise UaceError("invalid_owner", "Name the owner with lower-case letters, digits, - and _.")
+    key_id = secrets.token_hex(4)
+    key = f"uace_{key_id}_{secrets.token_hex(32)}"
+    with db.begin() as connection:
+        connection.execute(api_keys.insert().values(id=key_id, owner=owner, sha256=_digest(key), created_at=now()))
+    return key
+
+
+def revoke(db: sa.Engine, key_id: str) -> None:
+    revoked_at = sa.func.coalesce(api_keys.c.revoked_at, now())
+    with db.begin() as connection:
+        update = api_keys.update().where(api_keys.c.id == key_id).values(revoked_at=revoked_at)
+        if not connection.execute(update).rowcount:
+            raise UaceError("not_found", f"No key has the id {key_id!r}. See `uace keys list`.")
+
+
+def list_all(db: sa.Engine) -> list[sa.Row[Any]]:
+    with db.connect() as connection:
+        return list(connection.execute(sa.select(api_keys).order_by(api_keys.c.created_at)))
+
+
+def any_created(db: sa.Engine) -> bool:
+    """Revoked keys count: revoking the last one must not open the service."""
+    return first_row(db, _ANY) is not None
+
+
+def owner_of(db: sa.Engine, key: str) -> str | None:
+    row = first_row(db, _ACTIVE, digest=_digest(key))
+    return row.owner if row else None

@@ -1,0 +1,46 @@
+"""What a job saw of each image, one row a column of numbers, so that a gate reads only what it needs."""
+
+from collections.abc import Collection, Mapping, Sequence
+from typing import Any
+
+import sqlalchemy as sa
+from numpy.typing import NDArray
+
+from uace_service.results import Measured, Measurements
+from uace_service.store.arrays import pack, unpack
+from uace_service.store.bulk import insert_all
+from uace_service.store.tables import measurements, thumbnails
+
+_KEYS_A_QUERY = 5000
+
+
+def write(connection: sa.Connection, job_id: str, columns: Measurements, pictures: Mapping[str, bytes]) -> None:
+    rows = (
+        {"job_id": job_id, "kind": kind, "position": position, "content": pack(array)}
+        for (kind, position), array in columns.items()
+    )
+    insert_all(connection, measurements, rows)
+    listed = enumerate(pictures.items())
+    insert_all(
+        connection, thumbnails, ({"job_id": job_id, "position": at, "name": n, "jpeg": j} for at, (n, j) in listed)
+    )
+
+
+def positions(connection: sa.Connection, job_id: str, kind: Measured) -> set[int]:
+    query = sa.select(measurements.c.position).where(measurements.c.job_id == job_id, measurements.c.kind == kind)
+    return set(connection.scalars(query))
+
+
+def read(connection: sa.Connection, job_id: str, kind: Measured, wanted: Sequence[int]) -> dict[int, NDArray[Any]]:
+    """Those of the `wanted` positions that are there."""
+    query = sa.select(measurements).where(measurements.c.job_id == job_id, measurements.c.kind == kind)
+    return {
+        row.position: unpack(row.content)
+        for start in range(0, len(wanted), _KEYS_A_QUERY)
+        for row in connection.execute(query.where(measurements.c.position.in_(wanted[start : start + _KEYS_A_QUERY])))
+    }
+
+
+def read_thumbnails(connection: sa.Connection, job_id: str, names: Collection[str]) -> dict[str, bytes]:
+    rows = connection.execute(sa.select(thumbnails).where(thumbnails.c.job_id == job_id))
+    return {row.name: row.jpeg for row in rows if row.name in names}

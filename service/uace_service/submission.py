@@ -1,0 +1,93 @@
+"""From the parts of a request to a queued job."""
+
+import hashlib
+import json
+import re
+from collections.abc import Mapping
+from contextlib import ExitStack
+from typing import BinaryIO
+
+from uace.contract.jobs import Job
+from uace.contract.options import ARTIFACT_ID, Options, Part
+from uace.errors import UaceError
+from uace_service import logs, webhooks
+from uace_service.backend import Backend
+from uace_service.blobs import fetch_input, key_of
+from uace_service.kinds.attribution import admit_attribution
+from uace_service.kinds.explanation import admit
+from uace_service.settings import Settings
+from uace_service.store import artifacts, jobs, listing
+from uace_service.store.artifacts import Content
+
+
+def submit(
+    backend: Backend,
+    owner: str,
+    uploads: Mapping[Part, BinaryIO],
+    options: jobs.AnyOptions,
+    idempotency_key: str | None,
+) -> Job:
+    if both := sorted(uploads.keys() & options.inputs.keys()):
+        detail = f"`{both[0]}` was sent as a file and named in `options.inputs`. Keep one."
+        raise UaceError("conflicting_parts", detail, both[0])
+    contents = {part: Content.of(file) for part, file in uploads.items()}
+    fingerprint = _fingerprint({part: content.id for part, content in contents.items()}, options, backend.settings)
+    with backend.db.connect() as connection:
+        if earlier := listing.replay(connection, owner, idempotency_key, fingerprint):
+            return earlier
+        if idempotency_key is None:  # With a key, the job that fills the queue may be this one's twin.
+            listing.check_room(connection, owner, backend.settings)
+
+    if options.webhook is not None:
+        webhooks.check_url(options.webhook, backend.settings)
+    rules = options.gates if isinstance(options, Options) else []
+    for baseline in {rule.baseline for rule in rules if rule.baseline}:
+        listing.check_baseline(backend.db, owner, baseline)
+    with ExitStack() as stack:
+        for part, reference in options.inputs.items():
+            contents[part] = _resolve(backend, owner, part, reference)
+            stack.enter_context(contents[part].file)
+        files = {part: content.file for part, content in contents.items()}
+        if isinstance(options, Options):
+            options = admit(files, options, backend.settings)
+        else:
+            options = admit_attribution(files, options, backend.settings)
+        for content in contents.values():
+            artifacts.stage(backend.db, backend.blobs, owner, content)
+        submission = jobs.Submission(
+            owner, options, contents, idempotency_key, fingerprint, logs.context.get().get("request_id")
+        )
+        job, is_new = jobs.create(backend.db, backend.blobs, submission, backend.settings)
+    if is_new:
+        backend.broker.ring([job.id])
+    return job
+
+
+def _fingerprint(uploaded: dict[Part, str], options: jobs.AnyOptions, settings: Settings) -> str:
+    """The same for the same request, whether a file is uploaded or named by its id.
+
+    Defaults are left out, so that a release that adds an option still recognises a retry.
+    """
+    given = options.model_dump(mode="json", exclude_defaults=True) | {"inputs": options.inputs | uploaded}
+    if not isinstance(options, Options):
+        given["kind"] = "attribution"
+    elif "encoder" in options.model_fields_set and options.encoder != settings.default_encoder:
+        given["encoder"] = options.encoder  # The field's default is a choice where the operator's is another.
+    return hashlib.sha256(json.dumps(given, sort_keys=True).encode()).hexdigest()
+
+
+def _resolve(backend: Backend, owner: str, part: Part, reference: str) -> Content:
+    if reference.startswith("s3://"):
+        # Copied now, so that the job explains what the URL held at submission.
+        return Content.of(fetch_input(reference, part, backend.settings))
+    if not re.fullmatch(ARTIFACT_ID, reference):
+        detail = f"`inputs.{part}` must be an id from `POST /artifacts` (sha256:…) or an s3:// URL."
+        raise UaceError("invalid_options", detail, "options")
+    unknown = UaceError("unknown_artifact", f"{reference} is not here. Upload it with `POST /artifacts`.", part)
+    size = artifacts.size_of(backend.db, backend.blobs, owner, reference)
+    if size is None:
+        raise unknown
+    try:
+        return Content(reference, size, backend.blobs.open(key_of(owner, reference)))
+    except FileNotFoundError as error:
+        raise unknown from error

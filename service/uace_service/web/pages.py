@@ -1,0 +1,105 @@
+"""HTML. A page is one file: its style, script, numbers and pictures are all inside it."""
+
+import base64
+import hashlib
+import json
+from functools import cache
+from importlib.resources import files
+from typing import Any
+
+from jinja2 import Environment, PackageLoader, StrictUndefined
+
+from uace.contract.attributions import ClassAttribution
+from uace.contract.jobs import Job, JobPage
+from uace.contract.report import Importance
+from uace_service.results import Attributions
+from uace_service.web.reports import ReportReader
+
+_pages = Environment(
+    loader=PackageLoader("uace_service.web"), autoescape=True, undefined=StrictUndefined, trim_blocks=True
+)
+_pages.policies["json.dumps_kwargs"] = {"separators": (",", ":")}
+_pages.filters["places"] = lambda value: "–" if value is None else f"{value:.2f}"
+
+
+@cache
+def _asset(name: str) -> str:
+    return files("uace_service.web").joinpath("templates", name).read_text(encoding="utf-8")
+
+
+def render(template: str, script_name: str | None = None, **values: Any) -> str:
+    """The page's own policy lets only its one script run, and lets nothing be fetched."""
+    script = _asset(script_name) if script_name else ""
+    digest = base64.b64encode(hashlib.sha256(script.encode()).digest()).decode()
+    policy = f"default-src 'none'; img-src data:; style-src 'unsafe-inline'; script-src 'sha256-{digest}'"
+    return _pages.get_template(template).render(policy=policy, style=_asset("style.css"), script=script, **values)
+
+
+def render_jobs(page: JobPage) -> str:
+    return render("jobs.html", page=page)
+
+
+def render_attribution(job: Job, found: Attributions) -> str:
+    def strongest(result: ClassAttribution) -> list[dict[str, Any]]:
+        tests, errors = {(test.row, test.column): test for test in result.tests}, result.standard_errors
+        cells: list[dict[str, Any]] = [
+            {
+                "row": r,
+                "column": c,
+                "value": value,
+                "error": errors[r][c] if errors else None,
+                "test": tests.get((r, c)),
+            }
+            for r, row in enumerate(result.values)
+            for c, value in enumerate(row)
+        ]
+        return sorted(cells, key=lambda cell: -abs(cell["value"]))[: max(5, len(tests))]
+
+    pictures = [base64.b64encode(jpeg).decode() for jpeg in found.pictures]
+    images = zip(found.report.images, pictures, strict=True)
+    return render("attribution.html", job=job, report=found.report, images=images, strongest=strongest)
+
+
+def render_report(reader: ReportReader, top: int | None) -> str:
+    places: dict[str, int] = {}
+
+    def row(entry: Importance) -> list[object]:
+        """As `report.js` unpacks it. Four digits keep a thousand classes small."""
+        numbers = (entry.score, entry.mean, *(entry.credible_interval or (None, None)))
+        numbers += (entry.effect, *(entry.effect_interval or (None, None)))
+        rounded = [None if number is None else float(f"{number:.4g}") for number in numbers]
+        return [places.setdefault(entry.concept, len(places)), entry.rank, entry.significant, *rounded]
+
+    classes: dict[int, dict[str, Any]] = {}
+    for method in reader.methods:
+        for results in reader.classes(method, top):
+            for result in results:
+                shown = classes.setdefault(result.index, {"index": result.index, "name": result.name, "methods": []})
+                rows = list(map(row, result.importances))
+                shown["methods"].append(
+                    {
+                        "name": method,
+                        "r2": result.r2,
+                        "explained": result.explained,
+                        "total": result.total,
+                        "rows": rows,
+                    }
+                )
+
+    described = {concept["name"]: concept for concept in json.loads(reader.concepts_json())}
+    concepts = [described[name] for name in places]
+    names = {image for concept in concepts for images in concept["evidence"].values() for image in images}
+    pictures = [[name, base64.b64encode(jpeg).decode()] for name, jpeg in reader.thumbnails(names).items()]
+    gate = reader.summary.gate
+    doubted = (
+        check.class_index for rule in (gate.rules if gate else []) for check in rule.checks if check.verdict != "pass"
+    )
+    commonest = max(classes, key=lambda index: reader.summary.predicted.get(index, 0), default=None)
+    data = {
+        "classes": list(classes.values()),
+        "concepts": concepts,
+        "synonyms": [[reader.names[at] for at in group] for group in reader.summary.groups],
+        "pictures": pictures,
+        "first": next((index for index in doubted if index in classes), commonest),
+    }
+    return render("report.html", "report.js", reader=reader, job=reader.job, summary=reader.summary, data=data)

@@ -1,0 +1,153 @@
+"""From stored columns to the report that was asked for."""
+
+from collections.abc import Collection, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import sqlalchemy as sa
+from numpy.typing import NDArray
+
+from uace.contract.report import ClassResult, Group, Importance, Report
+from uace.errors import UaceError, quote_some
+from uace.stats.columns import blocks
+from uace_service.classes import find_classes, find_concepts
+from uace_service.results import ClassColumns, Summary, alphabetical_places, or_none, places_by_score
+from uace_service.store import listing, measurements, results
+
+Indices = NDArray[np.intp]
+_NUMBERS_A_READ = 20_000
+
+
+@dataclass(frozen=True)
+class Selection:
+    """An empty filter keeps everything."""
+
+    classes: Sequence[str] = ()
+    class_indices: Sequence[int] = ()
+    concepts: Sequence[str] = ()
+    methods: Sequence[str] = ()
+
+
+class ReportReader:
+    """Making one checks the request. The numbers are then read in pieces: a whole report can run to gigabytes."""
+
+    def __init__(self, db: sa.Engine, owner: str, job_id: str, selection: Selection) -> None:
+        self._db, self._selection = db, selection
+        with db.connect() as connection:
+            self.summary, self.names = results.read_overview(connection, owner, job_id)
+            self.job = listing.get(connection, owner, job_id)
+        classes, methods = self.summary.classes, self.summary.methods
+        self._concepts = sorted(find_concepts(selection.concepts, self.names, "concept") or range(len(self.names)))
+        self._classes = find_classes(selection.classes, selection.class_indices, classes) or sorted(classes)
+        if unknown := [name for name in selection.methods if name not in methods]:
+            detail = f"The job did not run {quote_some(unknown)}. It ran {quote_some(list(methods), 20)}."
+            raise UaceError("unknown_method", detail, "method")
+        self.methods = {name: methods[name] for name in methods if name in (selection.methods or [name])}
+
+    def concepts_json(self) -> str:
+        return results.read_concepts_json(self._db, self.job.id, self._concepts if self._selection.concepts else None)
+
+    def thumbnails(self, names: Collection[str]) -> dict[str, bytes]:
+        with self._db.connect() as connection:
+            return measurements.read_thumbnails(connection, self.job.id, names)
+
+    def classes(self, method: str, top: int | None) -> Iterator[list[ClassResult]]:
+        """Some at a time, with the `top` largest absolute scores of each."""
+        if self.methods[method].status != "succeeded":
+            return
+        names, groups = self.names, self.summary.groups
+        alphabet, asked = alphabetical_places(names), set(self._concepts)
+        concept_rows = _Rows(names, alphabet, np.array(self._concepts), top)
+        group_rows = _Rows(
+            labels=[[names[position] for position in group] for group in groups],
+            alphabet=alphabet[[group[0] for group in groups]],
+            shown=np.flatnonzero([not asked.isdisjoint(group) for group in groups]),
+            top=top,
+        )
+        for some in blocks(len(self._classes), max(1, _NUMBERS_A_READ // len(names))):
+            with self._db.connect() as connection:
+                entries = results.read_classes(connection, self.job.id, method, self._classes[some])
+            if not entries:  # Breaking the connection is the only way left to say so.
+                raise RuntimeError(f"Job {self.job.id} was deleted while its report was being sent")
+            yield [_class_result(entry, self.summary, concept_rows, group_rows) for entry in entries]
+
+
+def render_json(reader: ReportReader, top: int | None) -> Iterator[str]:
+    summary = reader.summary
+    outline = Report(
+        id=reader.job.id,
+        concepts=[],
+        methods={},
+        agreement=[pair for pair in summary.agreement if reader.methods.keys() & pair.methods],
+        gate=summary.gate,
+        warnings=summary.warnings,
+        provenance=summary.provenance,
+    ).model_dump_json(exclude={"concepts", "methods"})
+    yield f'{outline[:-1]},"concepts":{reader.concepts_json()},"methods":{{'
+    for at, (name, method) in enumerate(reader.methods.items()):
+        yield f'{"," if at else ""}"{name}":{method.model_dump_json(exclude={"classes"})[:-1]},"classes":['
+        for piece, some in enumerate(reader.classes(name, top)):
+            yield ("," if piece else "") + ",".join(result.model_dump_json() for result in some)
+        yield "]}"
+    yield "}}"
+
+
+@dataclass(frozen=True)
+class _Rows:
+    """Concepts or groups: their labels, their order in a tie, and which of them were asked for."""
+
+    labels: Sequence[str] | Sequence[list[str]]
+    alphabet: Indices
+    shown: Indices
+    top: int | None
+
+    def ranked(self, table: NDArray[np.void]) -> Iterator[tuple[int, dict[str, Any]]]:
+        """The position and the fields of those with the largest absolute scores, by rank."""
+        ranks = places_by_score(table["score"], self.alphabet) + 1
+        kept = self.shown[np.lexsort((ranks[self.shown], -np.abs(table["score"][self.shown])))[: self.top]]
+        kept = kept[np.argsort(ranks[kept])]
+        for position, rank, values in zip(kept.tolist(), ranks[kept].tolist(), table[kept].tolist(), strict=True):
+            yield position, dict(zip(table.dtype.names or (), values, strict=True), rank=rank)
+
+
+def _interval(centre: float | None, margin: float | None) -> tuple[float, float] | None:
+    return None if centre is None or margin is None else (centre - margin, centre + margin)
+
+
+def _weight(stored: dict[str, Any]) -> dict[str, Any]:
+    """The fields that importances and groups share."""
+    effect = or_none(stored.get("effect"))
+    bounds = _interval(effect, or_none(stored.get("effect_margin")))
+    return stored | {
+        "variance": or_none(stored["variance"]),
+        "credible_interval": _interval(stored["mean"], or_none(stored.get("margin"))),
+        "significant": stored.get("significant") if or_none(stored.get("e_value", 1)) else None,
+        "e_value": or_none(stored.get("e_value")),
+        "rejection_time": or_none(stored.get("rejection_time")),
+        "p_value": or_none(stored.get("p_value")),
+        "effect": effect,
+        "effect_interval": bounds and (max(bounds[0], -1), min(bounds[1], 1)),
+    }
+
+
+def _class_result(entry: ClassColumns, summary: Summary, concepts: _Rows, groups: _Rows) -> ClassResult:
+    importances = []
+    for at, stored in concepts.ranked(entry.columns):
+        stored |= {"mean": float(entry.mean[at]), "variance": None if entry.variance is None else entry.variance[at]}
+        importances.append(Importance.model_validate(_weight(stored) | {"concept": concepts.labels[at]}))
+    ranked_groups = () if entry.groups is None else groups.ranked(entry.groups)
+    return ClassResult(
+        index=entry.class_index,
+        name=summary.classes[entry.class_index],
+        r2=entry.r2,
+        explained=entry.explained,
+        predicted=summary.predicted.get(entry.class_index),
+        total=len(concepts.shown),
+        truncated=len(importances) < len(concepts.shown),
+        hyperparameters=entry.hyperparameters,
+        importances=importances,
+        groups=[
+            Group.model_validate(_weight(stored) | {"concepts": groups.labels[at]}) for at, stored in ranked_groups
+        ],
+    )

@@ -1,0 +1,82 @@
+"""Completion webhooks, as the Standard Webhooks specification has them."""
+
+import base64
+import hmac
+import json
+import logging
+import time
+from concurrent.futures import ThreadPoolExecutor
+
+import httpx
+
+from uace import __version__
+from uace.contract.jobs import WebhookState
+from uace.errors import UaceError
+from uace_service import logs
+from uace_service.backend import Backend
+from uace_service.settings import Settings
+from uace_service.store import deliveries
+
+RETRY_SECONDS = (5, 30, 300, 1800, 2 * 3600, 5 * 3600, 10 * 3600, 24 * 3600)
+_AT_ONCE = 16
+_TIMEOUT_SECONDS = 15
+log = logging.getLogger(__name__)
+
+
+def check_url(text: str, settings: Settings) -> None:
+    """Parsed as the sender will parse it."""
+    try:
+        url = httpx.URL(text)
+        place, usual_port = url.netloc.decode(), {"http": 80, "https": 443}.get(url.scheme)  # It omits that port.
+        listed = bool(usual_port) and not {place, f"{place}:{usual_port}"}.isdisjoint(settings.webhook_hosts)
+    except (httpx.InvalidURL, UnicodeError):
+        listed = False
+    if not listed:
+        detail = "`webhook` must be an http or https URL at a host and port in UACE_WEBHOOK_HOSTS. Ask the operator."
+        raise UaceError("webhook_not_allowed", detail, "options")
+
+
+def deliver_webhooks(backend: Backend) -> None:
+    with ThreadPoolExecutor(_AT_ONCE) as pool:
+        while due := deliveries.take_due(backend.db, _AT_ONCE):
+            list(pool.map(lambda delivery: _attempt(backend, delivery), due))
+
+
+def _attempt(backend: Backend, delivery: deliveries.Delivery) -> None:
+    job, problem, final = delivery.job, None, False
+    logs.context.set({"job_id": job.id})
+    try:
+        check_url(delivery.url, backend.settings)  # The list may have changed since the submission.
+        status = _send(delivery, backend.settings)
+        if not 200 <= status < 300:
+            problem, final = f"The receiver answered {status}.", status == 410
+    except UaceError as error:
+        problem = error.detail
+    except httpx.HTTPError as error:
+        problem = f"The receiver did not answer ({type(error).__name__})."
+    attempts = (job.webhook.attempts if job.webhook else 0) + 1
+    retry = RETRY_SECONDS[attempts - 1] if problem and not final and attempts <= len(RETRY_SECONDS) else None
+    state = WebhookState(status="pending" if retry else "failed" if problem else "delivered", attempts=attempts)
+    deliveries.record(backend.db, job.id, state.model_copy(update={"error": problem}), retry)
+    log.log(logging.WARNING if problem else logging.INFO, "Webhook attempt %d: %s", attempts, problem or "delivered")
+
+
+def _send(delivery: deliveries.Delivery, settings: Settings) -> int:
+    job = delivery.job.model_dump(mode="json", exclude={"webhook"})
+    event = {"type": f"{job['kind']}.{job['status']}", "timestamp": job["finished_at"]}
+    body = json.dumps(event | {"data": job | {"owner": delivery.owner}})
+    message_id, timestamp = f"msg_{delivery.job.id}", str(int(time.time()))
+    signed = f"{message_id}.{timestamp}.{body}".encode()
+    signatures = (base64.b64encode(hmac.digest(key, signed, "sha256")).decode() for key in settings.webhook_keys)
+    headers = {
+        "Content-Type": "application/json",
+        "User-Agent": f"uace/{__version__}",
+        "webhook-id": message_id,
+        "webhook-timestamp": timestamp,
+        "webhook-signature": " ".join(f"v1,{signature}" for signature in signatures),
+    }
+    # Streaming leaves the answer's body, of whatever size, unread.
+    with httpx.stream(
+        "POST", delivery.url, content=body, headers=headers, timeout=_TIMEOUT_SECONDS, follow_redirects=False
+    ) as response:
+        return response.status_code

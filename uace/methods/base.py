@@ -1,0 +1,198 @@
+"""What every method takes and returns."""
+
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+from uace.contract.report import Z95
+from uace.methods.alignment import NoisyConcepts
+from uace.stats.columns import Floats, varies
+
+Flags = NDArray[np.bool_]
+Indices = NDArray[np.intp]
+FOLDS = 5
+ENOUGH_HELD_OUT = 2000
+_NUMBERS_IN_KEPT_FOLDS = 20_000_000
+
+
+@dataclass(frozen=True)
+class Layer:
+    """An inner layer of the classifier, flattened to P numbers an image."""
+
+    outputs: Floats
+    """(N, P)."""
+    gradients: Floats
+    """(N, P): of the target of the class that the model predicts for that image."""
+
+
+@dataclass(frozen=True)
+class Probe:
+    """The probe set as the classifier and the concept source see it, in float64."""
+
+    features: Floats
+    """F, (N, D): the input of the classifier's last linear layer."""
+    logits: Floats
+    """(N, L)."""
+    similarities: Floats
+    """S, (N, K): CLIP cosine similarities, or annotations when `annotated`."""
+    annotated: bool = False
+    annotations: Floats | None = None
+    """(N, K), for the methods that use them whatever the concept source is."""
+    head_weight: Floats | None = None
+    """(L, D)."""
+    layer: Layer | None = None
+    centre_logits: bool = False
+    seed: int = 0
+    concepts: Sequence[str] = ()
+
+    def __len__(self) -> int:
+        return len(self.logits)
+
+    @cached_property
+    def targets(self) -> Floats:
+        """Y, (N, L): what the concepts are to predict."""
+        return self.logits - self.logits.mean(axis=1, keepdims=True) if self.centre_logits else self.logits
+
+    @cached_property
+    def predicted(self) -> Flags:
+        """(N, L): whether the model predicts each class for each image."""
+        classes = self.logits.shape[1]
+        return decisions(self.logits)[:, None] == (np.arange(classes) if classes > 1 else [1])
+
+    @property
+    def noisy(self) -> NoisyConcepts:
+        """The concept values as U-ACE sees them: each with its alignment and its noise."""
+        # Before Python 3.12 `cached_property` has one lock for all instances, and folds could not overlap.
+        if "_noisy" not in vars(self):
+            vars(self)["_noisy"] = NoisyConcepts(self.features, self.similarities, annotated=self.annotated)
+        return vars(self)["_noisy"]
+
+    @property
+    def is_small(self) -> bool:
+        """Whether there is room for all of its folds at once."""
+        return self.features.size + self.similarities.size <= _NUMBERS_IN_KEPT_FOLDS
+
+    @property
+    def folds(self) -> Iterable[tuple[Self, Self]]:
+        """(training, held-out) fifths, the same for all methods. A large set needs only some of them.
+
+        Small ones are kept, with their alignments, for the next method.
+        """
+        return self._kept_folds if self.is_small else self._split()
+
+    @cached_property
+    def _kept_folds(self) -> list[tuple[Self, Self]]:
+        return list(self._split())
+
+    def _split(self) -> Iterator[tuple[Self, Self]]:
+        order = np.random.default_rng(self.seed).permutation(len(self))
+        for part in np.array_split(order, FOLDS)[: -(-ENOUGH_HELD_OUT * FOLDS // len(self))]:
+            yield self.take(np.setdiff1d(order, part)), self.take(part)
+
+    def take(self, rows: Indices) -> Self:
+        """These images, without the inner layer, which no method refits on."""
+        return replace(
+            self,
+            features=self.features[rows],
+            logits=self.logits[rows],
+            similarities=self.similarities[rows],
+            annotations=None if self.annotations is None else self.annotations[rows],
+            layer=None,
+        )
+
+
+@dataclass(frozen=True)
+class HeldOut:
+    """How well a method reproduces the model on images that it was not fitted on."""
+
+    r2: Floats
+    """(L,); NaN for a constant target, and for a method that predicts classes rather than logits."""
+    agreement: float
+
+
+@dataclass(frozen=True)
+class Estimate:
+    """One method's result for every class. NaN stands for the report's null."""
+
+    mean: Floats
+    """(L, K)."""
+    score: Floats
+    """(L, K): what ranks the concepts."""
+    explained: Flags
+    """(L,)."""
+    fidelity: HeldOut | None
+    """None for a method that predicts nothing."""
+    variance: Floats | None = None
+    """(L, K)."""
+    columns: dict[str, NDArray[Any]] = field(default_factory=dict)
+    """Each (L, K): `selected`, and any of `significant`, `margin` (half the interval), `p_value`,
+    `effect` and `effect_margin`."""
+    hyperparameters: dict[str, Floats] = field(default_factory=dict)
+    """Each (L,)."""
+    groups: "Groups | None" = None
+    noise: Floats | None = None
+    """ε, (K,), where the method used one."""
+
+    @property
+    def significant(self) -> Flags | None:
+        return self.columns.get("significant")
+
+    def check_finite(self) -> None:
+        # Only a concept that could not be judged, and so scores 0, may lack a variance.
+        for array in (self.mean, self.score, None if self.variance is None else self.variance[self.score != 0]):
+            if array is not None and not np.isfinite(array).all():
+                raise FloatingPointError("its result is not finite")
+
+
+@dataclass(frozen=True)
+class Groups:
+    members: list[Indices]
+    """For each group its concepts, the most typical first."""
+    estimate: Estimate
+    """With one column a group."""
+
+
+def interval_columns(mean: Floats, variance: Floats) -> dict[str, NDArray[Any]]:
+    margin = Z95 * np.sqrt(variance)
+    return {"margin": margin, "significant": np.abs(mean) > margin}
+
+
+def gaussian(mean: Floats, variance: Floats, explained: Flags, fidelity: HeldOut | None, **columns: Any) -> Estimate:
+    """A normal posterior, scored by its mean over its standard deviation."""
+    variance = np.where(explained[:, None], variance, np.nan)
+    return Estimate(
+        mean=mean,
+        score=np.where(explained[:, None], mean / np.sqrt(variance), 0.0),
+        explained=explained,
+        fidelity=fidelity,
+        variance=variance,
+        columns={"selected": mean != 0} | interval_columns(mean, variance) | columns,
+    )
+
+
+def point(
+    probe: Probe, fit: Callable[[Probe], Floats], explained: Flags, fidelity: HeldOut, *, bootstrap: int
+) -> Estimate:
+    """A point estimator's (L, K) weights, with their variance over `bootstrap` resamples if asked for."""
+    mean = fit(probe)
+    estimate = Estimate(mean, mean, explained, fidelity, columns={"selected": mean != 0})
+    if not bootstrap:
+        return estimate
+    rng = np.random.default_rng(probe.seed)
+    total, squares = np.zeros((2, *mean.shape))
+    for _ in range(bootstrap):
+        shift = fit(probe.take(rng.integers(len(probe), size=len(probe)))) - mean
+        total += shift
+        squares += shift**2
+    judged = explained[:, None] & varies(probe.similarities)
+    variance = np.where(judged, np.maximum(squares - total**2 / bootstrap, 0) / (bootstrap - 1), np.nan)
+    return replace(estimate, variance=variance, columns=estimate.columns | interval_columns(mean, variance))
+
+
+def decisions(logits: Floats) -> Indices:
+    """The top-1 class of each row of (N, L) logits; for one logit, whether it is positive."""
+    return logits.argmax(axis=1) if logits.shape[1] > 1 else (logits[:, 0] > 0).astype(np.intp)

@@ -1,0 +1,35 @@
+"""Appendix G.1: other estimates of s, the noise of the concept activations. Each is (N, K)."""
+
+import numpy as np
+
+from uace.methods.alignment import projection
+from uace.methods.base import Probe
+from uace.stats.columns import Floats, centre, standardise, varies
+
+SAMPLES = 20
+
+
+def monte_carlo(probe: Probe) -> Floats:
+    """The standard deviation of each activation, over concept vectors fitted on random halves."""
+    rng = np.random.default_rng(probe.seed)
+    features = centre(probe.features)
+    total, squares = np.zeros((2, *probe.similarities.shape))
+    for _ in range(SAMPLES):
+        half = rng.permutation(len(probe))[: max(2, len(probe) // 2)]
+        vectors = projection(features[half], probe.similarities[half], probe.noisy.strengths)
+        # At a common scale: the vector of a concept that is not encoded shrinks, and would look steady.
+        activations = standardise(features @ vectors) * probe.similarities.std(axis=0)
+        total += activations
+        squares += activations**2
+    return np.sqrt(np.maximum(squares - total**2 / SAMPLES, 0) / (SAMPLES - 1))
+
+
+def estimate_noise(probe: Probe, kind: str) -> Floats:
+    if kind == "monte_carlo":
+        s = monte_carlo(probe)
+    else:
+        from uace.methods.noise_pyro import distribution_fit  # Only this estimate pays for importing torch.
+
+        s = distribution_fit(probe)
+    # No spread was measured for a constant concept, which is the opposite of being sure of it.
+    return np.where(varies(probe.similarities) & s.any(axis=0), s, s.mean(axis=0).max() or 1.0)

@@ -1,0 +1,136 @@
+"""Ridge regression for every target and every strength from one decomposition."""
+
+from functools import cached_property
+from itertools import pairwise
+
+import numpy as np
+from numpy.typing import NDArray
+
+from uace.stats.columns import Floats, Matrix, blocks, gram, root_mean_square
+
+# Residuals at neighbouring strengths are nearly collinear. A search keeps the part above this share.
+_SEARCH_TOLERANCE = 1e-6
+_NUMBERS_IN_CACHE = 1_000_000
+_BANDS = 4
+_NARROWEST_BAND = 64
+
+
+class Ridge:
+    """The thin SVD X = U diag(d) Vᵀ of a centred (N, P) design, and what follows from it.
+
+    It comes from the Gram matrix of the shorter side, which is several times faster than a direct
+    SVD. That loses the directions with d² under 1e-14 of the largest, which no strength in use can see.
+    When N ≥ P, nothing of N rows is held. Targets `y` are centred and (N, T); a strength `rho` is a
+    number, or (T,) for one a target.
+    """
+
+    def __init__(self, design: Matrix) -> None:
+        self._design, self._tall = design, design.shape[0] >= design.shape[1]
+        product = gram(design if self._tall else design[:].T)
+        d2, vectors = np.linalg.eigh(product)
+        keep = d2 > 1e-14 * max(d2[-1], 0)
+        self.d2: Floats = d2[keep]
+        self._near, self._nonzero = vectors[:, keep], product.diagonal() > 0
+        self._to_far, self._unspanned = self._near / np.sqrt(self.d2), vectors[:, ~keep]
+
+    @cached_property
+    def v(self) -> Floats:
+        if not self._tall:
+            return self._design[:].T @ self._to_far
+        # A column of zeros has no weight at all, rather than one of rounding noise with a sign.
+        return self._near * self._nonzero[:, None]
+
+    def u(self, rows: slice = slice(None)) -> Floats:
+        return self._design[rows] @ self._to_far if self._tall else self._near[rows]
+
+    def project(self, y: Matrix) -> Floats:
+        """Uᵀy, (rank, T)."""
+        return self._to_far.T @ gram(self._design, y) if self._tall else self._near.T @ y[:]
+
+    def expand(self, coordinates: Floats, rows: slice) -> Floats:
+        """Those rows of U @ coordinates."""
+        return self._design[rows] @ (self._to_far @ coordinates) if self._tall else self._near[rows] @ coordinates
+
+    def outside(self, y: Matrix, projected: Floats, rows: slice, u: Floats) -> Floats:
+        """Those rows of y − UUᵀy, given those of U. A wide design usually leaves it one direction, the constant."""
+        if self._tall:
+            return y[rows] - u @ projected
+        return self._unspanned[rows] @ gram(self._unspanned, y)
+
+    def shrinkage(self, rho: Floats | float) -> Floats:
+        """d² / (d² + ρ), as (rank, T), or (rank, 1) for one strength."""
+        return self.d2[:, None] / (self.d2[:, None] + rho)
+
+    def weights(self, projected: Floats, rho: Floats | float) -> Floats:
+        """(XᵀX + ρI)⁻¹Xᵀy, (P, T), from `projected` = Uᵀy."""
+        return self.v @ (self.shrinkage(rho) / np.sqrt(self.d2)[:, None] * projected)
+
+    def inverse_diagonal(self, rho: Floats) -> Floats:
+        """The diagonal of (XᵀX + ρI)⁻¹, (P, T). Directions that the data never span keep 1/ρ."""
+        return (1 - self.v**2 @ self.shrinkage(rho)) / rho
+
+
+class LeaveOneOut:
+    """Leave-one-out mean squared errors: a quick survey of all strengths, then the exact one for each choice.
+
+    Residual i is divided by 1 − hᵢ, with hᵢ = 1/N + Σⱼ Uᵢⱼ² dⱼ²/(dⱼ² + ρ). The 1/N is the intercept's
+    leverage: without it a left-out image still shapes the mean, and noise fits well.
+    """
+
+    survey: Floats
+    """(strengths, T), to about five digits."""
+
+    def __init__(self, ridge: Ridge, y: Matrix, strengths: Floats, projected: Floats | None = None) -> None:
+        self._ridge, self._y, self._projected = ridge, y, ridge.project(y) if projected is None else projected
+        self._shrinkage = ridge.shrinkage(strengths)
+        self._inflation = np.empty((len(y), len(strengths)))
+        self.survey = self._survey(strengths / (ridge.d2[:, None] + strengths))
+
+    def _survey(self, unfitted: Floats) -> Floats:
+        """The residual is (y − UUᵀy) + U (ρ/(d² + ρ) ∘ Uᵀy). Its terms do not cancel, so float32 will do.
+
+        Over a narrow band of d², the factors ρ/(d² + ρ) of 49 strengths have a rank of about 8. So the large
+        product is taken for a basis of them in each band, and each strength is a mixture of the results.
+        """
+        (n, targets), (directions, strengths) = self._y.shape, unfitted.shape
+        size = np.linalg.norm(unfitted, axis=0)
+        bands = list(blocks(directions, max(_NARROWEST_BAND, -(-directions // _BANDS))))
+        bases, mixtures = zip(*(_low_rank(unfitted[band] / size) for band in bands), strict=True)
+        mixture = np.vstack([np.vstack(mixtures) * size, np.ones(strengths)]).T.astype(np.float32)
+        starts = np.cumsum([0, *map(len, bases)])
+        unit = root_mean_square(self._y)
+        unit[unit == 0] = 1
+        projected = (self._projected / unit).astype(np.float32)
+
+        total = np.zeros((strengths, targets))
+        for rows in blocks(n):
+            u = self._ridge.u(rows)
+            self._inflation[rows] = (1 - 1 / n - u**2 @ self._shrinkage) ** -2
+            inflation = self._inflation[rows].T.astype(np.float32)
+            outside = self._ridge.outside(self._y, self._projected, rows, u) / unit
+            single = u.astype(np.float32, order="C")
+            for some in blocks(len(u), max(1, _NUMBERS_IN_CACHE // (strengths * targets))):
+                parts = np.empty((starts[-1] + 1, *outside[some].shape), np.float32)
+                for band, basis, (start, end) in zip(bands, bases, pairwise(starts), strict=True):
+                    stacked = (basis[:, None] * single[some, band]).reshape(-1, basis.shape[1])
+                    np.matmul(stacked, projected[band], out=parts[start:end].reshape(-1, targets))
+                parts[-1] = outside[some]
+                residuals = (mixture @ parts.reshape(len(parts), -1)).reshape(strengths, -1, targets)
+                total += (inflation[:, None, some] @ np.square(residuals, out=residuals))[:, 0]
+        return total / n * unit**2
+
+    def exact(self, chosen: NDArray[np.intp]) -> Floats:
+        """(T,): each target's error at the strength with its index in `chosen`."""
+        fitted = self._shrinkage[:, chosen] * self._projected
+        total = np.zeros(len(chosen))
+        for rows in blocks(len(self._y)):
+            residual = self._y[rows] - self._ridge.expand(fitted, rows)
+            total += np.einsum("ij,ij,ij->j", residual, residual, self._inflation[rows][:, chosen])
+        return total / len(self._y)
+
+
+def _low_rank(factors: Floats) -> tuple[NDArray[np.float32], Floats]:
+    """A basis and a mixture, a row of each for each term, such that basisᵀ @ mixture is nearly `factors`."""
+    basis, values, mixture = np.linalg.svd(factors, full_matrices=False)
+    kept = values > _SEARCH_TOLERANCE
+    return basis.T[kept].astype(np.float32), values[kept, None] * mixture[kept]

@@ -1,0 +1,51 @@
+"""Which weights a short explanation needs (Section 3, "Sparsifying weights")."""
+
+import numpy as np
+from scipy.sparse import csr_array
+
+from uace.methods.base import Flags, decisions
+from uace.stats.columns import Floats, Matrix, blocks
+
+# Each threshold costs N × L. Under this budget every distinct |μ| is tried; over it, an even spread.
+BUDGET = 200_000_000
+FEWEST_THRESHOLDS = 100
+
+
+def sparsify(weights: Floats, design: Matrix, targets: Floats, kappa: float) -> Flags:
+    """Mark the (L, K) weights at or above the largest threshold on |μ| that costs at most `kappa`.
+
+    The cost is in top-1 agreement with the (N, L) targets, or in R² for one logit. `design` is
+    centred, (N, K). Agreement is not monotonic in the threshold, so this scans from the top.
+    """
+    size = np.abs(weights)
+    if not size.any():
+        return np.zeros(weights.shape, dtype=bool)
+    # Both have a row of N for each class or concept, which is what a sparse product is quick on.
+    predicted = np.tile(targets.mean(axis=0)[:, None], len(targets))
+    by_concept = np.empty(design.shape[::-1])
+    for rows in blocks(len(design)):
+        by_concept[:, rows] = design[rows].T
+    wanted = decisions(targets), np.arange(len(targets))
+
+    def quality(predicted: Floats) -> float:
+        if len(predicted) == 1:
+            return float(1 - np.mean((predicted - targets.T) ** 2) / targets.var())
+        return np.count_nonzero(predicted[wanted] >= predicted.max(axis=0)) / len(targets)
+
+    floor = quality(predicted + weights @ by_concept) - kappa - 1e-12
+    order = np.argsort(-size, axis=None)[: np.count_nonzero(size)]
+    descending = size.ravel()[order]
+    ends = np.append(np.flatnonzero(np.diff(descending)) + 1, len(order))
+    count = min(len(ends), max(FEWEST_THRESHOLDS, BUDGET // targets.size))
+    threshold, start = np.inf, 0
+    for end in ends[np.linspace(0, len(ends) - 1, count).round().astype(int)]:
+        if quality(predicted) >= floor:
+            break
+        classes, concepts = np.divmod(np.sort(order[start:end]), weights.shape[1])
+        if len(classes) == 1:
+            predicted[classes] += weights[classes, concepts] * by_concept[concepts]
+        else:
+            starts = np.searchsorted(classes, np.arange(len(weights) + 1))
+            predicted += csr_array((weights[classes, concepts], concepts, starts), weights.shape) @ by_concept
+        threshold, start = descending[end - 1], end
+    return size >= threshold

@@ -1,0 +1,37 @@
+"""The definition itself."""
+
+from collections.abc import Sequence
+
+import numpy as np
+from scipy.special import comb
+
+from uace.shapley.game import Game, Values
+from uace.stats.columns import Flags, Floats
+
+MOST_PLAYERS = 16
+
+
+def subsets(count: int) -> Flags:
+    """(2ᶜᵒᵘⁿᵗ, count): row i holds the bits of i."""
+    return (np.arange(1 << count)[:, None] >> np.arange(count) & 1).astype(bool)
+
+
+def among(game: Game, teams: Sequence[Sequence[int]]) -> Floats:
+    """(teams, T): Shapley values where each team plays as one, and all other players are absent."""
+    count, present = len(teams), subsets(len(teams))
+    coalitions = np.zeros((len(present), game.players), dtype=bool)
+    for column, members in zip(present.T, teams, strict=True):
+        coalitions[:, members] = column[:, None]
+    worth, sizes = game(coalitions), present.sum(axis=1)
+    values = []
+    for team in range(count):
+        without = np.flatnonzero(~present[:, team])
+        weights = 1 / (count * comb(count - 1, sizes[without]))
+        values.append(weights @ (worth[without + (1 << team)] - worth[without]))
+    return np.array(values)
+
+
+def exact(game: Game) -> Values:
+    """φᵢ = Σ_S |S|! (n − |S| − 1)! / n! · (v(S ∪ i) − v(S)), from all 2ⁿ coalitions."""
+    values = among(game, [[player] for player in range(game.players)])
+    return Values(values, np.zeros_like(values), "complete")

@@ -1,0 +1,64 @@
+"""L-Shapley and C-Shapley (Chen et al., 2019): each cell of a grid plays only with its neighbourhood.
+
+Cells outside it are absent. The values need not add up to v(all) − v(none).
+"""
+
+from functools import cache
+
+import numpy as np
+from scipy.special import beta
+
+from uace.shapley.exact import subsets
+from uace.shapley.game import Game, Values
+from uace.stats.columns import Flags, Floats
+
+Grid = tuple[int, int]
+_Offsets = tuple[tuple[int, int], ...]
+
+
+def _neighbourhood(grid: Grid, cell: int, radius: int) -> _Offsets:
+    """The steps to the cells within that Manhattan distance, the cell itself first."""
+    (row, column), steps = divmod(cell, grid[1]), range(-radius, radius + 1)
+    near = [(down, right) for down in steps for right in steps if 0 < abs(down) + abs(right) <= radius]
+    return (0, 0), *(
+        (down, right) for down, right in near if 0 <= row + down < grid[0] and 0 <= column + right < grid[1]
+    )
+
+
+@cache
+def _terms(offsets: _Offsets, connected: bool) -> tuple[Flags, Floats]:
+    """The sets U that hold the cell, and the weight of its contribution to each.
+
+    That is the chance, in a random order, that the cell comes last of U and before all of a set B, which
+    is (|U| − 1)! |B|! / (|U| + |B|)!. For L-Shapley, B is the rest of the neighbourhood. For C-Shapley,
+    U must be connected and B is its border, since cells that do not touch U are taken not to interact with it.
+    """
+    sets = subsets(len(offsets))[1::2]
+    after = ~sets
+    if connected:
+        places = np.array(offsets)
+        touches = np.abs(places[:, None] - places).sum(axis=2) <= 1
+        reached = sets & (np.arange(len(offsets)) == 0)
+        for _ in offsets:
+            reached = sets & (reached @ touches)
+        sets = sets[(reached == sets).all(axis=1)]
+        after = (sets @ touches) & ~sets
+    return sets, beta(sets.sum(axis=1), after.sum(axis=1) + 1)
+
+
+def least_evaluations(grid: Grid, radius: int, *, connected: bool) -> int:
+    """At most: neighbours share some."""
+    cells = grid[0] * grid[1]
+    each = (2 * len(_terms(_neighbourhood(grid, cell, radius), connected)[0]) for cell in range(cells))
+    return min(2 + sum(each), 2**cells)
+
+
+def local(game: Game, grid: Grid, *, radius: int, connected: bool) -> Values:
+    values = []
+    for cell in range(game.players):
+        offsets = _neighbourhood(grid, cell, radius)
+        sets, weights = _terms(offsets, connected)
+        coalitions = np.zeros((len(sets), game.players), dtype=bool)
+        coalitions[:, [cell + down * grid[1] + right for down, right in offsets]] = sets
+        values.append(weights @ (game(coalitions) - game(coalitions & (np.arange(game.players) != cell))))
+    return Values(np.array(values), None, "complete")

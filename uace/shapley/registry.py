@@ -1,0 +1,36 @@
+"""The estimators by name, and the least that each must be allowed to evaluate."""
+
+import numpy as np
+
+from uace.contract.attributions import AttributionOptions
+from uace.shapley import exact, hierarchical, kernel, local, permutation
+from uace.shapley.game import Game, Values
+
+
+def least_evaluations(options: AttributionOptions) -> int:
+    players = options.grid[0] * options.grid[1]
+    match options.method:
+        case "exact":
+            return 2**players
+        case "permutation":
+            return permutation.least_evaluations(players)
+        case "kernel":
+            return kernel.least_evaluations(players)
+        case "hierarchical":
+            return hierarchical.least_evaluations(options.grid)
+        case "l_shapley" | "c_shapley":
+            return local.least_evaluations(options.grid, options.radius, connected=options.method == "c_shapley")
+
+
+def estimate(game: Game, options: AttributionOptions, evaluations: int, rng: np.random.Generator) -> Values:
+    match options.method:
+        case "exact":
+            return exact.exact(game)
+        case "permutation":
+            return permutation.permutation(game, budget=evaluations, tolerance=options.tolerance, rng=rng)
+        case "kernel":
+            return kernel.kernel(game, budget=evaluations, tolerance=options.tolerance, rng=rng)
+        case "hierarchical":
+            return hierarchical.hierarchical(game, options.grid)
+        case "l_shapley" | "c_shapley":
+            return local.local(game, options.grid, radius=options.radius, connected=options.method == "c_shapley")

@@ -1,0 +1,50 @@
+"""How far two rankings of the same concepts are apart. Scores are (L, K), and results (L,)."""
+
+from typing import Literal
+
+import numpy as np
+
+from uace.stats.columns import Flags, Floats
+
+DISTANCE_TOP = 20
+OVERLAP_TOP = 10
+_SIDES: tuple[Literal["left"], Literal["right"]] = ("left", "right")
+
+
+def mid_ranks(score: Floats) -> Floats:
+    """0 for the highest score. Ties share their mean place, or two lassos would agree on their zeros."""
+    ascending = np.sort(-score, axis=1)
+    first, end = (
+        np.reshape([row.searchsorted(-own, side) for row, own in zip(ascending, score, strict=True)], score.shape)
+        for side in _SIDES
+    )
+    return (first + end - 1) / 2
+
+
+def rank_distance(one: Floats, other: Floats) -> Floats:
+    """The paper's drift: the mean difference in rank/K, over the union of both top twenties."""
+    leading = _leading(one, DISTANCE_TOP) | _leading(other, DISTANCE_TOP)
+    return (np.abs(mid_ranks(one) - mid_ranks(other)) * leading).sum(axis=1) / _count(leading) / one.shape[1]
+
+
+def top_overlap(one: Floats, other: Floats) -> Floats:
+    """How much of the larger top ten is in both."""
+    first, second = _leading(one, OVERLAP_TOP), _leading(other, OVERLAP_TOP)
+    return (first & second).sum(axis=1) / np.fmax(_count(first), _count(second))
+
+
+def _leading(score: Floats, top: int) -> Flags:
+    return (mid_ranks(score) < top) & (score != 0)
+
+
+def _count(flags: Flags) -> Floats:
+    return np.where(flags.any(axis=1), flags.sum(axis=1), np.nan)
+
+
+def kendall_tau(one: Floats, other: Floats) -> Floats:
+    """τ-b of the scores, which allows for a lasso's many tied zeros. NaN where either is all ties."""
+    from scipy import stats  # A job with one method does not pay for this import.
+
+    defined = (np.ptp(one, axis=1) > 0) & (np.ptp(other, axis=1) > 0)
+    rows = zip(one, other, defined, strict=True)
+    return np.array([stats.kendalltau(a, b, method="auto").statistic if ok else np.nan for a, b, ok in rows])

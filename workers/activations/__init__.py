@@ -1,1 +1,0 @@
-"""Running the classifier and the CLIP encoder over the probe set."""

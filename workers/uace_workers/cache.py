@@ -1,0 +1,164 @@
+"""Networks' outputs, kept in the storage under the content that they were computed from.
+
+    cache/<owner>/<kind>/<identity>-<rows>-<SHA-256 of the file>
+
+The identity is a digest of all that decides an output, apart from its input: weights, preprocessing,
+precision, library versions and `VERSION`. A file is a shard: the SHA-256 of each row's input,
+then an .npz of the rows. Shards are never changed, so workers need no locks. Owners share nothing,
+or a hit would tell one what another had sent. Whatever goes wrong here costs only time.
+"""
+
+import hashlib
+import io
+import json
+import logging
+import time
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from obstore.exceptions import BaseError
+from uace_service import cache_upkeep
+from uace_service.blobs import Entry
+from uace_service.settings import Settings
+
+from uace_workers.versions import library_versions
+
+Arrays = Mapping[str, NDArray[Any]]
+# Raise it with any change to decoding, preprocessing, a network's pass or an attribution that moves a cached number.
+VERSION = 1
+_KEY_BYTES = 32
+_SHARD_BYTES = 32_000_000
+_FIRST_SAVE_SECONDS = 3
+_REFRESH_SECONDS = 600
+log = logging.getLogger(__name__)
+
+
+def digest(content: bytes) -> bytes:
+    return hashlib.sha256(content).digest()
+
+
+@contextmanager
+def _optional() -> Iterator[None]:
+    try:
+        yield
+    except FileNotFoundError:
+        pass  # Another process trimmed it.
+    except (OSError, BaseError) as error:
+        log.warning("The cache failed, and the job goes on without it: %s", error)
+
+
+class Cache:
+    """One owner's part of the cache."""
+
+    def __init__(self, owner: str, settings: Settings) -> None:
+        self._owner, self._settings = owner, settings
+        self._blobs = cache_upkeep.open_cache(settings)
+
+    def shelf(self, kind: str, identity: object, keys: Sequence[bytes]) -> "Shelf":
+        """Rows for these keys, filled where the cache has them. With no `identity`, nothing is kept."""
+        if identity is None or not self._settings.cache_bytes:
+            return Shelf(self, None, keys)
+        described = json.dumps([identity, VERSION, library_versions()], sort_keys=True)
+        shelf = Shelf(self, f"{cache_upkeep.PREFIX}/{self._owner}/{kind}/{digest(described.encode()).hex()}-", keys)
+        with _optional():
+            self._fill(shelf)
+        return shelf
+
+    def _fill(self, shelf: "Shelf") -> None:
+        assert shelf.prefix
+        listed = self._blobs.entries(shelf.prefix.rpartition("/")[0])
+        entries = sorted((e for e in listed if e.key.startswith(shelf.prefix)), key=lambda entry: -entry.written)
+        with ThreadPoolExecutor(16) as pool:
+            for start in range(0, len(entries), 64):
+                some = entries[start : start + 64]
+                for entry, keys in zip(some, pool.map(self._keys, some), strict=True):
+                    if shelf.lacks_any(keys):
+                        with _optional():
+                            self._take(entry, shelf)
+                if shelf.known.all():
+                    return
+
+    def _keys(self, entry: Entry) -> list[bytes]:
+        with _optional():
+            return _split_keys(self._blobs.read(entry.key, min(entry.size, _index_bytes(entry))))
+        return []
+
+    def _take(self, entry: Entry, shelf: "Shelf") -> None:
+        content = self._blobs.read(entry.key, entry.size)
+        if not entry.key.endswith(digest(content).hex()):
+            log.warning("The cache entry %s is damaged, and will be computed again", entry.key)
+            self._blobs.delete(entry.key)
+            return
+        with np.load(io.BytesIO(content[_index_bytes(entry) :])) as arrays:
+            shelf.fill(_split_keys(content[: _index_bytes(entry)]), dict(arrays))
+        if time.time() - entry.written > _REFRESH_SECONDS:
+            self._blobs.put(entry.key, io.BytesIO(content))  # A bucket has no other way to mark it as used.
+
+    def write(self, prefix: str, keys: Sequence[bytes], arrays: Arrays) -> None:
+        packed = io.BytesIO()
+        np.savez(packed, allow_pickle=False, **arrays)
+        content = b"".join(keys) + packed.getvalue()
+        if len(content) <= self._settings.cache_bytes:
+            with _optional():
+                self._blobs.put(f"{prefix}{len(keys)}-{digest(content).hex()}", io.BytesIO(content))
+                cache_upkeep.trim(self._blobs, self._settings)
+
+
+def _index_bytes(entry: Entry) -> int:
+    rows = entry.key.rpartition("/")[2].split("-")[1]
+    return int(rows) * _KEY_BYTES if rows.isdecimal() else 0
+
+
+def _split_keys(index: bytes) -> list[bytes]:
+    return [index[start : start + _KEY_BYTES] for start in range(0, len(index), _KEY_BYTES)]
+
+
+class Shelf:
+    """Named arrays with one row for each key. Rows that are added are saved as the work goes on."""
+
+    def __init__(self, owner: Cache, prefix: str | None, keys: Sequence[bytes]) -> None:
+        self._cache, self.prefix, self._keys = owner, prefix, keys
+        self.arrays: dict[str, NDArray[Any]] = {}
+        self.known = np.zeros(len(keys), dtype=bool)
+        self.hit = self.known.copy()
+        self._lacking: dict[bytes, list[int]] = defaultdict(list)
+        for row, key in enumerate(keys):
+            self._lacking[key].append(row)
+        self._unsaved: list[int] = []
+        self._opened = self._saved = time.monotonic()
+
+    def lacks_any(self, keys: Sequence[bytes]) -> bool:
+        return not self._lacking.keys().isdisjoint(keys)
+
+    def fill(self, keys: Sequence[bytes], arrays: Arrays) -> None:
+        pairs = [(row, place) for place, key in enumerate(keys) for row in self._lacking.pop(key, ())]
+        rows, places = [row for row, _ in pairs], [place for _, place in pairs]
+        self._set(rows, {name: array[places] for name, array in arrays.items()})
+        self.hit[rows] = True
+
+    def _set(self, rows: Sequence[int], arrays: Arrays) -> None:
+        for name, array in arrays.items():
+            if name not in self.arrays:
+                self.arrays[name] = np.zeros((len(self.known), *array.shape[1:]), array.dtype)
+            self.arrays[name][rows] = array
+        self.known[rows] = True
+
+    def add(self, rows: Sequence[int], arrays: Arrays) -> None:
+        self._set(rows, arrays)
+        self._unsaved += rows
+        # Ever longer intervals keep shards few, and a crash loses a tenth of the work at most.
+        due = max(_FIRST_SAVE_SECONDS, (self._saved - self._opened) / 10)
+        size = len(self._unsaved) * sum(array[0].nbytes for array in self.arrays.values())
+        if time.monotonic() - self._saved > due or size > _SHARD_BYTES:
+            self.save()
+
+    def save(self) -> None:
+        if self._unsaved and self.prefix:
+            arrays = {name: array[self._unsaved] for name, array in self.arrays.items()}
+            self._cache.write(self.prefix, [self._keys[row] for row in self._unsaved], arrays)
+        self._unsaved, self._saved = [], time.monotonic()

@@ -1,0 +1,1 @@
+"""The model under explanation: loading each format of checkpoint, and running it."""

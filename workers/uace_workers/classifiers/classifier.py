@@ -1,0 +1,129 @@
+"""The model under explanation: pictures in, features and logits out."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Protocol
+
+import timm
+import torch
+from PIL import Image
+from torch import Tensor, nn
+from uace_service.formats.checkpoint import invalid
+
+from uace.contract.report import ModelUsed, Notice
+from uace.errors import UaceError
+from uace_workers.device_errors import machines_fault
+from uace_workers.devices import to_device
+
+
+class Network(Protocol):
+    device: torch.device
+    head_weight: Tensor
+    """(L, D): the gradient of the logits in the features. Known after the first call."""
+
+    def __call__(self, batch: Tensor) -> tuple[Tensor, Tensor]:
+        """Features (B, D) and logits (B, L), on the CPU."""
+        ...
+
+
+@dataclass(frozen=True)
+class Classifier:
+    network: Network
+    used: ModelUsed
+    class_names: list[str] | None
+    warnings: list[Notice]
+    own_transform: Callable[[Image.Image], Tensor] | None = None
+    """Its library's preprocessing, where that is not exactly what `used.preprocess` would build."""
+
+    @cached_property
+    def _transform(self) -> Callable[[Image.Image], Tensor]:
+        recipe = self.used.preprocess
+        transform: Callable[[Image.Image], Tensor] = timm.data.create_transform(
+            input_size=(len(recipe.mean), *recipe.size), **recipe.model_dump(exclude={"size"})
+        )
+        return transform
+
+    def prepare(self, image: Image.Image) -> Tensor:
+        return (self.own_transform or self._transform)(
+            image.convert("L") if len(self.used.preprocess.mean) == 1 else image
+        )
+
+    def try_out(self) -> None:
+        """Run one grey picture, so that a model that cannot run fails before any work is spent on it."""
+        try:
+            self.network(self.prepare(Image.new("RGB", (64, 64), "grey"))[None])
+        except Exception as error:
+            if isinstance(error, UaceError) or machines_fault(error):
+                raise
+            size = self.used.preprocess.size
+            raise invalid(f"does not run on {size} pixels: {error}. Check `model.preprocess.size`.") from error
+
+
+def check_head(features: Tensor, logits: Tensor, weight: Tensor, bias: Tensor, tolerance: float = 1e-3) -> bool:
+    """Whether head(features) is the logits. Non-finite values are reported later, with the image's name."""
+    return bool(((features @ weight.T + bias - logits).abs() > tolerance * (1 + logits.abs().max())).sum() == 0)
+
+
+class TorchNetwork:
+    """Takes the features from a pre-hook on the head, and checks on every batch that they give the logits."""
+
+    head_weight: Tensor
+
+    def __init__(self, model: nn.Module, device: torch.device) -> None:
+        self.model = model.eval().requires_grad_(False).to(device)
+        self.device = device
+        self._heads: list[nn.Linear | nn.Conv2d] = []
+        self._lay_out(torch.channels_last)
+
+    def _lay_out(self, layout: torch.memory_format) -> None:
+        self._layout = layout
+        for module in self.model.modules():
+            if isinstance(module, nn.Conv2d):
+                module.weight.data = module.weight.data.to(memory_format=layout)
+
+    def forward(self, batch: Tensor) -> Tensor:
+        try:
+            output = self.model(to_device(batch, self.device).contiguous(memory_format=self._layout))
+        except RuntimeError as error:
+            # Channels-last makes convolutions quicker, but a model that calls `view` may not take it.
+            if self._layout != torch.channels_last or "view size is not compatible" not in str(error):
+                raise
+            self._lay_out(torch.contiguous_format)
+            return self.forward(batch)
+        return getattr(output, "logits", output)
+
+    @torch.no_grad()
+    def __call__(self, batch: Tensor) -> tuple[Tensor, Tensor]:
+        seen: list[tuple[nn.Linear | nn.Conv2d, Tensor]] = []
+
+        def record(layer: nn.Linear | nn.Conv2d, inputs: tuple[Tensor, ...]) -> None:
+            seen[:] = [*seen[-1:], (layer, inputs[0])]
+
+        layers = self._heads or [m for m in self.model.modules() if isinstance(m, nn.Linear | nn.Conv2d)]
+        hooks = [layer.register_forward_pre_hook(record) for layer in layers]
+        try:
+            logits = self.forward(batch)
+        finally:
+            for hook in hooks:
+                hook.remove()
+
+        # One head, or the two that a distilled model averages.
+        for heads in (seen[-1:], seen):
+            if not heads or any(layer.weight.shape[0] != logits.shape[1] for layer, _ in heads):
+                continue
+            features = torch.cat([_pooled(layer, value) for layer, value in heads], dim=1)
+            weight = torch.cat([layer.weight.flatten(1) for layer, _ in heads], dim=1) / len(heads)
+            bias = sum((layer.bias for layer, _ in heads if layer.bias is not None), logits.new_zeros(1)) / len(heads)
+            if weight.shape[1] == features.shape[1] and check_head(features, logits, weight, bias):
+                self._heads, self.head_weight = [layer for layer, _ in heads], weight.cpu()
+                return features.cpu(), logits.cpu()
+        raise invalid("does not end in a linear layer, so it has no features to read. Send `activations`.")
+
+
+def _pooled(layer: nn.Module, value: Tensor) -> Tensor:
+    """A head applied at each position and then averaged is the head applied to the average."""
+    by_position = (
+        value.flatten(2).mT if isinstance(layer, nn.Conv2d) else value.reshape(len(value), -1, value.shape[-1])
+    )
+    return by_position.mean(dim=1)

@@ -1,0 +1,102 @@
+"""An image classifier from the `transformers` library, built from its own classes and nothing in the upload."""
+
+from typing import Any
+
+import torch
+import transformers
+from PIL import Image
+from uace_service.formats.checkpoint import invalid
+from uace_service.formats.model_folder import ModelFolder
+
+from uace.contract.options import ModelOptions, Preprocess
+from uace.contract.report import ModelUsed, Preprocessing
+from uace_workers.classifiers.architectures import crop_share
+from uace_workers.classifiers.classifier import Classifier, TorchNetwork
+from uace_workers.classifiers.state_dicts import resolve_preprocessing
+from uace_workers.classifiers.tensor_files import Tensors
+from uace_workers.classifiers.weights import unwrapped
+from uace_workers.transformers_models import harmless, misfits
+
+_INTERPOLATIONS = {0: "nearest", 1: "lanczos", 2: "bilinear", 3: "bicubic"}
+
+
+def from_transformers(
+    folder: ModelFolder, tensors: Tensors, options: ModelOptions, device: torch.device, names: list[str] | None
+) -> Classifier:
+    kind = str(folder.config.get("model_type"))
+    config_class: Any = transformers.CONFIG_MAPPING[kind] if kind in transformers.CONFIG_MAPPING else None  # noqa: SIM401
+    if config_class not in transformers.MODEL_FOR_IMAGE_CLASSIFICATION_MAPPING or kind == "timm_wrapper":
+        raise invalid(f"has the `model_type` {kind!r}, which is no image classifier. Send `activations`.")
+    config = config_class.from_dict(harmless(folder.config))
+    choices: Any = transformers.MODEL_FOR_IMAGE_CLASSIFICATION_MAPPING[config_class]
+    choices = choices if isinstance(choices, tuple) else (choices,)
+    model_class = next((choice for choice in choices if choice.__name__ in (config.architectures or ())), choices[0])
+    # Only `from_pretrained` knows how to rename the keys of older releases.
+    model, report = model_class.from_pretrained(
+        None,
+        config=config,
+        state_dict={unwrapped(name): tensor for name, tensor in tensors.items()},
+        dtype=torch.float32,
+        output_loading_info=True,
+        ignore_mismatched_sizes=True,
+    )
+    if problems := misfits(report):
+        raise invalid(f"does not fit {model_class.__name__} ({problems}). Save the whole classifier again.")
+
+    channels = getattr(config, "num_channels", 3)
+    overridden = options.preprocess.model_dump(exclude_none=True)
+    if not folder.preprocessor and not {"size", "mean", "std"} <= overridden.keys():
+        raise invalid(
+            "has no preprocessor_config.json. Add it, or give `size`, `mean` and `std` in `model.preprocess`."
+        )
+    processor = _processor(folder.preprocessor)
+    preprocessing = resolve_preprocessing(_describe(processor), options.preprocess, channels)
+    used = ModelUsed(architecture=f"transformers:{model_class.__name__}", weights_key=None, preprocess=preprocessing)
+    network = TorchNetwork(model, device)
+
+    def own_transform(image: Image.Image) -> torch.Tensor:
+        return processor(image, return_tensors="pt")["pixel_values"][0].float()
+
+    ramp = Image.linear_gradient("L")
+    picture = Image.merge("RGB", (ramp, ramp.rotate(90), Image.radial_gradient("L"))).resize((600, 400))
+    if not overridden:
+        if own_transform(picture).shape != own_transform(picture.rotate(90, expand=True)).shape:
+            raise invalid("has a processor whose output has no fixed size. Set `model.preprocess.size`.")
+        return Classifier(network, used, names, [], own_transform)
+    # An override rebuilds the processor from its description, which must not lose a step.
+    if channels == 3 and folder.preprocessor:
+        described = used.model_copy(update={"preprocess": resolve_preprocessing(_describe(processor), Preprocess(), 3)})
+        ours, theirs = Classifier(network, described, None, []).prepare(picture), own_transform(picture)
+        if ours.shape == theirs.shape and (ours - theirs).abs().mean() > 0.05 * theirs.std():
+            raise invalid("has steps that `model.preprocess` would drop. Edit preprocessor_config.json instead.")
+    return Classifier(network, used, names, [])
+
+
+def _processor(config: dict[str, Any]) -> Any:
+    name = str(config.get("image_processor_type") or config.get("feature_extractor_type") or "ViTImageProcessor")
+    name = name.replace("FeatureExtractor", "ImageProcessor").removesuffix("Fast").removesuffix("Pil")
+    if not name.endswith("ImageProcessor"):
+        raise ValueError(f"{name} is no image processor")
+    return getattr(transformers, name).from_dict(harmless(config))
+
+
+def _describe(processor: Any) -> Preprocessing:
+    """The processor's main steps in this service's terms, so that they can be reported and overridden."""
+    size, share = dict(processor.size), getattr(processor, "crop_pct", None)
+    edge = size.get("shortest_edge")
+    resized = (edge, edge) if edge else (size["height"], size["width"])
+    mode, crop = "center" if edge else "squash", resized
+    if share and edge:  # ConvNeXt's, which ResNet shares: from 384 pixels on it squashes instead.
+        share, mode = (share, mode) if edge < 384 else (1.0, "squash")
+    else:
+        crop = (processor.crop_size["height"], processor.crop_size["width"]) if processor.do_center_crop else resized
+        share = crop_share(crop[0], resized[0])
+    mean, std = (processor.image_mean, processor.image_std) if processor.do_normalize else (0, 1)
+    return Preprocessing(
+        size=crop,
+        crop_pct=share,
+        crop_mode=mode,
+        interpolation=_INTERPOLATIONS[int(processor.resample)],
+        mean=torch.tensor(mean, dtype=torch.float64).flatten().tolist(),
+        std=torch.tensor(std, dtype=torch.float64).flatten().tolist(),
+    )

@@ -1,0 +1,106 @@
+"""A classifier's features and logits from the cache, with the checkpoint loaded only for those that it lacks."""
+
+from collections.abc import Callable
+from functools import cached_property
+from typing import TYPE_CHECKING, BinaryIO
+
+import numpy as np
+from pydantic import BaseModel
+from uace_service.settings import Settings
+
+from uace.contract.options import ModelOptions
+from uace.contract.report import ModelUsed, Notice
+from uace_workers.cache import Cache, digest
+from uace_workers.images.image_pass import Network, Reader
+
+if TYPE_CHECKING:
+    from uace_workers.classifiers.classifier import Classifier
+
+
+class Card(BaseModel):
+    """What loading a checkpoint tells of it."""
+
+    used: ModelUsed
+    warnings: list[Notice]
+    class_names: list[str] | None
+    imagenet_names: list[str] | None
+    """For a model with 1,000 logits."""
+
+
+class Predictions:
+    def __init__(
+        self,
+        file: BinaryIO,
+        artifact_id: str,
+        options: ModelOptions,
+        cache: Cache,
+        settings: Settings,
+        progress: Callable[[str, int, int], None],
+    ) -> None:
+        self._file, self._options, self._settings, self._progress = file, options, settings, progress
+        self.device: str | None = None
+        """Where the classifier ran, if it did."""
+        identity = [artifact_id, options.model_dump(mode="json", exclude={"class_names", "layer"})]
+        shelf = cache.shelf("classifiers", identity, [digest(b"")])
+        if not shelf.known.all():
+            card, head = np.array([self._describe().model_dump_json().encode()]), self.classifier.network.head_weight
+            shelf.add([0], {"card": card, "head_weight": head.numpy()[None]})
+            shelf.save()
+        self.card = Card.model_validate_json(bytes(shelf.arrays["card"][0]))
+        self.head_weight = shelf.arrays["head_weight"][0].astype(np.float64)
+        self.reader = Reader("classifier_outputs", identity, self._network)
+
+    def known_names(self) -> tuple[list[str] | None, list[Notice]]:
+        """The classes' names as far as the checkpoint tells, and all that there is to warn of."""
+        card = self.card
+        if card.class_names or self._options.class_names or not card.imagenet_names:
+            return card.class_names, list(card.warnings)
+        detail = "The model has 1,000 classes, so they got ImageNet's names. `model.class_names` overrides them."
+        return card.imagenet_names, [*card.warnings, Notice(code="class_names_assumed", detail=detail)]
+
+    @cached_property
+    def classifier(self) -> "Classifier":
+        self._progress("model", 0, 0)
+        from uace_workers.classifiers.checkpoints import load_classifier
+        from uace_workers.devices import choose_device
+
+        classifier = load_classifier(self._file, self._options, choose_device(self._settings), self._settings)
+        self.device = str(classifier.network.device)
+        classifier.try_out()
+        return classifier
+
+    def _describe(self) -> Card:
+        classifier, imagenet = self.classifier, None
+        if len(classifier.network.head_weight) == 1000:
+            from timm.data import ImageNetInfo
+
+            imagenet = [label.partition(",")[0] for label in ImageNetInfo().label_descriptions()]
+        return Card(
+            used=classifier.used,
+            warnings=classifier.warnings,
+            class_names=classifier.class_names,
+            imagenet_names=imagenet,
+        )
+
+    def _network(self) -> Network:
+        classifier = self.classifier
+        return Network(
+            classifier.prepare,
+            lambda batch: dict(zip(("features", "logits"), classifier.network(batch), strict=True)),
+            str(self.device),
+        )
+
+    def layer_reader(self, layer: str, *, centre_logits: bool) -> Reader:
+        """For TCAV. An inner layer is too large to be worth keeping."""
+
+        def load() -> Network:
+            from uace_workers.classifiers.gradients import layer_and_gradient
+
+            classifier = self.classifier
+            return Network(
+                classifier.prepare,
+                lambda batch: layer_and_gradient(classifier.network, layer, batch, centre_logits=centre_logits),
+                str(self.device),
+            )
+
+        return Reader("layer", None, load)

@@ -1,0 +1,60 @@
+"""Write the demo's input files into a folder: `python -m workers.demo FOLDER`."""
+
+import json
+import sys
+import zipfile
+from pathlib import Path
+
+import numpy as np
+import safetensors.torch
+import timm
+import torch
+from uace_service.built_in_encoders import DEMO
+
+from uace_workers.demo import scenes
+from uace_workers.demo.training import MEAN, STD, as_tensor, train
+
+ARCHITECTURE = "test_resnet"
+
+
+def train_classifier(shortcut: str | None) -> torch.nn.Module:
+    """A shape classifier. In its training set, the shape `shortcut` alone carries the watermark."""
+    drawn, images = scenes.generate(3000, seed=1, shortcut=shortcut)
+    pixels, labels = as_tensor(images), torch.tensor([scenes.SHAPES.index(scene.shape) for scene in drawn])
+    torch.manual_seed(0)
+    model: torch.nn.Module = timm.create_model(ARCHITECTURE, num_classes=len(scenes.SHAPES))
+    loss = torch.nn.CrossEntropyLoss()
+    train(model, lambda rows: loss(model(pixels[rows]), labels[rows]), len(images), steps=250, rate=5e-3)
+    return model
+
+
+def write_inputs(folder: Path) -> None:
+    folder.mkdir(parents=True, exist_ok=True)
+    for name, shortcut in (("model", "square"), ("honest", None)):
+        state = {key: tensor.contiguous() for key, tensor in train_classifier(shortcut).state_dict().items()}
+        safetensors.torch.save_file(state, folder / f"{name}.safetensors")
+
+    # In the probe set the watermark falls on every shape alike, which lets the two be told apart.
+    labels = ["image,watermark"]
+    with zipfile.ZipFile(folder / "probe.zip", "w") as archive:
+        for number, (scene, image) in enumerate(zip(*scenes.generate(600, seed=2), strict=True)):
+            with archive.open(name := f"{scene.shape}/{number:03}.png", "w") as member:
+                image.save(member, "PNG")
+            labels.append(f"{name},{scene.watermark:d}")
+    (folder / "image").mkdir(exist_ok=True)
+    scenes.Scene("circle", "red", "dots", watermark=True).draw(np.random.default_rng(0)).save(
+        folder / "image/marked.png"
+    )
+    (folder / "labels.csv").write_text("\n".join(labels) + "\n")
+    rules = [{"class": "*", "concept": "watermark", "expect": "not_important"}, {"expect": "faithful", "min_r2": 0.5}]
+    (folder / "rules.json").write_text(json.dumps({"rules": rules}, indent=2) + "\n")
+    (folder / "concepts.txt").write_text("\n".join(scenes.CONCEPTS) + "\n")
+    preprocess = {"size": scenes.SIZE, "crop_pct": 1, "mean": MEAN, "std": STD}
+    model = {"architecture": f"timm:{ARCHITECTURE}", "class_names": scenes.SHAPES, "preprocess": preprocess}
+    options = {"name": "demo", "model": model, "encoder": DEMO, "target": "centred_logit", "gates": rules}
+    (folder / "attribution.json").write_text(json.dumps({"model": model, "grid": [4, 4]}, indent=2) + "\n")
+    (folder / "options.json").write_text(json.dumps(options, indent=2) + "\n")
+
+
+if __name__ == "__main__":
+    write_inputs(Path(sys.argv[1]))

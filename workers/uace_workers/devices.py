@@ -1,0 +1,79 @@
+"""Choosing a device, and getting batches through it."""
+
+import socket
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
+from functools import cache
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+from torch.utils.data import default_collate
+from uace_service.settings import Settings
+
+from uace.errors import UaceError
+from uace_workers.device_errors import is_out_of_memory
+
+_claims: list[socket.socket] = []
+
+
+def choose_device(settings: Settings) -> torch.device:
+    if settings.device == "cpu" or (settings.device == "auto" and not torch.cuda.is_available()):
+        return torch.device("cpu")
+    index = int(settings.device.partition(":")[2] or _own_gpu())
+    if index >= torch.cuda.device_count():
+        detail = f"UACE_DEVICE is {settings.device}, but the worker has no such GPU. Ask the operator."
+        raise UaceError("device_unavailable", detail)
+    # TF32 rounds to ten bits, so results would depend on the worker. It is cuDNN's default, and in NVIDIA's
+    # containers that of matrix products too.
+    torch.backends.cudnn.allow_tf32 = torch.backends.cuda.matmul.allow_tf32 = False
+    torch.cuda.set_device(index)  # Or calls that name no device would take memory on the first.
+    return torch.device("cuda", index)
+
+
+@cache
+def _own_gpu() -> int:
+    return claim_first_free([f"uace-gpu-{index}" for index in range(torch.cuda.device_count())])
+
+
+def claim_first_free(names: Sequence[str]) -> int:
+    """The index of a name that no other process holds, or 0. An abstract socket holds it until this one ends."""
+    for index, name in enumerate(names):
+        claim = socket.socket(socket.AF_UNIX)
+        with suppress(OSError):
+            claim.bind(f"\0{name}")
+            _claims.append(claim)
+            return index
+        claim.close()
+    return 0
+
+
+def to_device(batch: Tensor, device: torch.device) -> Tensor:
+    return batch.pin_memory().to(device, non_blocking=True) if device.type == "cuda" else batch
+
+
+class Batches:
+    """Runs a network on prepared inputs: tensors, dicts of tensors, or texts.
+
+    When a GPU runs out of memory, the batch is halved for good.
+    """
+
+    def __init__(self, network: Callable[[Any], Mapping[str, Tensor]], size: int) -> None:
+        self._network, self._size = network, size
+
+    def __call__(self, inputs: Sequence[Any]) -> dict[str, NDArray[Any]]:
+        pieces, done = [], 0
+        while some := list(inputs[done : done + self._size]):
+            try:
+                pieces.append(self._network(default_collate(some)))
+                done += len(some)
+                continue
+            except RuntimeError as error:
+                if len(some) == 1 or not is_out_of_memory(error):
+                    raise
+            # Out here the traceback has let go of its tensors. cuBLAS and cuDNN cannot use what torch has cached.
+            torch.cuda.empty_cache()
+            self._size = (len(some) + 1) // 2
+        return {name: np.concatenate([piece[name].numpy() for piece in pieces]) for name in pieces[0]}

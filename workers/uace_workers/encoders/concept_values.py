@@ -1,0 +1,50 @@
+"""From embeddings to S, for concepts given in words and concepts given by example images."""
+
+from collections.abc import Mapping, Sequence
+from typing import BinaryIO
+
+import numpy as np
+from uace_service.formats.archive import open_archive
+from uace_service.formats.examples import examples_by_concept
+from uace_service.settings import Settings
+
+from uace.errors import UaceError
+from uace.stats.columns import Centred, Floats, root_mean_square
+from uace_workers.cache import Cache
+from uace_workers.images.image_pass import Reader, read_images
+
+
+def embed_examples(
+    file: BinaryIO, concepts: Sequence[str], encoder: Reader, cache: Cache, settings: Settings
+) -> dict[int, Floats]:
+    """The mean embedding of each concept's examples. They are few and chosen, so none may be unreadable."""
+    lenient = settings.model_copy(update={"max_unreadable_share": 1})
+    means = {}
+    with open_archive(file, settings, "examples") as archive:
+        for position, members in examples_by_concept(archive, concepts).items():
+            outputs = read_images(members, [encoder], cache, lenient)
+            for image in outputs.unreadable:
+                detail = f"The example {image.name!r} is unreadable: {image.reason}. Repair or remove it."
+                raise UaceError("invalid_examples", detail, "examples")
+            means[position] = outputs.arrays["embeddings"].mean(axis=0, dtype=np.float64)
+    return means
+
+
+def similarities(images: Floats, texts: Floats, examples: Mapping[int, Floats]) -> Floats:
+    """(N, K). `texts` has a row for each concept that has no `examples`, in order."""
+    if not examples:
+        values = images @ texts.T
+        return values.clip(-1, 1, out=values)
+    values, spreads = np.empty((len(images), len(texts) + len(examples))), np.empty(0)
+    if len(texts):
+        values[:, np.delete(np.arange(values.shape[1]), list(examples))] = worded = images @ texts.T
+        spreads = root_mean_square(Centred(worded))
+    for position, mean in examples.items():
+        # All images resemble each other, so the concept is what sets its examples apart from the probe set.
+        direction = mean - images.mean(axis=0)
+        column = images @ direction / max(np.linalg.norm(direction), 1e-9)
+        # Image-to-image cosines spread wider than image-to-text ones, and the prior would favour that.
+        if spreads.size and column.std() > 0:
+            column *= min(1, np.median(spreads) / column.std())
+        values[:, position] = column
+    return values.clip(-1, 1, out=values)

@@ -1,0 +1,119 @@
+"""Which files an encoder's name stands for. Their digests key the cache, and take no torch to learn."""
+
+import hashlib
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import lru_cache
+from pathlib import Path
+from typing import Self
+
+from uace_service.built_in_encoders import BUILT_IN, CLIP, DEMO
+from uace_service.encoders import check_encoder
+from uace_service.settings import Settings
+
+DEMO_FOLDER = Path(__file__).parents[1] / "demo" / "encoder"
+OPEN_CLIP_CONFIG = "open_clip_config.json"
+_CONFIGURATION = ("*.json", "*.txt", "*.model")
+# Each format's weights, in the order that its library prefers them. Transformers' may come in shards.
+_TRANSFORMERS_WEIGHTS = ("model.safetensors", "model-*.safetensors", "pytorch_model.bin", "pytorch_model-*.bin")
+_OPEN_CLIP_WEIGHTS = (
+    *("open_clip_model.safetensors", "open_clip_pytorch_model.safetensors"),
+    *("open_clip_pytorch_model.bin", "open_clip_pytorch_model.pth"),
+    *("model.safetensors", "pytorch_model.bin", "pytorch_model.pth", "model.pth", "*.safetensors", "*.bin", "*.pth"),
+)
+
+
+@dataclass(frozen=True)
+class Digests:
+    """SHA-256 sums of all that decides an encoder's numbers."""
+
+    weights: str
+    """Of the file or, for shards, of their sums in order."""
+    configuration: dict[str, str]
+
+
+@dataclass(frozen=True)
+class Source:
+    """A folder, or a repository on huggingface.co."""
+
+    path: Path | None = None
+    repository: str | None = None
+    revision: str | None = None
+    is_openai_clip: bool = False
+    """The built-in CLIP, which open_clip builds by name rather than from a configuration."""
+
+    @classmethod
+    def of(cls, name: str, settings: Settings) -> Self:
+        check_encoder(name, settings)
+        if configured := settings.encoders.get(name):
+            if not configured.startswith("hf-hub:"):
+                return cls(Path(configured.removeprefix("local-dir:")).expanduser())
+            repository, _, revision = configured.removeprefix("hf-hub:").partition("@")
+            return cls(None, repository, revision or None)
+        if name == DEMO:
+            return cls(DEMO_FOLDER)
+        return cls(None, BUILT_IN[name].repository, BUILT_IN[name].revision, is_openai_clip=name == CLIP)
+
+    def folder(self) -> Path:
+        """Where the files are on this machine. Raises `OSError` for a repository of which nothing is here."""
+        if self.repository is None:
+            assert self.path
+            return self.path
+        from huggingface_hub import try_to_load_from_cache
+
+        for name in (OPEN_CLIP_CONFIG, "config.json", *_OPEN_CLIP_WEIGHTS[:3]):
+            if isinstance(path := try_to_load_from_cache(self.repository, name, revision=self.revision), str):
+                return Path(path).parent
+        raise FileNotFoundError(f"{self.repository} has no {OPEN_CLIP_CONFIG} or config.json here")
+
+    def is_open_clip(self) -> bool:
+        """Some repositories hold both formats, and then open_clip's is the one that runs."""
+        return self.is_openai_clip or (self.folder() / OPEN_CLIP_CONFIG).exists()
+
+    def _weight_patterns(self) -> tuple[str, ...]:
+        return _OPEN_CLIP_WEIGHTS if self.is_open_clip() else _TRANSFORMERS_WEIGHTS
+
+    def weights(self) -> list[Path]:
+        """The files that will be loaded. Empty until they are here."""
+        try:
+            found = (sorted(self.folder().glob(pattern)) for pattern in self._weight_patterns())
+            return next(filter(None, found), [])[: 1 if self.is_open_clip() else None]
+        except (OSError, ValueError):
+            return []
+
+    def digests(self) -> Digests | None:
+        """None until there are weights here. Loading will fetch them, or say what is wrong."""
+        try:
+            weights = [_sha256(path) for path in self.weights()]
+            configuration = {path.name: _sha256(path) for kind in _CONFIGURATION for path in self.folder().glob(kind)}
+        except (OSError, ValueError):
+            return None
+        if len(weights) > 1:
+            weights = [hashlib.sha256("".join(weights).encode()).hexdigest()]
+        return Digests(weights[0], dict(sorted(configuration.items()))) if weights else None
+
+    def fetch(self, on_progress: Callable[[int, int], None]) -> None:
+        """Download what is missing: the configuration, and one copy of the weights. Progress is in megabytes."""
+        if self.repository is None:
+            return
+        from uace_workers.encoders.hub import download
+
+        download(self.repository, self.revision, _CONFIGURATION, lambda *_: None)
+        for pattern in self._weight_patterns():
+            if self.weights() and not self.weights()[0].match(pattern):
+                continue
+            download(self.repository, self.revision, [pattern], on_progress)
+            if self.weights():
+                return
+
+
+def _sha256(path: Path) -> str:
+    status = path.stat()
+    return _read_sha256(path, (status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns))
+
+
+@lru_cache(256)
+def _read_sha256(path: Path, stamp: tuple[int, ...]) -> str:
+    """Read again only when the `stamp` has changed."""
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()

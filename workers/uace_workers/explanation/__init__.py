@@ -1,0 +1,1 @@
+"""The stages of an explanation. `pipeline.py` runs them in order."""

@@ -1,0 +1,144 @@
+"""The warnings that the numbers themselves call for."""
+
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+
+from uace.contract.report import Notice, SkippedImage
+from uace.errors import quote_some
+from uace.methods import groups
+from uace.methods.alignment import LOW_ALIGNMENT
+from uace.methods.base import Estimate, Flags, Probe
+from uace.stats.columns import Centred, Floats, root_mean_square, varies
+from uace.stats.separation import POOR_AUC
+from uace_workers.explanation.measurements import Observations
+
+LARGE_COMMON_SHARE = 0.2
+FEW_IMAGES = 100
+RARE_IMAGES = 10
+FLAT_SPREAD = 0.002
+LOW_R2 = 0.3
+LOW_AGREEMENT = 0.5
+
+
+def _about(code: str, chosen: Flags, names: Sequence[str], message: str) -> Iterator[Notice]:
+    if chosen.any():
+        listed = quote_some([names[at] for at in np.flatnonzero(chosen).tolist()], 10)
+        yield Notice(code=code, detail=message.replace("{}", listed, 1))
+
+
+def image_warnings(seen: Observations) -> Iterator[Notice]:
+    if len(seen) < FEW_IMAGES:
+        detail = f"With {len(seen)} images, another probe set may well give another ranking. Send {FEW_IMAGES} or more."
+        yield Notice(code="few_images", detail=detail)
+    yield from left_out([], seen.unreadable, seen.duplicates)
+
+
+def left_out(
+    other_files: Sequence[str], unreadable: Sequence[SkippedImage], duplicates: Sequence[SkippedImage]
+) -> Iterator[Notice]:
+    if other_files:
+        detail = f"Not images, by their extension, and so left out: {quote_some(other_files)}."
+        yield Notice(code="files_ignored", detail=detail)
+    for code, images, what in (
+        ("images_unreadable", unreadable, "unreadable"),
+        ("duplicate_images", duplicates, "duplicate"),
+    ):
+        if images:
+            names = quote_some([image.name for image in images])
+            detail = f"Left out {len(images):,} {what} image(s): {names}. `provenance.images` gives the reasons."
+            yield Notice(code=code, detail=detail)
+
+
+def _spread_warnings(values: Floats, concepts: Sequence[str], *, annotated: bool) -> Iterator[Notice]:
+    live, source = varies(values), "Annotations" if annotated else "Similarities"
+    yield from _about(
+        "constant_concept",
+        ~live,
+        concepts,
+        f"{source} are the same in every probe image, so nothing can be said of {{}}. Add varied images.",
+    )
+    spread = root_mean_square(Centred(values))
+    # An annotation that marks n of N images has a variance of (n/N)(1 − n/N).
+    share = min(RARE_IMAGES / len(values), 0.1)
+    least = np.sqrt(share * (1 - share)) * (1 - 1e-9) if annotated else max(FLAT_SPREAD, np.median(spread) / 5)
+    yield from _about(
+        "concept_barely_varies",
+        live & (spread < least),
+        concepts,
+        f"{source} barely vary for {{}}, so a small importance says little. Add images that show them.",
+    )
+
+
+def concept_warnings(probe: Probe, concepts: Sequence[str]) -> Iterator[Notice]:
+    if not probe.annotated:
+        yield from _spread_warnings(probe.similarities, concepts, annotated=False)
+    if probe.annotations is not None:
+        yield from _spread_warnings(probe.annotations, concepts, annotated=True)
+    yield from _about(
+        "concept_not_encoded",
+        varies(probe.similarities) & (probe.noisy.alignment < LOW_ALIGNMENT),
+        concepts,
+        "The classifier's features do not predict {} on this probe set, so their importances say little.",
+    )
+    if len(concepts) > groups.MOST_CONCEPTS:
+        detail = f"Near-synonyms are grouped only in lists of up to {groups.MOST_CONCEPTS:,} concepts."
+        yield Notice(code="groups_skipped", detail=detail)
+
+
+def encoder_warnings(aucs: Floats, concepts: Sequence[str]) -> Iterator[Notice]:
+    if poor := [at for at in np.argsort(aucs).tolist() if aucs[at] < POOR_AUC]:
+        listed = ", ".join(f"{concepts[at][:120]!r} (AUC {aucs[at]:.2f})" for at in poor[:10])
+        listed += f" and {len(poor) - 10} more" if len(poor) > 10 else ""
+        yield Notice(
+            code="concept_not_seen",
+            detail=f"The encoder barely sees {listed}: its similarities match the annotations poorly (0.5 is chance), "
+            "so their importances may be of something else. Reword them, give `examples`, or set `concept_source` "
+            "to `annotations`.",
+        )
+
+
+def _reported(seen: Observations) -> Flags:
+    return np.isin(np.arange(len(seen.class_names)), seen.reported)
+
+
+def logit_warnings(probe: Probe, seen: Observations) -> Iterator[Notice]:
+    yield from _about(
+        "class_never_predicted",
+        _reported(seen) & ~probe.predicted.any(axis=0),
+        seen.class_names,
+        "The model predicts {} for no probe image, so their importances describe logits that never win. "
+        "Add images of them.",
+    )
+    logits = probe.logits
+    if logits.shape[1] > 1 and not probe.centre_logits and varies(logits).any():
+        share = logits.mean(axis=1).var() / logits.var(axis=0).mean()
+        if share >= LARGE_COMMON_SHARE:
+            yield Notice(
+                code="common_logit",
+                detail=f"{share:.0%} of the logits' variance is common to all classes and changes no softmax "
+                "prediction. Set `target` to `centred_logit` to leave it out.",
+            )
+    if logits.min() >= 0 and logits.max() <= 1:
+        detail = "Every logit lies from 0 to 1, like a probability. Send the values before the softmax or sigmoid."
+        yield Notice(code="logits_are_probabilities", detail=detail)
+
+
+def method_warnings(method: str, estimate: Estimate, seen: Observations) -> Iterator[Notice]:
+    yield from _about(
+        "class_unexplained",
+        _reported(seen) & ~estimate.explained,
+        seen.class_names,
+        f"Under `{method}` the concepts do not predict {{}}. Their zero importances mean 'unknown', not "
+        "'unimportant'. Add images, or concepts that describe them.",
+    )
+    if estimate.fidelity and np.isnan(estimate.fidelity.r2).all() and estimate.fidelity.agreement < LOW_AGREEMENT:
+        detail = f"`{method}` agrees with the model on only {estimate.fidelity.agreement:.0%} of held-out images."
+        yield Notice(code="low_fidelity", detail=detail)
+    elif estimate.fidelity:
+        yield from _about(
+            "low_fidelity",
+            _reported(seen) & estimate.explained & (estimate.fidelity.r2 < LOW_R2),
+            seen.class_names,
+            f"Under `{method}` the held-out R² is below {LOW_R2} for {{}}: the list misses most of what drives them.",
+        )

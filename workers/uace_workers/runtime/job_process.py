@@ -1,0 +1,79 @@
+"""The process that computes jobs, one after another. It touches no database, and ends when its stdin closes.
+
+Over the socket that its argument names, a `Work` comes in, and `Progress` goes out, then `Results` or
+a `UaceError`.
+"""
+
+import gc
+import logging
+import sys
+import time
+from contextlib import ExitStack, suppress
+from multiprocessing.connection import Connection
+from typing import Any, BinaryIO
+
+from uace_service import logs
+from uace_service.blobs import blob_errors, key_of, open_blobs
+from uace_service.lifeline import stop_with_parent
+from uace_service.results import Attributions, Results
+
+from uace.contract.options import Options, Part
+from uace.errors import UaceError
+from uace_workers.attribution.pipeline import attribute
+from uace_workers.device_errors import machines_fault
+from uace_workers.explanation.pipeline import explain
+from uace_workers.runtime.messages import send_results
+from uace_workers.work import Work
+
+_LONG_JOB_SECONDS = 5
+log = logging.getLogger(__name__)
+
+
+def _run(work: Work[Any], supervisor: Connection) -> Results | Attributions:
+    blobs = open_blobs(work.settings)
+    with blob_errors(), ExitStack() as stack:
+        files: dict[Part, BinaryIO] = {}
+        for part, artifact_id in work.inputs.items():
+            try:
+                files[part] = stack.enter_context(blobs.open(key_of(work.owner, artifact_id)))
+            except FileNotFoundError as error:
+                detail = f"The worker cannot find the `{part}` file. It and the API need the same UACE_STORAGE_URL."
+                raise UaceError("input_missing", detail, part) from error
+        return (explain if isinstance(work.options, Options) else attribute)(files, work, supervisor.send)
+
+
+def _answer(work: Work[Any], supervisor: Connection) -> None:
+    logs.configure(work.settings.log_format)
+    logs.context.set(work.log_context)
+    try:
+        send_results(supervisor, _run(work, supervisor))
+    except UaceError as error:
+        supervisor.send(UaceError(error.code, error.detail, error.part))  # Not a subclass, which would be imported.
+    except Exception as error:
+        log.exception("The job failed unexpectedly")
+        detail = f"The job met an unexpected {type(error).__name__}. The worker's log has the cause."
+        supervisor.send(machines_fault(error) or UaceError("internal_error", detail))
+
+
+def _collect_garbage(*, everywhere: bool) -> None:
+    """Walking all of torch's objects takes 0.3 s. Short jobs skip whatever outlived the last long one."""
+    if everywhere:
+        gc.unfreeze()
+    gc.collect()
+    if everywhere:
+        gc.freeze()
+    if torch := sys.modules.get("torch"):
+        torch.cuda.empty_cache()  # An idle worker keeps only its encoder on the card.
+
+
+def main() -> None:
+    stop_with_parent()
+    with Connection(int(sys.argv[1])) as supervisor, suppress(EOFError):
+        while True:
+            work, started = supervisor.recv(), time.monotonic()
+            _answer(work, supervisor)
+            _collect_garbage(everywhere=time.monotonic() - started > _LONG_JOB_SECONDS)
+
+
+if __name__ == "__main__":
+    main()

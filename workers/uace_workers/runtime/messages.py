@@ -1,0 +1,30 @@
+"""Results on the pipe from the child to its supervisor."""
+
+import pickle
+from multiprocessing.connection import Connection
+from typing import Any
+
+from uace_service.results import Attributions, Results
+
+_RESULTS_FOLLOW = "results follow"
+
+
+def send_results(pipe: Connection, results: Results | Attributions) -> None:
+    """As a stream: `Connection` would take three times as long, and hold a second copy on each side.
+
+    Nothing may follow before the next job, since the reader's buffer would swallow it.
+    """
+    pipe.send(_RESULTS_FOLLOW)
+    with open(pipe.fileno(), "wb", closefd=False) as stream:
+        pickle.dump(results, stream, protocol=5)
+
+
+def receive(pipe: Connection) -> Any:
+    """The next message, however it was sent. Raises `EOFError` if the child ended before it was whole."""
+    if (message := pipe.recv()) != _RESULTS_FOLLOW:
+        return message
+    with open(pipe.fileno(), "rb", closefd=False) as stream:
+        try:
+            return pickle.load(stream)
+        except pickle.UnpicklingError as error:
+            raise EOFError from error

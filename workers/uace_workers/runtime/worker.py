@@ -1,0 +1,77 @@
+"""The process behind `uace worker`: a Celery worker that runs one job at a time."""
+
+import gc
+import logging
+import sys
+import threading
+import uuid
+import warnings
+from contextlib import suppress
+
+from celery import signals
+from celery.exceptions import SecurityWarning
+from uace_service import logs, process
+from uace_service.backend import open_backend
+from uace_service.broker import TASK
+from uace_service.lifeline import stop_with_parent
+from uace_service.settings import load_settings
+from uace_service.store import counters
+from uace_service.store.database import OUTAGE
+from uace_service.store.schema import check_schema
+
+from uace_workers.runtime.launcher import Children
+from uace_workers.runtime.supervisor import run_job
+
+log = logging.getLogger("uace_workers")
+
+
+def main() -> None:
+    backend = open_backend(load_settings())
+    check_schema(backend.db)
+    process.start_logging(backend.settings, embedded="--embedded" in sys.argv)
+    stopping, children = threading.Event(), Children(backend.settings.warm_seconds)
+
+    def beat(name: str) -> None:
+        while not stopping.is_set():
+            with suppress(*OUTAGE):
+                counters.beat(backend.db, name)
+            stopping.wait(counters.HEARTBEAT_SECONDS)
+
+    def explain(job_id: str) -> None:
+        logs.context.set({"job_id": job_id})
+        try:
+            run_job(backend, job_id, children, stopping)
+        except OUTAGE as error:
+            log.warning("The database failed, so the reconciler will queue the job again: %s", error)
+        finally:
+            logs.context.set({})
+
+    celery = backend.broker.celery
+    celery.task(name=TASK)(explain)
+    signals.worker_shutting_down.connect(lambda **_: stopping.set(), weak=False)
+    signals.setup_logging.connect(lambda **_: None, weak=False)  # Having a receiver keeps our logging.
+    if "--embedded" in sys.argv:
+        stop_with_parent()
+        warnings.simplefilter("ignore", SecurityWarning)  # It offers a --uid flag that `uace serve` lacks.
+
+    # The solo pool runs the task in this thread. Leases do the work of Celery's heartbeats and the
+    # supervisor that of its time limits, so prefork would add only a process that can be orphaned.
+    worker = celery.Worker(
+        pool="solo",
+        concurrency=1,
+        quiet=True,
+        without_mingle=True,
+        without_gossip=True,
+        without_heartbeat=True,
+    )
+    threading.Thread(target=beat, args=[uuid.uuid4().hex], daemon=True).start()
+    children.keep(children.take())  # Its imports are then done before the first job.
+    gc.freeze()  # Storing a large result starts collections, which need not walk the libraries.
+    log.info("Waiting for jobs")
+    worker.start()
+    children.stop()
+    sys.exit(worker.exitcode)
+
+
+if __name__ == "__main__":
+    process.run(main)
