@@ -8,9 +8,8 @@ import warnings
 from pathlib import Path
 from pkgutil import resolve_name
 
-from uace_service.built_in_encoders import SIGLIP
-
 from benchmarks.shared import DOCS, Setup
+from uace_service.built_in_encoders import SIGLIP
 
 # By the page of the docs that they fill. A page's name stands for all of its studies.
 PAGES = {

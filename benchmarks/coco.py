@@ -2,12 +2,11 @@
 
 from functools import cache
 
-from uace_service.formats.annotations import read_annotations
-from uace_service.settings import Settings
-
 from benchmarks import networks
 from benchmarks.shared import Setup
 from uace.methods.base import Probe
+from uace_service.formats.annotations import read_annotations
+from uace_service.settings import Settings
 
 
 @cache

@@ -10,11 +10,6 @@ from typing import Any
 import numpy as np
 import torch
 from joblib import cpu_count
-from uace_service.blobs import identify
-from uace_service.results import Results
-from uace_service.settings import Settings
-from uace_workers.explanation.pipeline import explain
-from uace_workers.work import Work
 
 from benchmarks.archives import photographs
 from benchmarks.baselines import plain_loop
@@ -24,6 +19,11 @@ from benchmarks.shared import Setup, scratch, table
 from uace.contract.options import Options, Part
 from uace.stats.agreement import top_overlap
 from uace.stats.columns import Floats
+from uace_service.blobs import identify
+from uace_service.results import Results
+from uace_service.settings import Settings
+from uace_workers.explanation.pipeline import explain
+from uace_workers.work import Work
 
 MANY = 3000
 CASES: dict[str, dict[str, Any]] = {

@@ -9,6 +9,9 @@ import timm
 import torch
 from PIL import Image
 from platformdirs import user_cache_path
+
+from benchmarks.shared import picture
+from uace.stats.columns import Floats
 from uace_service.formats.archive import Member
 from uace_service.settings import Settings
 from uace_workers.cache import Cache
@@ -16,9 +19,6 @@ from uace_workers.classifiers.classifier import TorchNetwork
 from uace_workers.encoders import concept_values
 from uace_workers.encoders.embeddings import Embeddings
 from uace_workers.images.image_pass import read_images
-
-from benchmarks.shared import picture
-from uace.stats.columns import Floats
 
 
 def as_files(pictures: Sequence[Image.Image]) -> dict[str, bytes]:

@@ -10,17 +10,17 @@ import open_clip
 import safetensors.torch
 import torch
 from huggingface_hub import hf_hub_download
-from uace_service.blobs import identify
-from uace_service.formats.concepts import read_concepts
-from uace_workers.explanation.pipeline import observe
-from uace_workers.stages import Stages
-from uace_workers.work import Work
 
 from benchmarks.baselines import plain_loop
 from benchmarks.rig import Timed, apart, hardware, listing, medians, production, time_job
 from benchmarks.shared import Setup, scratch, table
 from uace.contract.options import Options, Part
 from uace.stats.columns import Floats
+from uace_service.blobs import identify
+from uace_service.formats.concepts import read_concepts
+from uace_workers.explanation.pipeline import observe
+from uace_workers.stages import Stages
+from uace_workers.work import Work
 
 OPTIONS = {"model": {"architecture": "timm:resnet18.a1_in1k"}, "encoder": "timed"}
 COLD = "Before these: 32 other images and one concept, on a worker that has just started"

@@ -1,10 +1,10 @@
 """The paper's measures of a ranking against that of `simple`. Ranks are (L, K) from 0, and results (L,)."""
 
 import numpy as np
-from uace_service.results import places_by_score
 
 from uace.methods.base import Indices
 from uace.stats.columns import Flags, Floats
+from uace_service.results import places_by_score
 
 
 def shuffled_ties(score: Floats, rng: np.random.Generator) -> Indices:

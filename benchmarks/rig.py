@@ -13,11 +13,10 @@ from pathlib import Path
 from typing import Any, TypeVar
 from unittest.mock import patch
 
-from uace_workers.runtime.launcher import environment
-
 from benchmarks.shared import scratch
 from tests.servers import Postgres, Stack
 from uace import Client
+from uace_workers.runtime.launcher import environment
 
 _T = TypeVar("_T")
 

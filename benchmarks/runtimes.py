@@ -10,13 +10,13 @@ import open_clip
 import timm
 import torch
 from torch.utils.flop_counter import FlopCounterMode
-from uace_service.settings import Settings
-from uace_workers.classifiers.classifier import TorchNetwork
-from uace_workers.encoders.encoder import Encoder
 
 from benchmarks.nightly import random_encoder
 from benchmarks.rig import apart, hardware, medians
 from benchmarks.shared import Setup, scratch, table
+from uace_service.settings import Settings
+from uace_workers.classifiers.classifier import TorchNetwork
+from uace_workers.encoders.encoder import Encoder
 
 PRODUCT = "A 1,600 × 768 × 3,072 matrix product"
 Step = Callable[[], object]

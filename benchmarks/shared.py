@@ -11,13 +11,13 @@ from typing import Any, Self
 import numpy as np
 from matplotlib.figure import Figure
 from PIL import Image
-from uace_service.results import alphabetical_places, places_by_score
 
 from uace.contract.methods import MethodName, MethodOptions
 from uace.methods.base import Estimate, Indices, Probe
 from uace.methods.registry import METHODS, run_method
 from uace.methods.ridge import Ridge
 from uace.stats.columns import Floats, centre
+from uace_service.results import alphabetical_places, places_by_score
 
 DOCS = Path(__file__).parents[1] / "docs"
 VARIANTS: dict[str, tuple[MethodName, dict[str, Any]]] = {

@@ -6,12 +6,12 @@ import tempfile
 import pytest
 from huggingface_hub.constants import HF_HOME
 from hypothesis import HealthCheck, settings
-from uace_service.backend import open_backend
-from uace_service.settings import Settings
-from uace_service.store.schema import migrate
 
 from tests.samples import encoded
 from tests.servers import Postgres, Stack
+from uace_service.backend import open_backend
+from uace_service.settings import Settings
+from uace_service.store.schema import migrate
 
 for name in [name for name in os.environ if name.startswith("UACE_")]:
     del os.environ[name]

@@ -8,17 +8,17 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+
+from tests.servers import unavailable
+from uace import Options, UaceError
+from uace.methods.base import Probe
+from uace_service.admission.explanation import admit
 from uace_service.blobs import identify
-from uace_service.kinds.explanation import admit
 from uace_service.settings import Settings
 from uace_service.store import jobs
 from uace_service.store.artifacts import Content
 from uace_workers.explanation.pipeline import explain
 from uace_workers.work import Work
-
-from tests.servers import unavailable
-from uace import Options, UaceError
-from uace.methods.base import Probe
 
 ROOT = Path(__file__).parents[1]
 DATA = Path(os.environ.get("SHARED_DATA", ROOT.parent / "shared" / "data"))

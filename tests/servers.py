@@ -18,6 +18,7 @@ import psutil
 import psycopg
 import pytest
 import redis
+
 from uace_service.backend import open_backend
 from uace_service.settings import Settings
 from uace_service.store.schema import migrate

@@ -7,16 +7,16 @@ import pytest
 import timm
 import torch
 from PIL import Image
-from uace_service.blobs import identify
-from uace_service.kinds.attribution import admit_attribution
-from uace_service.settings import Settings
-from uace_workers.attribution.pipeline import attribute
-from uace_workers.work import Work
 
 from tests.samples import TINY_MODEL, parts, problem, refusal, tarred, zipped
 from uace import AttributionOptions, Client
 from uace.shapley.exact import exact
 from uace.shapley.game import Game
+from uace_service.admission.attribution import admit_attribution
+from uace_service.blobs import identify
+from uace_service.settings import Settings
+from uace_workers.attribution.pipeline import attribute
+from uace_workers.work import Work
 
 SMALL = {"model": TINY_MODEL, "grid": [2, 3], "method": "exact"}
 

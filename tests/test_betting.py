@@ -3,7 +3,6 @@
 import numpy as np
 import pytest
 from scipy import stats
-from uace_service.image_concepts import conditional_values
 
 from benchmarks import betting as study
 from tests.samples import CONCEPTS, cifar, finish, parts, planted, problem
@@ -11,6 +10,7 @@ from tests.test_gates import NAMES, PROBE, gate, rule
 from uace.shapley.exact import exact
 from uace.shapley.game import Game
 from uace.stats import betting
+from uace_service.image_concepts import conditional_values
 
 # The most that 500 runs at a true rate of 5% give, 99 times in 100.
 LIMIT = stats.binom.ppf(0.99, 500, 0.05) / 500

@@ -11,6 +11,8 @@ import numpy as np
 import open_clip
 import pytest
 import safetensors.torch
+
+from tests.samples import ROOT, TINY_MODEL, lines, means, refusal, run, tarred, work_of, zipped
 from uace_service import cache_upkeep
 from uace_service.blobs import Folder, open_blobs
 from uace_service.settings import Settings
@@ -18,8 +20,6 @@ from uace_workers import cache as shelves
 from uace_workers.demo import scenes
 from uace_workers.encoders.sources import DEMO_FOLDER
 from uace_workers.explanation.pipeline import explain
-
-from tests.samples import ROOT, TINY_MODEL, lines, means, refusal, run, tarred, work_of, zipped
 
 # The `paper` tuning gives every class weights, however little a random model can be explained.
 OPTIONS = {"model": TINY_MODEL, "encoder": "demo", "method_options": {"uace": {"tuning": "paper"}}}

@@ -8,10 +8,10 @@ from contextlib import suppress
 import httpx
 import numpy as np
 import psutil
-from uace_service.store.database import OUTAGE
 
 from tests.samples import CONCEPTS, means, parts, planted, run
 from tests.servers import Postgres, Stack, free_port, gone, until
+from uace_service.store.database import OUTAGE
 
 JOBS = int(os.environ.get("CHAOS_JOBS", 14))
 # The database itself records each time that a job ends, however the service behaves.

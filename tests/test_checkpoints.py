@@ -13,11 +13,11 @@ import timm
 import torch
 import torchvision
 from PIL import Image
-from uace_service.settings import Settings
-from uace_workers.classifiers.checkpoints import load_classifier
 
 from tests.samples import TINY_MODEL, lines, refusal, run, zipped
 from uace.contract.options import ModelOptions
+from uace_service.settings import Settings
+from uace_workers.classifiers.checkpoints import load_classifier
 
 PICTURE = Image.fromarray(np.random.default_rng(0).integers(0, 256, (300, 410, 3), dtype=np.uint8))
 BATCH = torch.randn(2, 3, 32, 32, generator=torch.Generator().manual_seed(0))

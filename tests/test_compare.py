@@ -3,14 +3,14 @@
 import numpy as np
 import pytest
 from scipy import stats
-from uace_service.gates import changes
-from uace_service.gates.comparison import compare
-from uace_service.store.stored_job import StoredJob
 
 from benchmarks.decisions import alarms
 from tests.samples import CLASSES, CONCEPTS, cifar, finish, parts, planted, problem, refusal
 from tests.test_gates import NAMES, PROBE, gate, labels
 from uace.stats.effect import Sample, effect_changes
+from uace_service.gates import changes
+from uace_service.gates.comparison import compare
+from uace_service.store.stored_job import StoredJob
 
 # The plane logit now follows the sky as well.
 DRIFTED = PROBE.logits + np.outer(stats.zscore(PROBE.similarities[:, 3]), [3, 0, 0])

@@ -8,15 +8,15 @@ import numpy as np
 import pytest
 import timm
 import torch
-from uace_service.settings import Settings
-from uace_workers.classifiers.classifier import TorchNetwork
-from uace_workers.demo import scenes
-from uace_workers.devices import Batches, choose_device
 
 from tests import test_attributions
 from tests.samples import TINY_MODEL, lines, means, refusal, run, zipped
 from tests.servers import Stack, until
 from tests.test_model_formats import exported
+from uace_service.settings import Settings
+from uace_workers.classifiers.classifier import TorchNetwork
+from uace_workers.demo import scenes
+from uace_workers.devices import Batches, choose_device
 
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="there is no GPU")
 OPTIONS = {"model": TINY_MODEL, "encoder": "demo", "methods": ["bayes"]}

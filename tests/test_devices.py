@@ -6,14 +6,14 @@ from dataclasses import replace
 import numpy as np
 import pytest
 import torch
-from uace_workers.classifiers.classifier import TorchNetwork
-from uace_workers.device_errors import machines_fault
-from uace_workers.devices import Batches, claim_first_free
-from uace_workers.images import prefetch
 
 from tests.servers import until
 from tests.test_checkpoints import load
 from uace import UaceError
+from uace_workers.classifiers.classifier import TorchNetwork
+from uace_workers.device_errors import machines_fault
+from uace_workers.devices import Batches, claim_first_free
+from uace_workers.images import prefetch
 
 
 def test_a_batch_is_halved_until_it_fits():

@@ -8,10 +8,10 @@ import zipfile
 import pytest
 import sqlalchemy as sa
 from torchvision.transforms import ToTensor
-from uace_service.settings import Settings
 
 from tests.samples import ROOT, parts, zipped
 from uace import Options
+from uace_service.settings import Settings
 
 DOCS = {path.name: path.read_text() for path in (ROOT / "docs").glob("*.md")}
 

@@ -9,14 +9,14 @@ from urllib.parse import unquote, urlsplit
 
 import pytest
 from huggingface_hub import constants
-from uace_service.settings import Settings, load_settings
-from uace_workers.encoders.sources import DEMO_FOLDER, Source
 
 from tests import tiny_encoders
 from tests.samples import TINY_MODEL, lines, parts, problem, refusal, work_of, zipped
 from tests.servers import UACE, Stack
 from tests.test_cli import call
 from uace import Client, Options
+from uace_service.settings import Settings, load_settings
+from uace_workers.encoders.sources import DEMO_FOLDER, Source
 
 OLD, NEW = "a" * 40, "b" * 40
 

@@ -11,12 +11,12 @@ import torch
 from huggingface_hub import constants, try_to_load_from_cache
 from PIL import Image
 from sklearn.metrics import roc_auc_score
-from uace_service.built_in_encoders import BUILT_IN, CLIP
-from uace_workers.demo import scenes
-from uace_workers.encoders.sources import DEMO_FOLDER
 
 from tests.samples import refusal, shared
 from tests.tiny_encoders import clipa, embed, embeddings
+from uace_service.built_in_encoders import BUILT_IN, CLIP
+from uace_workers.demo import scenes
+from uace_workers.encoders.sources import DEMO_FOLDER
 
 
 @pytest.fixture(scope="module")

@@ -3,12 +3,12 @@
 import numpy as np
 import pytest
 from scipy import stats
-from uace_service.gates.gates import judge
-from uace_service.store.stored_job import StoredJob
 
 from tests.samples import CONCEPTS, cifar, finish, lines, parts, planted, problem, refusal, shared
 from uace import Rule
 from uace.stats.effect import controlled_effects, effects
+from uace_service.gates.gates import judge
+from uace_service.store.stored_job import StoredJob
 
 PROBE = planted(n=600)
 NAMES = [f"pics/{row}.jpg" for row in range(600)]

@@ -7,11 +7,11 @@ from dataclasses import replace
 
 import psutil
 import pytest
-from uace_workers.runtime.launcher import Children
-from uace_workers.runtime.supervisor import run_job
 
 from tests.samples import TINY_MODEL, parts, problem, slow_job, zipped
 from tests.servers import Stack, gone, until
+from uace_workers.runtime.launcher import Children
+from uace_workers.runtime.supervisor import run_job
 
 
 def estimating(stack, job_id, attempt):

@@ -9,11 +9,11 @@ import zipfile
 
 import pytest
 from numpy.lib import format as npy
-from uace_service.formats.archive import open_archive
-from uace_service.settings import Settings
 
 from tests.samples import lines, parts, problem, refusal, run, tarred, zipped
 from tests.servers import Stack, program, unavailable
+from uace_service.formats.archive import open_archive
+from uace_service.settings import Settings
 
 PICTURES = {f"{at}.png": bytes(1000) for at in range(9)}
 

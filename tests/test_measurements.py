@@ -7,13 +7,13 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from sklearn.metrics import roc_auc_score
-from uace_service.store import jobs
-from uace_service.web import npz
 
 from tests.samples import CONCEPTS, finish, lines, parts, planted, problem, refusal, run, warning_codes
 from tests.servers import UACE
 from tests.test_cli import call
 from uace.stats.separation import auc
+from uace_service.store import jobs
+from uace_service.web import npz
 
 PROBE = planted()
 IMAGES = [f"é/{at}.png" for at in range(len(PROBE))]

@@ -5,9 +5,9 @@ import os
 
 import numpy as np
 import pytest
-from uace_workers.runtime.messages import receive, send_results
 
 from tests.samples import means, parts, run
+from uace_workers.runtime.messages import receive, send_results
 
 RESULTS = run(**parts())
 

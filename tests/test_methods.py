@@ -9,7 +9,6 @@ from captum.attr import LayerActivation, LayerGradientXActivation
 from captum.concept import TCAV, Classifier, Concept
 from scipy import stats
 from sklearn.linear_model import BayesianRidge, RidgeClassifier
-from uace_workers.classifiers.gradients import layer_and_gradient
 
 from tests.samples import planted
 from tests.test_checkpoints import load
@@ -20,6 +19,7 @@ from uace.methods.noise import estimate_noise
 from uace.methods.registry import METHODS, run_method
 from uace.stats import agreement
 from uace.stats.effect import effect_columns
+from uace_workers.classifiers.gradients import layer_and_gradient
 
 
 def full(probe):

@@ -9,12 +9,12 @@ import pytest
 import sqlalchemy as sa
 from prometheus_client.parser import text_string_to_metric_families
 from standardwebhooks import Webhook
-from uace_service.settings import load_settings
-from uace_service.store.database import now
-from uace_service.store.tables import jobs
 
 from tests.samples import parts, problem, refusal, slow_job
 from tests.servers import Stack, until
+from uace_service.settings import load_settings
+from uace_service.store.database import now
+from uace_service.store.tables import jobs
 
 SECRETS = [f"whsec_{base64.b64encode(bytes([byte]) * 32).decode()}" for byte in (1, 2)]
 

@@ -7,11 +7,11 @@ from contextlib import contextmanager
 import numpy as np
 import pytest
 from playwright.sync_api import expect, sync_playwright
-from uace_service.store import keys
 
 from tests.samples import TINY_MODEL, finish, parts, planted, zipped
 from tests.servers import Stack, program, until
 from tests.test_browser import QUIET
+from uace_service.store import keys
 
 MARKUP = "</script><img src=x onerror=alert(1)>"
 NAMES = [MARKUP, "=1+1", "+plus", "-minus", "@sum", "__proto__"]

@@ -7,7 +7,6 @@ import hypothesis
 import numpy as np
 import pytest
 from hypothesis import strategies as st
-from uace_workers.demo import scenes
 
 from tests.samples import (
     CONCEPTS,
@@ -25,6 +24,7 @@ from tests.samples import (
     zipped,
 )
 from uace import UaceError
+from uace_workers.demo import scenes
 
 PROBE = planted()
 NAMES = [f"pics/{row}.jpg" for row in range(len(PROBE))]

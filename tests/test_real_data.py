@@ -14,17 +14,17 @@ import timm
 import torch
 from huggingface_hub import hf_hub_download
 from PIL import Image
-from uace_service.built_in_encoders import BUILT_IN, SIGLIP
-from uace_service.formats.concepts import read_concepts
-from uace_service.settings import Settings
-from uace_workers.encoders.sources import Source
-from uace_workers.explanation.pipeline import Stages, observe
 
 from tests.samples import cifar, lines, shared, work_of, zipped
 from tests.servers import unavailable
 from tests.test_attributions import run as attribute
 from tests.test_estimator import equation_1
 from tests.tiny_encoders import plain_similarities
+from uace_service.built_in_encoders import BUILT_IN, SIGLIP
+from uace_service.formats.concepts import read_concepts
+from uace_service.settings import Settings
+from uace_workers.encoders.sources import Source
+from uace_workers.explanation.pipeline import Stages, observe
 
 RESNET = {"architecture": "timm:resnet18.a1_in1k"}
 LABELS = {

@@ -3,12 +3,12 @@
 import boto3
 import pytest
 from moto.server import ThreadedMotoServer
-from uace_service import cache_upkeep
-from uace_service.blobs import open_blobs
-from uace_service.settings import Settings
 
 from tests.samples import CONCEPTS, TINY_MODEL, parts, problem, run, zipped
 from tests.servers import Stack
+from uace_service import cache_upkeep
+from uace_service.blobs import open_blobs
+from uace_service.settings import Settings
 
 
 @pytest.fixture

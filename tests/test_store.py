@@ -14,6 +14,10 @@ import pytest
 import sqlalchemy as sa
 from alembic.autogenerate import compare_metadata
 from alembic.runtime.migration import MigrationContext
+
+from tests.samples import parts, planted, refusal, run
+from uace import Options, Report, UaceError
+from uace.contract.jobs import Progress
 from uace_service import reconciler
 from uace_service.blobs import key_of
 from uace_service.store import artifacts, jobs, listing, results, tables
@@ -22,10 +26,6 @@ from uace_service.store.database import OUTAGE, TRUSTED_SECONDS, now
 from uace_service.store.schema import check_schema, migrate
 from uace_service.submission import submit
 from uace_service.web.reports import ReportReader, Selection, render_json
-
-from tests.samples import parts, planted, refusal, run
-from uace import Options, Report, UaceError
-from uace.contract.jobs import Progress
 
 RESULTS = run(**parts())
 PROGRESS = Progress(stage="images", done=1, total=2)

@@ -9,13 +9,13 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+
+from tests.samples import refusal
+from uace import UaceError
 from uace_service.formats.annotations import read_annotations
 from uace_service.formats.concepts import read_concepts
 from uace_service.formats.image_names import match_names
 from uace_service.settings import Settings
-
-from tests.samples import refusal
-from uace import UaceError
 
 SETTINGS = Settings()
 LIST = ["wing", "café table", "tench, Tinca tinca"]

@@ -8,6 +8,7 @@ import safetensors.torch
 import torch
 import transformers
 from torch.utils.data import default_collate
+
 from uace_service.settings import Settings
 from uace_workers.cache import Cache
 from uace_workers.encoders.embeddings import Embeddings

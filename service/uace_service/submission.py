@@ -11,10 +11,10 @@ from uace.contract.jobs import Job
 from uace.contract.options import ARTIFACT_ID, Options, Part
 from uace.errors import UaceError
 from uace_service import logs, webhooks
+from uace_service.admission.attribution import admit_attribution
+from uace_service.admission.explanation import admit
 from uace_service.backend import Backend
 from uace_service.blobs import fetch_input, key_of
-from uace_service.kinds.attribution import admit_attribution
-from uace_service.kinds.explanation import admit
 from uace_service.settings import Settings
 from uace_service.store import artifacts, jobs, listing
 from uace_service.store.artifacts import Content

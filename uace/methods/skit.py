@@ -1,12 +1,12 @@
 """`skit` and `c_skit`: is a class's target independent of a concept, outright or given the other tested ones?"""
 
 import numpy as np
-from uace_service.classes import find_concepts
 
 from uace.contract.methods import SkitOptions
 from uace.methods.base import Estimate, Indices, Probe
 from uace.stats import betting
 from uace.stats.columns import Floats, standardise, varies
+from uace_service.classes import find_concepts
 
 _MOST_IMAGES = 2 * betting.MOST_ROUNDS
 

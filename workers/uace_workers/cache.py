@@ -22,10 +22,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 from obstore.exceptions import BaseError
+
 from uace_service import cache_upkeep
 from uace_service.blobs import Entry
 from uace_service.settings import Settings
-
 from uace_workers.versions import library_versions
 
 Arrays = Mapping[str, NDArray[Any]]

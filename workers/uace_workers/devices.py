@@ -11,9 +11,9 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 from torch.utils.data import default_collate
-from uace_service.settings import Settings
 
 from uace.errors import UaceError
+from uace_service.settings import Settings
 from uace_workers.device_errors import is_out_of_memory
 
 _claims: list[socket.socket] = []

@@ -4,9 +4,9 @@ from dataclasses import dataclass, field
 from typing import Generic
 
 from typing_extensions import TypeVar
-from uace_service.settings import Settings
 
 from uace.contract.options import JobOptions, Options, Part
+from uace_service.settings import Settings
 
 _Options = TypeVar("_Options", bound=JobOptions, default=Options, covariant=True)
 

@@ -6,10 +6,6 @@ from functools import cache
 from typing import TYPE_CHECKING, BinaryIO
 
 import numpy as np
-from uace_service.classes import find_class, name_classes
-from uace_service.formats.archive import Member, open_archive
-from uace_service.kinds.attribution import plan
-from uace_service.results import Attributions
 
 from uace.contract.attributions import AttributionOptions, AttributionReport, ImageAttribution, ValueFunction
 from uace.contract.jobs import Progress
@@ -17,6 +13,10 @@ from uace.contract.options import Part
 from uace.contract.report import CacheUse, ImagesUsed, Notice, Provenance
 from uace.errors import UaceError, quote_some
 from uace.shapley import xrt
+from uace_service.admission.attribution import plan
+from uace_service.classes import find_class, name_classes
+from uace_service.formats.archive import Member, open_archive
+from uace_service.results import Attributions
 from uace_workers.cache import Cache
 from uace_workers.classifiers.predictions import Predictions
 from uace_workers.explanation import diagnostics

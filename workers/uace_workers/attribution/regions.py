@@ -8,13 +8,13 @@ from PIL import Image
 from scipy.special import log_softmax, logsumexp
 from torch import Tensor
 from torchvision.transforms.functional import gaussian_blur
-from uace_service.formats.checkpoint import invalid
 
 from uace.contract.attributions import AttributionOptions, ClassAttribution, ImageAttribution, RegionTest, Target
 from uace.errors import UaceError
 from uace.shapley import registry, xrt
 from uace.shapley.game import Game
 from uace.stats.columns import Flags, Floats, blocks
+from uace_service.formats.checkpoint import invalid
 from uace_workers.classifiers.classifier import Classifier
 from uace_workers.devices import Batches
 

@@ -3,13 +3,13 @@
 from typing import BinaryIO
 
 import torch
+
+from uace.contract.options import ModelOptions
+from uace.contract.report import ModelUsed, Notice
 from uace_service.formats.checkpoint import checkpoint_kind, split_architecture
 from uace_service.formats.model_folder import ModelFolder
 from uace_service.formats.zips import open_zip
 from uace_service.settings import Settings
-
-from uace.contract.options import ModelOptions
-from uace.contract.report import ModelUsed, Notice
 from uace_workers.classifiers.architectures import Architecture, Timm, Torchvision, timm_preprocessing
 from uace_workers.classifiers.classifier import Classifier
 from uace_workers.classifiers.folders import from_folder

@@ -9,10 +9,10 @@ import timm
 import torch
 from PIL import Image
 from torch import Tensor, nn
-from uace_service.formats.checkpoint import invalid
 
 from uace.contract.report import ModelUsed, Notice
 from uace.errors import UaceError
+from uace_service.formats.checkpoint import invalid
 from uace_workers.device_errors import machines_fault
 from uace_workers.devices import to_device
 

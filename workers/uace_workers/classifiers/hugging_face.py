@@ -5,11 +5,11 @@ from typing import Any
 import torch
 import transformers
 from PIL import Image
-from uace_service.formats.checkpoint import invalid
-from uace_service.formats.model_folder import ModelFolder
 
 from uace.contract.options import ModelOptions, Preprocess
 from uace.contract.report import ModelUsed, Preprocessing
+from uace_service.formats.checkpoint import invalid
+from uace_service.formats.model_folder import ModelFolder
 from uace_workers.classifiers.architectures import crop_share
 from uace_workers.classifiers.classifier import Classifier, TorchNetwork
 from uace_workers.classifiers.state_dicts import resolve_preprocessing

@@ -10,9 +10,9 @@ import onnx
 import onnxruntime
 import torch
 from torch import Tensor
-from uace_service.formats.checkpoint import invalid
 
 from uace.errors import UaceError, quote_some
+from uace_service.formats.checkpoint import invalid
 from uace_workers.classifiers.classifier import check_head
 
 _RESHAPING = {"Identity", "Cast", "Squeeze", "Flatten", "Reshape"}

@@ -6,10 +6,10 @@ from typing import TYPE_CHECKING, BinaryIO
 
 import numpy as np
 from pydantic import BaseModel
-from uace_service.settings import Settings
 
 from uace.contract.options import ModelOptions
 from uace.contract.report import ModelUsed, Notice
+from uace_service.settings import Settings
 from uace_workers.cache import Cache, digest
 from uace_workers.images.image_pass import Network, Reader
 

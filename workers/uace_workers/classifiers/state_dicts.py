@@ -4,11 +4,11 @@ import re
 
 import torch
 from torch import nn
-from uace_service.formats.checkpoint import invalid
 
 from uace.contract.options import ModelOptions, Preprocess
 from uace.contract.report import ModelUsed, Notice, Preprocessing
 from uace.errors import UaceError, quote_some
+from uace_service.formats.checkpoint import invalid
 from uace_workers.classifiers.architectures import TEMPLATE_CLASSES, Architecture
 from uace_workers.classifiers.classifier import Classifier, TorchNetwork
 from uace_workers.classifiers.tensor_files import Saved, Tensors

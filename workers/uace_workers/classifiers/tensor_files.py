@@ -15,9 +15,9 @@ import safetensors.torch
 import torch
 from torch.torch_version import TorchVersion
 from torchvision.transforms import InterpolationMode
-from uace_service.formats.checkpoint import WAY_OUT, invalid
 
 from uace.errors import UaceError
+from uace_service.formats.checkpoint import WAY_OUT, invalid
 
 Tensors = dict[str, torch.Tensor]
 Saved = dict[str, Tensors]

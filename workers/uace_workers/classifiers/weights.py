@@ -6,10 +6,10 @@ from collections.abc import Collection
 from dataclasses import dataclass
 
 import torch
-from uace_service.formats.checkpoint import WAY_OUT, invalid
 
 from uace.contract.report import Notice
 from uace.errors import UaceError, quote_some
+from uace_service.formats.checkpoint import WAY_OUT, invalid
 from uace_workers.classifiers.tensor_files import Saved, Tensors
 
 # Saved with a model but not part of its evaluation: auxiliary heads, losses, metrics and counters.

@@ -9,8 +9,8 @@ import numpy as np
 import safetensors.torch
 import timm
 import torch
-from uace_service.built_in_encoders import DEMO
 
+from uace_service.built_in_encoders import DEMO
 from uace_workers.demo import scenes
 from uace_workers.demo.training import MEAN, STD, as_tensor, train
 

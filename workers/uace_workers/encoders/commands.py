@@ -3,14 +3,13 @@
 import argparse
 import sys
 
-from uace_service import logs
-from uace_service.encoders import list_encoders
-from uace_service.settings import Settings, load_settings
-
 from uace.cli.decisions import EXIT_CODES
 from uace.cli.display import progress_bar, results, show_encoders, show_error
 from uace.contract.jobs import Progress
 from uace.errors import UaceError
+from uace_service import logs
+from uace_service.encoders import list_encoders
+from uace_service.settings import Settings, load_settings
 from uace_workers.encoders.sources import Source
 
 

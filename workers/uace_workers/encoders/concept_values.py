@@ -4,12 +4,12 @@ from collections.abc import Mapping, Sequence
 from typing import BinaryIO
 
 import numpy as np
-from uace_service.formats.archive import open_archive
-from uace_service.formats.examples import examples_by_concept
-from uace_service.settings import Settings
 
 from uace.errors import UaceError
 from uace.stats.columns import Centred, Floats, root_mean_square
+from uace_service.formats.archive import open_archive
+from uace_service.formats.examples import examples_by_concept
+from uace_service.settings import Settings
 from uace_workers.cache import Cache
 from uace_workers.images.image_pass import Reader, read_images
 

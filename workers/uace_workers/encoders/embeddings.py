@@ -6,11 +6,11 @@ from functools import cached_property
 from typing import TYPE_CHECKING
 
 import numpy as np
-from uace_service.settings import Settings
 
 from uace.contract.report import CacheUse, EncoderUsed
 from uace.errors import UaceError, quote_some
 from uace.stats.columns import Floats
+from uace_service.settings import Settings
 from uace_workers.cache import Cache, digest
 from uace_workers.encoders.sources import Source
 from uace_workers.images.image_pass import Network, Reader

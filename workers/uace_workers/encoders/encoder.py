@@ -7,11 +7,11 @@ from functools import partial
 import torch
 from PIL import Image
 from torch import Tensor
+
+from uace.errors import UaceError, quote_some
 from uace_service.built_in_encoders import DEMO
 from uace_service.encoders import list_encoders
 from uace_service.settings import Settings
-
-from uace.errors import UaceError, quote_some
 from uace_workers.device_errors import machines_fault
 from uace_workers.devices import Batches, choose_device, to_device
 from uace_workers.encoders.sources import OPEN_CLIP_CONFIG, Source

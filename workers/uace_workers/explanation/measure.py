@@ -5,18 +5,18 @@ from functools import partial
 from typing import BinaryIO
 
 import numpy as np
+
+from uace.contract.options import Part
+from uace.contract.report import Notice
+from uace.errors import quote_some
+from uace_service.admission.explanation import check_image_count
 from uace_service.built_in_encoders import DEMO
 from uace_service.classes import choose_classes
 from uace_service.formats.annotations import Annotations
 from uace_service.formats.archive import Member, open_archive
 from uace_service.formats.checkpoint import invalid
 from uace_service.formats.image_names import candidates, match_names
-from uace_service.kinds.explanation import check_image_count
 from uace_service.settings import Settings
-
-from uace.contract.options import Part
-from uace.contract.report import Notice
-from uace.errors import quote_some
 from uace_workers.cache import Cache
 from uace_workers.classifiers.predictions import Predictions
 from uace_workers.encoders.concept_values import embed_examples, similarities

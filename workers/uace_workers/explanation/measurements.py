@@ -3,13 +3,13 @@
 from dataclasses import dataclass, field
 
 import numpy as np
-from uace_service.formats.annotations import must_be_complete
 
 from uace.contract.options import Options
 from uace.contract.report import CacheUse, EncoderUsed, ModelUsed, Notice, SkippedImage
 from uace.methods.base import Indices, Layer, Probe
 from uace.stats.columns import Floats, blocks
 from uace.stats.separation import auc
+from uace_service.formats.annotations import must_be_complete
 
 
 @dataclass

@@ -5,13 +5,6 @@ from collections.abc import Callable, Mapping
 from typing import BinaryIO
 from warnings import catch_warnings
 
-from uace_service.classes import choose_classes
-from uace_service.formats.activations import ActivationsFile
-from uace_service.formats.annotations import must_be_complete, read_annotations
-from uace_service.formats.concepts import ConceptList, read_concepts
-from uace_service.kinds.explanation import check_image_count
-from uace_service.results import Results, Summary
-
 from uace.contract.jobs import Failure, Progress
 from uace.contract.methods import MethodName
 from uace.contract.options import Options, Part
@@ -19,6 +12,12 @@ from uace.contract.report import ImagesUsed, MethodResult, Notice, Provenance
 from uace.errors import UaceError, quote_some
 from uace.methods.base import Estimate, Probe
 from uace.methods.registry import run_method
+from uace_service.admission.explanation import check_image_count
+from uace_service.classes import choose_classes
+from uace_service.formats.activations import ActivationsFile
+from uace_service.formats.annotations import must_be_complete, read_annotations
+from uace_service.formats.concepts import ConceptList, read_concepts
+from uace_service.results import Results, Summary
 from uace_workers.encoders.embeddings import EncoderChanged
 from uace_workers.explanation import diagnostics, summarise
 from uace_workers.explanation.measure import run_networks
@@ -32,7 +31,7 @@ log = logging.getLogger(__name__)
 
 
 def explain(files: Mapping[Part, BinaryIO], work: Work, on_progress: Callable[[Progress], None]) -> Results:
-    """`files` and the options are those that `uace_service.kinds.explanation.admit` passed and returned."""
+    """`files` and the options are those that `uace_service.admission.explanation.admit` passed and returned."""
     options, stages = work.options, Stages(on_progress)
     stages("inputs")
     concepts = read_concepts(files["concepts"], work.settings)

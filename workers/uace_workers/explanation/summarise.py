@@ -7,12 +7,12 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
-from uace_service.results import ClassColumns, Measured, Measurements, or_none, structured
 
 from uace.contract.report import Agreement, Concept, Evidence, Fidelity
 from uace.methods.base import Estimate, Probe
 from uace.stats import agreement
 from uace.stats.columns import Floats, blocks, varies
+from uace_service.results import ClassColumns, Measured, Measurements, or_none, structured
 from uace_workers.explanation.measurements import Observations
 
 EVIDENCE_IMAGES = 5

@@ -7,6 +7,7 @@ from tarfile import TarError
 
 import numpy as np
 from PIL import Image, ImageOps, UnidentifiedImageError
+
 from uace_service.formats.archive import Member
 from uace_service.formats.zips import DAMAGE
 from uace_service.settings import Settings

@@ -8,11 +8,11 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
-from uace_service.formats.archive import Member
-from uace_service.settings import Settings
 
 from uace.contract.report import CacheUse, SkippedImage
 from uace.errors import UaceError
+from uace_service.formats.archive import Member
+from uace_service.settings import Settings
 from uace_workers.cache import Cache, Shelf, digest
 from uace_workers.images.decoding import Unreadable, decode, read_bytes
 from uace_workers.images.prefetch import in_order

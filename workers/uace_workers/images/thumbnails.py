@@ -8,10 +8,10 @@ from typing import BinaryIO
 import numpy as np
 from joblib import cpu_count
 from PIL import Image
-from uace_service.formats.archive import Member, open_archive
 
 from uace.contract.report import Concept
 from uace.methods.base import Estimate
+from uace_service.formats.archive import Member, open_archive
 from uace_workers.cache import Cache
 from uace_workers.images.decoding import decode, read_bytes
 from uace_workers.work import Work

@@ -12,13 +12,12 @@ from contextlib import ExitStack, suppress
 from multiprocessing.connection import Connection
 from typing import Any, BinaryIO
 
+from uace.contract.options import Options, Part
+from uace.errors import UaceError
 from uace_service import logs
 from uace_service.blobs import blob_errors, key_of, open_blobs
 from uace_service.lifeline import stop_with_parent
 from uace_service.results import Attributions, Results
-
-from uace.contract.options import Options, Part
-from uace.errors import UaceError
 from uace_workers.attribution.pipeline import attribute
 from uace_workers.device_errors import machines_fault
 from uace_workers.explanation.pipeline import explain

@@ -10,6 +10,12 @@ from functools import partial
 
 import psutil
 import sqlalchemy as sa
+
+from uace.contract.decisions import Gate
+from uace.contract.jobs import Progress
+from uace.contract.options import Options
+from uace.contract.rules import Rule
+from uace.errors import UaceError
 from uace_service import logs
 from uace_service.backend import Backend
 from uace_service.gates import gates
@@ -17,12 +23,6 @@ from uace_service.results import Attributions, Results
 from uace_service.store import jobs
 from uace_service.store.database import OUTAGE, outage_error
 from uace_service.store.stored_job import StoredJob
-
-from uace.contract.decisions import Gate
-from uace.contract.jobs import Progress
-from uace.contract.options import Options
-from uace.contract.rules import Rule
-from uace.errors import UaceError
 from uace_workers.runtime.launcher import Child, Children
 from uace_workers.runtime.messages import receive
 from uace_workers.work import Work

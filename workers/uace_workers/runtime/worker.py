@@ -10,6 +10,7 @@ from contextlib import suppress
 
 from celery import signals
 from celery.exceptions import SecurityWarning
+
 from uace_service import logs, process
 from uace_service.backend import open_backend
 from uace_service.broker import TASK
@@ -18,7 +19,6 @@ from uace_service.settings import load_settings
 from uace_service.store import counters
 from uace_service.store.database import OUTAGE
 from uace_service.store.schema import check_schema
-
 from uace_workers.runtime.launcher import Children
 from uace_workers.runtime.supervisor import run_job
 

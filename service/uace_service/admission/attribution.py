@@ -6,9 +6,9 @@ from uace.errors import UaceError
 from uace.shapley import xrt
 from uace.shapley.exact import MOST_PLAYERS
 from uace.shapley.registry import least_evaluations
+from uace_service.admission.explanation import Files, check_checkpoint, require
 from uace_service.classes import find_class
 from uace_service.formats.archive import decompressor, open_archive
-from uace_service.kinds.explanation import Files, check_checkpoint, require
 from uace_service.settings import Settings
 
 DEFAULT_EVALUATIONS = 2048

@@ -1,0 +1,1 @@
+"""What can be refused of each kind of job at submission. It needs no torch and no database."""
