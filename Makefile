@@ -28,7 +28,7 @@ explain: $(if $(IMAGES),install)
 # Most tests wait on processes or use one core, so single-threaded runners are the quicker way. They start
 # hundreds of processes, which should not each compile the source.
 test: install
-	$(BIN)/python -m compileall -q uace service workers
+	$(BIN)/python -m compileall -q uace service workers migrations
 	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 3 --dist loadfile --ignore tests/test_cuda.py
 
 lint: install

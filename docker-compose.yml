@@ -42,7 +42,7 @@ services:
     <<: *uace
     command: uace worker
     healthcheck:
-      test: [CMD, python, -m, service, check]
+      test: [CMD, uace, check]
       interval: 60s
       timeout: 30s
       start_period: 20s

@@ -4,9 +4,9 @@ from collections.abc import Callable
 
 import numpy as np
 
-from benchmarks.shared import Setup, table
+from benchmarks.shared import Setup, claims, table
 from uace.contract.methods import ConditionalSkitOptions, SkitOptions
-from uace.methods import skit
+from uace.methods import c_skit, skit
 from uace.methods.base import Probe
 from uace.shapley import xrt
 from uace.shapley.exact import exact
@@ -30,10 +30,11 @@ def _tested(values: Floats, targets: Floats, *, conditional: bool, named: int = 
     names = [str(at) for at in range(values.shape[1])]
     probe, concepts = Probe(values[:, :1], targets, values, concepts=names), names[:named] or None
     if conditional:
-        found = skit.conditional(probe, ConditionalSkitOptions(concepts=concepts)).columns
+        found = c_skit.estimate(probe, ConditionalSkitOptions(concepts=concepts))
     else:
-        found = skit.marginal(probe, SkitOptions(concepts=concepts)).columns
-    return found["selected"], found["p_value"] <= LEVEL, found["significant"]
+        found = skit.estimate(probe, SkitOptions(concepts=concepts))
+    assert found.p_value is not None
+    return found.selected, found.p_value <= LEVEL, claims(found)
 
 
 def skit_null(values: Floats, rng: np.random.Generator) -> tuple[float, float]:

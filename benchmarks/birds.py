@@ -11,8 +11,8 @@ from sklearn.linear_model import LogisticRegression
 from benchmarks import networks
 from benchmarks.rankings import distance, overlap, shuffled_ties, with_error
 from benchmarks.shared import MAIN, Setup, fit, ranks, table
-from uace.methods.base import Indices, Probe
-from uace.stats.columns import Floats
+from uace.methods.base import Probe
+from uace.stats.columns import Floats, Indices
 from uace.stats.separation import POOR_AUC, auc
 
 SPLITS = 5

@@ -6,9 +6,9 @@ from dataclasses import replace
 import numpy as np
 
 from benchmarks.planted import SEEDS, truth
-from benchmarks.shared import Setup, fit, table
+from benchmarks.shared import Setup, claims, fit, table
 from uace.methods.base import Probe
-from uace.stats.effect import effect_columns
+from uace.stats.effect import effects
 
 
 def effect_coverage(probe: Probe, n: int) -> list[object]:
@@ -18,9 +18,9 @@ def effect_coverage(probe: Probe, n: int) -> list[object]:
         weights, target = truth(seed, probe.similarities)
         rows = np.random.default_rng([n, seed]).integers(len(probe), size=n)
         for name, y in (("planted", target[:, None]), ("real", probe.logits)):
-            sample = effect_columns(probe.similarities[rows], y[rows])
-            error = np.abs(sample["effect"] - effect_columns(probe.similarities, y)["effect"])
-            hits[name].append(error <= sample["effect_margin"])
+            sample = effects(probe.similarities[rows], y[rows])
+            error = np.abs(sample.value - effects(probe.similarities, y).value)
+            hits[name].append(error <= sample.margin(0.05))
         hits["strong"].append(hits["planted"][-1][0, weights > 0])
     return [n, *(f"{np.mean(hits[name]):.1%}" for name in ("planted", "strong", "real"))]
 
@@ -30,7 +30,7 @@ def shuffled(probe: Probe, n: int) -> list[object]:
     for seed in range(SEEDS // 10):
         rng = np.random.default_rng(seed)
         part = probe.take(rng.permutation(len(probe))[:n])
-        significant.append(fit("uace", replace(part, logits=rng.permuted(part.logits, axis=0))).columns["significant"])
+        significant.append(claims(fit("uace", replace(part, logits=rng.permuted(part.logits, axis=0)))))
     return [n, f"{np.mean(significant):.3%}", f"{np.mean(significant, axis=2).max():.1%}"]
 
 

@@ -10,10 +10,10 @@ from sklearn.model_selection import cross_val_predict
 from benchmarks.coco import coco_probe
 from benchmarks.rankings import distance, kendall_distance, shuffled_ties, with_error
 from benchmarks.shared import Setup, fit, ranks, table
-from uace.methods.base import Estimate, Indices, Probe
+from uace.methods.base import Estimate, Probe
 from uace.methods.noise import estimate_noise
 from uace.stats.agreement import rank_distance
-from uace.stats.columns import Floats, standardise
+from uace.stats.columns import Floats, Indices, standardise
 
 FEWEST_PREDICTIONS = 4
 # The paper's figures. Where there are two, they are for ADE20K and for PASCAL.

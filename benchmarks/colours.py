@@ -7,7 +7,7 @@ import numpy as np
 from PIL import Image, ImageColor
 
 from benchmarks import networks
-from benchmarks.shared import MAIN, Setup, fit, plot, ranks, table
+from benchmarks.shared import MAIN, Setup, claims, fit, plot, ranks, table
 from benchmarks.small_models import train_classifier
 from uace.stats.columns import Floats
 
@@ -53,13 +53,13 @@ def run(setup: Setup) -> str:
                 estimate = fit(variant, replace(part, similarities=part.similarities[:, :4]))
                 place = ranks(estimate, CONCEPTS[:4])[0]
                 rank_gap[row, column] += (place[1] - place[0]) / 4 / SEEDS
-                red_claimed[row, column] += estimate.columns.get("significant", estimate.columns["selected"])[0, 0]
+                red_claimed[row, column] += claims(estimate)[0, 0]
 
                 estimate = fit(variant, replace(whole, similarities=whole.similarities[:, : 4 + fruits]))
                 place = ranks(estimate, CONCEPTS[: 4 + fruits])[0]
                 intruder[row, column] += (place[4:] < place[:2].max()).sum() / SEEDS
             estimate = fit(variant, replace(whole, similarities=whole.similarities[:, -4:]))
-            claimed = estimate.columns.get("significant", estimate.columns["selected"])[0].sum()
+            claimed = claims(estimate)[0].sum()
             nuisance[row] += np.array([np.abs(estimate.mean[0]).max(), claimed]) / SEEDS
 
     panels = [

@@ -16,13 +16,15 @@ from benchmarks.baselines import plain_loop
 from benchmarks.nightly import OPTIONS, random_encoder
 from benchmarks.rig import apart, listing, medians
 from benchmarks.shared import Setup, scratch, table
-from uace.contract.options import Options, Part
+from uace.contract.options import Options
+from uace.contract.parts import Part
 from uace.stats.agreement import top_overlap
 from uace.stats.columns import Floats
 from uace_service.blobs import identify
 from uace_service.results import Results
 from uace_service.settings import Settings
-from uace_workers.explanation.pipeline import explain
+from uace_workers.caller import Caller
+from uace_workers.explanation import pipeline
 from uace_workers.work import Work
 
 MANY = 3000
@@ -49,7 +51,7 @@ def _explain(paths: dict[Part, Path], settings: dict[str, Any]) -> tuple[float, 
         inputs = {part: identify(file)[0] for part, file in files.items()}
         options = Options.parse(OPTIONS | {"concept_source": "clip"})
         work, started = Work("local", inputs, options, Settings(data_dir=folder, **settings)), time.perf_counter()
-        results = explain(files, work, lambda _: None)
+        results = pipeline.run(files, work, Caller())
         return time.perf_counter() - started, results
 
 

@@ -14,11 +14,12 @@ from huggingface_hub import hf_hub_download
 from benchmarks.baselines import plain_loop
 from benchmarks.rig import Timed, apart, hardware, listing, medians, production, time_job
 from benchmarks.shared import Setup, scratch, table
-from uace.contract.options import Options, Part
+from uace.contract.options import Options
+from uace.contract.parts import Part
 from uace.stats.columns import Floats
 from uace_service.blobs import identify
-from uace_service.formats.concepts import read_concepts
-from uace_workers.explanation.pipeline import observe
+from uace_workers.explanation.measure import measure
+from uace_workers.explanation.read import read
 from uace_workers.stages import Stages
 from uace_workers.work import Work
 
@@ -46,9 +47,11 @@ def _similarities(stack: Any, paths: dict[Part, Path]) -> Floats:
     files = {part: path.open("rb") for part, path in paths.items()}
     options = Options.parse(OPTIONS | {"concept_source": "clip"})
     work = Work("local", {part: identify(file)[0] for part, file in files.items()}, options, stack.backend.settings)
-    seen = observe(files, read_concepts(files["concepts"], work.settings), work, Stages(lambda _: None))
-    assert not any(use.misses for use in seen.cache.values())
-    return seen.arrays["similarities"][np.argsort(seen.images or [])]
+    with read(files, work) as inputs:
+        seen = measure(inputs, work, Stages(lambda _: None))
+    assert not any(use.misses for use in seen.origin.cache.values())
+    assert seen.rows.similarities is not None
+    return seen.rows.similarities[np.argsort(seen.images)]
 
 
 def run(setup: Setup) -> str:

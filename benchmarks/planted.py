@@ -4,9 +4,9 @@ from dataclasses import replace
 
 import numpy as np
 
-from benchmarks.shared import Setup, fit, ranks, table, with_head
-from uace.methods.base import Indices, Probe
-from uace.stats.columns import Floats, centre
+from benchmarks.shared import Setup, claims, fit, ranks, table, with_head
+from uace.methods.base import Probe
+from uace.stats.columns import Floats, Indices, centre
 
 SEEDS = 200
 COMPARED = ("uace", "uace, paper", "ycbm", "ycbm, bootstrap", "ocbm", "simple", "tcav", "bayes", "bayes_mc")
@@ -25,12 +25,12 @@ def truth(seed: int, similarities: Floats) -> tuple[Floats, Floats]:
 def judge(variant: str, probe: Probe, weights: Floats, concepts: list[str]) -> Floats:
     """For each of the (T, K) truths: recall in the top ten, true and false discoveries, and coverage."""
     estimate, planted = fit(variant, probe), weights > 0
-    claimed = estimate.columns["selected"] if estimate.significant is None else estimate.significant
+    claimed = claims(estimate)
     covered = np.full(weights.shape, np.nan)
-    if "margin" in estimate.columns:
+    if estimate.margin is not None:
         # These methods weigh m = S cos α, so the truth in their units is w / cos α.
         units = 1 if variant.startswith("ycbm") else probe.noisy.alignment
-        covered = 1.0 * (np.abs(estimate.mean * units - weights) <= estimate.columns["margin"] * units)
+        covered = 1.0 * (np.abs(estimate.mean * units - weights) <= estimate.margin * units)
     on_planted = [(ranks(estimate, concepts) < 10), claimed, covered]
     recall, found, coverage = (np.where(planted, values, 0).sum(axis=1) / 3 for values in on_planted)
     return np.column_stack([recall, found, (claimed & ~planted).sum(axis=1), coverage])

@@ -2,9 +2,8 @@
 
 import numpy as np
 
-from uace.methods.base import Indices
-from uace.stats.columns import Flags, Floats
-from uace_service.results import places_by_score
+from uace.stats.columns import Flags, Floats, Indices
+from uace.stats.ranking import places_by_score
 
 
 def shuffled_ties(score: Floats, rng: np.random.Generator) -> Indices:

@@ -12,12 +12,12 @@ import numpy as np
 from matplotlib.figure import Figure
 from PIL import Image
 
-from uace.contract.methods import MethodName, MethodOptions
-from uace.methods.base import Estimate, Indices, Probe
-from uace.methods.registry import METHODS, run_method
+from uace.contract.methods import METHODS, MethodName, MethodOptions
+from uace.methods.base import Estimate, Probe
+from uace.methods.registry import run_method
 from uace.methods.ridge import Ridge
-from uace.stats.columns import Floats, centre
-from uace_service.results import alphabetical_places, places_by_score
+from uace.stats.columns import Flags, Floats, Indices, centre
+from uace.stats.ranking import alphabetical_places, places_by_score
 
 DOCS = Path(__file__).parents[1] / "docs"
 VARIANTS: dict[str, tuple[MethodName, dict[str, Any]]] = {
@@ -85,6 +85,11 @@ def fit(variant: str, probe: Probe) -> Estimate:
     if variant != "uace":
         probe = _Unvalidated(**{field.name: getattr(probe, field.name) for field in fields(probe)})
     return run_method(name, probe, MethodOptions.model_validate({name: options}))
+
+
+def claims(estimate: Estimate) -> Flags:
+    """Mark the concepts that a method calls significant or, if it has no such test, gives a weight."""
+    return estimate.selected if estimate.significant is None else estimate.significant
 
 
 def ranks(estimate: Estimate, concepts: Sequence[str]) -> Indices:

@@ -5,7 +5,7 @@ from huggingface_hub import hf_hub_download
 from benchmarks.shared import Setup, table
 from uace import Client
 from uace.cli.processes import throwaway
-from uace.methods.registry import METHODS
+from uace.contract.methods import METHODS
 
 CLASSES = (340, 404, 963, 281, 779, 620)
 

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from benchmarks.shared import Setup, fit, table
+from benchmarks.shared import Setup, claims, fit, table
 from uace.contract.methods import UaceOptions
 from uace.methods.groups import near_synonyms
 from uace.stats.columns import standardise
@@ -23,9 +23,9 @@ def run(setup: Setup) -> str:
         logits = signals + np.random.default_rng(0).normal(0, noise, signals.shape)
         estimate = fit("uace", replace(probe, logits=logits, similarities=similarities))
         assert estimate.groups
-        joint = estimate.groups.estimate.columns["significant"]
+        joint = claims(estimate.groups.estimate)
         group = joint[range(len(large)), large]
-        member = np.array([estimate.columns["significant"][row, groups[at]].any() for row, at in enumerate(large)])
+        member = np.array([claims(estimate)[row, groups[at]].any() for row, at in enumerate(large)])
         rows.append(
             [noise, group.sum(), member.sum(), (group & ~member).sum(), (joint.sum() - group.sum()) / len(large)]
         )

@@ -65,7 +65,9 @@ def run(setup: Setup) -> str:
             true_rank[row, at] += (p == 0.5) * (place[2 : 2 + len(CAR)].mean() + 1) / SEEDS
             tag_place[row, column] += (count == 0) * (1 - place[0] / (len(TRUE) - 1)) / SEEDS
             if variant == "uace" and count == 0:
-                effects[column] += [estimate.columns[key][0, 0] / SEEDS for key in ("effect", "effect_margin")]
+                assert estimate.effect is not None
+                assert estimate.effect_margin is not None
+                effects[column] += [estimate.effect[0, 0] / SEEDS, estimate.effect_margin[0, 0] / SEEDS]
 
     panels = [
         (

@@ -4,6 +4,7 @@ import io
 import os
 import tarfile
 import zipfile
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -17,7 +18,9 @@ from uace_service.blobs import identify
 from uace_service.settings import Settings
 from uace_service.store import jobs
 from uace_service.store.artifacts import Content
-from uace_workers.explanation.pipeline import explain
+from uace_service.store.results import write
+from uace_workers.caller import Caller
+from uace_workers.explanation import pipeline
 from uace_workers.work import Work
 
 ROOT = Path(__file__).parents[1]
@@ -114,16 +117,17 @@ def work_of(options=None, settings=None, owner="local", **given):
 
 def run(options=None, settings=None, **given):
     """Admission and the pipeline, in this process."""
-    return explain(*work_of(options, settings, **given), lambda progress: None)
+    return pipeline.run(*work_of(options, settings, **given), Caller())
 
 
 def finish(backend, options=None, owner="local", **given):
     """A job that has succeeded, put straight into the store."""
     files, work = work_of(options, **given)
     contents = {part: Content.of(file) for part, file in files.items()}
-    submission = jobs.Submission(owner, work.options, contents, None, "", None)
+    submission = jobs.Submission(owner, work.kind, work.options, contents, None, "", None)
     job, _ = jobs.create(backend.db, backend.blobs, submission, backend.settings)
-    jobs.succeed(backend.db, jobs.claim(backend.db, job.id, backend.settings), explain(files, work, lambda _: None))
+    outcome = pipeline.run(files, replace(work, id=job.id), Caller())
+    jobs.succeed(backend.db, jobs.claim(backend.db, job.id, backend.settings), outcome, write)
     return job.id
 
 

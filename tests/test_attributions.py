@@ -15,7 +15,8 @@ from uace.shapley.game import Game
 from uace_service.admission.attribution import admit_attribution
 from uace_service.blobs import identify
 from uace_service.settings import Settings
-from uace_workers.attribution.pipeline import attribute
+from uace_workers.attribution import pipeline
+from uace_workers.caller import Caller
 from uace_workers.work import Work
 
 SMALL = {"model": TINY_MODEL, "grid": [2, 3], "method": "exact"}
@@ -28,7 +29,7 @@ def run(options, settings=None, **given):
     )
     admitted = admit_attribution(files, AttributionOptions.parse(SMALL | options), settings)
     work = Work("local", {part: identify(file)[0] for part, file in files.items()}, admitted, settings)
-    return attribute(files, work, lambda _: None).report
+    return pipeline.run(files, work, Caller()).report
 
 
 @pytest.fixture

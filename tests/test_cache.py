@@ -17,9 +17,10 @@ from uace_service import cache_upkeep
 from uace_service.blobs import Folder, open_blobs
 from uace_service.settings import Settings
 from uace_workers import cache as shelves
+from uace_workers.caller import Caller
 from uace_workers.demo import scenes
 from uace_workers.encoders.sources import DEMO_FOLDER
-from uace_workers.explanation.pipeline import explain
+from uace_workers.explanation.pipeline import run as explain
 
 # The `paper` tuning gives every class weights, however little a random model can be explained.
 OPTIONS = {"model": TINY_MODEL, "encoder": "demo", "method_options": {"uace": {"tuning": "paper"}}}
@@ -131,7 +132,7 @@ def test_a_job_that_broke_off_resumes(cached, given, tmp_path, monkeypatch):
             raise KeyboardInterrupt
 
     with pytest.raises(KeyboardInterrupt):
-        explain(*work_of(OPTIONS, {"data_dir": tmp_path, "batch_size": 8}, **given), die)
+        explain(*work_of(OPTIONS, {"data_dir": tmp_path, "batch_size": 8}, **given), Caller(die))
     resumed = cached()
     assert computed(resumed) == (14, 14, 0)
     assert_same(resumed, run(OPTIONS, **given))
@@ -143,8 +144,9 @@ def test_skipped_images_are_remembered_and_torch_is_not_imported(cached, given, 
     skipped = cached().summary.provenance.images.skipped
     assert [image.name for image in skipped] == ["z/broken.png", "z/copy.png"]
     script = (
-        "import pickle, sys; from workers.pipeline import explain;"
-        "results = explain(*pickle.load(sys.stdin.buffer), id);"
+        "import pickle, sys; from uace_workers.explanation.pipeline import run as explain;"
+        "from uace_workers.caller import Caller;"
+        "results = explain(*pickle.load(sys.stdin.buffer), Caller());"
         "pickle.dump((results.summary.provenance.images.skipped, 'torch' in sys.modules), sys.stdout.buffer)"
     )
     work = pickle.dumps(work_of(OPTIONS, {"data_dir": tmp_path}, **given))

@@ -86,7 +86,7 @@ def test_the_client_and_the_command_import_only_their_four_libraries():
     script = "import sys, uace, uace.cli; print(*{name.partition('.')[0] for name in sys.modules})"
     loaded = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, check=True).stdout.split()
     assert {"httpx", "pydantic", "typer", "rich"} <= set(loaded)
-    assert not {"torch", "numpy", "pandas", "fastapi", "sqlalchemy", "service", "workers"} & set(loaded)
+    assert not {"torch", "numpy", "pandas", "fastapi", "sqlalchemy", "uace_service", "uace_workers"} & set(loaded)
 
 
 def custom_model(*ending):

@@ -17,8 +17,7 @@ DRIFTED = PROBE.logits + np.outer(stats.zscore(PROBE.similarities[:, 3]), [3, 0,
 
 
 def compared(backend, one, other, target=None):
-    with backend.db.connect() as connection:
-        return compare(StoredJob(connection, "local", one), StoredJob(connection, "local", other), target, None)
+    return compare(StoredJob(backend.db, "local", one), StoredJob(backend.db, "local", other), target, None)
 
 
 def test_the_variance_of_a_change_is_the_jackknifes_with_partly_shared_images():

@@ -192,8 +192,8 @@ def test_blocks_of_rows_change_nothing(n, d, k, monkeypatch):
     np.testing.assert_allclose(pieces.fidelity.r2, whole.fidelity.r2, rtol=1e-6)
     for one, other in [(pieces, whole), *([(pieces.groups.estimate, whole.groups.estimate)] if whole.groups else [])]:
         np.testing.assert_allclose([one.mean, one.variance], [other.mean, other.variance], rtol=1e-6)
-        for name, column in one.columns.items():
-            np.testing.assert_allclose(column, other.columns[name], rtol=1e-6)
+        for name in ("selected", "margin", "significant", "effect", "effect_margin"):
+            np.testing.assert_allclose(getattr(one, name), getattr(other, name), rtol=1e-6)
 
 
 @pytest.mark.parametrize("concepts", [100, 730])

@@ -16,8 +16,7 @@ CENTRED = PROBE.logits - PROBE.logits.mean(axis=1, keepdims=True)
 
 
 def gate(backend, job_id, *rules):
-    with backend.db.connect() as connection:
-        return judge(StoredJob(connection, "local", job_id), [Rule.model_validate(rule) for rule in rules])
+    return judge(StoredJob(backend.db, "local", job_id), [Rule.model_validate(rule) for rule in rules])
 
 
 def rule(expect, class_="plane", concept="wing", **more):

@@ -13,6 +13,7 @@ from tests.servers import UACE
 from tests.test_cli import call
 from uace.stats.separation import auc
 from uace_service.store import jobs
+from uace_service.store.stored_job import StoredJob
 from uace_service.web import npz
 
 PROBE = planted()
@@ -72,19 +73,19 @@ def test_the_download_holds_what_was_sent_with_each_column_in_its_place(stack, t
 
 def test_arrays_that_a_job_lacks_are_left_out(backend):
     def names(job_id):
-        return list(opened(b"".join(npz.MeasurementsFile(backend.db, "local", job_id))))[2:]
+        return list(opened(b"".join(npz.MeasurementsFile(StoredJob(backend.db, "local", job_id)))))[2:]
 
     labels = {name: 1.0 * (column > 0.2) for name, column in zip(CONCEPTS, PROBE.similarities.T, strict=True)}
     assert names(finish(backend, **parts(images=IMAGES))) == ["logits", "similarities"]
     job_id = finish(backend, {"concept_source": "annotations"}, **annotated(labels))
     assert names(job_id) == ["logits", "annotations"]
-    assert refusal(npz.MeasurementsFile, backend.db, "another", job_id).code == "not_found"
+    assert refusal(StoredJob, backend.db, "another", job_id).code == "not_found"
 
 
 def test_a_download_comes_in_pieces_and_breaks_off_if_its_job_is_deleted(backend, monkeypatch):
     monkeypatch.setattr(npz, "_NUMBERS_A_READ", 2 * len(PROBE))
     job_id = finish(backend, **parts(images=IMAGES))
-    file = npz.MeasurementsFile(backend.db, "local", job_id)
+    file = npz.MeasurementsFile(StoredJob(backend.db, "local", job_id))
     assert len(list(file)) == 2 + 3 + 1
     np.testing.assert_array_equal(opened(b"".join(file))["similarities"], PROBE.similarities.astype("f4"))
     pieces = iter(file)

@@ -12,13 +12,13 @@ from sklearn.linear_model import BayesianRidge, RidgeClassifier
 
 from tests.samples import planted
 from tests.test_checkpoints import load
-from uace.contract.methods import MethodOptions, UaceOptions
-from uace.methods import bayes, lasso, ocbm, tcav, uace
+from uace.contract.methods import METHODS, MethodOptions, UaceOptions
+from uace.methods import bayes_mc, ocbm, tcav, uace, ycbm
 from uace.methods.base import Layer, Probe
 from uace.methods.noise import estimate_noise
-from uace.methods.registry import METHODS, run_method
+from uace.methods.registry import run_method
 from uace.stats import agreement
-from uace.stats.effect import effect_columns
+from uace.stats.effect import effects
 from uace_workers.classifiers.gradients import layer_and_gradient
 
 
@@ -56,7 +56,7 @@ def test_every_method_survives_degenerate_inputs(name):
 
 def test_lasso_weights_meet_the_optimality_conditions():
     probe = planted(k=30)
-    weights = lasso.weights(probe, 0.001)
+    weights = ycbm.weights(probe, 0.001)
     x, y = probe.similarities - probe.similarities.mean(0), probe.logits - probe.logits.mean(0)
     pull = (y - x @ weights.T).T @ x / len(x)
     assert 0 < np.count_nonzero(weights) < weights.size
@@ -92,7 +92,7 @@ def test_bayes_mc_is_the_mixture_of_its_draws():
         BayesianRidge(tol=1e-10).fit(m + s * rng.uniform(-1, 1, m.shape)[:, column], probe.logits[:, 0])
         for _ in range(4)
     ]
-    mean, variance = bayes._perturbed(probe, 4)
+    mean, variance = bayes_mc._perturbed(probe, 4)
     coefficients = [draw.coef_ for draw in draws]
     np.testing.assert_allclose(mean[0], np.mean(coefficients, 0), rtol=1e-5)
     np.testing.assert_allclose(
@@ -111,7 +111,7 @@ def test_the_bootstrap_adds_variances_and_changes_no_rank(name):
 
 def test_bootstrap_variance_is_near_the_variance_over_fresh_samples():
     population = planted(n=12_000)
-    fresh = [lasso.weights(population.take(rows), 1e-4) for rows in np.arange(12_000).reshape(100, 120)]
+    fresh = [ycbm.weights(population.take(rows), 1e-4) for rows in np.arange(12_000).reshape(100, 120)]
     resampled = estimate("ycbm", population.take(np.arange(120)), alpha=1e-4, bootstrap=200)
     assert np.median(resampled.variance / np.var(fresh, axis=0)) == pytest.approx(1, abs=0.35)
 
@@ -132,7 +132,7 @@ def test_other_noise_estimates_see_a_concept_that_the_model_does_not_encode(kind
 def test_effect_is_the_hc3_sandwich_of_the_standardised_slope():
     probe = planted(n=80)
     values = np.column_stack([probe.similarities[:, 0], np.arange(80) < 6, np.arange(80) < 1, np.ones(80)])
-    columns = effect_columns(values, probe.logits)
+    slopes = effects(values, probe.logits)
 
     def correlation(concept, weights):
         covariance = np.cov(values[:, concept], probe.logits[:, 0], aweights=weights)
@@ -148,10 +148,10 @@ def test_effect_is_the_hc3_sandwich_of_the_standardised_slope():
         ]
         weights = (inverse[1] / slack) ** 2
         quantile = stats.t.ppf(0.975, weights.sum() ** 2 / np.sum(weights**2) - 1)
-        assert columns["effect"][0, concept] == pytest.approx(correlation(concept, None))
-        assert columns["effect_margin"][0, concept] == pytest.approx(quantile * np.linalg.norm(influence / slack))
-    assert np.isnan(columns["effect_margin"][:, 2:]).all()
-    assert np.isnan(columns["effect"][:, 3]).all()
+        assert slopes.value[0, concept] == pytest.approx(correlation(concept, None))
+        assert slopes.margin(0.05)[0, concept] == pytest.approx(quantile * np.linalg.norm(influence / slack))
+    assert np.isnan(slopes.margin(0.05)[:, 2:]).all()
+    assert np.isnan(slopes.value[:, 3]).all()
 
 
 @pytest.mark.parametrize("slope", [0, 0.4, 5])
@@ -161,8 +161,8 @@ def test_effect_intervals_cover_under_unequal_variances(share, slope):
     x = (rng.random((200_000, 1)) < share).astype(float)
     y = slope * x + rng.normal(size=x.shape) * (1 + x)
     truth = np.corrcoef(x.T, y.T)[0, 1]
-    fits = [effect_columns(x[rows], y[rows]) for rows in np.arange(200_000).reshape(1000, 200)]
-    assert 0.92 <= np.mean([abs(fit["effect"] - truth) <= fit["effect_margin"] for fit in fits]) <= 0.98
+    fits = [effects(x[rows], y[rows]) for rows in np.arange(200_000).reshape(1000, 200)]
+    assert 0.92 <= np.mean([abs(fit.value - truth) <= fit.margin(0.05) for fit in fits]) <= 0.98
 
 
 def test_a_signal_spread_over_synonyms_is_significant_only_as_a_group():

@@ -203,7 +203,7 @@ def test_activations_are_paired_with_the_dataset_by_name(scene_files):
 
 
 def test_a_later_methods_failure_spares_the_job_and_the_first_ones_does_not(monkeypatch):
-    monkeypatch.setattr("uace.methods.lasso.weights", lambda probe, alpha: np.full((3, 6), np.nan))
+    monkeypatch.setattr("uace.methods.ycbm.weights", lambda probe, alpha: np.full((3, 6), np.nan))
     methods = run({"methods": ["uace", "ycbm", "bayes"]}, **parts()).summary.methods
     assert [method.status for method in methods.values()] == ["succeeded", "failed", "succeeded"]
     assert methods["ycbm"].error.code == "method_failed"

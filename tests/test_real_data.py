@@ -21,10 +21,11 @@ from tests.test_attributions import run as attribute
 from tests.test_estimator import equation_1
 from tests.tiny_encoders import plain_similarities
 from uace_service.built_in_encoders import BUILT_IN, SIGLIP
-from uace_service.formats.concepts import read_concepts
 from uace_service.settings import Settings
 from uace_workers.encoders.sources import Source
-from uace_workers.explanation.pipeline import Stages, observe
+from uace_workers.explanation.measure import measure
+from uace_workers.explanation.read import read
+from uace_workers.stages import Stages
 
 RESNET = {"architecture": "timm:resnet18.a1_in1k"}
 LABELS = {
@@ -110,8 +111,9 @@ def test_the_importances_view_holds_the_reports_numbers(stack, cifar_report):
 def test_logits_equal_timms_own(resnet, some_photographs):
     dataset, expected = some_photographs
     files, work = work_of({"model": RESNET, "encoder": "demo"}, model=resnet, dataset=dataset, concepts=b"red")
-    seen = observe(files, read_concepts(files["concepts"], work.settings), work, Stages(lambda _: None))
-    np.testing.assert_allclose(seen.arrays["logits"], [expected[name] for name in seen.images], atol=1e-4)
+    with read(files, work) as inputs:
+        seen = measure(inputs, work, Stages(lambda _: None))
+    np.testing.assert_allclose(seen.rows.logits, [expected[name] for name in seen.images], atol=1e-4)
 
 
 def test_coco_labels_rank_in_the_top_five(production, resnet):
@@ -155,7 +157,7 @@ def test_siglips_similarities_are_those_of_plain_transformers(production, resnet
     except OSError as error:
         unavailable(f"SigLIP could not be downloaded: {error}")
     labels = pandas.read_csv(shared("coco/annotations.csv"), index_col="image")[["zebra", "pizza", "train"]]
-    labels = pandas.concat(labels[labels[name] == 1].head(8) for name in labels)
+    labels = pandas.concat(labels[labels[name] == 1].head(12) for name in labels).head(24)
     with zipfile.ZipFile(shared("coco/images.zip")) as archive:
         files = {name: archive.read(name) for name in labels.index}
     long = "A photograph, taken from far away on a cloudy afternoon, of " + "striped animals and " * 14 + "trees."

@@ -24,6 +24,7 @@ from uace_service.store import artifacts, jobs, listing, results, tables
 from uace_service.store.arrays import unpack
 from uace_service.store.database import OUTAGE, TRUSTED_SECONDS, now
 from uace_service.store.schema import check_schema, migrate
+from uace_service.store.stored_job import StoredJob
 from uace_service.submission import submit
 from uace_service.web.reports import ReportReader, Selection, render_json
 
@@ -33,7 +34,7 @@ PROGRESS = Progress(stage="images", done=1, total=2)
 
 def queue(backend, seed=0, key=None, owner="ann"):
     files = {part: io.BytesIO(content) for part, content in parts(planted(seed=seed)).items()}
-    return submit(backend, owner, files, Options(), key).id
+    return submit(backend, owner, "explanation", files, Options(), key).id
 
 
 def change(backend, table, **values):
@@ -94,15 +95,17 @@ def test_a_live_lease_is_left_alone_and_a_lost_one_can_write_nothing(backend):
     fresh = jobs.claim(backend.db, job_id, backend.settings)
 
     assert not jobs.renew(backend.db, stale, PROGRESS, backend.settings)
-    jobs.succeed(backend.db, stale, RESULTS)
+    jobs.succeed(backend.db, stale, RESULTS, results.write)
     jobs.fail(backend.db, stale, UaceError("late", "Late."))
     jobs.release(backend.db, stale)
     assert listing.get(backend.db, "ann", job_id).status == "running"
     for _ in range(2):
-        jobs.succeed(backend.db, fresh, RESULTS)
+        jobs.succeed(backend.db, fresh, RESULTS, results.write)
     assert (
         len(
-            Report.model_validate_json("".join(render_json(ReportReader(backend.db, "ann", job_id, Selection()), None)))
+            Report.model_validate_json(
+                "".join(render_json(ReportReader(StoredJob(backend.db, "ann", job_id), Selection()), None))
+            )
             .methods["uace"]
             .classes
         )
@@ -113,7 +116,7 @@ def test_a_live_lease_is_left_alone_and_a_lost_one_can_write_nothing(backend):
 def test_results_and_status_commit_together(backend):
     claim = jobs.claim(backend.db, queue(backend), backend.settings)
     with pytest.raises(sa.exc.IntegrityError):
-        jobs.succeed(backend.db, claim, replace(RESULTS, classes=RESULTS.classes * 2))
+        jobs.succeed(backend.db, claim, replace(RESULTS, classes=RESULTS.classes * 2), results.write)
     assert listing.get(backend.db, "ann", claim.id).status == "running"
     with backend.db.connect() as connection:
         assert not connection.execute(sa.select(tables.concepts)).all()
@@ -129,9 +132,9 @@ def test_a_connection_lost_while_results_are_written_is_an_outage_and_the_write_
 
     claim = jobs.claim(backend.db, queue(backend), backend.settings)
     with pytest.raises(OUTAGE):
-        jobs.succeed(backend.db, claim, replace(RESULTS, classes=CutOff(RESULTS.classes)))
+        jobs.succeed(backend.db, claim, replace(RESULTS, classes=CutOff(RESULTS.classes)), results.write)
     assert listing.get(backend.db, "ann", claim.id).status == "running"
-    jobs.succeed(backend.db, claim, RESULTS)
+    jobs.succeed(backend.db, claim, RESULTS, results.write)
     assert listing.get(backend.db, "ann", claim.id).status == "succeeded"
 
 
@@ -148,7 +151,7 @@ def test_every_methods_columns_read_back_bit_for_bit(backend):
     options = {"methods": ["uace", "bayes", "ycbm", "ocbm", "skit"], "method_options": {"ycbm": {"bootstrap": 10}}}
     written = run(options, **parts(logits=logits))
     claim = jobs.claim(backend.db, queue(backend), backend.settings)
-    jobs.succeed(backend.db, claim, written)
+    jobs.succeed(backend.db, claim, written, results.write)
     with backend.db.connect() as connection:
         stored = connection.execute(sa.select(tables.class_results)).all()
         for entry in written.classes:
@@ -213,7 +216,7 @@ def test_deletion_never_takes_a_file_from_a_concurrent_submission(backend):
 def test_retention_removes_old_jobs_and_files_but_not_what_is_waiting(backend):
     old, waiting = queue(backend, seed=1), queue(backend, seed=2)
     artifacts.upload(backend.db, backend.blobs, "ann", artifacts.Content.of(io.BytesIO(b"for later")))
-    jobs.succeed(backend.db, jobs.claim(backend.db, old, backend.settings), RESULTS)
+    jobs.succeed(backend.db, jobs.claim(backend.db, old, backend.settings), RESULTS, results.write)
     change(backend, tables.artifacts, used_at=now(-3 * 86400))
     change(backend, tables.jobs, finished_at=sa.case((tables.jobs.c.id == old, now(-3 * 86400))))
     for days in (None, 4):

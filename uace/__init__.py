@@ -1,6 +1,7 @@
-"""Concept explanations with uncertainty. This package is the client side: importing it imports no torch."""
+"""Concept explanations with uncertainty: the library, the client and the command line.
 
-from importlib.metadata import version
+Importing it loads no torch, NumPy or SQLAlchemy.
+"""
 
 from uace.activations import write_activations
 from uace.client import Client
@@ -11,13 +12,15 @@ from uace.contract.options import Options
 from uace.contract.report import Report
 from uace.contract.rules import Rule
 from uace.errors import UaceError
+from uace.explanation import Explanation, explain
+from uace.version import __version__
 
-__version__ = version("uace")
 __all__ = [
     "AttributionOptions",
     "AttributionReport",
     "Client",
     "Comparison",
+    "Explanation",
     "Gate",
     "ImageConcepts",
     "Job",
@@ -26,5 +29,6 @@ __all__ = [
     "Rule",
     "UaceError",
     "__version__",
+    "explain",
     "write_activations",
 ]

@@ -4,8 +4,8 @@ from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from uace.contract.parts import File
 from uace.errors import UaceError
-from uace.uploads import File
 
 if TYPE_CHECKING:
     from torch import Tensor, nn

@@ -4,19 +4,19 @@ import json
 import time
 import uuid
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import ExitStack
-from typing import Any, BinaryIO, Literal, Self
+from typing import Any, BinaryIO, Literal, Self, Unpack
 from urllib.parse import quote
 
 from uace.contract.attributions import AttributionOptions, AttributionReport, ImageConcepts
 from uace.contract.decisions import Comparison, Gate
-from uace.contract.jobs import ACTIVE, Encoder, EncoderList, Job, JobPage, Kind, Status
-from uace.contract.options import JobOptions, Options, Part
+from uace.contract.jobs import ACTIVE, Encoder, EncoderList, Job, JobPage, Status
+from uace.contract.options import JobOptions, Options
+from uace.contract.parts import AttributionParts, ExplanationParts, Part
 from uace.contract.report import Report
 from uace.contract.rules import Rule
 from uace.errors import UaceError
 from uace.transport import Transport
-from uace.uploads import File, artifact_id, open_input
+from uace.uploads import artifact_id, open_parts
 
 Top = int | Literal["all"]
 _OUTAGE = ("service_unreachable", "database_unavailable", "unexpected_response")
@@ -65,94 +65,73 @@ class Client:
     def submit(
         self,
         *,
-        model: File | None = None,
-        dataset: File | None = None,
-        concepts: File | Sequence[str] | None = None,
-        annotations: File | None = None,
-        activations: File | None = None,
-        examples: File | None = None,
         options: Options | Mapping[str, Any] | None = None,
         idempotency_key: str | None = None,
+        **parts: Unpack[ExplanationParts],
     ) -> Job:
-        """Queue an explanation. A folder is sent as a zip, and a file that the service has is not sent again."""
-        given: dict[Part, File | Sequence[str] | None] = {
-            "model": model,
-            "dataset": dataset,
-            "concepts": concepts,
-            "annotations": annotations,
-            "activations": activations,
-            "examples": examples,
-        }
+        """Queue an explanation of `model` on `dataset` by `concepts`, and any other parts of the API.
+
+        Each part is a path. `concepts` may also be a list, `annotations` a DataFrame, and `dataset` images in memory,
+        as for `uace.explain`. A folder is sent as a zip, and a file that the service has is not sent again.
+        """
         parsed = options if isinstance(options, Options) else Options.parse(dict(options or {}))
-        return self._submit("explanation", given, parsed, idempotency_key)
+        with open_parts(parts, ExplanationParts) as files:
+            return self._submit("explanation", files, parsed, idempotency_key)
 
     def attribute(
         self,
         *,
-        model: File | None = None,
-        dataset: File | None = None,
-        background: File | None = None,
         options: AttributionOptions | Mapping[str, Any] | None = None,
         idempotency_key: str | None = None,
+        **parts: Unpack[AttributionParts],
     ) -> Job:
-        """Queue the attribution of some images to their regions. `attribution` fetches its report."""
+        """Queue the attribution of the images of `dataset` to their regions. `attribution` fetches its report."""
         parsed = options if isinstance(options, AttributionOptions) else AttributionOptions.parse(dict(options or {}))
-        given: dict[Part, File | None] = {"model": model, "dataset": dataset, "background": background}
-        return self._submit("attribution", given, parsed, idempotency_key)
+        with open_parts(parts, AttributionParts) as files:
+            return self._submit("attribution", files, parsed, idempotency_key)
 
     def _submit(
-        self,
-        kind: Kind,
-        given: Mapping[Part, File | Sequence[str] | None],
-        parsed: JobOptions,
-        idempotency_key: str | None,
+        self, kind: str, files: Mapping[Part, BinaryIO], parsed: JobOptions, idempotency_key: str | None
     ) -> Job:
         headers = {"Idempotency-Key": idempotency_key or str(uuid.uuid4())}
 
-        def post(files: Mapping[Part, BinaryIO], known: Mapping[Part, str]) -> Job:
+        def post(known: Mapping[Part, str]) -> Job:
             fields = parsed.model_dump(mode="json", exclude_unset=True) | {"inputs": parsed.inputs | dict(known)}
             form: dict[str, Any] = {part: (part, file) for part, file in files.items() if part not in known}
             form["options"] = (None, json.dumps(fields))
             return Job.model_validate_json(self._send("POST", f"/{kind}s", files=form, headers=headers))
 
-        with ExitStack() as stack:
-            files = {part: stack.enter_context(open_input(path)) for part, path in given.items() if path is not None}
-            ids = {part: artifact_id(file) for part, file in files.items() if part not in parsed.inputs}
-            known = {part: name for part, name in ids.items() if self._has_artifact(name)}
-            try:
-                return post(files, known)
-            except UaceError as error:
-                if error.code != "unknown_artifact" or error.part not in known:
-                    raise
-                return post(files, {})  # It was removed in between.
+        ids = {part: artifact_id(file) for part, file in files.items() if part not in parsed.inputs}
+        known = {part: name for part, name in ids.items() if self._has_artifact(name)}
+        try:
+            return post(known)
+        except UaceError as error:
+            if error.code != "unknown_artifact" or error.part not in known:
+                raise
+            return post({})  # It was removed in between.
 
     def _has_artifact(self, name: str) -> bool:
         return self._transport.request("HEAD", f"/artifacts/{name}").is_success
 
     def _of_job(self, method: str, job_id: str, route: str = "", **arguments: Any) -> bytes:
-        """An id does not say which kind of job it is."""
-        try:
-            return self._send(method, f"/explanations/{_quoted(job_id)}{route}", **arguments)
-        except UaceError as error:
-            if (
-                error.code == "not_found"
-                and self._transport.request("GET", f"/attributions/{_quoted(job_id)}").is_success
-            ):
-                return self._send(method, f"/attributions/{_quoted(job_id)}{route}", **arguments)
-            raise
+        """Call a route under the job's own path, which depends on its kind."""
+        return self._send(method, self.get(job_id).links.self + route, **arguments)
 
     def get(self, job_id: str, *, wait: int = 0) -> Job:
         """With `wait`, the service holds its answer for up to that many seconds, until the job ends."""
         headers = {"Prefer": f"wait={wait}"} if wait else {}
-        return Job.model_validate_json(self._of_job("GET", job_id, headers=headers))
+        return Job.model_validate_json(self._send("GET", f"/jobs/{_quoted(job_id)}", headers=headers))
 
     def jobs(
-        self, *, status: Sequence[Status] = (), tags: Sequence[str] = (), kind: Kind = "explanation"
+        self, *, status: Sequence[Status] = (), tags: Sequence[str] = (), kind: str | None = "explanation"
     ) -> Iterator[Job]:
-        """Newest first, with any of the statuses and all of the tags (`key` or `key=value`)."""
+        """Yield the jobs that have any of the statuses and all of the tags (`key` or `key=value`), newest first.
+
+        With `kind=None` they are of every kind.
+        """
         params: dict[str, Any] = {"status": _listed(status), "tag": _listed(tags)}
         while True:
-            page = JobPage.model_validate_json(self._send("GET", f"/{kind}s", params=params))
+            page = JobPage.model_validate_json(self._send("GET", f"/{kind or 'job'}s", params=params))
             yield from page.items
             if not page.next_cursor:
                 return

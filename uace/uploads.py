@@ -1,4 +1,4 @@
-"""From what a caller has (a file, a folder or a list of concepts) to a file that can be sent."""
+"""From what a caller has (a path, a list of concepts, images in memory or a DataFrame) to files that can be sent."""
 
 import hashlib
 import io
@@ -6,31 +6,37 @@ import json
 import os
 import shutil
 import zipfile
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from tempfile import TemporaryFile
-from typing import BinaryIO
+from typing import Any, BinaryIO
 
-File = str | os.PathLike[str]
+from uace.contract.parts import File, Part, describe
+from uace.errors import UaceError, suggest
+from uace.pictures import named_files
 
 
 @contextmanager
-def open_input(given: File | Sequence[str]) -> Iterator[BinaryIO]:
-    if not isinstance(given, str | os.PathLike):
-        yield io.BytesIO(json.dumps(list(given)).encode())
-    elif (path := Path(given)).is_file() or not path.exists():
-        with path.open("rb") as file:
-            yield file
-    else:
-        with TemporaryFile() as copy:
-            if path.is_dir():
-                _pack(path, copy)
+def open_parts(given: Mapping[str, Any], declared: type) -> Iterator[dict[Part, BinaryIO]]:
+    """Open a file for each part that is not None. `declared` is the kind's class from `uace.contract.parts`."""
+    known = describe(declared)
+    for name in given.keys() - known.keys():
+        raise TypeError(f"There is no argument {name!r}.{suggest(name, known)}")
+    with ExitStack() as stack:
+        files: dict[Part, BinaryIO] = {}
+        image_names: list[str] | None = None
+        for part in known:  # The dataset is declared before the annotations, which may need its names.
+            if (value := given.get(part)) is None:
+                continue
+            if isinstance(value, str | os.PathLike):
+                files[part] = stack.enter_context(_open_path(value))
+            elif part in ("dataset", "background"):
+                files[part] = stack.enter_context(TemporaryFile())
+                image_names = _pack(named_files(value, part), files[part])
             else:
-                with path.open("rb") as pipe:  # It is read once for its digest and again to be sent.
-                    shutil.copyfileobj(pipe, copy)
-            copy.flush()
-            yield copy
+                files[part] = io.BytesIO(_as_text(part, value, image_names).encode())
+        yield files
 
 
 def artifact_id(file: BinaryIO) -> str:
@@ -38,14 +44,69 @@ def artifact_id(file: BinaryIO) -> str:
     return f"sha256:{hashlib.file_digest(file, 'sha256').hexdigest()}"  # type: ignore[call-overload]
 
 
-def _pack(folder: Path, target: BinaryIO) -> None:
-    """The same files give the same bytes, whatever their dates, so the server may have them already."""
+def _as_text(part: Part, value: Any, image_names: list[str] | None) -> str:
+    is_table = hasattr(value, "columns") and hasattr(value, "to_csv")
+    if part == "annotations" and is_table:
+        return _with_image_column(value, image_names).to_csv(index=False)
+    if part == "concepts" and isinstance(value, Iterable) and not is_table:
+        names = list(value)
+        if all(isinstance(name, str) for name in names):
+            return json.dumps(names)
+    advice = {
+        "model": "A service runs no code of yours. Call `uace.explain(model=model, transform=...)` in this process, "
+        "or send a saved `state_dict` with `model.architecture`, or the file that `uace.write_activations` writes.",
+        "concepts": "Give a path, or a list of strings.",
+        "annotations": "Give the path of a CSV, or a pandas DataFrame.",
+    }.get(part, "Give the path of a file.")
+    raise UaceError(f"invalid_{part}", f"`{part}` is a {type(value).__name__}. {advice}", part)
+
+
+def _with_image_column(table: Any, image_names: list[str] | None) -> Any:
+    """Name each row's image: by its `image` column, else by its index, else by its position in a dataset in memory."""
+    if any(str(column).strip().casefold() == "image" for column in table.columns):
+        return table
+    if str(table.index.name).casefold() == "image" or table.index.inferred_type == "string":
+        return table.assign(image=table.index)
+    # After a shuffle or a filter, a row's number and its position differ, and either could be meant.
+    if image_names is not None and list(table.index) == list(range(len(image_names))):
+        return table.assign(image=image_names)
+    raise UaceError(
+        "invalid_annotations",
+        "The DataFrame does not say which image each row is of. Put the file names in a column `image`, or in its "
+        "index. For a dataset in memory, one row an image, in its order and numbered from 0, will do too.",
+        "annotations",
+    )
+
+
+@contextmanager
+def _open_path(given: File) -> Iterator[BinaryIO]:
+    if (path := Path(given)).is_file() or not path.exists():
+        with path.open("rb") as file:
+            yield file
+        return
+    with TemporaryFile() as copy:
+        if path.is_dir():
+            _pack(((file.relative_to(path).as_posix(), file) for file in _visible_files(path)), copy)
+        else:
+            with path.open("rb") as pipe:  # It is read once for its digest and again to be sent.
+                shutil.copyfileobj(pipe, copy)
+            copy.flush()
+        yield copy
+
+
+def _pack(files: Iterable[tuple[str, Path | bytes]], target: BinaryIO) -> list[str]:
+    """Zip the files and return their names. Dates are left out, so a server that has these files knows them again."""
     with zipfile.ZipFile(target, "w") as archive:
-        for path in _visible_files(folder):
-            member = zipfile.ZipInfo(path.relative_to(folder).as_posix())
-            member.file_size = path.stat().st_size
-            with path.open("rb") as source, archive.open(member, "w") as packed:
+        for name, file in files:
+            member = zipfile.ZipInfo(name)
+            if isinstance(file, bytes):
+                archive.writestr(member, file)
+                continue
+            member.file_size = file.stat().st_size
+            with file.open("rb") as source, archive.open(member, "w") as packed:
                 shutil.copyfileobj(source, packed)
+    target.flush()
+    return archive.namelist()
 
 
 def _visible_files(folder: Path) -> Iterator[Path]:

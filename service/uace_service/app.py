@@ -8,13 +8,12 @@ from fastapi import FastAPI
 from fastapi_offline import FastAPIOffline
 from pydantic.json_schema import models_json_schema
 
-from uace import __version__
-from uace.contract.attributions import AttributionOptions
 from uace.contract.jobs import Problem
-from uace.contract.options import Options
 from uace.contract.rules import GateRequest
+from uace.version import __version__
 from uace_service import reconciler
 from uace_service.backend import Backend
+from uace_service.kinds.registry import KINDS
 from uace_service.routes import artifacts, decisions, images, jobs, metrics, problems, reports, system
 
 
@@ -43,10 +42,11 @@ def create_app(backend: Backend) -> FastAPI:
     def openapi() -> dict[str, Any]:
         """Add the models that routes refer to without FastAPI's help."""
         document = generate()
-        models: Any = [(model, "validation") for model in (Options, AttributionOptions, GateRequest)]
+        models: Any = [(model, "validation") for model in (*(kind.options for kind in KINDS.values()), GateRequest)]
         models.append((Problem, "serialization"))
         _, extra = models_json_schema(models, ref_template="#/components/schemas/{model}")
         document["components"]["schemas"].update(extra["$defs"])
+        document["components"]["schemas"]["Job"]["properties"]["kind"]["enum"] = list(KINDS)
         return document
 
     app.openapi = openapi  # type: ignore[method-assign]

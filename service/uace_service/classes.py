@@ -1,11 +1,10 @@
-"""Which of a job's classes and concepts a user means."""
+"""Which of a job's classes a user means, and what they are called."""
 
 from collections.abc import Sequence
 
 from uace.contract.options import ModelOptions, Options
 from uace.contract.rules import ANY
 from uace.errors import UaceError, suggest
-from uace_service.formats.text import tidy
 from uace_service.settings import Settings
 
 
@@ -42,15 +41,6 @@ def _find_class(text: str, names: dict[int, str]) -> int:
         detail = f"{text!r} is the name of class {index} and the index of another. Use `class_index`."
         raise UaceError("ambiguous_class", detail, "class")
     return index
-
-
-def find_concepts(wanted: Sequence[str], names: Sequence[str], part: str) -> list[int]:
-    """Their positions in the list, each once."""
-    positions = {name.casefold(): position for position, name in enumerate(names)}
-    for name in wanted:
-        if tidy(name).casefold() not in positions:
-            raise UaceError("unknown_concept", f"The concept list has no {name[:120]!r}.{suggest(name, names)}", part)
-    return list(dict.fromkeys(positions[tidy(name).casefold()] for name in wanted))
 
 
 def name_classes(model: ModelOptions, known_names: Sequence[str] | None, logits: int, target: str) -> list[str]:

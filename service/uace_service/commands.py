@@ -1,44 +1,53 @@
-"""The processes behind `uace api`, `uace migrate` and `uace keys`. The CLI parses users' arguments."""
+"""What `uace api`, `uace migrate`, `uace check` and `uace keys` do. The command line has parsed their arguments."""
 
-import argparse
+import socket
 import sys
 
 from uace_service import process
-from uace_service.backend import open_backend
+from uace_service.backend import Backend, open_backend
 from uace_service.settings import load_settings
-from uace_service.store import keys
-from uace_service.store.schema import check_schema, migrate
+from uace_service.store import keys, schema
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser()
-    parser.add_argument("command", choices=["api", "check", "migrate", "create-key", "list-keys", "revoke-key"])
-    parser.add_argument("--value")
-    parser.add_argument("--embedded", action="store_true")
-    arguments = parser.parse_args()
+def _open(*, upgrade: bool = False) -> Backend:
     backend = open_backend(load_settings())
-
-    # A first key can be made before `uace serve` has ever run.
-    if arguments.command == "migrate" or (arguments.command == "create-key" and not backend.settings.database_url):
-        migrate(backend.db)
+    if upgrade:
+        schema.migrate(backend.db)
         backend.broker.declare()
-    check_schema(backend.db)
-    match arguments.command:
-        case "api":
-            from uace_service.server import serve  # The other commands do not pay for its imports.
-
-            serve(backend, int(arguments.value), embedded=arguments.embedded)
-        case "check":
-            backend.check()
-        case "create-key":
-            print(keys.create(backend.db, arguments.value))
-            print("This key is shown only once. From now on, every request needs a key.", file=sys.stderr)
-        case "list-keys":
-            for key in keys.list_all(backend.db):
-                print(key.id, key.owner, f"{key.created_at:%Y-%m-%d}", "revoked" if key.revoked_at else "active")
-        case "revoke-key":
-            keys.revoke(backend.db, arguments.value)
+    schema.check_schema(backend.db)
+    return backend
 
 
-if __name__ == "__main__":
-    process.run(main)
+@process.command
+def api(listener: socket.socket, *, embedded: bool) -> None:
+    from uace_service.server import serve  # The other commands do not pay for its imports.
+
+    serve(_open(), listener, embedded=embedded)
+
+
+@process.command
+def migrate() -> None:
+    _open(upgrade=True)
+
+
+@process.command
+def check() -> None:
+    _open().check()
+
+
+@process.command
+def create_key(owner: str) -> None:
+    # A first key can be made before `uace serve` has ever run.
+    print(keys.create(_open(upgrade=not load_settings().database_url).db, owner))
+    print("This key is shown only once. From now on, every request needs a key.", file=sys.stderr)
+
+
+@process.command
+def list_keys() -> None:
+    for key in keys.list_all(_open().db):
+        print(key.id, key.owner, f"{key.created_at:%Y-%m-%d}", "revoked" if key.revoked_at else "active")
+
+
+@process.command
+def revoke_key(key_id: str) -> None:
+    keys.revoke(_open().db, key_id)

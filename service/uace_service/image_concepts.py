@@ -9,15 +9,14 @@ import numpy as np
 from uace.contract.attributions import ClassConcepts, ConceptValue, ImageConcepts, LocalTest
 from uace.contract.report import Z95
 from uace.errors import UaceError
-from uace.shapley.exact import exact
-from uace.shapley.game import Game
+from uace.names import find_concepts
+from uace.shapley.gaussian import conditional_values
 from uace.stats import betting
-from uace.stats.columns import Flags, Floats, blocks, centre, standardise
-from uace_service.classes import find_classes, find_concepts
+from uace.stats.columns import Floats, blocks, centre, standardise
+from uace_service.classes import find_classes
+from uace_service.finished import FinishedJob
 from uace_service.formats.image_names import find_images
 from uace_service.results import ClassColumns, or_none
-from uace_service.store import results
-from uace_service.store.stored_job import StoredJob
 
 LEADING = 10
 LEVEL = 0.05
@@ -36,7 +35,7 @@ class Question:
     given: Sequence[str]
 
 
-def explain_image(job: StoredJob, name: str, question: Question) -> ImageConcepts:
+def explain_image(job: FinishedJob, name: str, question: Question) -> ImageConcepts:
     (row,) = find_images([name], job.images, "name", code="not_found")
     target, step = job.summary.provenance.options["target"], max(1, _NUMBERS_A_READ // len(job.images))
     named = find_concepts(question.concepts, job.concepts, "concept")
@@ -49,7 +48,7 @@ def explain_image(job: StoredJob, name: str, question: Question) -> ImageConcept
         indices = [reported[logits.argmax()]]
 
     entries = job.classes(job.method("uace"), indices)
-    alignment, weights = results.read_alignments(job.connection, job.id), np.array([e.mean for e in entries]).T
+    alignment, weights = job.alignments(), np.array([e.mean for e in entries]).T
     shift, predicted = np.empty(len(alignment)), np.zeros((len(job.images), len(entries)))
     for some in blocks(len(shift), step):
         activations = centre(job.values(range(len(shift))[some], set())) * alignment[some]
@@ -77,7 +76,7 @@ def explain_image(job: StoredJob, name: str, question: Question) -> ImageConcept
 
 
 def _values(
-    job: StoredJob,
+    job: FinishedJob,
     entry: ClassColumns,
     shift: Floats,
     surrogate: Floats,
@@ -102,19 +101,7 @@ def _values(
     ]
 
 
-def conditional_values(players: Floats, surrogate: Floats, row: int) -> Floats:
-    """With v(S) = E[surrogate | the image's values in S], for a Gaussian with the probe set's covariance."""
-    x = standardise(players)
-    covariance, with_surrogate = x.T @ x, x.T @ surrogate
-
-    def expected(coalitions: Flags) -> Floats:
-        known = covariance * coalitions[:, :, None] * coalitions[:, None, :]
-        return (np.linalg.pinv(known, rtol=1e-10, hermitian=True) @ with_surrogate @ x[row])[:, None]
-
-    return exact(Game(x.shape[1], expected)).values[:, 0]
-
-
-def _tests(job: StoredJob, y: Floats, row: int, named: list[int], given: Sequence[str], step: int) -> list[LocalTest]:
+def _tests(job: FinishedJob, y: Floats, row: int, named: list[int], given: Sequence[str], step: int) -> list[LocalTest]:
     conditions = find_concepts(given, job.concepts, "given")
     rng = np.random.default_rng(job.summary.provenance.options["seed"])
     others, tested = rng.permutation(np.delete(np.arange(len(y)), row)), [at for at in named if at not in conditions]

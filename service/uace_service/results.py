@@ -1,7 +1,8 @@
 """What the pipeline hands to the store."""
 
 import math
-from collections.abc import Mapping, Sequence
+from abc import ABC, abstractmethod
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, Literal
 
@@ -15,7 +16,19 @@ from uace.contract.report import Agreement, Concept, MethodResult, Notice, Prove
 
 Measured = Literal["images", "pixels", "logit", "mean_logit", "similarity", "annotation"]
 # One entry an image, for a class's index or a concept's position. `images` is the names as JSON.
-Measurements = dict[tuple[Measured, int], NDArray[Any]]
+ImageColumns = dict[tuple[Measured, int], NDArray[Any]]
+
+
+class Outcome(ABC):
+    """What the pipeline of any kind of job returns."""
+
+    @property
+    @abstractmethod
+    def provenance(self) -> Provenance: ...
+
+    @property
+    def gate(self) -> Gate | None:
+        return None
 
 
 class Summary(BaseModel):
@@ -55,20 +68,32 @@ class ClassColumns:
 
 
 @dataclass(frozen=True)
-class Results:
+class Results(Outcome):
     summary: Summary
     concepts: list[Concept]
     classes: list[ClassColumns]
-    measurements: Measurements
+    measurements: ImageColumns
     thumbnails: dict[str, bytes]
     """JPEGs, by image name."""
 
+    @property
+    def provenance(self) -> Provenance:
+        return self.summary.provenance
+
+    @property
+    def gate(self) -> Gate | None:
+        return self.summary.gate
+
 
 @dataclass(frozen=True)
-class Attributions:
+class Attributions(Outcome):
     report: AttributionReport
     pictures: list[bytes]
     """A JPEG of what the model saw, for each of the report's images."""
+
+    @property
+    def provenance(self) -> Provenance:
+        return self.report.provenance
 
 
 def structured(fields: Mapping[str, NDArray[Any]]) -> NDArray[np.void]:
@@ -81,13 +106,3 @@ def structured(fields: Mapping[str, NDArray[Any]]) -> NDArray[np.void]:
 
 def or_none(value: float | None) -> float | None:
     return float(value) if value is not None and math.isfinite(value) else None
-
-
-def alphabetical_places(names: Sequence[str]) -> NDArray[np.intp]:
-    """Each name's place in the order that breaks ties in rank."""
-    return np.argsort(sorted(range(len(names)), key=lambda position: names[position].casefold()))
-
-
-def places_by_score(score: NDArray[np.float64], alphabet: NDArray[np.intp]) -> NDArray[np.intp]:
-    """Ranks from 0 along the last axis: the highest score first, and ties by `alphabet`."""
-    return np.argsort(np.lexsort((np.broadcast_to(alphabet, score.shape), -score)))

@@ -15,8 +15,7 @@ from uace_service.routes.request_log import logged
 from uace_service.store import keys
 
 
-def serve(backend: Backend, descriptor: int, *, embedded: bool) -> None:
-    listener = socket.socket(fileno=descriptor)
+def serve(backend: Backend, listener: socket.socket, *, embedded: bool) -> None:
     host = listener.getsockname()[0]
     settings = backend.settings
     if not (is_loopback(host) or settings.require_keys or settings.allow_anonymous or keys.any_created(backend.db)):

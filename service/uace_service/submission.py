@@ -8,13 +8,13 @@ from contextlib import ExitStack
 from typing import BinaryIO
 
 from uace.contract.jobs import Job
-from uace.contract.options import ARTIFACT_ID, Options, Part
+from uace.contract.options import ARTIFACT_ID, JobOptions, Options
+from uace.contract.parts import Part
 from uace.errors import UaceError
 from uace_service import logs, webhooks
-from uace_service.admission.attribution import admit_attribution
-from uace_service.admission.explanation import admit
 from uace_service.backend import Backend
 from uace_service.blobs import fetch_input, key_of
+from uace_service.kinds.registry import KINDS
 from uace_service.settings import Settings
 from uace_service.store import artifacts, jobs, listing
 from uace_service.store.artifacts import Content
@@ -23,15 +23,18 @@ from uace_service.store.artifacts import Content
 def submit(
     backend: Backend,
     owner: str,
+    kind: str,
     uploads: Mapping[Part, BinaryIO],
-    options: jobs.AnyOptions,
+    options: JobOptions,
     idempotency_key: str | None,
 ) -> Job:
     if both := sorted(uploads.keys() & options.inputs.keys()):
         detail = f"`{both[0]}` was sent as a file and named in `options.inputs`. Keep one."
         raise UaceError("conflicting_parts", detail, both[0])
     contents = {part: Content.of(file) for part, file in uploads.items()}
-    fingerprint = _fingerprint({part: content.id for part, content in contents.items()}, options, backend.settings)
+    fingerprint = _fingerprint(
+        kind, {part: content.id for part, content in contents.items()}, options, backend.settings
+    )
     with backend.db.connect() as connection:
         if earlier := listing.replay(connection, owner, idempotency_key, fingerprint):
             return earlier
@@ -48,14 +51,11 @@ def submit(
             contents[part] = _resolve(backend, owner, part, reference)
             stack.enter_context(contents[part].file)
         files = {part: content.file for part, content in contents.items()}
-        if isinstance(options, Options):
-            options = admit(files, options, backend.settings)
-        else:
-            options = admit_attribution(files, options, backend.settings)
+        options = KINDS[kind].admit(files, options, backend.settings)
         for content in contents.values():
             artifacts.stage(backend.db, backend.blobs, owner, content)
         submission = jobs.Submission(
-            owner, options, contents, idempotency_key, fingerprint, logs.context.get().get("request_id")
+            owner, kind, options, contents, idempotency_key, fingerprint, logs.context.get().get("request_id")
         )
         job, is_new = jobs.create(backend.db, backend.blobs, submission, backend.settings)
     if is_new:
@@ -63,14 +63,14 @@ def submit(
     return job
 
 
-def _fingerprint(uploaded: dict[Part, str], options: jobs.AnyOptions, settings: Settings) -> str:
+def _fingerprint(kind: str, uploaded: dict[Part, str], options: JobOptions, settings: Settings) -> str:
     """The same for the same request, whether a file is uploaded or named by its id.
 
     Defaults are left out, so that a release that adds an option still recognises a retry.
     """
     given = options.model_dump(mode="json", exclude_defaults=True) | {"inputs": options.inputs | uploaded}
     if not isinstance(options, Options):
-        given["kind"] = "attribution"
+        given["kind"] = kind  # Fingerprints that are already stored for explanations have none.
     elif "encoder" in options.model_fields_set and options.encoder != settings.default_encoder:
         given["encoder"] = options.encoder  # The field's default is a choice where the operator's is another.
     return hashlib.sha256(json.dumps(given, sort_keys=True).encode()).hexdigest()

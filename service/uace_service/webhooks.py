@@ -1,17 +1,16 @@
 """Completion webhooks, as the Standard Webhooks specification has them."""
 
-import base64
-import hmac
 import json
 import logging
-import time
 from concurrent.futures import ThreadPoolExecutor
+from datetime import UTC, datetime
 
 import httpx
+from standardwebhooks import Webhook
 
-from uace import __version__
 from uace.contract.jobs import WebhookState
 from uace.errors import UaceError
+from uace.version import __version__
 from uace_service import logs
 from uace_service.backend import Backend
 from uace_service.settings import Settings
@@ -65,15 +64,14 @@ def _send(delivery: deliveries.Delivery, settings: Settings) -> int:
     job = delivery.job.model_dump(mode="json", exclude={"webhook"})
     event = {"type": f"{job['kind']}.{job['status']}", "timestamp": job["finished_at"]}
     body = json.dumps(event | {"data": job | {"owner": delivery.owner}})
-    message_id, timestamp = f"msg_{delivery.job.id}", str(int(time.time()))
-    signed = f"{message_id}.{timestamp}.{body}".encode()
-    signatures = (base64.b64encode(hmac.digest(key, signed, "sha256")).decode() for key in settings.webhook_keys)
+    message_id, sent = f"msg_{delivery.job.id}", datetime.now(UTC).replace(microsecond=0)
+    signatures = (Webhook(key).sign(message_id, sent, body) for key in settings.webhook_keys)
     headers = {
         "Content-Type": "application/json",
         "User-Agent": f"uace/{__version__}",
         "webhook-id": message_id,
-        "webhook-timestamp": timestamp,
-        "webhook-signature": " ".join(f"v1,{signature}" for signature in signatures),
+        "webhook-timestamp": f"{sent.timestamp():.0f}",
+        "webhook-signature": " ".join(signatures),
     }
     # Streaming leaves the answer's body, of whatever size, unread.
     with httpx.stream(

@@ -7,10 +7,10 @@ from typing import Annotated
 
 import typer
 
-from uace import __version__
 from uace.cli import decisions, demo, encoders, explain, jobs, servers
 from uace.cli.display import show_error
 from uace.errors import UaceError
+from uace.version import __version__
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
 for module in (demo, explain, jobs, decisions, encoders, servers):

@@ -1,18 +1,16 @@
 """`uace demo`: find a planted shortcut, through the real service."""
 
 import shlex
-import subprocess
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
-from uace.cli import flags
+from uace import full_install
 from uace.cli.display import messages, results, show_gate, show_report
 from uace.cli.explain import run
-from uace.cli.processes import python
+from uace.cli.requests import read_options
 from uace.contract.options import Options
-from uace.errors import UaceError
 
 commands = typer.Typer()
 _FILES = {"model": "model.safetensors", "dataset": "probe.zip", "concepts": "concepts.txt", "annotations": "labels.csv"}
@@ -24,13 +22,13 @@ def demo(
     encoder: Annotated[str | None, typer.Option(help="In place of the demo's own, such as siglip-b-16.")] = None,
 ) -> None:
     """Train a classifier that cheats, and catch it. Without --encoder, nothing is downloaded."""
+    write_inputs = full_install.load("uace_workers.demo.files:write_inputs", "The demo")
     messages.print(
         "Training a shape classifier on scenes in which only the squares carry a watermark, and an honest one."
     )
-    if subprocess.run(python("uace_workers.demo.files", str(folder.resolve()))).returncode:
-        raise UaceError("demo_failed", "The demo's files could not be made.")
+    write_inputs(folder)
     messages.print("Starting a service, and asking it what the classifier relies on.")
-    options = flags.read_options(Options, f"@{folder / 'options.json'}", None, None, encoder=encoder)
+    options = read_options(Options, f"@{folder / 'options.json'}", {}, encoder=encoder)
     if encoder:
         (folder / "options.json").write_text(options.model_dump_json(exclude_unset=True, indent=2), encoding="utf-8")
     files = {part: folder / name for part, name in _FILES.items()}

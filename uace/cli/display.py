@@ -3,11 +3,10 @@
 import json
 import sys
 import threading
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Mapping, Sequence
 
 from pydantic_core import to_json
-from rich import box, progress
+from rich import box
 from rich.console import Console
 from rich.table import Table
 
@@ -15,9 +14,10 @@ from uace.cli.summaries import MARKS
 from uace.client import Client
 from uace.contract.attributions import AttributionReport
 from uace.contract.decisions import Comparison, Gate
-from uace.contract.jobs import Encoder, Failure, Job, Progress
+from uace.contract.jobs import Encoder, Failure, Job
 from uace.contract.report import ClassResult, Notice, Report
 from uace.errors import UaceError
+from uace.progress import progress_bar
 
 # Concept and class names are users' text, never Rich markup or emoji codes.
 results = Console(markup=False, emoji=False, highlight=False, soft_wrap=True)
@@ -44,32 +44,9 @@ def show_error(error: UaceError) -> None:
         print_json({"error": Failure(code=error.code, detail=error.detail, part=error.part)})
 
 
-@contextmanager
-def progress_bar() -> Iterator[Callable[[Progress], None]]:
-    """A function that shows progress: as a bar on a terminal, and as a line a stage in a log."""
-    columns = (
-        progress.SpinnerColumn(),
-        progress.TextColumn("{task.description}", markup=False),
-        progress.BarColumn(),
-        progress.TimeElapsedColumn(),
-    )
-    stages = set()
-    with progress.Progress(*columns, console=messages, transient=True, disable=not messages.is_terminal) as bar:
-        task = bar.add_task("queued", total=None)
-
-        def show(now: Progress) -> None:
-            count = f" {now.done}/{now.total}{' MB' if now.stage == 'downloading' else ''}" if now.total else ""
-            bar.update(task, description=now.stage + count, completed=now.done, total=now.total or 1)
-            if bar.disable and now.stage not in stages:
-                stages.add(now.stage)
-                messages.print(f"  {now.stage}")
-
-        yield show
-
-
 def follow(client: Client, job_id: str, timeout: float | None = None) -> Job:
     """Wait for the job, and show its progress."""
-    with progress_bar() as show:
+    with progress_bar(messages) as show:
         return client.wait(job_id, timeout=timeout, on_progress=lambda job: show(job.progress))
 
 

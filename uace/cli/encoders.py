@@ -1,13 +1,13 @@
 """`uace encoders`: which there are, and fetching one ahead of time."""
 
-import os
 from typing import Annotated
 
 import typer
 
-from uace.cli.display import show_encoders
-from uace.cli.processes import become, python
+from uace import full_install
+from uace.cli.display import messages, results, show_encoders
 from uace.client import Client
+from uace.progress import progress_bar
 
 commands = typer.Typer()
 encoders = typer.Typer()
@@ -23,7 +23,10 @@ def list_encoders(
     if context.invoked_subcommand:
         return
     if url is None:
-        become(python("uace_workers.encoders.commands"), os.environ)
+        sizes = full_install.load("uace_workers.encoders.commands:sizes", "Listing this machine's encoders")()
+        here = {encoder.name: f"{size / 1e6:,.0f} MB" if size else "no" for encoder, size in sizes}
+        show_encoders([encoder for encoder, _ in sizes], here)
+        return
     with Client(url) as client:
         show_encoders(client.encoders())
 
@@ -33,4 +36,7 @@ def fetch(
     name: Annotated[str | None, typer.Argument(help="From `uace encoders`.", show_default="the default")] = None,
 ) -> None:
     """Download an encoder to this machine, and check that it works."""
-    become(python("uace_workers.encoders.commands", f"--fetch={name or ''}"), os.environ)
+    fetch_and_load = full_install.load("uace_workers.encoders.commands:fetch", "Fetching an encoder")
+    with progress_bar(messages) as show:
+        name, folder = fetch_and_load(name, show)
+    results.print(f"{name} works, and its files are in {folder}")

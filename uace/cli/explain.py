@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from contextlib import ExitStack, suppress
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
@@ -11,6 +11,7 @@ from uace.cli import flags
 from uace.cli.decisions import conclude
 from uace.cli.display import follow, messages, print_json, results, show_report
 from uace.cli.processes import throwaway
+from uace.cli.requests import Request, takes_explanation
 from uace.client import Client
 from uace.contract.options import Options
 from uace.contract.report import Report
@@ -22,22 +23,9 @@ _WHOLE_REPORT_LIMIT = 1_000_000
 
 
 @commands.command()
+@takes_explanation
 def explain(
-    concepts: flags.Concepts = None,
-    model: flags.Model = None,
-    dataset: flags.Dataset = None,
-    annotations: flags.Annotations = None,
-    activations: flags.Activations = None,
-    examples: flags.Examples = None,
-    architecture: flags.Architecture = None,
-    class_names: flags.ClassNames = None,
-    concept_source: flags.Source = None,
-    encoder: flags.Encoder = None,
-    classes: flags.Classes = None,
-    class_index: flags.ClassIndices = None,
-    methods: flags.Methods = None,
-    options: flags.OptionsJson = None,
-    rules: flags.RulesJson = None,
+    request: Request,
     url: Annotated[
         str | None, typer.Option(envvar="UACE_URL", help="Without it, a service is started for this run.")
     ] = None,
@@ -47,32 +35,13 @@ def explain(
     as_json: flags.Json = False,
 ) -> None:
     """Explain a model: submit, wait, print each class's strongest concepts and save the report."""
-    parsed = flags.read_options(
-        Options,
-        options,
-        architecture,
-        class_names,
-        concept_source=concept_source,
-        encoder=encoder,
-        methods=methods,
-        classes=[*(classes or []), *(class_index or [])],
-        gates=rules is not None and flags.read_rules(rules or "[]", None),
-    )
-    files = {
-        "model": model,
-        "dataset": dataset,
-        "concepts": concepts,
-        "annotations": annotations,
-        "activations": activations,
-        "examples": examples,
-    }
-    report = run(files, parsed, url, output, html)
+    report = run(request.files, request.options, url, output, html)
     print_json(report) if as_json else show_report(report, top)
     if report.gate:
         conclude(report.gate, None if as_json else results)
 
 
-def run(files: Mapping[str, Path | None], options: Options, url: str | None, output: Path, html: Path | None) -> Report:
+def run(files: Mapping[str, Any], options: Options, url: str | None, output: Path, html: Path | None) -> Report:
     flags.prepare_output(output, html)
     with ExitStack() as stack:
         client = stack.enter_context(Client(url or stack.enter_context(throwaway()).url))

@@ -9,10 +9,9 @@ import typer
 from uace.cli import flags
 from uace.cli.decisions import conclude
 from uace.cli.display import follow, messages, print_json, results, show_attribution, show_jobs, show_report
+from uace.cli.requests import Request, takes_attribution, takes_explanation
 from uace.client import Client
-from uace.contract.attributions import AttributionOptions
-from uace.contract.jobs import Job, Kind
-from uace.contract.options import Options
+from uace.contract.jobs import Job
 from uace.errors import UaceError
 
 commands = typer.Typer()
@@ -21,25 +20,9 @@ Wait = Annotated[bool, typer.Option("--wait", help="Wait for the job, and exit w
 
 
 @commands.command()
+@takes_explanation
 def submit(
-    concepts: flags.Concepts = None,
-    model: flags.Model = None,
-    dataset: flags.Dataset = None,
-    annotations: flags.Annotations = None,
-    activations: flags.Activations = None,
-    examples: flags.Examples = None,
-    architecture: flags.Architecture = None,
-    class_names: flags.ClassNames = None,
-    concept_source: flags.Source = None,
-    encoder: flags.Encoder = None,
-    classes: flags.Classes = None,
-    class_index: flags.ClassIndices = None,
-    methods: flags.Methods = None,
-    options: flags.OptionsJson = None,
-    rules: flags.RulesJson = None,
-    baseline: flags.Baseline = None,
-    name: Annotated[str | None, typer.Option(help="A label for the job.")] = None,
-    tag: Annotated[list[str] | None, typer.Option(help="key=value. Repeatable.")] = None,
+    request: Request,
     idempotency_key: Annotated[str | None, typer.Option(help="The same key gives the same job again.")] = None,
     wait: Wait = False,
     timeout: flags.Timeout = None,
@@ -47,58 +30,23 @@ def submit(
     as_json: flags.Json = False,
 ) -> None:
     """Queue an explanation, and print its id."""
-    parsed = flags.read_options(
-        Options,
-        options,
-        architecture,
-        class_names,
-        concept_source=concept_source,
-        encoder=encoder,
-        methods=methods,
-        classes=[*(classes or []), *(class_index or [])],
-        gates=(rules is not None or baseline is not None) and flags.read_rules(rules or "[]", baseline),
-        name=name,
-        tags=dict(entry.partition("=")[::2] for entry in tag or []),
-    )
     with Client(url) as client:
-        job = client.submit(
-            model=model,
-            dataset=dataset,
-            concepts=concepts,
-            annotations=annotations,
-            activations=activations,
-            examples=examples,
-            options=parsed,
-            idempotency_key=idempotency_key,
-        )
+        job = client.submit(**request.files, options=request.options, idempotency_key=idempotency_key)
         _announce(client, job, timeout, wait=wait, as_json=as_json)
 
 
 @commands.command()
+@takes_attribution
 def attribute(
-    model: flags.Model = None,
-    dataset: Annotated[
-        Path | None, typer.Option(exists=True, help="A folder, zip or tar of the images to explain.")
-    ] = None,
-    background: Annotated[Path | None, typer.Option(exists=True, help="Images to stand in for absent regions.")] = None,
-    architecture: flags.Architecture = None,
-    class_names: flags.ClassNames = None,
-    encoder: Annotated[str | None, typer.Option(help="Unused: taken so that `submit`'s flags serve here too.")] = None,
-    classes: flags.Classes = None,
-    class_index: flags.ClassIndices = None,
-    options: flags.OptionsJson = None,
+    request: Request,
     wait: Wait = False,
     timeout: flags.Timeout = None,
     url: flags.Url = flags.DEFAULT_URL,
     as_json: flags.Json = False,
 ) -> None:
     """Queue the attribution of images to their regions, and print its id."""
-    chosen = [*(classes or []), *(class_index or [])]
-    parsed = flags.read_options(AttributionOptions, options, architecture, class_names, classes=chosen)
-    if encoder:
-        messages.print("An attribution runs no encoder, so --encoder has no effect.")
     with Client(url) as client:
-        job = client.attribute(model=model, dataset=dataset, background=background, options=parsed)
+        job = client.attribute(**request.files, options=request.options)
         _announce(client, job, timeout, wait=wait, as_json=as_json)
 
 
@@ -186,7 +134,7 @@ def list_jobs(
     status: Annotated[list[str] | None, typer.Option(help="Such as `succeeded`. Repeatable.")] = None,
     tag: Annotated[list[str] | None, typer.Option(help="key or key=value. Repeatable.")] = None,
     limit: Annotated[int, typer.Option(min=1, help="How many jobs at most.")] = 20,
-    kind: Annotated[Kind, typer.Option(help="Which jobs.")] = "explanation",
+    kind: Annotated[str, typer.Option(help="Such as `attribution`, or `all`.")] = "explanation",
     quiet: Annotated[bool, typer.Option("--quiet", help="Print only their ids.")] = False,
     url: flags.Url = flags.DEFAULT_URL,
     as_json: flags.Json = False,
@@ -194,7 +142,7 @@ def list_jobs(
     """List jobs, newest first."""
     statuses: Any = status or []  # The service checks them.
     with Client(url) as client:
-        jobs = list(islice(client.jobs(status=statuses, tags=tag or [], kind=kind), limit))
+        jobs = list(islice(client.jobs(status=statuses, tags=tag or [], kind=None if kind == "all" else kind), limit))
     if as_json:
         print_json(jobs)
     elif quiet:

@@ -1,4 +1,4 @@
-"""Starting the service's processes. The CLI runs them rather than importing them, and so stays light."""
+"""Starting a whole service on this machine: the API and one worker, each in a process of its own."""
 
 import os
 import signal
@@ -9,26 +9,20 @@ import time
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
-from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import NoReturn
 
 import httpx
 
+from uace import full_install
 from uace.errors import UaceError
 
 # A run's own service must not find its way into a production stack that the shell is set up for.
 _SHARED_STATE = ("UACE_DATABASE_URL", "UACE_BROKER_URL", "UACE_STORAGE_URL", "UACE_REQUIRE_KEYS")
 
 
-def python(module: str, *arguments: str) -> list[str]:
-    """-P keeps a user's own `service` or `workers` folder from being imported in place of ours."""
-    return [sys.executable, "-P", "-m", module, *arguments]
-
-
-def become(command: list[str], environment: Mapping[str, str]) -> NoReturn:
-    """Replace this process, so that signals reach the real one."""
-    os.execve(command[0], command, environment)
+def _uace(*arguments: str) -> list[str]:
+    """Build the command line of another `uace`. -P keeps the current folder's modules from being imported."""
+    return [sys.executable, "-P", "-m", "uace", *arguments]
 
 
 def listen(host: str, port: int) -> socket.socket:
@@ -38,7 +32,6 @@ def listen(host: str, port: int) -> socket.socket:
     except OSError as error:
         detail = f"Cannot listen on {host} port {port} ({error.strerror}). Choose another --host or --port."
         raise UaceError("cannot_listen", detail) from error
-    listener.set_inheritable(True)
     return listener
 
 
@@ -56,17 +49,15 @@ class Service:
 @contextmanager
 def embedded(host: str, port: int, environment: Mapping[str, str]) -> Iterator[Service]:
     """Migrate, then run the API and one worker. Both stop when this process does, even by `kill -9`."""
+    full_install.require("Running a service")
     environment = {"UACE_LOG_FORMAT": "text", **environment}
     with ExitStack() as stack:
         with listen(host, port) as listener:
-            if subprocess.run(python("uace_service.commands", "migrate"), env=environment).returncode:
+            if subprocess.run(_uace("migrate"), env=environment).returncode:
                 raise UaceError("service_stopped", "The database could not be prepared.")
             commands = {
-                "API": (
-                    python("uace_service.commands", "api", "--embedded", f"--value={listener.fileno()}"),
-                    [listener.fileno()],
-                ),
-                "worker": (python("uace_workers.runtime.worker", "--embedded"), []),
+                "API": (_uace("api", "--embedded", f"--descriptor={listener.fileno()}"), [listener.fileno()]),
+                "worker": (_uace("worker", "--embedded"), []),
             }
             reachable = {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(host, host)
             service = Service(str(httpx.URL(scheme="http", host=reachable, port=listener.getsockname()[1])), {})
@@ -89,23 +80,14 @@ def embedded(host: str, port: int, environment: Mapping[str, str]) -> Iterator[S
 @contextmanager
 def throwaway() -> Iterator[Service]:
     """An embedded service on a free port, whose data goes when it does. Only its cache stays, for the next one."""
-    from platformdirs import user_cache_dir  # The client alone is installed without it.
+    full_install.require("Without --url, this command")
+    from platformdirs import user_cache_dir
 
     with TemporaryDirectory(prefix="uace-") as folder:
         environment = {name: value for name, value in os.environ.items() if name.upper() not in _SHARED_STATE}
         environment["UACE_CACHE_DIR"] = environment.get("UACE_CACHE_DIR") or user_cache_dir()
         with embedded("127.0.0.1", 0, environment | {"UACE_DATA_DIR": folder}) as service:
             yield service
-
-
-def with_settings(data_dir: Path | None, *, allow_anonymous: bool = False) -> dict[str, str]:
-    """This process's environment, with the flags that were given as settings."""
-    environment = dict(os.environ)
-    if data_dir:
-        environment["UACE_DATA_DIR"] = str(data_dir)
-    if allow_anonymous:
-        environment["UACE_ALLOW_ANONYMOUS"] = "true"
-    return environment
 
 
 def _answers(url: str) -> bool:

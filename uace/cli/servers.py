@@ -1,15 +1,18 @@
 """The operator's commands."""
 
+import os
 import signal
+import socket
 import time
 from contextlib import suppress
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
+from uace import full_install
 from uace.cli.display import messages
-from uace.cli.processes import become, embedded, listen, python, with_settings
+from uace.cli.processes import embedded, listen
 
 Host = Annotated[str, typer.Option(help="The address to listen on.")]
 Port = Annotated[int, typer.Option(min=0, max=65535, help="0 takes a free port.")]
@@ -18,10 +21,24 @@ DataDir = Annotated[
     typer.Option(file_okay=False, help="Where SQLite and files are kept.", show_default="./uace-data"),
 ]
 Anonymous = Annotated[bool, typer.Option("--allow-anonymous", help="Listen beyond loopback with no API keys.")]
+# How `uace serve` starts its own API and worker, which then stop when it does.
+Embedded = Annotated[bool, typer.Option("--embedded", hidden=True)]
 
 commands = typer.Typer()
 keys = typer.Typer(help="Manage API keys.", no_args_is_help=True)
 commands.add_typer(keys, name="keys")
+
+
+def _set(data_dir: Path | None, *, allow_anonymous: bool = False) -> None:
+    """Turn the flags that were given into settings, for this process and those that it starts."""
+    if data_dir:
+        os.environ["UACE_DATA_DIR"] = str(data_dir)
+    if allow_anonymous:
+        os.environ["UACE_ALLOW_ANONYMOUS"] = "true"
+
+
+def _service(command: str) -> Any:
+    return full_install.load(f"uace_service.commands:{command}", "This command")
 
 
 @commands.command()
@@ -30,8 +47,8 @@ def serve(
 ) -> None:
     """Run the API and one worker on SQLite, with no other servers."""
     signal.signal(signal.SIGINT, signal.default_int_handler)  # A shell starts background jobs with it ignored.
-    environment = with_settings(data_dir, allow_anonymous=allow_anonymous)
-    with suppress(KeyboardInterrupt), embedded(host, port, environment) as service:
+    _set(data_dir, allow_anonymous=allow_anonymous)
+    with suppress(KeyboardInterrupt), embedded(host, port, os.environ) as service:
         messages.print(f"Serving on {service.url} (try {service.url}/docs). Ctrl-C stops it.")
         while True:
             service.check()
@@ -40,24 +57,38 @@ def serve(
 
 @commands.command()
 def api(
-    host: Host = "127.0.0.1", port: Port = 8000, data_dir: DataDir = None, allow_anonymous: Anonymous = False
+    host: Host = "127.0.0.1",
+    port: Port = 8000,
+    data_dir: DataDir = None,
+    allow_anonymous: Anonymous = False,
+    is_embedded: Embedded = False,
+    descriptor: Annotated[int | None, typer.Option(hidden=True)] = None,
 ) -> None:
     """Run the HTTP API alone."""
-    listener = listen(host, port)
-    environment = with_settings(data_dir, allow_anonymous=allow_anonymous)
-    become(python("uace_service.commands", "api", f"--value={listener.fileno()}"), environment)
+    _set(data_dir, allow_anonymous=allow_anonymous)
+    listener = listen(host, port) if descriptor is None else socket.socket(fileno=descriptor)
+    _service("api")(listener, embedded=is_embedded)
 
 
 @commands.command()
-def worker(data_dir: DataDir = None) -> None:
+def worker(data_dir: DataDir = None, is_embedded: Embedded = False) -> None:
     """Run one worker. It takes one job at a time."""
-    become(python("uace_workers.runtime.worker"), with_settings(data_dir))
+    _set(data_dir)
+    full_install.load("uace_workers.runtime.worker:work", "This command")(embedded=is_embedded)
 
 
 @commands.command()
 def migrate(data_dir: DataDir = None) -> None:
     """Create or upgrade the database's tables."""
-    become(python("uace_service.commands", "migrate"), with_settings(data_dir))
+    _set(data_dir)
+    _service("migrate")()
+
+
+@commands.command()
+def check(data_dir: DataDir = None) -> None:
+    """Exit with 0 if the database, the broker and the storage can be reached from here."""
+    _set(data_dir)
+    _service("check")()
 
 
 @keys.command("create")
@@ -66,16 +97,19 @@ def create_key(
     data_dir: DataDir = None,
 ) -> None:
     """Print a new key. Once there is one, every request needs one."""
-    become(python("uace_service.commands", "create-key", f"--value={owner}"), with_settings(data_dir))
+    _set(data_dir)
+    _service("create_key")(owner)
 
 
 @keys.command("list")
 def list_keys(data_dir: DataDir = None) -> None:
     """Print each key's id, owner, date and state."""
-    become(python("uace_service.commands", "list-keys"), with_settings(data_dir))
+    _set(data_dir)
+    _service("list_keys")()
 
 
 @keys.command("revoke")
 def revoke_key(key_id: Annotated[str, typer.Argument(help="From `uace keys list`.")], data_dir: DataDir = None) -> None:
     """Make a key stop working. Its owner's jobs stay."""
-    become(python("uace_service.commands", "revoke-key", f"--value={key_id}"), with_settings(data_dir))
+    _set(data_dir)
+    _service("revoke_key")(key_id)

@@ -1,11 +1,15 @@
 """The answers of a gate and of a comparison."""
 
-from typing import Any, Literal, Self
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any, Literal, Self
 
 from pydantic import model_validator
 
 from uace.contract.jobs import Answer, Verdict
 from uace.errors import quote_some
+
+if TYPE_CHECKING:
+    import pandas
 
 Interval = tuple[float, float]
 MeasuredOn = Literal["annotations", "named_images", "similarities"]
@@ -93,6 +97,14 @@ class Gate(Answer):
         """The verdict, with what it assumes."""
         return f"{self.verdict}, {self.assumption}" if self.assumption else self.verdict
 
+    def to_dataframe(self) -> "pandas.DataFrame":
+        """Return one row for each check that is listed, which is a rule's 50 worst at most. It needs pandas."""
+        checks = [(rule, check) for rule in self.rules for check in rule.checks]
+        table = _table(Check, [check for _, check in checks])
+        table.insert(0, "rule", [rule.title for rule, _ in checks])
+        table.insert(2, "assumed", [bool(rule.assumed) for rule, _ in checks])
+        return table
+
 
 class Change(Answer):
     class_index: int
@@ -141,3 +153,24 @@ class Comparison(Answer):
     """The largest over all classes."""
     classes: list[ClassChanges]
     differences: list[Difference]
+
+    def to_dataframe(self) -> "pandas.DataFrame":
+        """Return one row for each change that is listed under a class, the largest first. It needs pandas."""
+        changes = [change for entry in self.classes for change in entry.changes]
+        return _table(Change, sorted(changes, key=lambda change: -abs(change.change)))
+
+
+def _table(model: type[Answer], rows: Sequence[Answer]) -> "pandas.DataFrame":
+    """Make a table with a column for each field of `model`, and two, `_low` and `_high`, for each interval."""
+    import pandas
+
+    columns: dict[str, Any] = {}
+    for name in model.model_fields:
+        values = [getattr(row, name) for row in rows]
+        if name.endswith("_interval"):
+            for end, suffix in enumerate(("_low", "_high")):
+                ends = [interval and interval[end] for interval in values]
+                columns[name.replace("_interval", suffix)] = pandas.Series(ends, dtype=float)
+        else:
+            columns[name] = values
+    return pandas.DataFrame(columns)

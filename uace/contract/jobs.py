@@ -6,7 +6,6 @@ from typing import Literal
 from pydantic import BaseModel, ConfigDict
 
 Status = Literal["queued", "running", "succeeded", "failed", "cancelled"]
-Kind = Literal["explanation", "attribution"]
 Verdict = Literal["pass", "fail", "inconclusive"]
 ACTIVE: tuple[Status, ...] = ("queued", "running")
 
@@ -54,6 +53,13 @@ class Links(Answer):
     gate: str | None = None
     measurements_npz: str | None = None
 
+    @classmethod
+    def of(cls, kind: str, job_id: str) -> "Links":
+        path = f"/{kind}s/{job_id}"
+        routes = ["report", "report.html", "cancel"]
+        routes += ["report.csv", "gate", "measurements.npz"] if kind == "explanation" else []
+        return cls.model_validate({"self": path} | {route.replace(".", "_"): f"{path}/{route}" for route in routes})
+
 
 class WebhookState(Answer):
     status: Literal["pending", "delivered", "failed"] = "pending"
@@ -64,7 +70,7 @@ class WebhookState(Answer):
 
 class Job(Answer):
     id: str
-    kind: Kind = "explanation"
+    kind: str = "explanation"
     name: str | None
     tags: dict[str, str]
     status: Status

@@ -1,10 +1,9 @@
 """The methods, and the options of each."""
 
-from typing import Annotated, Literal
+from typing import TYPE_CHECKING, Annotated, Literal
 
 from pydantic import BaseModel, ConfigDict, Field
 
-MethodName = Literal["uace", "ycbm", "ocbm", "simple", "tcav", "bayes", "bayes_mc", "skit", "c_skit"]
 Text = Annotated[str, Field(max_length=500, pattern=r"^[^\x00-\x1f\x7f]*$")]
 Name = Annotated[Text, Field(min_length=1)]
 Penalty = Annotated[float, Field(ge=1e-9, le=1e9)]
@@ -77,6 +76,9 @@ class ConditionalSkitOptions(SkitOptions):
 
 
 class MethodOptions(Strict):
+    """The options of each method, under its name."""
+
+    # This is the list of methods: each field has a module of the same name in `uace.methods`.
     uace: UaceOptions = UaceOptions()
     ycbm: LassoOptions = LassoOptions()
     ocbm: OcbmOptions = OcbmOptions()
@@ -86,3 +88,10 @@ class MethodOptions(Strict):
     bayes_mc: BayesMcOptions = BayesMcOptions()
     skit: SkitOptions = SkitOptions()
     c_skit: ConditionalSkitOptions = ConditionalSkitOptions()
+
+
+METHODS = list(MethodOptions.model_fields)
+if TYPE_CHECKING:
+    MethodName = str
+else:
+    MethodName = Literal[*METHODS]

@@ -5,10 +5,9 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import ConfigDict, Field, StrictInt, ValidationError, field_validator
 
 from uace.contract.methods import MethodName, MethodOptions, Name, Strict, Text
+from uace.contract.parts import Part
 from uace.contract.rules import Rules
 from uace.errors import UaceError, describe_errors
-
-Part = Literal["model", "dataset", "concepts", "annotations", "activations", "examples", "background"]
 
 ARTIFACT_ID = r"^sha256:[0-9a-f]{64}$"
 Link = Annotated[str, Field(max_length=2000, pattern=r"^[^\x00-\x1f\x7f]*$")]

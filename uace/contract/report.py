@@ -3,9 +3,11 @@
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any, Literal
 
+from pydantic.json_schema import SkipJsonSchema
+
 from uace.contract.decisions import Gate
 from uace.contract.jobs import Answer, Failure
-from uace.contract.options import Part
+from uace.contract.parts import Part
 
 if TYPE_CHECKING:
     import pandas
@@ -160,7 +162,8 @@ class ModelUsed(Answer):
     architecture: str
     weights_key: str | None
     """Where the weights were found in the checkpoint. Null when they were at its top."""
-    preprocess: Preprocessing
+    preprocess: Preprocessing | SkipJsonSchema[None]
+    """Always there in the API. It is None only from `uace.explain`, for a model in memory with its own `transform`."""
 
 
 class EncoderUsed(Answer):

@@ -41,7 +41,7 @@ _KEYS: dict[Expectation, tuple[set[str], list[list[str]]]] = {
 
 
 class Rule(Strict):
-    model_config = ConfigDict(serialize_by_alias=True)
+    model_config = ConfigDict(serialize_by_alias=True, validate_by_name=True)  # In Python, `class` is `class_`.
 
     expect: Expectation
     class_: StrictInt | Name | None = Field(None, alias="class")

@@ -3,17 +3,15 @@
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
-from numpy.typing import NDArray
 
 from uace.contract.report import Z95
 from uace.methods.alignment import NoisyConcepts
-from uace.stats.columns import Floats, varies
+from uace.stats.columns import Flags, Floats, Indices, varies
+from uace.stats.effect import effects
 
-Flags = NDArray[np.bool_]
-Indices = NDArray[np.intp]
 FOLDS = 5
 ENOUGH_HELD_OUT = 2000
 _NUMBERS_IN_KEPT_FOLDS = 20_000_000
@@ -126,20 +124,33 @@ class Estimate:
     """(L,)."""
     fidelity: HeldOut | None
     """None for a method that predicts nothing."""
+    selected: Flags
+    """(L, K): the concepts that a short explanation keeps."""
+    # Each of these is (L, K), or None for a method that does not have it. `Importance` says what they mean.
     variance: Floats | None = None
-    """(L, K)."""
-    columns: dict[str, NDArray[Any]] = field(default_factory=dict)
-    """Each (L, K): `selected`, and any of `significant`, `margin` (half the interval), `p_value`,
-    `effect` and `effect_margin`."""
+    significant: Flags | None = None
+    margin: Floats | None = None
+    """Half of the 95% interval of `mean`."""
+    effect: Floats | None = None
+    effect_margin: Floats | None = None
+    p_value: Floats | None = None
+    e_value: Floats | None = None
+    rejection_time: Floats | None = None
     hyperparameters: dict[str, Floats] = field(default_factory=dict)
     """Each (L,)."""
     groups: "Groups | None" = None
     noise: Floats | None = None
     """ε, (K,), where the method used one."""
 
-    @property
-    def significant(self) -> Flags | None:
-        return self.columns.get("significant")
+    def with_variance(self, variance: Floats) -> Self:
+        """Add the variance of `mean`, and the normal interval and the significance that follow from it."""
+        margin = Z95 * np.sqrt(variance)
+        return replace(self, variance=variance, margin=margin, significant=np.abs(self.mean) > margin)
+
+    def with_effects(self, values: Floats, targets: Floats) -> Self:
+        """Add the effect of each column of `values`, (N, K), on each of `targets`, (N, L), with its 95% interval."""
+        slopes = effects(values, targets)
+        return replace(self, effect=slopes.value, effect_margin=slopes.margin(0.05))
 
     def check_finite(self) -> None:
         # Only a concept that could not be judged, and so scores 0, may lack a variance.
@@ -156,22 +167,11 @@ class Groups:
     """With one column a group."""
 
 
-def interval_columns(mean: Floats, variance: Floats) -> dict[str, NDArray[Any]]:
-    margin = Z95 * np.sqrt(variance)
-    return {"margin": margin, "significant": np.abs(mean) > margin}
-
-
-def gaussian(mean: Floats, variance: Floats, explained: Flags, fidelity: HeldOut | None, **columns: Any) -> Estimate:
-    """A normal posterior, scored by its mean over its standard deviation."""
+def gaussian(mean: Floats, variance: Floats, explained: Flags, fidelity: HeldOut | None) -> Estimate:
+    """Make the estimate of a normal posterior, which is scored by its mean over its standard deviation."""
     variance = np.where(explained[:, None], variance, np.nan)
-    return Estimate(
-        mean=mean,
-        score=np.where(explained[:, None], mean / np.sqrt(variance), 0.0),
-        explained=explained,
-        fidelity=fidelity,
-        variance=variance,
-        columns={"selected": mean != 0} | interval_columns(mean, variance) | columns,
-    )
+    score = np.where(explained[:, None], mean / np.sqrt(variance), 0.0)
+    return Estimate(mean, score, explained, fidelity, selected=mean != 0).with_variance(variance)
 
 
 def point(
@@ -179,7 +179,7 @@ def point(
 ) -> Estimate:
     """A point estimator's (L, K) weights, with their variance over `bootstrap` resamples if asked for."""
     mean = fit(probe)
-    estimate = Estimate(mean, mean, explained, fidelity, columns={"selected": mean != 0})
+    estimate = Estimate(mean, mean, explained, fidelity, selected=mean != 0)
     if not bootstrap:
         return estimate
     rng = np.random.default_rng(probe.seed)
@@ -190,7 +190,7 @@ def point(
         squares += shift**2
     judged = explained[:, None] & varies(probe.similarities)
     variance = np.where(judged, np.maximum(squares - total**2 / bootstrap, 0) / (bootstrap - 1), np.nan)
-    return replace(estimate, variance=variance, columns=estimate.columns | interval_columns(mean, variance))
+    return estimate.with_variance(variance)
 
 
 def decisions(logits: Floats) -> Indices:

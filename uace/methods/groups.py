@@ -4,8 +4,7 @@ import numpy as np
 from scipy.cluster.hierarchy import fcluster, linkage
 from scipy.spatial.distance import squareform
 
-from uace.methods.base import Indices
-from uace.stats.columns import Centred, Floats, blocks, gram
+from uace.stats.columns import Centred, Floats, Indices, blocks, gram
 
 # Clustering needs every pair's correlation in memory.
 MOST_CONCEPTS = 10_000

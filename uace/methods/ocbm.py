@@ -7,9 +7,9 @@ from sklearn.linear_model import LogisticRegression
 
 from uace.contract.methods import OcbmOptions
 from uace.methods.alignment import LOW_ALIGNMENT, projection
-from uace.methods.base import Estimate, Flags, Probe, point
+from uace.methods.base import Estimate, Probe, point
 from uace.methods.fidelity import held_out
-from uace.stats.columns import Floats, centre, varies
+from uace.stats.columns import Flags, Floats, centre, varies
 
 
 class Bottleneck:

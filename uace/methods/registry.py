@@ -1,28 +1,17 @@
-"""The methods by name. Each takes a probe and its own entry of `method_options`."""
+"""Running a method by its name.
 
-from collections.abc import Callable
-from pkgutil import resolve_name
-from typing import Any
+A method is a field of `MethodOptions` and a module of the same name in this folder, with a function
+`estimate(probe, options)`. It is imported when it is asked for, so a job loads only the libraries that it needs.
+"""
+
+from importlib import import_module
 
 from uace.contract.methods import MethodName, MethodOptions
 from uace.methods.base import Estimate, Probe
 
-# By name, so that a job imports only the libraries that its methods need.
-METHODS: dict[MethodName, str] = {
-    "uace": "uace:estimate",
-    "ycbm": "lasso:ycbm",
-    "ocbm": "ocbm:estimate",
-    "simple": "lasso:simple",
-    "tcav": "tcav:estimate",
-    "bayes": "bayes:plain",
-    "bayes_mc": "bayes:monte_carlo",
-    "skit": "skit:marginal",
-    "c_skit": "skit:conditional",
-}
-
 
 def run_method(name: MethodName, probe: Probe, options: MethodOptions) -> Estimate:
-    method: Callable[[Probe, Any], Estimate] = resolve_name(f"uace.methods.{METHODS[name]}")
-    estimate = method(probe, getattr(options, name))
+    """Fit the method to the probe, with its own entry of `options`. Raise if any number is not finite."""
+    estimate: Estimate = import_module(f"uace.methods.{name}").estimate(probe, getattr(options, name))
     estimate.check_finite()
     return estimate

@@ -1,71 +1,9 @@
-"""`skit` and `c_skit`: is a class's target independent of a concept, outright or given the other tested ones?"""
-
-import numpy as np
+"""SKIT: a test by betting of whether a class's target is independent of a concept."""
 
 from uace.contract.methods import SkitOptions
-from uace.methods.base import Estimate, Indices, Probe
-from uace.stats import betting
-from uace.stats.columns import Floats, standardise, varies
-from uace_service.classes import find_concepts
-
-_MOST_IMAGES = 2 * betting.MOST_ROUNDS
+from uace.methods.base import Estimate, Probe
+from uace.methods.betting_tests import bet_on_concepts
 
 
-def _leading(x: Floats, y: Floats, count: int, *, conditional: bool) -> Indices:
-    """Of standardised columns, the most correlated; if `conditional`, each with what the earlier ones leave."""
-    if not conditional:
-        return np.argsort(-np.abs(y[:, 0] @ x), kind="stable")[:count]
-    chosen: list[int] = []
-    for _ in range(count):
-        strength = np.abs(betting.residuals(y, x[:, chosen])[:, 0] @ x)
-        strength[chosen] = -1
-        chosen.append(int(strength.argmax()))
-    return np.array(chosen)
-
-
-def _estimate(probe: Probe, options: SkitOptions, *, conditional: bool) -> Estimate:
-    rows = np.random.default_rng(probe.seed).permutation(len(probe))
-    named = np.sort(find_concepts(options.concepts, probe.concepts, "options")) if options.concepts else None
-    # Concepts that were picked for looking important must be tested on other images.
-    picking, testing = np.split(rows, [0 if options.concepts else len(rows) // 2])
-    picking, testing = picking[:_MOST_IMAGES], testing[:_MOST_IMAGES]
-    count = min(options.leading, probe.similarities.shape[1]) if named is None else len(named)
-    if conditional and count > (most := 1 + len(testing) // betting.IMAGES_A_CONDITION):
-        if named is not None:
-            raise ValueError(f"{len(testing)} images are too few to test more than {most} concepts given each other")
-        count = most
-    candidates = standardise(probe.similarities[picking]) if named is None else None
-
-    shape = probe.logits.shape[1], probe.similarities.shape[1]
-    mean, (e_value, p_value, time) = np.zeros(shape), np.full((3, *shape), np.nan)
-    significant, explained = np.zeros(shape, dtype=bool), varies(probe.targets)
-    for index in np.flatnonzero(explained):
-        tested = named
-        if candidates is not None:
-            tested = _leading(
-                candidates, standardise(probe.targets[picking, index, None]), count, conditional=conditional
-            )
-        assert tested is not None
-        y, x = probe.targets[testing, index, None], probe.similarities[np.ix_(testing, tested)]
-        marks = x if conditional and np.isin(x, (0, 1)).all() else None
-        if conditional:
-            y, x = betting.given_the_others(y, x)
-        played = (y, x) if marks is None else betting.matched_pairs(y, marks)
-        wealth, possible = betting.skit(*played), np.where(varies(x), 1, np.nan)
-        mean[index, tested] = np.mean(standardise(y) * standardise(x), axis=0)
-        e_value[index, tested], p_value[index, tested] = wealth.e_value * possible, wealth.p_value * possible
-        time[index, tested], significant[index, tested] = (
-            wealth.rejection_time(options.level),
-            wealth.discoveries(options.level),
-        )
-    columns = {"selected": ~np.isnan(e_value), "significant": significant, "e_value": e_value, "p_value": p_value}
-    score = np.sign(mean) * np.log10(np.fmax(e_value, 1)) + 0.0
-    return Estimate(mean, score, explained, None, columns=columns | {"rejection_time": time})
-
-
-def marginal(probe: Probe, options: SkitOptions) -> Estimate:
-    return _estimate(probe, options, conditional=False)
-
-
-def conditional(probe: Probe, options: SkitOptions) -> Estimate:
-    return _estimate(probe, options, conditional=True)
+def estimate(probe: Probe, options: SkitOptions) -> Estimate:
+    return bet_on_concepts(probe, options, conditional=False)

@@ -3,8 +3,8 @@
 import numpy as np
 from scipy.sparse import csr_array
 
-from uace.methods.base import Flags, decisions
-from uace.stats.columns import Floats, Matrix, blocks
+from uace.methods.base import decisions
+from uace.stats.columns import Flags, Floats, Matrix, blocks
 
 # Each threshold costs N × L. Under this budget every distinct |μ| is tried; over it, an even spread.
 BUDGET = 200_000_000

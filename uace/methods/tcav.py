@@ -7,9 +7,9 @@ import numpy as np
 from scipy import stats
 
 from uace.contract.methods import TcavOptions
-from uace.methods.base import Estimate, Flags, Indices, Probe
+from uace.methods.base import Estimate, Probe
 from uace.methods.ridge import Ridge
-from uace.stats.columns import Floats, centre, varies
+from uace.stats.columns import Flags, Floats, Indices, centre, varies
 
 MOST_EXAMPLES = 50
 FEWEST_EXAMPLES = 3
@@ -115,7 +115,9 @@ def estimate(probe: Probe, options: TcavOptions) -> Estimate:
         explained=explained,
         fidelity=None,
         variance=variance,
-        columns={"selected": p_value < LEVEL, "significant": p_value < LEVEL, "p_value": p_value},
+        selected=p_value < LEVEL,
+        significant=p_value < LEVEL,
+        p_value=p_value,
     )
 
 

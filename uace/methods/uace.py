@@ -7,15 +7,14 @@ import numpy as np
 
 from uace.contract.methods import UaceOptions
 from uace.methods import tuning
-from uace.methods.base import Estimate, Flags, Groups, Indices, Probe, gaussian
+from uace.methods.base import Estimate, Groups, Probe, gaussian
 from uace.methods.fidelity import linear_fidelity
 from uace.methods.groups import group_values, near_synonyms, sum_by_group
 from uace.methods.noise import estimate_noise
 from uace.methods.ridge import Ridge
 from uace.methods.sparsify import sparsify
 from uace.methods.threads import InTurn, side_by_side
-from uace.stats.columns import Centred, Floats, centre, varies
-from uace.stats.effect import effect_columns
+from uace.stats.columns import Centred, Flags, Floats, Indices, centre, varies
 
 
 class Posterior:
@@ -82,9 +81,10 @@ def estimate(probe: Probe, options: UaceOptions) -> Estimate:
         # The tuning's own leave-one-out R² is optimistic (see `held_out`), so the honest one must pass too.
         posterior.give_up(~(fidelity.r2 >= tuning.MIN_R2))
     selected = sparsify(posterior.mean, posterior.design, probe.targets, options.kappa)
-    effects = effect_columns(probe.similarities, probe.targets)
+    found = gaussian(posterior.mean, posterior.variance(), posterior.explained, fidelity)
     return replace(
-        gaussian(posterior.mean, posterior.variance(), posterior.explained, fidelity, selected=selected, **effects),
+        found.with_effects(probe.similarities, probe.targets),
+        selected=selected,
         hyperparameters={"lambda": 1 / (posterior.rho * posterior.beta), "beta": posterior.beta},
         groups=_groups(probe, posterior, options.group_correlation),
         noise=posterior.epsilon,
@@ -96,5 +96,5 @@ def _groups(probe: Probe, posterior: Posterior, correlation: float) -> Groups | 
     if not members:
         return None
     mean = sum_by_group(posterior.mean.T, members).T
-    effects = effect_columns(group_values(probe.similarities, members), probe.targets)
-    return Groups(members, gaussian(mean, posterior.variance_of_sums(members), posterior.explained, None, **effects))
+    joint = gaussian(mean, posterior.variance_of_sums(members), posterior.explained, None)
+    return Groups(members, joint.with_effects(group_values(probe.similarities, members), probe.targets))

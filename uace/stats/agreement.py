@@ -1,24 +1,18 @@
 """How far two rankings of the same concepts are apart. Scores are (L, K), and results (L,)."""
 
-from typing import Literal
-
 import numpy as np
 
 from uace.stats.columns import Flags, Floats
 
 DISTANCE_TOP = 20
 OVERLAP_TOP = 10
-_SIDES: tuple[Literal["left"], Literal["right"]] = ("left", "right")
 
 
 def mid_ranks(score: Floats) -> Floats:
-    """0 for the highest score. Ties share their mean place, or two lassos would agree on their zeros."""
-    ascending = np.sort(-score, axis=1)
-    first, end = (
-        np.reshape([row.searchsorted(-own, side) for row, own in zip(ascending, score, strict=True)], score.shape)
-        for side in _SIDES
-    )
-    return (first + end - 1) / 2
+    """Rank each row from 0, highest score first. Ties share their mean rank, or two lassos would agree on zeros."""
+    from scipy.stats import rankdata  # It takes a second to import, which most jobs and requests need not pay.
+
+    return rankdata(-score, axis=1) - 1
 
 
 def rank_distance(one: Floats, other: Floats) -> Floats:

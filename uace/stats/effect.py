@@ -61,12 +61,6 @@ def effects(values: Floats, targets: Floats) -> Slopes:
     return Slopes(slope * known, variance * known, _freedom(weight, weight_squared, defined))
 
 
-def effect_columns(values: Floats, targets: Floats) -> dict[str, Floats]:
-    """As a report has them, with half of the 95% interval."""
-    slopes = effects(values, targets)
-    return {"effect": slopes.value, "effect_margin": slopes.margin(0.05)}
-
-
 def controlled_effects(values: Floats, targets: Floats, controls: Floats) -> Slopes:
     """The same for one column (N, 1), with the columns of `controls` (N, C) in the regression too.
 

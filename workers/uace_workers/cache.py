@@ -26,7 +26,7 @@ from obstore.exceptions import BaseError
 from uace_service import cache_upkeep
 from uace_service.blobs import Entry
 from uace_service.settings import Settings
-from uace_workers.versions import library_versions
+from uace_workers.versions import NETWORK_LIBRARIES, installed
 
 Arrays = Mapping[str, NDArray[Any]]
 # Raise it with any change to decoding, preprocessing, a network's pass or an attribution that moves a cached number.
@@ -63,7 +63,7 @@ class Cache:
         """Rows for these keys, filled where the cache has them. With no `identity`, nothing is kept."""
         if identity is None or not self._settings.cache_bytes:
             return Shelf(self, None, keys)
-        described = json.dumps([identity, VERSION, library_versions()], sort_keys=True)
+        described = json.dumps([identity, VERSION, installed(*NETWORK_LIBRARIES)], sort_keys=True)
         shelf = Shelf(self, f"{cache_upkeep.PREFIX}/{self._owner}/{kind}/{digest(described.encode()).hex()}-", keys)
         with _optional():
             self._fill(shelf)

@@ -13,13 +13,19 @@ class Stages:
     def __init__(self, report: Callable[[Progress], None]) -> None:
         self._report = report
         self._stage, self._since = "inputs", time.perf_counter()
-        self.seconds: dict[str, float] = defaultdict(float)
+        self._seconds: dict[str, float] = defaultdict(float)
 
     def __call__(self, stage: str, done: int = 0, total: int = 0) -> None:
-        now = time.perf_counter()
-        self.seconds[self._stage] += now - self._since
-        self._stage, self._since = stage, now
+        self._count()
+        self._stage = stage
         self._report(Progress(stage=stage, done=done, total=total))
 
-    def rounded(self) -> dict[str, float]:
-        return {stage: round(seconds, 3) for stage, seconds in self.seconds.items()}
+    def _count(self) -> None:
+        now = time.perf_counter()
+        self._seconds[self._stage] += now - self._since
+        self._since = now
+
+    def seconds(self) -> dict[str, float]:
+        """Return the time that each stage has taken so far."""
+        self._count()
+        return {stage: round(seconds, 3) for stage, seconds in self._seconds.items()}

@@ -1,14 +1,26 @@
 """What classifiers and encoders in transformers' format share: its own classes, and no code from elsewhere."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from typing import Any
 
 import transformers
 
 from uace.errors import quote_some
 
-transformers.logging.set_verbosity_error()
-transformers.logging.disable_progress_bar()
+
+@contextmanager
+def quietly() -> Iterator[None]:
+    """Hide transformers' bars and its warnings of what `misfits` reports, and then put the caller's settings back."""
+    verbosity, had_bars = transformers.logging.get_verbosity(), transformers.logging.is_progress_bar_enabled()
+    transformers.logging.set_verbosity_error()
+    transformers.logging.disable_progress_bar()
+    try:
+        yield
+    finally:
+        transformers.logging.set_verbosity(verbosity)
+        if had_bars:
+            transformers.logging.enable_progress_bar()
 
 
 def harmless(config: dict[str, Any]) -> dict[str, Any]:

@@ -1,11 +1,12 @@
-"""What the supervisor sends its child."""
+"""A job as plain data, which the supervisor can send to another process."""
 
 from dataclasses import dataclass, field
 from typing import Generic
 
 from typing_extensions import TypeVar
 
-from uace.contract.options import JobOptions, Options, Part
+from uace.contract.options import JobOptions, Options
+from uace.contract.parts import Part
 from uace_service.settings import Settings
 
 _Options = TypeVar("_Options", bound=JobOptions, default=Options, covariant=True)
@@ -15,6 +16,10 @@ _Options = TypeVar("_Options", bound=JobOptions, default=Options, covariant=True
 class Work(Generic[_Options]):
     owner: str
     inputs: dict[Part, str]
+    """Each file's artifact id."""
     options: _Options
+    """As admission returned them."""
     settings: Settings
+    kind: str = "explanation"
+    id: str = ""
     log_context: dict[str, str] = field(default_factory=dict)

@@ -1,7 +1,7 @@
 """What can be refused of an attribution at submission."""
 
 from uace.contract.attributions import AttributionOptions
-from uace.contract.options import Part
+from uace.contract.parts import Part
 from uace.errors import UaceError
 from uace.shapley import xrt
 from uace.shapley.exact import MOST_PLAYERS

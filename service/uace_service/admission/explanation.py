@@ -4,9 +4,11 @@ import os
 from collections.abc import Mapping
 from typing import BinaryIO
 
-from uace.contract.options import ModelOptions, Options, Part
+from uace.contract.options import ModelOptions, Options
+from uace.contract.parts import Part
 from uace.errors import UaceError
-from uace_service.classes import choose_classes, find_concepts
+from uace.names import find_concepts
+from uace_service.classes import choose_classes
 from uace_service.encoders import check_encoder
 from uace_service.formats.activations import ActivationsFile
 from uace_service.formats.annotations import must_be_complete, read_annotations
@@ -26,10 +28,10 @@ _LAYER_NEEDS_PYTORCH = "`tcav` at `model.layer` needs a PyTorch model, for its g
 _ANNOTATION_BYTES_CHECKED = 5_000_000
 
 
-def admit(files: Files, options: Options, settings: Settings) -> Options:
+def admit(files: Files, options: Options, settings: Settings, *, model_in_memory: bool = False) -> Options:
     """Check the parts against each other, and return the options with `concept_source` and `encoder` settled."""
     require("concepts" in files, "concepts", "Send a concept list as `concepts`, one concept a line.")
-    if "model" in files and "activations" in files:
+    if ("model" in files or model_in_memory) and "activations" in files:
         raise UaceError("conflicting_parts", "Send `model` or `activations`, not both.", "activations")
     encoder = options.encoder if "encoder" in options.model_fields_set else settings.default_encoder
     check_encoder(encoder, settings)
@@ -39,7 +41,13 @@ def admit(files: Files, options: Options, settings: Settings) -> Options:
         activations = _check_activations(files, concepts, options, settings)
     else:
         activations = None
-        _check_model(files, concepts, options, settings)
+        has_model = model_in_memory or "model" in files
+        require(has_model, "model", "Send a checkpoint as `model`, or its outputs as `activations`.")
+        require("dataset" in files, "dataset", "Send a zip or tar of probe images as `dataset`.")
+        if not model_in_memory:
+            _check_model(files, options, settings)
+        if names := options.model.class_names:
+            choose_classes(options, None, len(names), len(concepts.names), settings)
     has_similarities = activations is not None and "similarities" in activations.shapes
 
     has_clip = has_similarities or "dataset" in files
@@ -91,14 +99,10 @@ def check_checkpoint(file: BinaryIO, options: ModelOptions, settings: Settings) 
     return kind
 
 
-def _check_model(files: Files, concepts: ConceptList, options: Options, settings: Settings) -> None:
-    require("model" in files, "model", "Send a checkpoint as `model`, or its outputs as `activations`.")
-    require("dataset" in files, "dataset", "Send a zip or tar of probe images as `dataset`.")
+def _check_model(files: Files, options: Options, settings: Settings) -> None:
     kind = check_checkpoint(files["model"], options.model, settings)
     if kind == "onnx" and "tcav" in options.methods and options.model.layer:
         raise UaceError("invalid_options", f"{_LAYER_NEEDS_PYTORCH} With ONNX, leave it out.", "options")
-    if names := options.model.class_names:
-        choose_classes(options, None, len(names), len(concepts.names), settings)
 
 
 def _check_images(

@@ -12,10 +12,10 @@ from numpy.lib import format as npy
 from numpy.typing import NDArray
 
 from uace.errors import UaceError, quote_some
+from uace.names import tidy
 from uace_service.formats.concepts import ConceptList
 from uace_service.formats.image_names import normalise
 from uace_service.formats.npy_lock import NPY_LOCK
-from uace_service.formats.text import tidy
 from uace_service.formats.zips import DAMAGE, is_zip, open_zip
 from uace_service.settings import Settings
 

@@ -12,8 +12,9 @@ from numpy.typing import NDArray
 
 from uace.contract.options import Options
 from uace.errors import UaceError, quote_some, suggest
+from uace.names import tidy
 from uace_service.formats.image_names import match_names, normalise
-from uace_service.formats.text import find_header, read_text, rows, tidy
+from uace_service.formats.text import find_header, read_text, rows
 from uace_service.settings import Settings
 
 _WORDS = {"true": 1.0, "yes": 1.0, "y": 1.0, "false": 0.0, "no": 0.0, "n": 0.0}

@@ -9,7 +9,8 @@ from typing import BinaryIO
 
 from uace.contract.report import Notice
 from uace.errors import UaceError, quote_some
-from uace_service.formats.text import DELIMITERS, find_header, read_text, rows, tidy
+from uace.names import tidy
+from uace_service.formats.text import DELIMITERS, find_header, read_text, rows
 from uace_service.settings import Settings
 
 MAX_LENGTH = 500

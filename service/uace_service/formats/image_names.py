@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 
 from uace.errors import UaceError, quote_some, suggest
-from uace_service.formats.text import tidy
+from uace.names import tidy
 
 
 def normalise(name: str) -> str:

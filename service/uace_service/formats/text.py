@@ -3,16 +3,14 @@
 import csv
 import io
 import json
-import re
-import unicodedata
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import BinaryIO, TextIO
 
 from uace.errors import UaceError
+from uace.names import tidy
 
 DELIMITERS = ",;\t|"
-_INVISIBLE = re.compile("[\u00ad\u200b\u200e\u200f\u2060\ufeff]")
 
 
 @contextmanager
@@ -33,11 +31,6 @@ def read_text(file: BinaryIO, part: str) -> Iterator[TextIO]:
         ) from error
     finally:
         text.detach()
-
-
-def tidy(cell: str) -> str:
-    """Text as it looks: composed accents, single spaces and nothing invisible."""
-    return " ".join(unicodedata.normalize("NFC", _INVISIBLE.sub("", cell)).split())
 
 
 def rows(lines: Iterable[str], delimiter: str) -> Iterator[list[str]]:

@@ -11,7 +11,7 @@ from uace.contract.decisions import MeasuredOn
 from uace.errors import UaceError, quote_some
 from uace.stats.columns import Floats, blocks
 from uace.stats.effect import Sample, effect_changes
-from uace_service.store.stored_job import StoredJob
+from uace_service.finished import FinishedJob
 
 ERROR_RATE = 0.05
 # A paired interval can be as narrow as the networks' rounding. A smaller change than this is none.
@@ -20,7 +20,7 @@ _NUMBERS_A_READ = 5_000_000
 _T = TypeVar("_T", bound=Hashable)
 
 
-def choose_target(asked: str | None, *jobs: StoredJob) -> str:
+def choose_target(asked: str | None, *jobs: FinishedJob) -> str:
     one_logit = any(job.has_one_logit for job in jobs)
     if one_logit and asked == "centred_logit":
         raise UaceError("invalid_parameter", "A one-logit model's centred logit is zero. Use `logit`.", "target")
@@ -54,7 +54,7 @@ class Changes:
 class Pair:
     """`classes` and `concepts` map this job's indices to the other's."""
 
-    def __init__(self, this: StoredJob, other: StoredJob) -> None:
+    def __init__(self, this: FinishedJob, other: FinishedJob) -> None:
         self.this, self.other = this, other
         named = ([(at, name.casefold()) for at, name in job.summary.classes.items()] for job in (this, other))
         self.classes = _match(*named)

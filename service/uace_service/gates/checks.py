@@ -8,10 +8,11 @@ from dataclasses import dataclass, field
 from uace.contract.decisions import Check, MeasuredOn, Presence
 from uace.contract.jobs import Verdict
 from uace.contract.rules import ANY, Rule
+from uace.names import find_concepts
 from uace.stats.columns import Floats
-from uace_service.classes import find_class, find_concepts
+from uace_service.classes import find_class
+from uace_service.finished import FinishedJob
 from uace_service.gates.presence import LEAST_OF_EACH, Labels, find_labels
-from uace_service.store.stored_job import StoredJob
 
 LEAST_IMAGES = 2 * LEAST_OF_EACH
 CHECKS_LISTED = 50
@@ -35,7 +36,7 @@ class Judged:
 class RuleJudge(ABC):
     """Making one resolves the rule's names, so that the gate can count its intervals before any is computed."""
 
-    def __init__(self, job: StoredJob, rule: Rule) -> None:
+    def __init__(self, job: FinishedJob, rule: Rule) -> None:
         self._job, self._rule, self._names = job, rule, job.summary.classes
         every = rule.class_ is None or rule.class_ == ANY
         self._classes = list(self._names) if every else [find_class(rule.class_ or 0, self._names, "rules")]

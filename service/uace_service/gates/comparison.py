@@ -8,16 +8,16 @@ import numpy as np
 from uace.contract.decisions import Change, ClassChanges, Comparison, Difference
 from uace.stats.agreement import rank_distance
 from uace.stats.columns import Floats, blocks
+from uace_service.finished import FinishedJob
 from uace_service.gates.changes import ERROR_RATE, Pair, choose_target
 from uace_service.results import or_none
-from uace_service.store.stored_job import StoredJob
 
 # They label a job, or repeat what `provenance` gives as it was resolved.
 _NOT_INPUTS = {"name", "tags", "inputs", "gates", "webhook", "model"}
 _NAMES_LISTED = 100
 
 
-def compare(this: StoredJob, other: StoredJob, target: str | None, top: int | None) -> Comparison:
+def compare(this: FinishedJob, other: FinishedJob, target: str | None, top: int | None) -> Comparison:
     pair, target = Pair(this, other), choose_target(target, this, other)
     classes, concepts = list(pair.classes), list(pair.concepts)
     intervals = len(classes) * len(concepts)
@@ -76,7 +76,7 @@ def _drifts(pair: Pair) -> tuple[str | None, Floats]:
     method = next((name for name in ours if name in theirs), None)
     drifts = np.full(len(pair.classes), np.nan)
 
-    def scores(job: StoredJob, indices: list[int], concepts: list[int]) -> tuple[Floats, Any]:
+    def scores(job: FinishedJob, indices: list[int], concepts: list[int]) -> tuple[Floats, Any]:
         entries = job.classes(job.method(method), indices)
         return np.array([e.columns["score"][concepts] for e in entries]), np.array([e.explained for e in entries])
 
@@ -102,7 +102,7 @@ def _differences(pair: Pair) -> Iterator[Difference]:
             yield Difference(what=what, this=only_here[:_NAMES_LISTED], other=only_there[:_NAMES_LISTED])
 
 
-def _inputs(job: StoredJob) -> dict[str, Any]:
+def _inputs(job: FinishedJob) -> dict[str, Any]:
     provenance = job.summary.provenance
     options = {key: value for key, value in provenance.options.items() if key not in _NOT_INPUTS}
     described = provenance.model_dump(mode="json", include={"inputs", "model", "encoder", "versions"})

@@ -6,30 +6,28 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from typing import TypeVar
 
-import sqlalchemy as sa
-
 from uace.contract.decisions import Check, Gate, RuleResult
 from uace.contract.jobs import Verdict
 from uace.contract.rules import ANY, Rule
 from uace.errors import UaceError
+from uace_service.finished import FinishedJob
 from uace_service.gates.changes import ERROR_RATE
 from uace_service.gates.checks import Judged, RuleJudge, worst
 from uace_service.gates.interval_checks import ChangeJudge, EffectJudge
 from uace_service.gates.method_checks import BetJudge, FidelityJudge, RankJudge
-from uace_service.store.stored_job import StoredJob
 
 _T = TypeVar("_T")
 log = logging.getLogger(__name__)
 
 
-def judge(job: StoredJob, rules: Sequence[Rule], *, lenient: bool = False) -> Gate:
+def judge(job: FinishedJob, rules: Sequence[Rule], *, lenient: bool = False) -> Gate:
     """With `lenient`, a rule that cannot be applied is inconclusive rather than an error, so no job is lost to it."""
 
     def attempt(step: Callable[[], _T]) -> _T | Judged:
         try:
             return step()
         except Exception as error:
-            if not lenient or isinstance(error, sa.exc.DBAPIError | sa.exc.TimeoutError):
+            if not lenient or (isinstance(error, UaceError) and error.code == "database_unavailable"):
                 raise
             reason = str(error)
             if not isinstance(error, UaceError):
@@ -49,7 +47,7 @@ def judge(job: StoredJob, rules: Sequence[Rule], *, lenient: bool = False) -> Ga
     return Gate(id=job.id, verdict=verdict, confidence=1 - ERROR_RATE, intervals=intervals, rules=results)
 
 
-def _judge_of(job: StoredJob, rule: Rule) -> RuleJudge:
+def _judge_of(job: FinishedJob, rule: Rule) -> RuleJudge:
     if rule.baseline:
         return ChangeJudge(job, rule)
     match rule.expect:

@@ -10,12 +10,11 @@ from uace.contract.rules import Rule
 from uace.errors import UaceError, quote_some
 from uace.stats.columns import Floats, blocks, standardise
 from uace.stats.effect import controlled_effects
+from uace_service.finished import FinishedJob
 from uace_service.gates.changes import Pair, choose_target
 from uace_service.gates.checks import CHECKS_LISTED, CLAIMS_ABSENCE, SEVERITY, RuleJudge
 from uace_service.gates.presence import Labels
 from uace_service.results import or_none
-from uace_service.store import listing
-from uace_service.store.stored_job import StoredJob
 
 _NUMBERS_A_READ = 2_000_000
 _FINDINGS: dict[str, dict[Verdict, str]] = {
@@ -83,11 +82,10 @@ class EffectJudge(_IntervalJudge):
 
 
 class ChangeJudge(_IntervalJudge):
-    def __init__(self, job: StoredJob, rule: Rule) -> None:
+    def __init__(self, job: FinishedJob, rule: Rule) -> None:
         super().__init__(job, rule)
         assert rule.baseline
-        listing.check_baseline(job.connection, job.owner, rule.baseline)
-        self._pair = Pair(job, StoredJob(job.connection, job.owner, rule.baseline))
+        self._pair = Pair(job, job.baseline(rule.baseline))
         self._concepts = self._concepts or list(range(len(job.concepts)))
         self._check_shared()
 

@@ -10,8 +10,8 @@ from uace.contract.rules import Rule
 from uace.errors import UaceError, quote_some
 from uace.stats.columns import Floats
 from uace.stats.separation import auc
+from uace_service.finished import FinishedJob
 from uace_service.formats.image_names import find_images
-from uace_service.store.stored_job import StoredJob
 
 LEAST_OF_EACH = 20
 LEAST_AUC = 0.9
@@ -45,7 +45,7 @@ class Labels:
         return None
 
 
-def find_labels(job: StoredJob, rule: Rule, positions: Sequence[int]) -> Labels:
+def find_labels(job: FinishedJob, rule: Rule, positions: Sequence[int]) -> Labels:
     """What is known outranks what is assumed. Of a group, the counts are those of its scarcest member."""
     if rule.present and rule.absent:
         shown = np.full(len(job.images), np.nan)

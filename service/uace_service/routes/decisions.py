@@ -23,12 +23,7 @@ _RULES = {"application/json": {"schema": {"$ref": "#/components/schemas/GateRequ
 async def judge_explanation(id: str, request: Request, backend: BackendOf, owner: Owner) -> Gate:
     """Judge the job by these rules. The answer is 200 whatever the verdict, and is not stored."""
     rules = (await forms.read_json(request, GateRequest, "rules")).rules
-
-    def judge() -> Gate:
-        with backend.db.connect() as connection:
-            return gates.judge(StoredJob(connection, owner, id), rules)
-
-    return await run_in_threadpool(judge)
+    return await run_in_threadpool(lambda: gates.judge(StoredJob(backend.db, owner, id), rules))
 
 
 @router.get("/{id}/compare/{other}")
@@ -44,6 +39,5 @@ def compare_explanations(
     ] = None,
 ) -> Comparison:
     """The effects that rose or fell from the job `other` to this one, by more than their uncertainty."""
-    with backend.db.connect() as connection:
-        jobs = StoredJob(connection, owner, id), StoredJob(connection, owner, other)
-        return comparison.compare(*jobs, target, forms.parse_top(top))
+    jobs = StoredJob(backend.db, owner, id), StoredJob(backend.db, owner, other)
+    return comparison.compare(*jobs, target, forms.parse_top(top))

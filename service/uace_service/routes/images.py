@@ -2,32 +2,17 @@
 
 from typing import Annotated, Literal
 
-from fastapi import APIRouter, Query, Response
-from fastapi.responses import HTMLResponse
+from fastapi import APIRouter, Query
 
-from uace.contract.attributions import AttributionReport, ImageConcepts
+from uace.contract.attributions import ImageConcepts
 from uace.stats.betting import MOST_CONDITIONED
 from uace_service.image_concepts import Question, explain_image
 from uace_service.routes import forms
 from uace_service.routes.access import BackendOf, Owner
 from uace_service.routes.problems import declare
-from uace_service.store import attributions
 from uace_service.store.stored_job import StoredJob
-from uace_service.web import pages
 
 router = APIRouter(tags=["images"], responses=declare(401, 403, 404, 409, 422, 503))
-
-
-@router.get("/attributions/{id}/report")
-def get_attribution_report(id: str, backend: BackendOf, owner: Owner) -> AttributionReport:
-    """Each image's Shapley values, as grids. 409 until the job has succeeded."""
-    return attributions.read(backend.db, owner, id)[1].report
-
-
-@router.get("/attributions/{id}/report.html", response_class=HTMLResponse)
-def get_attribution_html(id: str, backend: BackendOf, owner: Owner) -> Response:
-    """Heat maps, in one self-contained page."""
-    return HTMLResponse(pages.render_attribution(*attributions.read(backend.db, owner, id)))
 
 
 @router.get("/explanations/{id}/images/{name:path}")
@@ -52,5 +37,4 @@ def get_image_concepts(
 ) -> ImageConcepts:
     """A probe image's Shapley value for each concept, under the job's U-ACE surrogate."""
     question = Question(classes, class_index, concept, game, forms.parse_top(top), test is not None, given)
-    with backend.db.connect() as connection:
-        return explain_image(StoredJob(connection, owner, id), name, question)
+    return explain_image(StoredJob(backend.db, owner, id), name, question)

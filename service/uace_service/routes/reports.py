@@ -10,6 +10,7 @@ from uace_service.routes import forms
 from uace_service.routes.access import BackendOf, Owner
 from uace_service.routes.problems import declare
 from uace_service.store import listing
+from uace_service.store.stored_job import StoredJob
 from uace_service.web import pages, spreadsheet
 from uace_service.web.npz import MeasurementsFile
 from uace_service.web.reports import ReportReader, Selection, render_json
@@ -34,7 +35,7 @@ def _reader(
     concept: Annotated[list[str], Query(default_factory=list)],
     method: Annotated[list[str], Query(default_factory=list)],
 ) -> ReportReader:
-    return ReportReader(backend.db, owner, id, Selection(classes, class_index, concept, method))
+    return ReportReader(StoredJob(backend.db, owner, id), Selection(classes, class_index, concept, method))
 
 
 Reader = Annotated[ReportReader, Depends(_reader)]
@@ -54,7 +55,7 @@ def get_report_csv(reader: Reader, top: forms.Top = "all") -> Response:
 
 
 @router.get("/explanations/{id}/report.html", response_class=HTMLResponse, responses=declare(404, 409))
-def get_report_html(reader: Reader, top: forms.Top = "15") -> Response:
+def get_report_html(reader: Reader, top: forms.Top = str(pages.TOP)) -> Response:
     """One self-contained page."""
     return HTMLResponse(pages.render_report(reader, forms.parse_top(top)))
 
@@ -64,7 +65,7 @@ def get_report_html(reader: Reader, top: forms.Top = "15") -> Response:
 )
 def get_measurements(id: str, backend: BackendOf, owner: Owner) -> Response:
     """What the statistics ran on: `images`, `concepts`, `logits`, and any `similarities` and `annotations`."""
-    file = MeasurementsFile(backend.db, owner, id)
+    file = MeasurementsFile(StoredJob(backend.db, owner, id))
     return NpzResponse(iter(file), headers={"Content-Disposition": f'attachment; filename="uace-{id}.npz"'})
 
 

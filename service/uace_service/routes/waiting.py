@@ -8,7 +8,7 @@ from typing import Annotated
 from fastapi import Depends, Header, Request, Response
 from fastapi.concurrency import run_in_threadpool
 
-from uace.contract.jobs import ACTIVE, Job, Kind
+from uace.contract.jobs import ACTIVE, Job
 from uace_service.routes.access import BackendOf, Owner
 from uace_service.store import listing
 
@@ -20,7 +20,7 @@ class Waiter:
     def __init__(self, request: Request, response: Response, backend: BackendOf, owner: Owner) -> None:
         self._request, self._response, self._db, self._owner = request, response, backend.db, owner
 
-    async def get(self, job_id: str, kind: Kind) -> Job:
+    async def get(self, job_id: str, kind: str | None) -> Job:
         return await run_in_threadpool(listing.get, self._db, self._owner, job_id, kind)
 
     async def settle(self, job: Job) -> Job:

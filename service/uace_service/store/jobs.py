@@ -11,31 +11,31 @@ so one that has lost its lease can no longer change anything.
 import uuid
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, TypeVar
 
 import sqlalchemy as sa
 
-from uace.contract.attributions import AttributionOptions
 from uace.contract.decisions import Gate
-from uace.contract.jobs import ACTIVE, Job, Kind, Progress, WebhookState
-from uace.contract.options import Options, Part
+from uace.contract.jobs import ACTIVE, Job, Progress, WebhookState
+from uace.contract.options import JobOptions
+from uace.contract.parts import Part
 from uace.contract.report import Provenance
 from uace.errors import UaceError
 from uace_service.blobs import Blobs
-from uace_service.results import Attributions, Results
+from uace_service.results import Outcome
 from uace_service.settings import Settings
-from uace_service.store import artifacts, attributions, counters, listing, results
+from uace_service.store import artifacts, counters, listing
 from uace_service.store.database import insert, now
 from uace_service.store.tables import job_inputs, job_tags, jobs, owners
 
-AnyOptions = Options | AttributionOptions
-OPTIONS: dict[Kind, type[AnyOptions]] = {"explanation": Options, "attribution": AttributionOptions}
+_Outcome = TypeVar("_Outcome", bound=Outcome)
 
 
 @dataclass(frozen=True)
 class Submission:
     owner: str
-    options: AnyOptions
+    kind: str
+    options: JobOptions
     contents: Mapping[Part, artifacts.Content]
     idempotency_key: str | None
     fingerprint: str
@@ -49,7 +49,8 @@ class Claim:
     id: str
     attempt: int
     owner: str
-    options: AnyOptions
+    kind: str
+    options: dict[str, Any]
     inputs: dict[Part, str]
     request_id: str | None
 
@@ -72,7 +73,7 @@ def create(db: sa.Engine, blobs: Blobs, submission: Submission, settings: Settin
         job_id = str(uuid.uuid4())
         values = {
             "id": job_id,
-            "kind": "explanation" if isinstance(options, Options) else "attribution",
+            "kind": submission.kind,
             "owner": owner,
             "name": options.name,
             "tags": options.tags,
@@ -118,8 +119,7 @@ def claim(db: sa.Engine, job_id: str, settings: Settings) -> Claim | None:
         row = connection.execute(update.returning(jobs)).first()
         if row is None:
             return None
-        options = OPTIONS[row.kind].parse(row.options)
-        return Claim(job_id, row.attempt, row.owner, options, _inputs(connection, job_id), row.request_id)
+        return Claim(job_id, row.attempt, row.owner, row.kind, row.options, _inputs(connection, job_id), row.request_id)
 
 
 def _held(claim: Claim) -> sa.ColumnElement[bool]:
@@ -147,24 +147,19 @@ def renew(db: sa.Engine, claim: Claim, progress: Progress, settings: Settings) -
 
 
 def succeed(
-    db: sa.Engine, claim: Claim, outcome: Results | Attributions, judge: Callable[[sa.Connection], Gate] | None = None
+    db: sa.Engine, claim: Claim, outcome: _Outcome, write: Callable[[sa.Connection, str, _Outcome], None]
 ) -> None:
-    """Status, results and verdict commit together. The row's lock keeps the reconciler off during a long write."""
+    """Store the outcome with its kind's `write`, and commit it together with the status and the verdict.
+
+    The row's lock keeps the reconciler off during a long write.
+    """
     done = Progress(stage="done", done=1, total=1).model_dump()
     with db.begin() as connection:
         if _update(connection, _held(claim), _ended("succeeded") | {"progress": done}):
-            gate = None
-            if isinstance(outcome, Attributions):
-                attributions.write(connection, claim.id, outcome)
-                provenance = outcome.report.provenance
-            else:
-                results.write(connection, claim.id, outcome)
-                provenance = outcome.summary.provenance
-                if gate := judge(connection) if judge else None:
-                    results.write_gate(connection, claim.id, outcome.summary, gate)
-            judged = gate.model_dump(include={"verdict", "assumption"}) if gate else {}
+            write(connection, claim.id, outcome)
+            judged = outcome.gate.model_dump(include={"verdict", "assumption"}) if outcome.gate else {}
             _update(connection, jobs.c.id == claim.id, {"finished_at": now()} | judged)
-            counters.add(connection, _success_counts(provenance, gate))
+            counters.add(connection, _success_counts(outcome.provenance, outcome.gate))
 
 
 def _success_counts(provenance: Provenance, gate: Gate | None) -> counters.Counts:

@@ -5,7 +5,7 @@ from typing import Any
 
 import sqlalchemy as sa
 
-from uace.contract.jobs import Job, JobPage, Kind, Links, Status
+from uace.contract.jobs import Job, JobPage, Links, Status
 from uace.errors import UaceError
 from uace_service.settings import Settings
 from uace_service.store.database import first_row
@@ -17,33 +17,30 @@ _ONE = _SHOWN.where(jobs.c.owner == sa.bindparam("owner"), jobs.c.id == sa.bindp
 
 
 def to_job(row: sa.Row[Any]) -> Job:
-    path = f"/{row.kind}s/{row.id}"
-    routes = ["report", "report.html", "cancel"]
-    routes += ["report.csv", "gate", "measurements.npz"] if row.kind == "explanation" else []
-    links = Links.model_validate({"self": path} | {route.replace(".", "_"): f"{path}/{route}" for route in routes})
-    return Job.model_validate({**row._asdict(), "links": links})
+    return Job.model_validate({**row._asdict(), "links": Links.of(row.kind, row.id)})
 
 
 def owned(owner: str, job_id: str) -> sa.ColumnElement[bool]:
     return (jobs.c.owner == owner) & (jobs.c.id == job_id)
 
 
-def get(db: sa.Engine | sa.Connection, owner: str, job_id: str, kind: Kind | None = None) -> Job:
+def get(db: sa.Engine | sa.Connection, owner: str, job_id: str, kind: str | None = None) -> Job:
     row = first_row(db, _ONE, owner=owner, id=job_id) if job_id.isprintable() else None
     if row is None or kind not in (None, row.kind):
-        raise UaceError(
-            "not_found", f"There is no such {kind or 'job'}. `GET /{kind or 'explanation'}s` lists yours.", "id"
-        )
+        raise UaceError("not_found", f"There is no such {kind or 'job'}. `GET /{kind or 'job'}s` lists yours.", "id")
     return to_job(row)
 
 
-def check_succeeded(job: Job) -> None:
+def get_succeeded(db: sa.Engine | sa.Connection, owner: str, job_id: str, kind: str) -> Job:
+    """Return the job if it has a report, and otherwise raise with what to do."""
+    job = get(db, owner, job_id, kind)
     if job.status != "succeeded":
         advice = job.error.detail if job.error else "Poll it until it has succeeded."
         advice = "Submit it again." if job.status == "cancelled" else advice
         raise UaceError(
             "report_not_ready", f"The status of job {job.id} is `{job.status}`, so it has no report. {advice}"
         )
+    return job
 
 
 def check_baseline(db: sa.Engine | sa.Connection, owner: str, job_id: str) -> None:
@@ -62,7 +59,7 @@ def page(
     tags: Sequence[str],
     cursor: str | None,
     limit: int,
-    kind: Kind | None = None,
+    kind: str | None = None,
 ) -> JobPage:
     """Newest first. Each of `tags` is `key` or `key=value`, and all must hold."""
     query = _SHOWN.where(jobs.c.owner == owner).order_by(jobs.c.number.desc()).limit(limit + 1)

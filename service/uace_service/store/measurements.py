@@ -6,7 +6,7 @@ from typing import Any
 import sqlalchemy as sa
 from numpy.typing import NDArray
 
-from uace_service.results import Measured, Measurements
+from uace_service.results import ImageColumns, Measured
 from uace_service.store.arrays import pack, unpack
 from uace_service.store.bulk import insert_all
 from uace_service.store.tables import measurements, thumbnails
@@ -14,7 +14,7 @@ from uace_service.store.tables import measurements, thumbnails
 _KEYS_A_QUERY = 5000
 
 
-def write(connection: sa.Connection, job_id: str, columns: Measurements, pictures: Mapping[str, bytes]) -> None:
+def write(connection: sa.Connection, job_id: str, columns: ImageColumns, pictures: Mapping[str, bytes]) -> None:
     rows = (
         {"job_id": job_id, "kind": kind, "position": position, "content": pack(array)}
         for (kind, position), array in columns.items()

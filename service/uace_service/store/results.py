@@ -8,17 +8,15 @@ import sqlalchemy as sa
 from numpy.typing import NDArray
 from pydantic_core import to_json
 
-from uace.contract.decisions import Gate
-from uace.errors import UaceError
 from uace_service.results import ClassColumns, Results, Summary
-from uace_service.store import listing, measurements, normal_columns
+from uace_service.store import measurements, normal_columns, summaries
 from uace_service.store.arrays import pack, unpack
 from uace_service.store.bulk import insert_all
-from uace_service.store.tables import class_results, concepts, summaries
+from uace_service.store.tables import class_results, concepts
 
 
 def write(connection: sa.Connection, job_id: str, results: Results) -> None:
-    connection.execute(summaries.insert().values(job_id=job_id, summary=results.summary.model_dump(mode="json")))
+    summaries.write(connection, job_id, results.summary.model_dump(mode="json"))
     # Positions start at 1, like the subscripts of the Postgres arrays that they index.
     listed = [{"job_id": job_id, "position": at, **c.model_dump()} for at, c in enumerate(results.concepts, 1)]
     insert_all(connection, concepts, listed)
@@ -35,20 +33,9 @@ def _to_row(job_id: str, entry: ClassColumns, summary: Summary) -> dict[str, Any
     }
 
 
-def write_gate(connection: sa.Connection, job_id: str, summary: Summary, gate: Gate) -> None:
-    judged = summary.model_copy(update={"gate": gate}).model_dump(mode="json")
-    connection.execute(summaries.update().where(summaries.c.job_id == job_id).values(summary=judged))
-
-
-def read_overview(connection: sa.Connection, owner: str, job_id: str) -> tuple[Summary, list[str]]:
-    """The summary and the concepts' names, if the job is this owner's and has succeeded."""
-    listing.check_succeeded(listing.get(connection, owner, job_id, "explanation"))
-    listed = sa.select(concepts.c.name).where(concepts.c.job_id == job_id).order_by(concepts.c.position)
-    names = list(connection.scalars(listed))
-    summary = connection.scalar(sa.select(summaries.c.summary).where(summaries.c.job_id == job_id))
-    if summary is None:
-        raise UaceError("not_found", "The job has just been deleted.", "id")
-    return Summary.model_validate(summary), names
+def read_concept_names(connection: sa.Connection, job_id: str) -> list[str]:
+    query = sa.select(concepts.c.name).where(concepts.c.job_id == job_id).order_by(concepts.c.position)
+    return list(connection.scalars(query))
 
 
 def read_alignments(connection: sa.Connection, job_id: str) -> NDArray[np.float64]:
@@ -56,7 +43,7 @@ def read_alignments(connection: sa.Connection, job_id: str) -> NDArray[np.float6
     return np.array(connection.scalars(query).all())
 
 
-def read_concepts_json(db: sa.Engine, job_id: str, positions: Collection[int] | None) -> str:
+def read_concepts_json(connection: sa.Connection, job_id: str, positions: Collection[int] | None) -> str:
     """These concepts (by default all), as a JSON array. Their evidence is passed on without being parsed."""
     fields = (
         concepts.c.name,
@@ -68,8 +55,7 @@ def read_concepts_json(db: sa.Engine, job_id: str, positions: Collection[int] | 
     query = sa.select(*fields).where(concepts.c.job_id == job_id).order_by(concepts.c.position)
     if positions is not None:
         query = query.where(concepts.c.position.in_([position + 1 for position in positions]))
-    with db.connect() as connection:
-        rows = connection.execute(query).all()
+    rows = connection.execute(query).all()
     objects = (
         f'{{"name":{to_json(name).decode()},"alignment":{alignment},"noise":{noise},'
         f'"auc":{"null" if auc is None else auc},"evidence":{evidence}}}'

@@ -1,81 +1,86 @@
-"""A job that has succeeded, opened for questions that its report does not answer."""
+"""A succeeded explanation, read from the database."""
 
-import json
-from collections.abc import Iterator, Sequence
-from functools import cached_property
-from typing import Any
+import logging
+from collections.abc import Collection, Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any, Self
 
-import numpy as np
 import sqlalchemy as sa
 from numpy.typing import NDArray
 
-from uace.errors import UaceError
-from uace.stats.columns import Floats, blocks
-from uace_service.results import ClassColumns, Measured
-from uace_service.store import measurements, results
+from uace.stats.columns import Floats
+from uace_service.finished import FinishedJob
+from uace_service.results import ClassColumns, Measured, Summary
+from uace_service.store import listing, measurements, results, summaries
+from uace_service.store.database import OUTAGE, outage_error
+
+log = logging.getLogger(__name__)
 
 
-class StoredJob:
-    def __init__(self, connection: sa.Connection, owner: str, job_id: str) -> None:
-        self.connection, self.owner, self.id = connection, owner, job_id
-        self.summary, self.concepts = results.read_overview(connection, owner, job_id)
+@contextmanager
+def _reading(db: sa.Engine) -> Iterator[sa.Connection]:
+    """Connect for one read, and word an outage: the gates that call this know nothing of SQLAlchemy."""
+    try:
+        with db.connect() as connection:
+            yield connection
+    except OUTAGE as error:
+        log.warning("The database failed: %s", error)
+        raise outage_error(error) from error
 
-    def _columns(self, kind: Measured, positions: Sequence[int]) -> list[NDArray[Any]]:
-        found = measurements.read(self.connection, self.id, kind, positions)
-        if len(found) < len(set(positions)):
-            detail = f"Job {self.id} has no values for each image: it predates them, or was deleted. Submit it again."
-            raise UaceError("measurements_missing", detail)
-        return [found[position] for position in positions]
 
-    @cached_property
-    def images(self) -> list[str]:
-        return json.loads(self._columns("images", [0])[0].tobytes())
+class StoredJob(FinishedJob):
+    """It holds no connection between reads, so none waits on a computation or a slow client."""
 
-    @cached_property
-    def pixels(self) -> list[bytes] | None:
-        """A digest of each image, where the job decoded them."""
-        found = measurements.read(self.connection, self.id, "pixels", [0])
-        return [row.tobytes() for row in found[0]] if found else None
+    def __init__(self, db: sa.Engine, owner: str, job_id: str) -> None:
+        """Open the job, or raise unless it is this owner's and has succeeded."""
+        self._db, self._owner, self.id = db, owner, job_id
+        with _reading(db) as connection:
+            job = listing.get_succeeded(connection, owner, job_id, "explanation")
+            self.concepts = results.read_concept_names(connection, job_id)
+            self.summary = Summary.model_validate(summaries.read(connection, job_id))
+        assert job.finished_at
+        self.finished_at = job.finished_at
 
-    @cached_property
-    def annotated(self) -> set[int]:
-        """The positions of the concepts that have annotations."""
-        return measurements.positions(self.connection, self.id, "annotation")
+    @classmethod
+    def as_baseline(cls, db: sa.Engine, owner: str, job_id: str) -> Self:
+        """Open the job for an `unchanged` rule, which gets the blame if there is no such job."""
+        with _reading(db) as connection:
+            listing.check_baseline(connection, owner, job_id)
+        return cls(db, owner, job_id)
 
-    @property
-    def source(self) -> Measured:
-        """What the job's methods were fitted on."""
-        return "annotation" if self.summary.provenance.options["concept_source"] == "annotations" else "similarity"
+    def _check_not_deleted(self, connection: sa.Connection) -> None:
+        """Call this when rows are missing, or those of a job that was deleted would pass for never stored."""
+        listing.get(connection, self._owner, self.id)
 
-    @property
-    def has_one_logit(self) -> bool:
-        return self.summary.logits == 1
+    def stored_columns(self, kind: Measured, positions: Sequence[int]) -> dict[int, NDArray[Any]]:
+        with _reading(self._db) as connection:
+            found = measurements.read(connection, self.id, kind, positions)
+            if len(found) < len(set(positions)):
+                self._check_not_deleted(connection)
+        return found
 
-    def targets(self, indices: Sequence[int], target: str) -> Floats:
-        """(N, classes)."""
-        logits = np.column_stack(self._columns("logit", indices)).astype(np.float64)
-        return logits - self._columns("mean_logit", [0])[0][:, None] if target == "centred_logit" else logits
-
-    def values(self, positions: Sequence[int], annotated: set[int]) -> Floats:
-        """(N, concepts): annotations for the concepts in `annotated`, and the job's own source for the others."""
-        labels = [position for position in positions if position in annotated]
-        others = [position for position in positions if position not in annotated]
-        read = [*self._columns("annotation", labels), *self._columns(self.source, others)]
-        by_position = dict(zip(labels + others, read, strict=True))
-        return np.column_stack([by_position[position] for position in positions]).astype(np.float64)
-
-    def method(self, name: str | None) -> str:
-        """That method, which must have succeeded, or else the job's first."""
-        ran = [method for method, result in self.summary.methods.items() if result.status == "succeeded"]
-        if name and name not in ran:
-            raise UaceError("unknown_method", f"The job has no result of {name!r}, only of {ran}.", "method")
-        return name or ran[0]
+    def stored_positions(self, kind: Measured) -> set[int]:
+        with _reading(self._db) as connection:
+            return measurements.positions(connection, self.id, kind)
 
     def classes(self, method: str, indices: Sequence[int]) -> list[ClassColumns]:
-        """In the order given."""
-        found = {entry.class_index: entry for entry in results.read_classes(self.connection, self.id, method, indices)}
+        with _reading(self._db) as connection:
+            found = {entry.class_index: entry for entry in results.read_classes(connection, self.id, method, indices)}
+            if len(found) < len(set(indices)):
+                self._check_not_deleted(connection)
         return [found[index] for index in indices]
 
-    def each_class(self, method: str, indices: Sequence[int]) -> Iterator[ClassColumns]:
-        for some in blocks(len(indices), 100):
-            yield from self.classes(method, indices[some])
+    def alignments(self) -> Floats:
+        with _reading(self._db) as connection:
+            return results.read_alignments(connection, self.id)
+
+    def concepts_json(self, positions: Sequence[int] | None) -> str:
+        with _reading(self._db) as connection:
+            return results.read_concepts_json(connection, self.id, positions)
+
+    def thumbnails(self, names: Collection[str]) -> dict[str, bytes]:
+        with _reading(self._db) as connection:
+            return measurements.read_thumbnails(connection, self.id, names)
+
+    def baseline(self, job_id: str) -> FinishedJob:
+        return self.as_baseline(self._db, self._owner, job_id)

@@ -6,12 +6,10 @@ from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
-import sqlalchemy as sa
 
 from uace.stats.columns import blocks
+from uace_service.finished import FinishedJob
 from uace_service.results import Measured
-from uace_service.store import listing, measurements
-from uace_service.store.stored_job import StoredJob
 
 _NUMBERS_A_READ = 2_000_000
 
@@ -34,17 +32,14 @@ class _Outbox(io.RawIOBase):
 class MeasurementsFile:
     """Making one checks the request. Column j is always class or concept j, and NaN where the job kept none."""
 
-    def __init__(self, db: sa.Engine, owner: str, job_id: str) -> None:
-        self._db, self._owner, self._id = db, owner, job_id
-        with db.connect() as connection:
-            job = StoredJob(connection, owner, job_id)
-            self._images, self._concepts = job.images, job.concepts
-            classes = job.summary.logits or max(job.summary.classes) + 1
-            self._matrices: dict[str, tuple[Measured, int]] = {"logits": ("logit", classes)}
-            if job.source == "similarity":
-                self._matrices["similarities"] = "similarity", len(job.concepts)
-            if job.annotated:
-                self._matrices["annotations"] = "annotation", len(job.concepts)
+    def __init__(self, job: FinishedJob) -> None:
+        self._job, self._images, self._concepts = job, job.images, job.concepts
+        classes = job.summary.logits or max(job.summary.classes) + 1
+        self._matrices: dict[str, tuple[Measured, int]] = {"logits": ("logit", classes)}
+        if job.source == "similarity":
+            self._matrices["similarities"] = "similarity", len(job.concepts)
+        if job.annotated:
+            self._matrices["annotations"] = "annotation", len(job.concepts)
 
     def __iter__(self) -> Iterator[bytes]:
         outbox = _Outbox()
@@ -66,8 +61,5 @@ class MeasurementsFile:
         unknown = np.full(len(self._images), np.nan)
         for some in blocks(width, max(1, _NUMBERS_A_READ // len(self._images))):
             positions = range(width)[some]
-            with self._db.connect() as connection:
-                found = measurements.read(connection, self._id, kind, list(positions))
-                # Had the job just been deleted, its columns would pass for unknown. This breaks the download off.
-                listing.get(connection, self._owner, self._id)
+            found = self._job.stored_columns(kind, list(positions))
             yield np.array([found.get(position, unknown) for position in positions], "<f4").tobytes()

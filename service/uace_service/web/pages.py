@@ -15,6 +15,9 @@ from uace.contract.report import Importance
 from uace_service.results import Attributions
 from uace_service.web.reports import ReportReader
 
+TOP = 15
+# With more, a page opens at the class that the model predicts most, not at the first.
+_FEW_CLASSES = 30
 _pages = Environment(
     loader=PackageLoader("uace_service.web"), autoescape=True, undefined=StrictUndefined, trim_blocks=True
 )
@@ -89,12 +92,13 @@ def render_report(reader: ReportReader, top: int | None) -> str:
     described = {concept["name"]: concept for concept in json.loads(reader.concepts_json())}
     concepts = [described[name] for name in places]
     names = {image for concept in concepts for images in concept["evidence"].values() for image in images}
-    pictures = [[name, base64.b64encode(jpeg).decode()] for name, jpeg in reader.thumbnails(names).items()]
+    pictures = [[name, base64.b64encode(jpeg).decode()] for name, jpeg in reader.job.thumbnails(names).items()]
     gate = reader.summary.gate
     doubted = (
         check.class_index for rule in (gate.rules if gate else []) for check in rule.checks if check.verdict != "pass"
     )
-    commonest = max(classes, key=lambda index: reader.summary.predicted.get(index, 0), default=None)
+    predicted = reader.summary.predicted
+    commonest = max(classes, key=lambda index: predicted.get(index, 0)) if len(classes) > _FEW_CLASSES else None
     data = {
         "classes": list(classes.values()),
         "concepts": concepts,

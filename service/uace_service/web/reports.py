@@ -1,21 +1,21 @@
 """From stored columns to the report that was asked for."""
 
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-import sqlalchemy as sa
 from numpy.typing import NDArray
 
 from uace.contract.report import ClassResult, Group, Importance, Report
 from uace.errors import UaceError, quote_some
-from uace.stats.columns import blocks
-from uace_service.classes import find_classes, find_concepts
-from uace_service.results import ClassColumns, Summary, alphabetical_places, or_none, places_by_score
-from uace_service.store import listing, measurements, results
+from uace.names import find_concepts
+from uace.stats.columns import Indices, blocks
+from uace.stats.ranking import alphabetical_places, places_by_score
+from uace_service.classes import find_classes
+from uace_service.finished import FinishedJob
+from uace_service.results import ClassColumns, Summary, or_none
 
-Indices = NDArray[np.intp]
 _NUMBERS_A_READ = 20_000
 
 
@@ -32,11 +32,8 @@ class Selection:
 class ReportReader:
     """Making one checks the request. The numbers are then read in pieces: a whole report can run to gigabytes."""
 
-    def __init__(self, db: sa.Engine, owner: str, job_id: str, selection: Selection) -> None:
-        self._db, self._selection = db, selection
-        with db.connect() as connection:
-            self.summary, self.names = results.read_overview(connection, owner, job_id)
-            self.job = listing.get(connection, owner, job_id)
+    def __init__(self, job: FinishedJob, selection: Selection) -> None:
+        self.job, self.summary, self.names, self._selection = job, job.summary, job.concepts, selection
         classes, methods = self.summary.classes, self.summary.methods
         self._concepts = sorted(find_concepts(selection.concepts, self.names, "concept") or range(len(self.names)))
         self._classes = find_classes(selection.classes, selection.class_indices, classes) or sorted(classes)
@@ -46,11 +43,7 @@ class ReportReader:
         self.methods = {name: methods[name] for name in methods if name in (selection.methods or [name])}
 
     def concepts_json(self) -> str:
-        return results.read_concepts_json(self._db, self.job.id, self._concepts if self._selection.concepts else None)
-
-    def thumbnails(self, names: Collection[str]) -> dict[str, bytes]:
-        with self._db.connect() as connection:
-            return measurements.read_thumbnails(connection, self.job.id, names)
+        return self.job.concepts_json(self._concepts if self._selection.concepts else None)
 
     def classes(self, method: str, top: int | None) -> Iterator[list[ClassResult]]:
         """Some at a time, with the `top` largest absolute scores of each."""
@@ -66,10 +59,7 @@ class ReportReader:
             top=top,
         )
         for some in blocks(len(self._classes), max(1, _NUMBERS_A_READ // len(names))):
-            with self._db.connect() as connection:
-                entries = results.read_classes(connection, self.job.id, method, self._classes[some])
-            if not entries:  # Breaking the connection is the only way left to say so.
-                raise RuntimeError(f"Job {self.job.id} was deleted while its report was being sent")
+            entries = self.job.classes(method, self._classes[some])
             yield [_class_result(entry, self.summary, concept_rows, group_rows) for entry in entries]
 
 

@@ -1,15 +1,14 @@
 """One attribution job, from files to results."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator
 from contextlib import ExitStack
 from functools import cache
-from typing import TYPE_CHECKING, BinaryIO
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from uace.contract.attributions import AttributionOptions, AttributionReport, ImageAttribution, ValueFunction
-from uace.contract.jobs import Progress
-from uace.contract.options import Part
+from uace.contract.parts import Part
 from uace.contract.report import CacheUse, ImagesUsed, Notice, Provenance
 from uace.errors import UaceError, quote_some
 from uace.shapley import xrt
@@ -18,11 +17,12 @@ from uace_service.classes import find_class, name_classes
 from uace_service.formats.archive import Member, open_archive
 from uace_service.results import Attributions
 from uace_workers.cache import Cache
-from uace_workers.classifiers.predictions import Predictions
-from uace_workers.explanation import diagnostics
+from uace_workers.caller import Caller, Files
+from uace_workers.classifiers.predictions import Checkpoint, Predictions
 from uace_workers.images import thumbnails
 from uace_workers.images.decoding import decode, read_bytes
 from uace_workers.images.image_pass import Outputs, Reader, read_images
+from uace_workers.images.left_out import left_out
 from uace_workers.stages import Stages
 from uace_workers.versions import library_versions
 from uace_workers.work import Work
@@ -39,18 +39,12 @@ _ASSUMPTIONS = {
 }
 
 
-def attribute(
-    files: Mapping[Part, BinaryIO], work: Work[AttributionOptions], on_progress: Callable[[Progress], None]
-) -> Attributions:
-    """`files` and the options are those that `admit_attribution` passed and returned."""
-    options, settings, stages, store = (
-        work.options,
-        work.settings,
-        Stages(on_progress),
-        Cache(work.owner, work.settings),
-    )
+def run(files: Files, work: Work[AttributionOptions], caller: Caller) -> Attributions:
+    """Attribute each image. `files` and the options must have passed admission."""
+    options, settings = work.options, work.settings
+    stages, store = Stages(caller.on_progress), Cache(work.owner, settings)
     stages("inputs")
-    model = Predictions(files["model"], work.inputs["model"], options.model, store, settings, stages)
+    model = Predictions(Checkpoint(files["model"], work.inputs["model"]), options.model, store, settings, stages)
     known, warnings = model.known_names()
     names = dict(enumerate(name_classes(options.model, known, len(model.head_weight), options.target)))
     asked = [find_class(entry, names, "options") for entry in options.classes or []]
@@ -64,7 +58,7 @@ def attribute(
             found = read_images(archive.images, readers, store, settings, part=part)
             if not found.names:
                 raise UaceError("too_few_images", f"No image in `{part}` is readable. Send others.", part)
-            warnings.extend(diagnostics.left_out(archive.other_files, found.unreadable, found.duplicates))
+            warnings.extend(left_out(archive.other_files, found.unreadable, found.duplicates))
             by_name = {member.name: member for member in archive.images}
             return [by_name[name] for name in found.names], found
 
@@ -120,7 +114,7 @@ def attribute(
         images=ImagesUsed(used=len(images), skipped=seen.unreadable + seen.duplicates),
         versions=library_versions(),
         device=model.device or "cpu",
-        seconds=stages.rounded(),
+        seconds=stages.seconds(),
         cache=seen.cache | {"attributions": CacheUse(hits=hits, misses=len(images) - hits)},
     )
     value_function = ValueFunction(

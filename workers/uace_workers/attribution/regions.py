@@ -37,6 +37,7 @@ class Regions:
     def picture(self) -> Image.Image:
         """What the model saw, so that the grid lies on it exactly."""
         recipe = self._classifier.used.preprocess
+        assert recipe
         colours = self._pixels.permute(1, 2, 0).numpy() * recipe.std + recipe.mean
         return Image.fromarray(np.rint(colours.clip(0, 1) * 255).astype(np.uint8).repeat(3 // colours.shape[2], axis=2))
 

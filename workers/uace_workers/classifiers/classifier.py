@@ -39,15 +39,15 @@ class Classifier:
     @cached_property
     def _transform(self) -> Callable[[Image.Image], Tensor]:
         recipe = self.used.preprocess
+        assert recipe
         transform: Callable[[Image.Image], Tensor] = timm.data.create_transform(
             input_size=(len(recipe.mean), *recipe.size), **recipe.model_dump(exclude={"size"})
         )
         return transform
 
     def prepare(self, image: Image.Image) -> Tensor:
-        return (self.own_transform or self._transform)(
-            image.convert("L") if len(self.used.preprocess.mean) == 1 else image
-        )
+        is_grey = self.used.preprocess is not None and len(self.used.preprocess.mean) == 1
+        return (self.own_transform or self._transform)(image.convert("L") if is_grey else image)
 
     def try_out(self) -> None:
         """Run one grey picture, so that a model that cannot run fails before any work is spent on it."""
@@ -56,7 +56,7 @@ class Classifier:
         except Exception as error:
             if isinstance(error, UaceError) or machines_fault(error):
                 raise
-            size = self.used.preprocess.size
+            size = self.used.preprocess and self.used.preprocess.size
             raise invalid(f"does not run on {size} pixels: {error}. Check `model.preprocess.size`.") from error
 
 
@@ -91,7 +91,10 @@ class TorchNetwork:
                 raise
             self._lay_out(torch.contiguous_format)
             return self.forward(batch)
-        return getattr(output, "logits", output)
+        logits = getattr(output, "logits", output)
+        if not isinstance(logits, Tensor):
+            raise UaceError("invalid_model", f"The model returns a {type(logits).__name__}, not its logits.", "model")
+        return logits.reshape(len(batch), -1) if logits.ndim < 2 else logits  # One logit is often squeezed.
 
     @torch.no_grad()
     def __call__(self, batch: Tensor) -> tuple[Tensor, Tensor]:
@@ -118,7 +121,11 @@ class TorchNetwork:
             if weight.shape[1] == features.shape[1] and check_head(features, logits, weight, bias):
                 self._heads, self.head_weight = [layer for layer, _ in heads], weight.cpu()
                 return features.cpu(), logits.cpu()
-        raise invalid("does not end in a linear layer, so it has no features to read. Send `activations`.")
+        detail = (
+            "The model does not end in a linear layer, so it has no features to read. "
+            "Take off any softmax or sigmoid, or send `activations`."
+        )
+        raise UaceError("invalid_model", detail, "model")
 
 
 def _pooled(layer: nn.Module, value: Tensor) -> Tensor:

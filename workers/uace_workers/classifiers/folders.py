@@ -8,9 +8,9 @@ from typing import Any
 import torch
 
 from uace.contract.options import ModelOptions
+from uace.names import tidy
 from uace_service.formats.checkpoint import checkpoint_kind, invalid, split_architecture
 from uace_service.formats.model_folder import ModelFolder
-from uace_service.formats.text import tidy
 from uace_service.formats.zips import DAMAGE
 from uace_service.settings import Settings
 from uace_workers.classifiers.architectures import Timm, timm_preprocessing

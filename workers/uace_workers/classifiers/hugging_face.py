@@ -15,11 +15,12 @@ from uace_workers.classifiers.classifier import Classifier, TorchNetwork
 from uace_workers.classifiers.state_dicts import resolve_preprocessing
 from uace_workers.classifiers.tensor_files import Tensors
 from uace_workers.classifiers.weights import unwrapped
-from uace_workers.transformers_models import harmless, misfits
+from uace_workers.transformers_models import harmless, misfits, quietly
 
 _INTERPOLATIONS = {0: "nearest", 1: "lanczos", 2: "bilinear", 3: "bicubic"}
 
 
+@quietly()
 def from_transformers(
     folder: ModelFolder, tensors: Tensors, options: ModelOptions, device: torch.device, names: list[str] | None
 ) -> Classifier:

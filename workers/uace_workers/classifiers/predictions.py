@@ -1,8 +1,9 @@
 """A classifier's features and logits from the cache, with the checkpoint loaded only for those that it lacks."""
 
 from collections.abc import Callable
+from dataclasses import dataclass
 from functools import cached_property
-from typing import TYPE_CHECKING, BinaryIO
+from typing import TYPE_CHECKING, BinaryIO, Protocol
 
 import numpy as np
 from pydantic import BaseModel
@@ -11,10 +12,36 @@ from uace.contract.options import ModelOptions
 from uace.contract.report import ModelUsed, Notice
 from uace_service.settings import Settings
 from uace_workers.cache import Cache, digest
-from uace_workers.images.image_pass import Network, Reader
+from uace_workers.images.image_pass import LoadedReader, Reader
 
 if TYPE_CHECKING:
+    import torch
+
     from uace_workers.classifiers.classifier import Classifier
+
+
+class ModelSource(Protocol):
+    @property
+    def cache_key(self) -> str | None:
+        """What identifies the model's outputs, or None if nothing does and they must not be kept."""
+
+    def load(self, options: ModelOptions, device: "torch.device", settings: Settings) -> "Classifier":
+        """Return the classifier, which has run once."""
+
+
+@dataclass(frozen=True)
+class Checkpoint:
+    """A model that was sent as a file."""
+
+    file: BinaryIO
+    cache_key: str
+
+    def load(self, options: ModelOptions, device: "torch.device", settings: Settings) -> "Classifier":
+        from uace_workers.classifiers.checkpoints import load_classifier
+
+        classifier = load_classifier(self.file, options, device, settings)
+        classifier.try_out()
+        return classifier
 
 
 class Card(BaseModel):
@@ -30,17 +57,17 @@ class Card(BaseModel):
 class Predictions:
     def __init__(
         self,
-        file: BinaryIO,
-        artifact_id: str,
+        source: ModelSource,
         options: ModelOptions,
         cache: Cache,
         settings: Settings,
         progress: Callable[[str, int, int], None],
     ) -> None:
-        self._file, self._options, self._settings, self._progress = file, options, settings, progress
+        self._source, self._options, self._settings, self._progress = source, options, settings, progress
         self.device: str | None = None
         """Where the classifier ran, if it did."""
-        identity = [artifact_id, options.model_dump(mode="json", exclude={"class_names", "layer"})]
+        described = options.model_dump(mode="json", exclude={"class_names", "layer"})
+        identity = None if source.cache_key is None else [source.cache_key, described]
         shelf = cache.shelf("classifiers", identity, [digest(b"")])
         if not shelf.known.all():
             card, head = np.array([self._describe().model_dump_json().encode()]), self.classifier.network.head_weight
@@ -61,12 +88,10 @@ class Predictions:
     @cached_property
     def classifier(self) -> "Classifier":
         self._progress("model", 0, 0)
-        from uace_workers.classifiers.checkpoints import load_classifier
         from uace_workers.devices import choose_device
 
-        classifier = load_classifier(self._file, self._options, choose_device(self._settings), self._settings)
+        classifier = self._source.load(self._options, choose_device(self._settings), self._settings)
         self.device = str(classifier.network.device)
-        classifier.try_out()
         return classifier
 
     def _describe(self) -> Card:
@@ -82,9 +107,9 @@ class Predictions:
             imagenet_names=imagenet,
         )
 
-    def _network(self) -> Network:
+    def _network(self) -> LoadedReader:
         classifier = self.classifier
-        return Network(
+        return LoadedReader(
             classifier.prepare,
             lambda batch: dict(zip(("features", "logits"), classifier.network(batch), strict=True)),
             str(self.device),
@@ -93,11 +118,11 @@ class Predictions:
     def layer_reader(self, layer: str, *, centre_logits: bool) -> Reader:
         """For TCAV. An inner layer is too large to be worth keeping."""
 
-        def load() -> Network:
+        def load() -> LoadedReader:
             from uace_workers.classifiers.gradients import layer_and_gradient
 
             classifier = self.classifier
-            return Network(
+            return LoadedReader(
                 classifier.prepare,
                 lambda batch: layer_and_gradient(classifier.network, layer, batch, centre_logits=centre_logits),
                 str(self.device),

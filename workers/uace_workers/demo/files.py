@@ -1,7 +1,6 @@
 """Write the demo's input files into a folder: `python -m workers.demo FOLDER`."""
 
 import json
-import sys
 import zipfile
 from pathlib import Path
 
@@ -54,7 +53,3 @@ def write_inputs(folder: Path) -> None:
     options = {"name": "demo", "model": model, "encoder": DEMO, "target": "centred_logit", "gates": rules}
     (folder / "attribution.json").write_text(json.dumps({"model": model, "grid": [4, 4]}, indent=2) + "\n")
     (folder / "options.json").write_text(json.dumps(options, indent=2) + "\n")
-
-
-if __name__ == "__main__":
-    write_inputs(Path(sys.argv[1]))

@@ -1,32 +1,29 @@
 """From embeddings to S, for concepts given in words and concepts given by example images."""
 
 from collections.abc import Mapping, Sequence
-from typing import BinaryIO
 
 import numpy as np
 
 from uace.errors import UaceError
 from uace.stats.columns import Centred, Floats, root_mean_square
-from uace_service.formats.archive import open_archive
-from uace_service.formats.examples import examples_by_concept
+from uace_service.formats.archive import Member
 from uace_service.settings import Settings
 from uace_workers.cache import Cache
 from uace_workers.images.image_pass import Reader, read_images
 
 
 def embed_examples(
-    file: BinaryIO, concepts: Sequence[str], encoder: Reader, cache: Cache, settings: Settings
+    examples: Mapping[int, Sequence[Member]], encoder: Reader, cache: Cache, settings: Settings
 ) -> dict[int, Floats]:
-    """The mean embedding of each concept's examples. They are few and chosen, so none may be unreadable."""
+    """Return the mean embedding of each concept's examples. They are few and chosen, so none may be unreadable."""
     lenient = settings.model_copy(update={"max_unreadable_share": 1})
     means = {}
-    with open_archive(file, settings, "examples") as archive:
-        for position, members in examples_by_concept(archive, concepts).items():
-            outputs = read_images(members, [encoder], cache, lenient)
-            for image in outputs.unreadable:
-                detail = f"The example {image.name!r} is unreadable: {image.reason}. Repair or remove it."
-                raise UaceError("invalid_examples", detail, "examples")
-            means[position] = outputs.arrays["embeddings"].mean(axis=0, dtype=np.float64)
+    for position, members in examples.items():
+        outputs = read_images(members, [encoder], cache, lenient)
+        for image in outputs.unreadable:
+            detail = f"The example {image.name!r} is unreadable: {image.reason}. Repair or remove it."
+            raise UaceError("invalid_examples", detail, "examples")
+        means[position] = outputs.arrays["embeddings"].mean(axis=0, dtype=np.float64)
     return means
 
 

@@ -13,7 +13,7 @@ from uace.stats.columns import Floats
 from uace_service.settings import Settings
 from uace_workers.cache import Cache, digest
 from uace_workers.encoders.sources import Source
-from uace_workers.images.image_pass import Network, Reader
+from uace_workers.images.image_pass import LoadedReader, Reader
 
 if TYPE_CHECKING:
     from uace_workers.encoders.encoder import Encoder
@@ -60,9 +60,11 @@ class Embeddings:
         self.device = str(_warm[self._key()].device)
         return _warm[self._key()]
 
-    def _image_network(self) -> Network:
+    def _image_network(self) -> LoadedReader:
         encoder = self._encoder
-        return Network(encoder.prepare, lambda batch: {"embeddings": encoder.embed_images(batch)}, str(encoder.device))
+        return LoadedReader(
+            encoder.prepare, lambda batch: {"embeddings": encoder.embed_images(batch)}, str(encoder.device)
+        )
 
     def of_concepts(self, concepts: Sequence[str], prompts: Sequence[str]) -> tuple[Floats, CacheUse]:
         """Unit vectors, (K, E): each the direction of the mean of its prompts' unit embeddings."""

@@ -11,7 +11,7 @@ from PIL import Image
 from torch import Tensor
 
 from uace_workers.encoders.towers import Inputs, UnfitError, fallback_bytes
-from uace_workers.transformers_models import harmless, misfits
+from uace_workers.transformers_models import harmless, misfits, quietly
 
 # By `model_type`. Only SigLIP 2's NaFlex models are `siglip2`; those of a fixed size are `siglip`.
 _MODELS = {"clip": "CLIPModel", "siglip": "SiglipModel", "siglip2": "Siglip2Model"}
@@ -48,6 +48,7 @@ def _load_model(folder: Path) -> Any:
 
 
 class TransformersTowers:
+    @quietly()
     def __init__(self, folder: Path) -> None:
         self.model: Any = _load_model(folder)
         _settings(folder, "preprocessor_config.json", "processor_config.json")
@@ -74,7 +75,7 @@ class TransformersTowers:
         return text.lower() if self._is_siglip else text
 
     def tokens(self, text: str) -> list[int]:
-        return self._tokenizer.encode(self._as_trained(text), add_special_tokens=False)
+        return self._tokenizer.encode(self._as_trained(text), add_special_tokens=False, verbose=False)
 
     def prepare_image(self, image: Image.Image) -> Inputs:
         return {name: values[0] for name, values in self._processor(image, return_tensors="pt").items()}

@@ -4,14 +4,16 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from uace.contract.report import Notice, SkippedImage
+from uace.contract.report import Notice
 from uace.errors import quote_some
 from uace.methods import groups
 from uace.methods.alignment import LOW_ALIGNMENT
-from uace.methods.base import Estimate, Flags, Probe
-from uace.stats.columns import Centred, Floats, root_mean_square, varies
+from uace.methods.base import Estimate, Probe
+from uace.stats.columns import Centred, Flags, Floats, root_mean_square, varies
 from uace.stats.separation import POOR_AUC
-from uace_workers.explanation.measurements import Observations
+from uace_workers.explanation.estimate import Estimates
+from uace_workers.explanation.measurements import Measurements
+from uace_workers.images.left_out import left_out
 
 LARGE_COMMON_SHARE = 0.2
 FEW_IMAGES = 100
@@ -21,33 +23,29 @@ LOW_R2 = 0.3
 LOW_AGREEMENT = 0.5
 
 
+def diagnose(measured: Measurements, estimates: Estimates, aucs: Floats) -> Iterator[Notice]:
+    yield from _image_warnings(measured)
+    yield from _encoder_warnings(aucs, measured.concepts)
+    yield from _concept_warnings(estimates.probe, measured.concepts)
+    yield from _logit_warnings(estimates.probe, measured)
+    for method, estimate in estimates.succeeded.items():
+        if method in estimates.unconverged:
+            detail = f"A fit of `{method}` stopped before it converged, so its weights are rough. Raise its penalty."
+            yield Notice(code="not_converged", detail=detail)
+        yield from _method_warnings(method, estimate, estimates.probe, measured)
+
+
 def _about(code: str, chosen: Flags, names: Sequence[str], message: str) -> Iterator[Notice]:
     if chosen.any():
         listed = quote_some([names[at] for at in np.flatnonzero(chosen).tolist()], 10)
         yield Notice(code=code, detail=message.replace("{}", listed, 1))
 
 
-def image_warnings(seen: Observations) -> Iterator[Notice]:
-    if len(seen) < FEW_IMAGES:
-        detail = f"With {len(seen)} images, another probe set may well give another ranking. Send {FEW_IMAGES} or more."
+def _image_warnings(seen: Measurements) -> Iterator[Notice]:
+    if (count := len(seen.images)) < FEW_IMAGES:
+        detail = f"With {count} images, another probe set may well give another ranking. Send {FEW_IMAGES} or more."
         yield Notice(code="few_images", detail=detail)
-    yield from left_out([], seen.unreadable, seen.duplicates)
-
-
-def left_out(
-    other_files: Sequence[str], unreadable: Sequence[SkippedImage], duplicates: Sequence[SkippedImage]
-) -> Iterator[Notice]:
-    if other_files:
-        detail = f"Not images, by their extension, and so left out: {quote_some(other_files)}."
-        yield Notice(code="files_ignored", detail=detail)
-    for code, images, what in (
-        ("images_unreadable", unreadable, "unreadable"),
-        ("duplicate_images", duplicates, "duplicate"),
-    ):
-        if images:
-            names = quote_some([image.name for image in images])
-            detail = f"Left out {len(images):,} {what} image(s): {names}. `provenance.images` gives the reasons."
-            yield Notice(code=code, detail=detail)
+    yield from left_out([], seen.origin.unreadable, seen.origin.duplicates)
 
 
 def _spread_warnings(values: Floats, concepts: Sequence[str], *, annotated: bool) -> Iterator[Notice]:
@@ -70,7 +68,7 @@ def _spread_warnings(values: Floats, concepts: Sequence[str], *, annotated: bool
     )
 
 
-def concept_warnings(probe: Probe, concepts: Sequence[str]) -> Iterator[Notice]:
+def _concept_warnings(probe: Probe, concepts: Sequence[str]) -> Iterator[Notice]:
     if not probe.annotated:
         yield from _spread_warnings(probe.similarities, concepts, annotated=False)
     if probe.annotations is not None:
@@ -86,7 +84,7 @@ def concept_warnings(probe: Probe, concepts: Sequence[str]) -> Iterator[Notice]:
         yield Notice(code="groups_skipped", detail=detail)
 
 
-def encoder_warnings(aucs: Floats, concepts: Sequence[str]) -> Iterator[Notice]:
+def _encoder_warnings(aucs: Floats, concepts: Sequence[str]) -> Iterator[Notice]:
     if poor := [at for at in np.argsort(aucs).tolist() if aucs[at] < POOR_AUC]:
         listed = ", ".join(f"{concepts[at][:120]!r} (AUC {aucs[at]:.2f})" for at in poor[:10])
         listed += f" and {len(poor) - 10} more" if len(poor) > 10 else ""
@@ -98,11 +96,11 @@ def encoder_warnings(aucs: Floats, concepts: Sequence[str]) -> Iterator[Notice]:
         )
 
 
-def _reported(seen: Observations) -> Flags:
+def _reported(seen: Measurements) -> Flags:
     return np.isin(np.arange(len(seen.class_names)), seen.reported)
 
 
-def logit_warnings(probe: Probe, seen: Observations) -> Iterator[Notice]:
+def _logit_warnings(probe: Probe, seen: Measurements) -> Iterator[Notice]:
     yield from _about(
         "class_never_predicted",
         _reported(seen) & ~probe.predicted.any(axis=0),
@@ -124,11 +122,14 @@ def logit_warnings(probe: Probe, seen: Observations) -> Iterator[Notice]:
         yield Notice(code="logits_are_probabilities", detail=detail)
 
 
-def method_warnings(method: str, estimate: Estimate, seen: Observations) -> Iterator[Notice]:
+def _method_warnings(method: str, estimate: Estimate, probe: Probe, seen: Measurements) -> Iterator[Notice]:
+    # A warning names only ten classes, and those that the model predicts most matter most.
+    order = np.argsort(-probe.predicted.sum(axis=0), kind="stable")
+    names = [seen.class_names[index] for index in order]
     yield from _about(
         "class_unexplained",
-        _reported(seen) & ~estimate.explained,
-        seen.class_names,
+        (_reported(seen) & ~estimate.explained)[order],
+        names,
         f"Under `{method}` the concepts do not predict {{}}. Their zero importances mean 'unknown', not "
         "'unimportant'. Add images, or concepts that describe them.",
     )
@@ -138,7 +139,7 @@ def method_warnings(method: str, estimate: Estimate, seen: Observations) -> Iter
     elif estimate.fidelity:
         yield from _about(
             "low_fidelity",
-            _reported(seen) & estimate.explained & (estimate.fidelity.r2 < LOW_R2),
-            seen.class_names,
+            (_reported(seen) & estimate.explained & (estimate.fidelity.r2 < LOW_R2))[order],
+            names,
             f"Under `{method}` the held-out R² is below {LOW_R2} for {{}}: the list misses most of what drives them.",
         )

@@ -1,111 +1,196 @@
-"""The classifier, the encoder or both, over the dataset. torch is imported only if the cache lacks something."""
+"""The second stage: features, logits and concept values for each usable image, from whichever parts were sent.
 
-from collections.abc import Callable, Mapping, Sequence
+torch is imported only if the cache lacks something.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from functools import partial
-from typing import BinaryIO
 
 import numpy as np
 
-from uace.contract.options import Part
-from uace.contract.report import Notice
+from uace.contract.report import Notice, SkippedImage
 from uace.errors import quote_some
+from uace.stats.columns import Floats
 from uace_service.admission.explanation import check_image_count
 from uace_service.built_in_encoders import DEMO
 from uace_service.classes import choose_classes
+from uace_service.formats.activations import ActivationsFile
 from uace_service.formats.annotations import Annotations
-from uace_service.formats.archive import Member, open_archive
+from uace_service.formats.archive import Member
 from uace_service.formats.checkpoint import invalid
 from uace_service.formats.image_names import candidates, match_names
-from uace_service.settings import Settings
 from uace_workers.cache import Cache
-from uace_workers.classifiers.predictions import Predictions
+from uace_workers.classifiers.predictions import ModelSource, Predictions
 from uace_workers.encoders.concept_values import embed_examples, similarities
-from uace_workers.encoders.embeddings import Embeddings
-from uace_workers.explanation import diagnostics
-from uace_workers.explanation.measurements import Observations
-from uace_workers.images.image_pass import read_images
+from uace_workers.encoders.embeddings import Embeddings, EncoderChanged
+from uace_workers.explanation.measurements import Measurements, Origin, PerImage
+from uace_workers.explanation.read import Inputs
+from uace_workers.images.image_pass import Outputs, Reader, read_images
+from uace_workers.images.left_out import left_out
+from uace_workers.stages import Stages
 from uace_workers.work import Work
 
 
-def run_networks(
-    seen: Observations,
-    files: Mapping[Part, BinaryIO],
-    concepts: Sequence[str],
-    annotations: Annotations | None,
-    work: Work,
-    progress: Callable[[str, int, int], None],
-) -> None:
-    """Add to `seen` whichever of features, logits and similarities it lacks."""
-    options, settings, cache = work.options, work.settings, Cache(work.owner, work.settings)
-    readers, model, encoder = [], None, None
-    with open_archive(files["dataset"], settings) as archive:
-        members = archive.images
-        seen.warnings += diagnostics.left_out(archive.other_files, [], [])
-
-        if "model" in files:
-            model = Predictions(files["model"], work.inputs["model"], options.model, cache, settings, progress)
-            _describe(seen, model, len(concepts), work)
-            readers.append(model.reader)
-            if options.model.layer and "tcav" in options.methods:
-                readers.append(model.layer_reader(options.model.layer, centre_logits=options.target == "centred_logit"))
-            row_of = {}
-            members = _annotated(members, annotations, cache, settings) if annotations else members
-        else:
-            places = match_names(seen.images or [], [member.name for member in members], "dataset")
-            row_of = {members[place].name: row for row, place in enumerate(places)}
-            if extra := [member.name for member in members if member.name not in row_of]:
-                detail = f"In the dataset but not in the activations file, and so left out: {quote_some(extra)}."
-                seen.warnings.append(Notice(code="files_ignored", detail=detail))
-            members = [member for member in members if member.name in row_of]
-
-        if options.concept_source == "clip":
-            encoder = Embeddings(options.encoder, cache, settings, progress)
-            seen.encoder = encoder.used
-            if options.encoder == DEMO and DEMO not in settings.encoders:
-                detail = "The `demo` encoder knows only the demo's scenes. On other images these numbers mean nothing."
-                seen.warnings.append(Notice(code="demo_encoder", detail=detail))
-            examples = files.get("examples")
-            shown = embed_examples(examples, concepts, encoder.reader, cache, settings) if examples else {}
-            worded = [concept for position, concept in enumerate(concepts) if position not in shown]
-            texts, seen.cache["text_embeddings"] = encoder.of_concepts(worded, options.prompts)
-            readers.append(encoder.reader)
-
-        outputs = read_images(members, readers, cache, settings, partial(progress, "images"))
-
-    check_image_count(len(outputs.names), "dataset")
-    if row_of:
-        seen.keep(np.array([row_of[name] for name in outputs.names]))
-    seen.images, seen.unreadable, seen.duplicates = outputs.names, outputs.unreadable, outputs.duplicates
-    seen.cache |= outputs.cache
-    devices = (network.device for network in (model, encoder) if network)
-    seen.device = next((device for device in devices if device and device != "cpu"), "cpu")
-    seen.arrays["pixels"] = outputs.arrays.pop("pixels")
-    for key in list(outputs.arrays):
-        array = outputs.arrays.pop(key)
-        if (bad := np.flatnonzero(~np.isfinite(array).all(axis=1))).size:
-            images = quote_some([outputs.names[row] for row in bad])
-            raise invalid(f"gives NaN or infinity in its {key} for {images}. Training may have diverged.")
-        seen.arrays[key] = array.astype(np.float64)
-    if options.concept_source == "clip":
-        seen.arrays["similarities"] = similarities(seen.arrays.pop("embeddings"), texts, shown)
+def measure(inputs: Inputs, work: Work, stages: Stages) -> Measurements:
+    try:
+        found = _measure(inputs, work, stages)
+    except EncoderChanged:  # The cache was read under the encoder's old files, so all of it is done again.
+        found = _measure(inputs, work, stages)
+    found = _without_repeats(_with_annotations(found, inputs, work), inputs)
+    check_image_count(len(found.images), "activations" if inputs.activations else "dataset")
+    return found
 
 
-def _describe(seen: Observations, model: Predictions, concepts: int, work: Work) -> None:
-    seen.model, seen.head_weight = model.card.used, model.head_weight
-    names, warnings = model.known_names()
-    seen.warnings += warnings
-    seen.class_names, seen.reported = choose_classes(
-        work.options, names, len(model.head_weight), concepts, work.settings
+def _measure(inputs: Inputs, work: Work, stages: Stages) -> Measurements:
+    if inputs.activations:
+        return _from_activations(inputs.activations, inputs, work, stages)
+    assert inputs.model
+    return _from_model(inputs.model, inputs, work, stages)
+
+
+def _from_model(source: ModelSource, inputs: Inputs, work: Work, stages: Stages) -> Measurements:
+    assert inputs.dataset
+    options, concepts, cache = work.options, inputs.concepts.names, Cache(work.owner, work.settings)
+    model = Predictions(source, options.model, cache, work.settings, stages)
+    known_names, warnings = model.known_names()
+    class_names, reported = choose_classes(options, known_names, len(model.head_weight), len(concepts), work.settings)
+    readers, members = [model.reader], inputs.dataset.images
+    if options.model.layer and "tcav" in options.methods:
+        readers.append(model.layer_reader(options.model.layer, centre_logits=options.target == "centred_logit"))
+    if inputs.annotations:
+        members = _annotated_first(members, inputs.annotations, cache, work)
+
+    seen = _run_networks(members, readers, inputs, work, stages)
+    rows = PerImage(
+        features=_finite(seen.outputs, "features"),
+        logits=_finite(seen.outputs, "logits"),
+        similarities=seen.similarities,
+        layer_outputs=_finite(seen.outputs, "layer") if len(readers) > 1 else None,
+        layer_gradients=_finite(seen.outputs, "gradients") if len(readers) > 1 else None,
+        pixels=seen.outputs.arrays["pixels"],
     )
+    device = model.device if model.device and model.device != "cpu" else seen.origin.device
+    origin = replace(seen.origin, model=model.card.used, device=device)
+    warnings = [*left_out(inputs.dataset.other_files, [], []), *warnings, *seen.warnings]
+    return Measurements(seen.outputs.names, rows, concepts, class_names, reported, model.head_weight, origin, warnings)
 
 
-def _annotated(members: list[Member], annotations: Annotations, cache: Cache, settings: Settings) -> list[Member]:
-    """Fail now, not after the networks have run, if a usable image has no row.
+def _from_activations(given: ActivationsFile, inputs: Inputs, work: Work, stages: Stages) -> Measurements:
+    options, concepts, (count, logits) = work.options, inputs.concepts.names, given.shapes["logits"]
+    class_names, reported = choose_classes(options, given.class_names, logits, len(concepts), work.settings)
+    has_similarities = options.concept_source == "clip" and "similarities" in given.shapes
+    rows = PerImage(
+        given.matrix("features"), given.matrix("logits"), given.matrix("similarities") if has_similarities else None
+    )
+    images = given.images or [f"row {row}" for row in range(count)]
+    head_weight = given.matrix("head_weight") if "tcav" in options.methods else None
+    found = Measurements(images, rows, concepts, class_names, reported, head_weight, Origin(), [])
+    if not inputs.dataset:
+        return found
 
-    Images with a row go first, so that of two duplicates it is the other that is dropped.
+    packed, warnings = inputs.dataset.images, list(left_out(inputs.dataset.other_files, [], []))
+    places = match_names(images, [member.name for member in packed], "dataset")
+    row_of = {packed[place].name: row for row, place in enumerate(places)}
+    if extra := [member.name for member in packed if member.name not in row_of]:
+        detail = f"In the dataset but not in the activations file, and so left out: {quote_some(extra)}."
+        warnings.append(Notice(code="files_ignored", detail=detail))
+    seen = _run_networks([member for member in packed if member.name in row_of], [], inputs, work, stages)
+    rows = rows.keep_only(np.array([row_of[name] for name in seen.outputs.names]))
+    rows = replace(rows, similarities=seen.similarities, pixels=seen.outputs.arrays["pixels"])
+    return replace(found, images=seen.outputs.names, rows=rows, origin=seen.origin, warnings=warnings + seen.warnings)
+
+
+@dataclass(frozen=True)
+class _Seen:
+    outputs: Outputs
+    similarities: Floats | None
+    origin: Origin
+    warnings: list[Notice]
+
+
+def _run_networks(
+    members: Sequence[Member], readers: list[Reader], inputs: Inputs, work: Work, stages: Stages
+) -> _Seen:
+    """Pass the images once through the `readers` and, if it is the concept source, the encoder."""
+    options, settings, cache = work.options, work.settings, Cache(work.owner, work.settings)
+
+    def read_all(readers: list[Reader]) -> tuple[Outputs, Origin]:
+        outputs = read_images(members, readers, cache, settings, partial(stages, "images"))
+        check_image_count(len(outputs.names), "dataset")
+        return outputs, Origin(cache=outputs.cache, unreadable=outputs.unreadable, duplicates=outputs.duplicates)
+
+    if options.concept_source != "clip":
+        outputs, origin = read_all(readers)
+        return _Seen(outputs, None, origin, [])
+
+    encoder = Embeddings(options.encoder, cache, settings, stages)
+    worded = [name for position, name in enumerate(inputs.concepts.names) if position not in inputs.examples]
+    texts, texts_cached = encoder.of_concepts(worded, options.prompts)
+    examples = embed_examples(inputs.examples, encoder.reader, cache, settings)
+    outputs, origin = read_all([*readers, encoder.reader])
+    use = {"text_embeddings": texts_cached} | outputs.cache
+    origin = replace(origin, encoder=encoder.used, device=encoder.device or "cpu", cache=use)
+    warnings = []
+    if options.encoder == DEMO and DEMO not in settings.encoders:
+        detail = "The `demo` encoder knows only the demo's scenes. On other images these numbers mean nothing."
+        warnings.append(Notice(code="demo_encoder", detail=detail))
+    return _Seen(outputs, similarities(_finite(outputs, "embeddings"), texts, examples), origin, warnings)
+
+
+def _finite(outputs: Outputs, name: str) -> Floats:
+    """Take an array out of `outputs`, which frees its memory, and return it in float64."""
+    array = outputs.arrays.pop(name)
+    if (bad := np.flatnonzero(~np.isfinite(array).all(axis=1))).size:
+        images = quote_some([outputs.names[row] for row in bad])
+        raise invalid(f"gives NaN or infinity in its {name} for {images}. Training may have diverged.")
+    return array.astype(np.float64)
+
+
+def _annotated_first(members: list[Member], annotations: Annotations, cache: Cache, work: Work) -> list[Member]:
+    """Put the images that have a row of annotations first, so that of two duplicates it is the other that is dropped.
+
+    If a usable image has no row, fail now rather than after the networks have run.
     """
     names = [member.name for member in members]
     rowless = {name for name, rows in zip(names, candidates(names, annotations.images), strict=True) if not rows}
     members = sorted(members, key=lambda member: member.name in rowless)
-    annotations.for_images(read_images(members, [], cache, settings).names if rowless else names)
+    annotations.for_images(read_images(members, [], cache, work.settings).names if rowless else names)
     return members
+
+
+def _with_annotations(found: Measurements, inputs: Inputs, work: Work) -> Measurements:
+    """Add each image's annotations, and warn of whatever was sent in vain."""
+    unused = list(inputs.unused)
+    if annotations := inputs.annotations:
+        rows = replace(found.rows, annotations=annotations.for_images(found.images))
+        found = replace(found, rows=rows, annotated=annotations.positions)
+        skipped = len(found.origin.unreadable) + len(found.origin.duplicates)
+        if (extra := len(annotations.images) - len(found.images)) > skipped:
+            unused.append(f"annotations: {extra:,} rows that match no usable image")
+    if not unused:
+        return found
+    detail = f"Sent but not used, with `concept_source` {work.options.concept_source}: {quote_some(unused)}."
+    return replace(found, warnings=[*found.warnings, Notice(code="input_unused", detail=detail)])
+
+
+def _without_repeats(found: Measurements, inputs: Inputs) -> Measurements:
+    """Drop repeated rows, and put the rest in an order that depends on their content alone.
+
+    A duplicate predicts itself in leave-one-out fits. The order decides the folds, so this makes
+    results independent of how images were named or listed.
+    """
+    features, first_logit = found.rows.features, found.rows.logits[:, 0]
+    order = np.lexsort((first_logit, features @ np.sqrt(np.arange(2, features.shape[1] + 2))))
+    _, value, count = np.unique(first_logit, return_inverse=True, return_counts=True)
+    suspects = np.flatnonzero(count[value] > 1).tolist()
+    if not inputs.activations or inputs.activations.images:
+        suspects.sort(key=found.images.__getitem__)
+    first_with: dict[int, int] = {}
+    repeats: dict[int, SkippedImage] = {}
+    for row in suspects:
+        if (first := first_with.setdefault(hash(found.rows.content(row)), row)) != row:
+            repeats[row] = SkippedImage(name=found.images[row], reason=f"it is a duplicate of {found.images[first]}")
+    kept = order[~np.isin(order, list(repeats))]
+    origin = replace(found.origin, duplicates=[*found.origin.duplicates, *repeats.values()])
+    return replace(found, images=[found.images[row] for row in kept], rows=found.rows.keep_only(kept), origin=origin)

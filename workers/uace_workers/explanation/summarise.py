@@ -1,115 +1,92 @@
-"""From methods' arrays to what the store keeps."""
+"""The fourth stage: put the estimates, their warnings, evidence images and provenance into the form that is stored."""
 
-import json
-from collections.abc import Mapping, Sequence
-from itertools import combinations, pairwise
-from typing import Any
+from collections.abc import Iterable, Sequence
 
 import numpy as np
-from numpy.typing import NDArray
 
-from uace.contract.report import Agreement, Concept, Evidence, Fidelity
-from uace.methods.base import Estimate, Probe
-from uace.stats import agreement
-from uace.stats.columns import Floats, blocks, varies
-from uace_service.results import ClassColumns, Measured, Measurements, or_none, structured
-from uace_workers.explanation.measurements import Observations
+from uace.contract.report import Concept, ImagesUsed, MethodResult, Provenance
+from uace.methods.base import Estimate
+from uace.stats.columns import Floats, blocks
+from uace.stats.separation import auc
+from uace_service.results import Results, Summary
+from uace_workers.cache import Cache
+from uace_workers.explanation import diagnostics, tabulate
+from uace_workers.explanation.estimate import Estimates
+from uace_workers.explanation.measurements import Measurements
+from uace_workers.explanation.read import Inputs
+from uace_workers.images.thumbnails import make_thumbnails
+from uace_workers.stages import Stages
+from uace_workers.versions import library_versions
+from uace_workers.work import Work
 
-EVIDENCE_IMAGES = 5
-
-
-def _mean(values: Floats) -> float | None:
-    known = values[np.isfinite(values)]
-    return float(known.mean()) if known.size else None
-
-
-def fidelity(estimate: Estimate) -> Fidelity | None:
-    held_out = estimate.fidelity
-    return Fidelity(r2=_mean(held_out.r2), agreement=held_out.agreement) if held_out else None
+MOST_THUMBNAILS = 2000
 
 
-def class_columns(method: str, estimate: Estimate, indices: Sequence[int]) -> list[ClassColumns]:
-    table, variance, group_table = structured({"score": estimate.score} | estimate.columns), estimate.variance, None
-    if estimate.groups:
-        joint = estimate.groups.estimate
-        assert joint.variance is not None
-        group_table = structured({"mean": joint.mean, "variance": joint.variance, "score": joint.score} | joint.columns)
-    return [
-        ClassColumns(
-            method=method,
-            class_index=index,
-            r2=or_none(estimate.fidelity.r2[index]) if estimate.fidelity else None,
-            explained=bool(estimate.explained[index]),
-            hyperparameters={name: or_none(values[index]) for name, values in estimate.hyperparameters.items()},
-            mean=estimate.mean[index],
-            variance=variance[index] if variance is not None and estimate.explained[index] else None,
-            columns=table[index],
-            groups=None if group_table is None else group_table[index],
-        )
-        for index in indices
-    ]
+def summarise(inputs: Inputs, measured: Measurements, estimates: Estimates, work: Work, stages: Stages) -> Results:
+    probe, fitted, reported, aucs = estimates.probe, estimates.succeeded, measured.reported, _aucs(measured)
+    uace = fitted.get("uace")
+    noise = uace.noise if uace and uace.noise is not None else probe.noisy.noise
+    concepts = tabulate.concepts(measured.concepts, probe, noise, aucs, measured.images)
+    columns = [entry for name, estimate in fitted.items() for entry in tabulate.class_columns(name, estimate, reported)]
+    warnings = [*inputs.concepts.warnings, *measured.warnings, *diagnostics.diagnose(measured, estimates, aucs)]
+    agreement = tabulate.agreements(fitted, reported)
 
+    thumbnails = {}
+    if inputs.dataset and measured.rows.pixels is not None:
+        stages("thumbnails")
+        pixels = dict(zip(measured.images, measured.rows.pixels, strict=True))
+        shown = {name: pixels[name].tobytes() for name in _evidence_images(concepts, fitted.values(), reported)}
+        thumbnails = make_thumbnails(inputs.dataset, shown, Cache(work.owner, work.settings), work.settings)
 
-def concepts(names: Sequence[str], probe: Probe, noise: Floats, aucs: Floats, images: Sequence[str]) -> list[Concept]:
-    evidence = (
-        entry for some in blocks(len(names), 64) for entry in _evidence(probe.similarities[:, some].T.copy(), images)
+    summary = Summary(
+        classes={index: measured.class_names[index] for index in reported},
+        methods={name: _method_result(name, estimates) for name in work.options.methods},
+        groups=[members.tolist() for members in uace.groups.members] if uace and uace.groups else [],
+        agreement=agreement,
+        warnings=warnings,
+        provenance=_provenance(measured, work, stages),
+        logits=len(measured.class_names),
+        predicted=dict(zip(reported, probe.predicted.sum(axis=0)[reported].tolist(), strict=True)),
     )
-    columns = zip(names, probe.noisy.alignment.tolist(), noise.tolist(), aucs.tolist(), evidence, strict=True)
-    return [
-        Concept(name=name, alignment=alignment, noise=epsilon, auc=or_none(seen), evidence=shown)
-        for name, alignment, epsilon, seen, shown in columns
-    ]
+    return Results(summary, concepts, columns, tabulate.image_columns(measured), thumbnails)
 
 
-def _evidence(values: Floats, images: Sequence[str]) -> list[Evidence]:
-    """For (K, N) values: most from a range's upper half, least from its lower, ambiguous from its middle."""
-    width = np.where(varies(values.T), np.ptp(values, axis=1), np.nan)
-    place = 2 * (values - values.min(axis=1, keepdims=True)) / width[:, None] - 1
-    last = min(EVIDENCE_IMAGES, values.shape[1]) - 1
-
-    def first(key: Floats, below: float) -> list[list[str]]:
-        concepts, rows = np.nonzero((key < below) & (key <= np.partition(key, last)[:, [last]]))
-        ranked = rows[np.lexsort((key[concepts, rows], concepts))]
-        ends = np.searchsorted(concepts, np.arange(len(key) + 1)).tolist()
-        return [[images[row] for row in ranked[start:end][:EVIDENCE_IMAGES].tolist()] for start, end in pairwise(ends)]
-
-    lists = zip(first(-place, 0), first(place, 0), first(np.abs(place), 0.5), strict=True)
-    return [Evidence(most=most, least=least, ambiguous=ambiguous) for most, least, ambiguous in lists]
+def _aucs(measured: Measurements) -> Floats:
+    """Return how well each concept's similarities match its annotations, (K,), with NaN where it lacks either."""
+    found, rows = np.full(len(measured.concepts), np.nan), measured.rows
+    if rows.annotations is not None and rows.similarities is not None:
+        for some in blocks(len(measured.annotated), 64):
+            positions = measured.annotated[some]
+            found[positions] = auc(rows.similarities[:, positions], rows.annotations[:, some] >= 0.5)
+    return found
 
 
-def measurements(seen: Observations) -> Measurements:
-    """In float32, which is what networks give."""
-    logits = seen.arrays["logits"].astype(np.float32)
-    columns: Measurements = {
-        ("images", 0): np.frombuffer(json.dumps(seen.images).encode(), np.uint8),
-        ("mean_logit", 0): logits.mean(axis=1, dtype=np.float64),
-    }
-    if "pixels" in seen.arrays:
-        columns["pixels", 0] = seen.arrays["pixels"]
-    similarities = seen.arrays.get("similarities", logits[:, :0])
-    kinds: list[tuple[Measured, Sequence[int], NDArray[Any]]] = [
-        ("logit", range(logits.shape[1]), logits),
-        ("similarity", range(similarities.shape[1]), similarities),
-        ("annotation", seen.annotated, seen.arrays.get("annotations", logits[:, :0])),
-    ]
-    for kind, positions, array in kinds:
-        by_column = array.T.astype(np.float32, order="C")
-        columns |= {(kind, position): column for position, column in zip(positions, by_column, strict=True)}
-    return columns
+def _evidence_images(concepts: Sequence[Concept], estimates: Iterable[Estimate], classes: Sequence[int]) -> list[str]:
+    """Name the images that get a thumbnail, starting with those of the concepts that lead in some class."""
+    strength = np.zeros(len(concepts))
+    for estimate in estimates:
+        size = np.abs(estimate.score[classes])
+        strength = np.maximum(strength, (size / np.maximum(size.max(axis=1, keepdims=True), 1e-300)).max(axis=0))
+    ordered = (concepts[at].evidence for at in np.argsort(-strength, kind="stable"))
+    return list(dict.fromkeys(name for e in ordered for name in (*e.most, *e.least, *e.ambiguous)))[:MOST_THUMBNAILS]
 
 
-def agreements(estimates: Mapping[str, Estimate], indices: Sequence[int]) -> list[Agreement]:
-    """For each pair of methods, averaged over the reported classes that both explain."""
-    pairs = []
-    for (name, one), (other_name, other) in combinations(estimates.items(), 2):
-        shared = [index for index in indices if one.explained[index] and other.explained[index]]
-        scores = one.score[shared], other.score[shared]
-        pair = Agreement(
-            methods=(name, other_name),
-            classes=len(shared),
-            rank_distance=_mean(agreement.rank_distance(*scores)),
-            kendall_tau=_mean(agreement.kendall_tau(*scores)),
-            top_10_overlap=_mean(agreement.top_overlap(*scores)),
-        )
-        pairs.append(pair)
-    return pairs
+def _method_result(name: str, estimates: Estimates) -> MethodResult:
+    if name in estimates.failed:
+        return MethodResult(status="failed", error=estimates.failed[name])
+    return MethodResult(status="succeeded", fidelity=tabulate.fidelity(estimates.succeeded[name]))
+
+
+def _provenance(measured: Measurements, work: Work, stages: Stages) -> Provenance:
+    origin = measured.origin
+    return Provenance(
+        inputs=work.inputs,
+        options=work.options.model_dump(mode="json", exclude={"webhook"}),
+        model=origin.model,
+        encoder=origin.encoder,
+        images=ImagesUsed(used=len(measured.images), skipped=origin.unreadable + origin.duplicates),
+        versions=library_versions(),
+        cache=origin.cache,
+        device=origin.device,
+        seconds=stages.seconds(),
+    )

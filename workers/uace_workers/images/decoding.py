@@ -18,8 +18,6 @@ _MAX_FILE_BYTES = 500_000_000
 # Resizing the short side of a thinner strip would make a huge picture.
 _MAX_ASPECT_RATIO = 200
 
-Image.MAX_IMAGE_PIXELS = None  # The operator's limit applies instead.
-
 
 class Unreadable(Exception):
     """Why an image is skipped."""
@@ -40,6 +38,11 @@ def _damaged(error: Exception) -> Unreadable:
     return Unreadable(f"it is damaged ({ascii(str(error))[1:-1][:150]})")
 
 
+def pixel_limit(settings: Settings) -> int:
+    """Return the most pixels that an image may have. In a user's process, Pillow's own limit holds too."""
+    return min(settings.max_pixels, 2 * Image.MAX_IMAGE_PIXELS) if Image.MAX_IMAGE_PIXELS else settings.max_pixels
+
+
 def decode(content: bytes, settings: Settings) -> Image.Image:
     try:
         image = Image.open(io.BytesIO(content), formats=_FORMATS)
@@ -52,6 +55,8 @@ def decode(content: bytes, settings: Settings) -> Image.Image:
         with suppress(SyntaxError, ValueError, struct.error):  # Viewers ignore malformed EXIF too.
             ImageOps.exif_transpose(image, in_place=True)
         return _to_rgb(image)
+    except Image.DecompressionBombError as error:
+        raise Unreadable("it has more pixels than Pillow allows (PIL.Image.MAX_IMAGE_PIXELS)") from error
     except UnidentifiedImageError as error:
         raise Unreadable("it is not an image in a supported format") from error
     except (Unreadable, MemoryError):

@@ -14,7 +14,7 @@ from uace.errors import UaceError
 from uace_service.formats.archive import Member
 from uace_service.settings import Settings
 from uace_workers.cache import Cache, Shelf, digest
-from uace_workers.images.decoding import Unreadable, decode, read_bytes
+from uace_workers.images.decoding import Unreadable, decode, pixel_limit, read_bytes
 from uace_workers.images.prefetch import in_order
 
 if TYPE_CHECKING:
@@ -25,7 +25,7 @@ Prepared = Any
 
 
 @dataclass(frozen=True)
-class Network:
+class LoadedReader:
     """How a network prepares a picture, and the named arrays that a batch gives."""
 
     prepare: Callable[[Image.Image], Prepared]
@@ -39,7 +39,7 @@ class Reader:
 
     kind: str
     identity: object
-    load: Callable[[], Network]
+    load: Callable[[], LoadedReader]
 
 
 @dataclass(frozen=True)
@@ -65,7 +65,7 @@ class _Pictures:
             except Unreadable as reason:
                 self.keys.append(b"")
                 self.problems[row] = str(reason)
-        self.shelf = cache.shelf("pictures", settings.max_pixels, self.keys)
+        self.shelf = cache.shelf("pictures", pixel_limit(settings), self.keys)
         self.first_with: dict[bytes, int] = {}
         for row in np.flatnonzero(self.shelf.known).tolist():
             self._note(row)
@@ -113,7 +113,7 @@ class _Pictures:
 class _Queue:
     """Prepared pictures that wait for a network's next batch."""
 
-    def __init__(self, network: Network, shelf: Shelf, size: int) -> None:
+    def __init__(self, network: LoadedReader, shelf: Shelf, size: int) -> None:
         from uace_workers.devices import Batches
 
         self.network, self.shelf, self._size = network, shelf, size

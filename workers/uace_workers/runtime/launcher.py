@@ -40,7 +40,7 @@ class Child:
             self.process.kill()
 
 
-class Children:
+class Launcher:
     """At most one child, which is stopped when it has been idle for `warm_seconds`."""
 
     def __init__(self, warm_seconds: float) -> None:

@@ -4,12 +4,12 @@ import pickle
 from multiprocessing.connection import Connection
 from typing import Any
 
-from uace_service.results import Attributions, Results
+from uace_service.results import Outcome
 
 _RESULTS_FOLLOW = "results follow"
 
 
-def send_results(pipe: Connection, results: Results | Attributions) -> None:
+def send_results(pipe: Connection, results: Outcome) -> None:
     """As a stream: `Connection` would take three times as long, and hold a second copy on each side.
 
     Nothing may follow before the next job, since the reader's buffer would swallow it.

@@ -6,24 +6,18 @@ import time
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
-from functools import partial
 
 import psutil
-import sqlalchemy as sa
 
-from uace.contract.decisions import Gate
 from uace.contract.jobs import Progress
-from uace.contract.options import Options
-from uace.contract.rules import Rule
 from uace.errors import UaceError
 from uace_service import logs
 from uace_service.backend import Backend
-from uace_service.gates import gates
-from uace_service.results import Attributions, Results
+from uace_service.kinds.registry import KINDS
+from uace_service.results import Outcome
 from uace_service.store import jobs
 from uace_service.store.database import OUTAGE, outage_error
-from uace_service.store.stored_job import StoredJob
-from uace_workers.runtime.launcher import Child, Children
+from uace_workers.runtime.launcher import Child, Launcher
 from uace_workers.runtime.messages import receive
 from uace_workers.work import Work
 
@@ -39,51 +33,55 @@ class _Crash:
     before_starting: bool = False
 
 
-_Outcome = Results | Attributions | UaceError | _Crash | None
+_Ending = Outcome | UaceError | _Crash | None
+# Errors after which the job is tried again, and their causes.
+_PASSING = {
+    "storage_unavailable": "the file storage did not answer",
+    "database_unavailable": "the database did not answer",
+}
 _MEMORY = ("memory_limit", "out_of_memory")
 _UNSOUND = (*_MEMORY, "time_limit", "device_unavailable", "internal_error", "method_failed")
 
 
-def run_job(backend: Backend, job_id: str, children: Children, stopping: threading.Event) -> None:
+def run_job(backend: Backend, job_id: str, launcher: Launcher, stopping: threading.Event) -> None:
     claim = None if stopping.is_set() else jobs.claim(backend.db, job_id, backend.settings)
     if claim is None:
         return
     logs.context.set({"job_id": claim.id} | ({"request_id": claim.request_id} if claim.request_id else {}))
     log.info("Attempt %d started", claim.attempt)
-    outcome = _compute(backend, claim, children, stopping)
+    outcome = _compute(backend, claim, launcher, stopping)
     _patiently(lambda: _record(backend, claim, outcome), stopping)
 
 
-def _compute(backend: Backend, claim: jobs.Claim, children: Children, stopping: threading.Event) -> _Outcome:
-    child, outcome = children.take(), None
+def _compute(backend: Backend, claim: jobs.Claim, launcher: Launcher, stopping: threading.Event) -> _Ending:
+    child, outcome = launcher.take(), None
     was_fresh = child.is_fresh
     try:
         outcome = _watch(backend, claim, child, stopping)
     finally:
-        if isinstance(outcome, Results | Attributions) or (
-            isinstance(outcome, UaceError) and outcome.code not in _UNSOUND
-        ):
-            children.keep(child)
+        if isinstance(outcome, Outcome) or (isinstance(outcome, UaceError) and outcome.code not in _UNSOUND):
+            launcher.keep(child)
         else:
             child.stop()
     # Neither the memory that earlier jobs left nor the death of an idle child may count against this job.
     too_large = isinstance(outcome, UaceError) and outcome.code in _MEMORY
     if not was_fresh and (too_large or (isinstance(outcome, _Crash) and outcome.before_starting)):
-        return _compute(backend, claim, children, stopping)
+        return _compute(backend, claim, launcher, stopping)
     return outcome
 
 
-def _watch(backend: Backend, claim: jobs.Claim, child: Child, stopping: threading.Event) -> _Outcome:
+def _watch(backend: Backend, claim: jobs.Claim, child: Child, stopping: threading.Event) -> _Ending:
     """None when this worker should let go of the job."""
     settings, pipe = backend.settings, child.pipe
+    options = KINDS[claim.kind].options.parse(claim.options)
     process = psutil.Process(child.process.pid)
     progress = Progress(stage="starting", done=0, total=0)
     started = renewed = time.monotonic()
     with suppress(EOFError, OSError, psutil.NoSuchProcess):
-        pipe.send(Work(claim.owner, claim.inputs, claim.options, settings, dict(logs.context.get())))
+        pipe.send(Work(claim.owner, claim.inputs, options, settings, claim.kind, claim.id, dict(logs.context.get())))
         while not stopping.is_set():
             if pipe.poll(_TICK_SECONDS):
-                message: Progress | Results | Attributions | UaceError = receive(pipe)
+                message: Progress | Outcome | UaceError = receive(pipe)
                 if not isinstance(message, Progress):
                     return message
                 progress = message
@@ -110,18 +108,13 @@ def _over(code: str, limit: str, setting: str) -> UaceError:
     return UaceError(code, detail)
 
 
-def _judge(claim: jobs.Claim, rules: list[Rule], connection: sa.Connection) -> Gate:
-    return gates.judge(StoredJob(connection, claim.owner, claim.id), rules, lenient=True)
-
-
-def _record(backend: Backend, claim: jobs.Claim, outcome: _Outcome) -> None:
-    if isinstance(outcome, UaceError) and outcome.code == "storage_unavailable":
-        outcome = _Crash("the file storage did not answer")
+def _record(backend: Backend, claim: jobs.Claim, outcome: _Ending) -> None:
+    if isinstance(outcome, UaceError) and outcome.code in _PASSING:
+        outcome = _Crash(_PASSING[outcome.code])
     match outcome:
-        case Results() | Attributions():
+        case Outcome():
             try:
-                rules = claim.options.gates if isinstance(claim.options, Options) else []
-                jobs.succeed(backend.db, claim, outcome, partial(_judge, claim, rules) if rules else None)
+                jobs.succeed(backend.db, claim, outcome, KINDS[claim.kind].write)
             except OUTAGE as error:
                 if (failure := outage_error(error)).code != "storage_full":
                     raise

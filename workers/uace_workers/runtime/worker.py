@@ -19,17 +19,18 @@ from uace_service.settings import load_settings
 from uace_service.store import counters
 from uace_service.store.database import OUTAGE
 from uace_service.store.schema import check_schema
-from uace_workers.runtime.launcher import Children
+from uace_workers.runtime.launcher import Launcher
 from uace_workers.runtime.supervisor import run_job
 
-log = logging.getLogger("uace_workers")
+log = logging.getLogger(__name__)
 
 
-def main() -> None:
+@process.command
+def work(*, embedded: bool) -> None:
     backend = open_backend(load_settings())
     check_schema(backend.db)
-    process.start_logging(backend.settings, embedded="--embedded" in sys.argv)
-    stopping, children = threading.Event(), Children(backend.settings.warm_seconds)
+    process.start_logging(backend.settings, embedded=embedded)
+    stopping, launcher = threading.Event(), Launcher(backend.settings.warm_seconds)
 
     def beat(name: str) -> None:
         while not stopping.is_set():
@@ -37,20 +38,20 @@ def main() -> None:
                 counters.beat(backend.db, name)
             stopping.wait(counters.HEARTBEAT_SECONDS)
 
-    def explain(job_id: str) -> None:
+    def compute(job_id: str) -> None:
         logs.context.set({"job_id": job_id})
         try:
-            run_job(backend, job_id, children, stopping)
+            run_job(backend, job_id, launcher, stopping)
         except OUTAGE as error:
             log.warning("The database failed, so the reconciler will queue the job again: %s", error)
         finally:
             logs.context.set({})
 
     celery = backend.broker.celery
-    celery.task(name=TASK)(explain)
+    celery.task(name=TASK)(compute)
     signals.worker_shutting_down.connect(lambda **_: stopping.set(), weak=False)
     signals.setup_logging.connect(lambda **_: None, weak=False)  # Having a receiver keeps our logging.
-    if "--embedded" in sys.argv:
+    if embedded:
         stop_with_parent()
         warnings.simplefilter("ignore", SecurityWarning)  # It offers a --uid flag that `uace serve` lacks.
 
@@ -65,13 +66,9 @@ def main() -> None:
         without_heartbeat=True,
     )
     threading.Thread(target=beat, args=[uuid.uuid4().hex], daemon=True).start()
-    children.keep(children.take())  # Its imports are then done before the first job.
+    launcher.keep(launcher.take())  # Its imports are then done before the first job.
     gc.freeze()  # Storing a large result starts collections, which need not walk the libraries.
     log.info("Waiting for jobs")
     worker.start()
-    children.stop()
+    launcher.stop()
     sys.exit(worker.exitcode)
-
-
-if __name__ == "__main__":
-    process.run(main)

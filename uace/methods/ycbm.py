@@ -1,6 +1,5 @@
-"""Y-CBM and Simple: a lasso from concept values to the logits."""
+"""Y-CBM: a lasso from concept values to the logits."""
 
-from dataclasses import replace
 from functools import partial
 
 from sklearn.linear_model import Lasso
@@ -18,11 +17,6 @@ def weights(probe: Probe, alpha: float) -> Floats:
     return lasso.fit(design, y).coef_.reshape(y.shape[1], -1) + 0.0  # Adding zero turns −0.0 into 0.0.
 
 
-def ycbm(probe: Probe, options: LassoOptions) -> Estimate:
+def estimate(probe: Probe, options: LassoOptions) -> Estimate:
     fit = partial(weights, alpha=options.alpha)
     return point(probe, fit, varies(probe.targets), linear_fidelity(probe, fit), bootstrap=options.bootstrap)
-
-
-def simple(probe: Probe, options: LassoOptions) -> Estimate:
-    assert probe.annotations is not None
-    return ycbm(replace(probe, similarities=probe.annotations, annotated=True), options)

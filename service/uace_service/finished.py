@@ -1,0 +1,149 @@
+"""An explanation that has succeeded, as reports, gates and comparisons read it: from the database or from memory."""
+
+import json
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Collection, Iterator, Sequence
+from datetime import UTC, datetime
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from pydantic_core import to_json
+
+from uace.errors import UaceError
+from uace.stats.columns import Floats, blocks
+from uace_service.results import ClassColumns, Measured, Results, Summary
+
+
+class FinishedJob(ABC):
+    """Numbers are read when they are asked for, since a job's can run to gigabytes."""
+
+    id: str
+    finished_at: datetime
+    summary: Summary
+    concepts: list[str]
+
+    @abstractmethod
+    def stored_columns(self, kind: Measured, positions: Sequence[int]) -> dict[int, NDArray[Any]]:
+        """Read those of these columns that the job kept, by position. Each has one entry an image."""
+
+    @abstractmethod
+    def stored_positions(self, kind: Measured) -> set[int]:
+        """List the columns of this kind that the job kept."""
+
+    @abstractmethod
+    def classes(self, method: str, indices: Sequence[int]) -> list[ClassColumns]:
+        """Read a method's results for these classes, in the order given."""
+
+    @abstractmethod
+    def alignments(self) -> Floats:
+        """Read each concept's alignment, (K,)."""
+
+    @abstractmethod
+    def concepts_json(self, positions: Sequence[int] | None) -> str:
+        """Describe these concepts, by default all, as the report's JSON array."""
+
+    @abstractmethod
+    def thumbnails(self, names: Collection[str]) -> dict[str, bytes]:
+        """Read the JPEGs that the job kept of these images."""
+
+    @abstractmethod
+    def baseline(self, job_id: str) -> "FinishedJob":
+        """Open the job that an `unchanged` rule names."""
+
+    def _columns(self, kind: Measured, positions: Sequence[int]) -> list[NDArray[Any]]:
+        found = self.stored_columns(kind, positions)
+        if len(found) < len(set(positions)):
+            detail = f"Job {self.id} has no values for each image: it predates them. Submit it again."
+            raise UaceError("measurements_missing", detail)
+        return [found[position] for position in positions]
+
+    @property
+    def name(self) -> str | None:
+        return self.summary.provenance.options.get("name")
+
+    @property
+    def tags(self) -> dict[str, str]:
+        return self.summary.provenance.options.get("tags", {})
+
+    @cached_property
+    def images(self) -> list[str]:
+        return json.loads(self._columns("images", [0])[0].tobytes())
+
+    @cached_property
+    def pixels(self) -> list[bytes] | None:
+        """A digest of each image's pixels, or None if the job decoded no images."""
+        found = self.stored_columns("pixels", [0])
+        return [row.tobytes() for row in found[0]] if found else None
+
+    @cached_property
+    def annotated(self) -> set[int]:
+        """The positions of the concepts that have annotations."""
+        return self.stored_positions("annotation")
+
+    @property
+    def source(self) -> Measured:
+        """The kind of concept value that the job's methods were fitted on."""
+        return "annotation" if self.summary.provenance.options["concept_source"] == "annotations" else "similarity"
+
+    @property
+    def has_one_logit(self) -> bool:
+        return self.summary.logits == 1
+
+    def targets(self, indices: Sequence[int], target: str) -> Floats:
+        """Read these classes' logits, (N, classes), centred if `target` is `centred_logit`."""
+        logits = np.column_stack(self._columns("logit", indices)).astype(np.float64)
+        return logits - self._columns("mean_logit", [0])[0][:, None] if target == "centred_logit" else logits
+
+    def values(self, positions: Sequence[int], annotated: set[int]) -> Floats:
+        """Read concept values, (N, concepts): annotations for those in `annotated`, else the job's own source."""
+        labels = [position for position in positions if position in annotated]
+        others = [position for position in positions if position not in annotated]
+        read = [*self._columns("annotation", labels), *self._columns(self.source, others)]
+        by_position = dict(zip(labels + others, read, strict=True))
+        return np.column_stack([by_position[position] for position in positions]).astype(np.float64)
+
+    def method(self, name: str | None) -> str:
+        """Return `name` if that method succeeded, and raise if not. With no name, return the job's first."""
+        ran = [method for method, result in self.summary.methods.items() if result.status == "succeeded"]
+        if name and name not in ran:
+            raise UaceError("unknown_method", f"The job has no result of {name!r}, only of {ran}.", "method")
+        return name or ran[0]
+
+    def each_class(self, method: str, indices: Sequence[int]) -> Iterator[ClassColumns]:
+        for some in blocks(len(indices), 100):
+            yield from self.classes(method, indices[some])
+
+
+class JobInMemory(FinishedJob):
+    """Results as the pipeline returned them."""
+
+    def __init__(self, job_id: str, results: Results, open_baseline: Callable[[str], FinishedJob]) -> None:
+        self.id, self.finished_at, self.summary = job_id, datetime.now(UTC), results.summary
+        self.concepts = [concept.name for concept in results.concepts]
+        self._results, self._open_baseline = results, open_baseline
+        self._classes = {(entry.method, entry.class_index): entry for entry in results.classes}
+
+    def stored_columns(self, kind: Measured, positions: Sequence[int]) -> dict[int, NDArray[Any]]:
+        columns = self._results.measurements
+        return {position: columns[kind, position] for position in positions if (kind, position) in columns}
+
+    def stored_positions(self, kind: Measured) -> set[int]:
+        return {position for its_kind, position in self._results.measurements if its_kind == kind}
+
+    def classes(self, method: str, indices: Sequence[int]) -> list[ClassColumns]:
+        return [self._classes[method, index] for index in indices]
+
+    def alignments(self) -> Floats:
+        return np.array([concept.alignment for concept in self._results.concepts])
+
+    def concepts_json(self, positions: Sequence[int] | None) -> str:
+        described = self._results.concepts
+        return to_json(described if positions is None else [described[at] for at in positions]).decode()
+
+    def thumbnails(self, names: Collection[str]) -> dict[str, bytes]:
+        return {name: jpeg for name, jpeg in self._results.thumbnails.items() if name in names}
+
+    def baseline(self, job_id: str) -> FinishedJob:
+        return self._open_baseline(job_id)

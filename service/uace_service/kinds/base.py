@@ -1,0 +1,41 @@
+"""What the service must know of a kind of job."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import Any, BinaryIO, Generic, TypeVar
+
+import sqlalchemy as sa
+from pydantic import BaseModel
+
+from uace.contract.jobs import Job
+from uace.contract.options import JobOptions
+from uace.contract.parts import About, Part
+from uace_service.results import Outcome
+from uace_service.settings import Settings
+
+_Options = TypeVar("_Options", bound=JobOptions)
+_Outcome = TypeVar("_Outcome", bound=Outcome)
+
+
+@dataclass(frozen=True)
+class WholeReport:
+    """A report that is always read whole. Its two routes, JSON and HTML, are made from this."""
+
+    model: type[BaseModel]
+    read: Callable[[sa.Connection, Job], BaseModel]
+    render: Callable[[sa.Connection, Job], str]
+
+
+@dataclass(frozen=True)
+class JobKind(Generic[_Options, _Outcome]):
+    options: type[_Options]
+    parts: Mapping[Part, About]
+    admit: Callable[[Mapping[Part, BinaryIO], _Options, Settings], _Options]
+    """Refuses what cannot work, and returns the options with their defaults settled."""
+    write: Callable[[sa.Connection, str, _Outcome], None]
+    """Stores what the pipeline returned, under the job's id."""
+    report: WholeReport | None
+    """None for a kind whose report has routes of its own."""
+
+
+AnyKind = JobKind[Any, Any]

@@ -1,0 +1,125 @@
+"""The flags that describe a job, which are declared once for all commands that submit one."""
+
+import inspect
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import wraps
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+import typer
+
+from uace.cli import flags
+from uace.cli.class_names import read_class_names
+from uace.cli.display import messages
+from uace.contract.attributions import AttributionOptions
+from uace.contract.options import JobOptions, Options
+from uace.contract.parts import AttributionParts, ExplanationParts, describe
+
+Architecture = Annotated[str | None, typer.Option(help="Such as timm:resnet18.a1_in1k.")]
+ClassNames = Annotated[
+    str | None, typer.Option(help="The model's classes, in order: cat,dog or a file with one a line, or JSON.")
+]
+OptionsJson = Annotated[str | None, typer.Option(help="JSON, or a file of it. Flags override it.")]
+
+
+@dataclass(frozen=True)
+class Request:
+    files: dict[str, Any]
+    """The path of each part, or None."""
+    options: Any
+
+
+def read_options(kind: type[JobOptions], argument: str | None, model: dict[str, Any], **overrides: Any) -> Any:
+    """Read `--options`, and let the flags that were given override it. Tags are added to its own."""
+    given = {} if argument is None else kind.parse(flags.read_json(argument, "options")).model_dump(exclude_unset=True)
+    overrides["model"] = given.get("model", {}) | {key: value for key, value in model.items() if value}
+    overrides["tags"] = given.get("tags", {}) | overrides.get("tags", {})
+    return kind.parse(given | {key: value for key, value in overrides.items() if value})
+
+
+def _model(architecture: str | None, class_names: str | None) -> dict[str, Any]:
+    return {"architecture": architecture, "class_names": class_names is not None and read_class_names(class_names)}
+
+
+def _explanation_options(
+    architecture: Architecture = None,
+    class_names: ClassNames = None,
+    encoder: Annotated[str | None, typer.Option(help="A name from `uace encoders`, such as siglip-b-16.")] = None,
+    concept_source: Annotated[
+        Literal["clip", "annotations"] | None,
+        typer.Option(help="Where concept values come from. `clip` is the encoder."),
+    ] = None,
+    classes: flags.Classes = None,
+    class_index: flags.ClassIndices = None,
+    methods: flags.Methods = None,
+    options: OptionsJson = None,
+    rules: flags.RulesJson = None,
+    baseline: flags.Baseline = None,
+    name: Annotated[str | None, typer.Option(help="A label for the job.")] = None,
+    tag: Annotated[list[str] | None, typer.Option(help="key=value. Repeatable.")] = None,
+) -> Options:
+    return read_options(
+        Options,
+        options,
+        _model(architecture, class_names),
+        concept_source=concept_source,
+        encoder=encoder,
+        methods=methods,
+        classes=[*(classes or []), *(class_index or [])],
+        gates=(rules is not None or baseline is not None) and flags.read_rules(rules or "[]", baseline),
+        name=name,
+        tags=dict(entry.partition("=")[::2] for entry in tag or []),
+    )
+
+
+def _attribution_options(
+    architecture: Architecture = None,
+    class_names: ClassNames = None,
+    encoder: Annotated[str | None, typer.Option(help="Unused: taken so that `submit`'s flags serve here too.")] = None,
+    classes: flags.Classes = None,
+    class_index: flags.ClassIndices = None,
+    options: OptionsJson = None,
+) -> AttributionOptions:
+    if encoder:
+        messages.print("An attribution runs no encoder, so --encoder has no effect.")
+    chosen = [*(classes or []), *(class_index or [])]
+    return read_options(AttributionOptions, options, _model(architecture, class_names), classes=chosen)
+
+
+Command = Callable[..., None]
+
+
+def _takes(parts: type, make_options: Callable[..., JobOptions]) -> Callable[[Command], Command]:
+    """Make a decorator for a command whose first parameter is a `Request`.
+
+    Typer reads flags from a signature. The decorated command's has a flag for each part, then the parameters of
+    `make_options`, and then the command's own.
+    """
+    part_flags = []
+    for part, about in describe(parts).items():
+        text = about.description + (" Or a folder." if about.may_be_folder else "")
+        flag = Annotated[Path | None, typer.Option(exists=True, dir_okay=about.may_be_folder, help=text)]
+        part_flags.append(
+            inspect.Parameter(part, inspect.Parameter.POSITIONAL_OR_KEYWORD, default=None, annotation=flag)
+        )
+    option_flags = inspect.signature(make_options).parameters
+
+    def decorate(command: Command) -> Command:
+        @wraps(command)
+        def with_request(**given: Any) -> None:
+            files = {flag.name: given.pop(flag.name) for flag in part_flags}
+            options = make_options(**{name: given.pop(name) for name in option_flags})
+            command(Request(files, options), **given)
+
+        _, *own_flags = inspect.signature(command).parameters.values()
+        parameters = [*part_flags, *option_flags.values(), *own_flags]
+        with_request.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
+        with_request.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
+        return with_request
+
+    return decorate
+
+
+takes_explanation = _takes(ExplanationParts, _explanation_options)
+takes_attribution = _takes(AttributionParts, _attribution_options)

@@ -1,0 +1,45 @@
+"""The files that each kind of job takes. The routes, the client, `uace.explain` and the flags are made from these."""
+
+import os
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Annotated, Any, Literal, TypedDict, get_type_hints
+
+File = str | os.PathLike[str]
+# A path or, where `uace.uploads` can turn it into a file, something in memory.
+Given = File | Any
+
+
+@dataclass(frozen=True)
+class About:
+    description: str
+    may_be_folder: bool = False
+    """Whether the client takes a folder, which it sends as a zip."""
+
+
+_MODEL = About("A checkpoint, an ONNX file or a zipped model folder.", may_be_folder=True)
+
+
+class ExplanationParts(TypedDict, total=False):
+    model: Annotated[Given, _MODEL]
+    dataset: Annotated[Given, About("A zip or tar of probe images.", may_be_folder=True)]
+    concepts: Annotated[Given, About("Text with one concept a line, CSV, or a JSON array of strings.")]
+    annotations: Annotated[Given, About("A CSV with an `image` column and one column a concept, from 0 to 1.")]
+    activations: Annotated[Given, About("Instead of `model`: an .npz with `features` and `logits`.")]
+    examples: Annotated[Given, About("A zip or tar with a folder of images for each concept that they define.", True)]
+
+
+class AttributionParts(TypedDict, total=False):
+    model: Annotated[Given, _MODEL]
+    dataset: Annotated[Given, About("A zip or tar of the images to explain.", may_be_folder=True)]
+    background: Annotated[Given, About("A zip or tar of images that stand in for absent regions.", may_be_folder=True)]
+
+
+if TYPE_CHECKING:
+    Part = str
+else:
+    Part = Literal[*ExplanationParts.__annotations__, *AttributionParts.__annotations__]
+
+
+def describe(parts: type) -> dict[Part, About]:
+    """List the parts that one of the classes above declares."""
+    return {name: hint.__metadata__[0] for name, hint in get_type_hints(parts, include_extras=True).items()}

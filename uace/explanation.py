@@ -1,0 +1,159 @@
+"""`uace.explain`: the workers' own pipeline in this process, and the result that it returns."""
+
+import html
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from functools import cached_property
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Literal, Protocol, Unpack
+
+from pydantic import ValidationError
+
+from uace import full_install
+from uace.contract.decisions import Comparison, Gate
+from uace.contract.options import Options
+from uace.contract.parts import ExplanationParts, File
+from uace.contract.report import Report
+from uace.contract.rules import GateRequest, Rule
+from uace.errors import UaceError, describe_errors
+
+if TYPE_CHECKING:
+    import pandas
+    from matplotlib.axes import Axes
+
+Top = int | Literal["all"]
+FORMATS = ("json", "html", "csv", "npz")
+
+
+class LocalJob(Protocol):
+    """What the workers' package hands back. It answers with the same code as the service's routes."""
+
+    id: str
+
+    def export(self, format: str, top: Top | None, classes: Sequence[str | int] = ()) -> Iterable[bytes]: ...
+
+    def gate(self, rules: Sequence[Rule], baseline: "LocalJob | None") -> Gate: ...
+
+    def compare(self, other: "LocalJob", top: Top, target: str | None) -> Comparison: ...
+
+
+def explain(
+    *,
+    transform: Callable[[Any], Any] | None = None,
+    encoder: str | None = None,
+    class_names: Sequence[str] | None = None,
+    options: Options | Mapping[str, Any] | None = None,
+    progress: bool = True,
+    idempotency_key: str | None = None,
+    **parts: Unpack[ExplanationParts],
+) -> "Explanation":
+    """Explain a model in this process, with no server, database or broker. The numbers are those of a service.
+
+    It reads the `UACE_*` settings, and keeps embeddings in your cache folder. Bad input raises `UaceError`.
+
+    Args:
+        model: A checkpoint's path, or a `torch.nn.Module` that ends in a linear layer. A module is copied, not changed.
+        dataset: A folder or archive, a list of PIL images or paths, a dict of them by name, or a torch `Dataset`.
+        concepts: A list of strings, or a path.
+        annotations: A CSV's path, or a DataFrame with one row an image and one column a concept.
+        activations: Instead of `model`, the path of an .npz with its outputs.
+        examples: A folder or archive with a folder of images for each concept that they define.
+        transform: For a module: the function from a PIL image to its input. By default, the `Dataset`'s own.
+        encoder: Short for `options["encoder"]`, such as "siglip-b-16".
+        class_names: Short for `options["model"]["class_names"]`: one name a logit, in the model's order.
+        options: As for the API.
+        progress: Whether to show progress and the report's warnings.
+        idempotency_key: Unused. It is taken so that a call of `Client.submit` serves here as it is.
+    """
+    run = full_install.load("uace_workers.in_process:explain", "uace.explain")
+    given = (options if isinstance(options, Options) else Options.parse(dict(options or {}))).model_dump(
+        exclude_unset=True
+    )
+    if encoder is not None:
+        given["encoder"] = encoder
+    if class_names is not None:
+        names = class_names if isinstance(class_names, str) else list(class_names)
+        given["model"] = given.get("model", {}) | {"class_names": names}
+    return Explanation(run(parts, transform, Options.parse(given), show_progress=progress))
+
+
+class Explanation:
+    """The result of `uace.explain`. In a notebook it shows as the HTML report."""
+
+    def __init__(self, job: LocalJob) -> None:
+        self._job = job
+
+    @cached_property
+    def report(self) -> Report:
+        """The whole report, as the API gives it with `top=all`."""
+        return self._report("all")
+
+    def _report(self, top: Top, classes: Sequence[str | int] = ()) -> Report:
+        return Report.model_validate_json(b"".join(self._job.export("json", top, classes)))
+
+    def to_dataframe(self) -> "pandas.DataFrame":
+        """Return one row for each method, class and concept, with the columns of `report.csv`."""
+        return self.report.to_dataframe()
+
+    def gate(self, rules: Sequence[Rule | Mapping[str, Any]], *, baseline: "Explanation | None" = None) -> Gate:
+        """Judge the model by these rules. Those that expect `unchanged` compare it with `baseline`.
+
+        A verdict of `fail` is an answer, and raises nothing.
+        """
+        listed: list[Any] = [rules] if isinstance(rules, Rule | Mapping) else list(rules)
+        listed = [rule.model_dump(exclude_unset=True) if isinstance(rule, Rule) else dict(rule) for rule in listed]
+        for rule in listed:
+            if rule.get("expect") == "unchanged":
+                if baseline is None:
+                    raise UaceError("invalid_rules", "A rule expects `unchanged`. Pass `baseline=other`.", "rules")
+                rule["baseline"] = baseline._job.id
+        try:
+            parsed = GateRequest.model_validate({"rules": listed}).rules
+        except ValidationError as error:
+            raise UaceError(
+                "invalid_rules", f"Correct the rules. {describe_errors(error.errors())}", "rules"
+            ) from error
+        return self._job.gate(parsed, baseline._job if baseline else None)
+
+    def compare(
+        self, other: "Explanation", *, top: Top = 25, target: Literal["logit", "centred_logit"] | None = None
+    ) -> Comparison:
+        """List the effects that rose or fell from `other` to this one by more than their uncertainty."""
+        return self._job.compare(other._job, top, target)
+
+    def plot(
+        self, class_name: str | int, *, top: int = 10, method: str | None = None, ax: "Axes | None" = None
+    ) -> "Axes":
+        """Draw a class's strongest concepts, by rank, with their 95% intervals, and return the matplotlib axes.
+
+        It shows U-ACE's `effect`, and another method's weight. By default the method is the job's first.
+        """
+        from uace.plots import plot_class
+
+        return plot_class(self._report(top, [class_name]), method, ax)
+
+    def save(self, path: File, *, top: Top | None = None) -> None:
+        """Write the report as .html, .json or .csv, or the measurements as .npz.
+
+        `top` limits each class's concepts. By default a page has 15, and the other formats all.
+        """
+        if (format := Path(path).suffix.lower().removeprefix(".")) not in FORMATS:
+            raise UaceError(
+                "invalid_parameter", "The path must end in .html, .json, .csv or .npz, which is its format."
+            )
+        pieces = self._job.export(format, top)
+        Path(path).parent.mkdir(parents=True, exist_ok=True)
+        with Path(path).open("wb") as file:
+            file.writelines(pieces)
+
+    def _repr_html_(self) -> str:
+        page = html.escape(b"".join(self._job.export("html", None)).decode())
+        return f'<iframe srcdoc="{page}" sandbox="allow-scripts" style="width:100%;height:900px;border:0"></iframe>'
+
+    def __repr__(self) -> str:
+        outline = self._report(1)
+        classes = len(next(iter(outline.methods.values())).classes)
+        verdict = f": {outline.gate.outcome}" if outline.gate else ""
+        images = outline.provenance.images.used
+        return (
+            f"<Explanation of {classes:,} classes by {len(outline.concepts):,} concepts on {images:,} images{verdict}>"
+        )

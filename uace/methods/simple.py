@@ -1,0 +1,12 @@
+"""Simple: Y-CBM's lasso, on the annotations whatever the job's concept source is."""
+
+from dataclasses import replace
+
+from uace.contract.methods import LassoOptions
+from uace.methods import ycbm
+from uace.methods.base import Estimate, Probe
+
+
+def estimate(probe: Probe, options: LassoOptions) -> Estimate:
+    assert probe.annotations is not None
+    return ycbm.estimate(replace(probe, similarities=probe.annotations, annotated=True), options)

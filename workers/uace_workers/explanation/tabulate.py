@@ -1,0 +1,129 @@
+"""From methods' arrays to what the store keeps."""
+
+import json
+from collections.abc import Mapping, Sequence
+from itertools import combinations, pairwise
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from uace.contract.report import Agreement, Concept, Evidence, Fidelity
+from uace.methods.base import Estimate, Probe
+from uace.stats import agreement
+from uace.stats.columns import Floats, blocks, varies
+from uace_service.results import ClassColumns, ImageColumns, Measured, or_none, structured
+from uace_workers.explanation.measurements import Measurements
+
+EVIDENCE_IMAGES = 5
+# The fields of an `Estimate` that are stored beside its mean and variance.
+_STORED = (
+    "score",
+    "selected",
+    "margin",
+    "significant",
+    "effect",
+    "effect_margin",
+    "p_value",
+    "e_value",
+    "rejection_time",
+)
+
+
+def _mean(values: Floats) -> float | None:
+    known = values[np.isfinite(values)]
+    return float(known.mean()) if known.size else None
+
+
+def fidelity(estimate: Estimate) -> Fidelity | None:
+    held_out = estimate.fidelity
+    return Fidelity(r2=_mean(held_out.r2), agreement=held_out.agreement) if held_out else None
+
+
+def _table(estimate: Estimate, names: Sequence[str]) -> NDArray[np.void]:
+    """Gather those of these fields that the estimate has into one structured array, (L, K)."""
+    return structured({name: array for name in names if (array := getattr(estimate, name)) is not None})
+
+
+def class_columns(method: str, estimate: Estimate, indices: Sequence[int]) -> list[ClassColumns]:
+    table, variance = _table(estimate, _STORED), estimate.variance
+    group_table = _table(estimate.groups.estimate, ("mean", "variance", *_STORED)) if estimate.groups else None
+    return [
+        ClassColumns(
+            method=method,
+            class_index=index,
+            r2=or_none(estimate.fidelity.r2[index]) if estimate.fidelity else None,
+            explained=bool(estimate.explained[index]),
+            hyperparameters={name: or_none(values[index]) for name, values in estimate.hyperparameters.items()},
+            mean=estimate.mean[index],
+            variance=variance[index] if variance is not None and estimate.explained[index] else None,
+            columns=table[index],
+            groups=None if group_table is None else group_table[index],
+        )
+        for index in indices
+    ]
+
+
+def concepts(names: Sequence[str], probe: Probe, noise: Floats, aucs: Floats, images: Sequence[str]) -> list[Concept]:
+    evidence = (
+        entry for some in blocks(len(names), 64) for entry in _evidence(probe.similarities[:, some].T.copy(), images)
+    )
+    columns = zip(names, probe.noisy.alignment.tolist(), noise.tolist(), aucs.tolist(), evidence, strict=True)
+    return [
+        Concept(name=name, alignment=alignment, noise=epsilon, auc=or_none(seen), evidence=shown)
+        for name, alignment, epsilon, seen, shown in columns
+    ]
+
+
+def _evidence(values: Floats, images: Sequence[str]) -> list[Evidence]:
+    """For (K, N) values: most from a range's upper half, least from its lower, ambiguous from its middle."""
+    width = np.where(varies(values.T), np.ptp(values, axis=1), np.nan)
+    place = 2 * (values - values.min(axis=1, keepdims=True)) / width[:, None] - 1
+    last = min(EVIDENCE_IMAGES, values.shape[1]) - 1
+
+    def first(key: Floats, below: float) -> list[list[str]]:
+        concepts, rows = np.nonzero((key < below) & (key <= np.partition(key, last)[:, [last]]))
+        ranked = rows[np.lexsort((key[concepts, rows], concepts))]
+        ends = np.searchsorted(concepts, np.arange(len(key) + 1)).tolist()
+        return [[images[row] for row in ranked[start:end][:EVIDENCE_IMAGES].tolist()] for start, end in pairwise(ends)]
+
+    lists = zip(first(-place, 0), first(place, 0), first(np.abs(place), 0.5), strict=True)
+    return [Evidence(most=most, least=least, ambiguous=ambiguous) for most, least, ambiguous in lists]
+
+
+def image_columns(measured: Measurements) -> ImageColumns:
+    """Split the measurements into the columns that are stored, in float32, which is what networks give."""
+    rows, logits = measured.rows, measured.rows.logits.astype(np.float32)
+    columns: ImageColumns = {
+        ("images", 0): np.frombuffer(json.dumps(measured.images).encode(), np.uint8),
+        ("mean_logit", 0): logits.mean(axis=1, dtype=np.float64),
+    }
+    if rows.pixels is not None:
+        columns["pixels", 0] = rows.pixels
+    kinds: list[tuple[Measured, Sequence[int], NDArray[Any] | None]] = [
+        ("logit", range(logits.shape[1]), logits),
+        ("similarity", range(len(measured.concepts)), rows.similarities),
+        ("annotation", measured.annotated, rows.annotations),
+    ]
+    for kind, positions, array in kinds:
+        if array is not None:
+            by_column = array.T.astype(np.float32, order="C")
+            columns |= {(kind, position): column for position, column in zip(positions, by_column, strict=True)}
+    return columns
+
+
+def agreements(estimates: Mapping[str, Estimate], indices: Sequence[int]) -> list[Agreement]:
+    """For each pair of methods, averaged over the reported classes that both explain."""
+    pairs = []
+    for (name, one), (other_name, other) in combinations(estimates.items(), 2):
+        shared = [index for index in indices if one.explained[index] and other.explained[index]]
+        scores = one.score[shared], other.score[shared]
+        pair = Agreement(
+            methods=(name, other_name),
+            classes=len(shared),
+            rank_distance=_mean(agreement.rank_distance(*scores)),
+            kendall_tau=_mean(agreement.kendall_tau(*scores)),
+            top_10_overlap=_mean(agreement.top_overlap(*scores)),
+        )
+        pairs.append(pair)
+    return pairs
