@@ -3,7 +3,7 @@ BIN := .venv/bin
 
 CONCEPTS ?= examples/concepts.txt
 
-.PHONY: install demo explain test lint pins
+.PHONY: install demo explain test unit lint pins
 
 install: .venv/installed
 
@@ -29,7 +29,10 @@ explain: $(if $(IMAGES),install)
 # hundreds of processes, which should not each compile the source.
 test: install
 	$(BIN)/python -m compileall -q uace service workers migrations
-	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 3 --dist loadfile --ignore tests/test_cuda.py
+	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 3 --dist loadfile --ignore tests/integration/test_cuda.py
+
+unit: install
+	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2 tests/unit
 
 lint: install
 	$(BIN)/ruff check .

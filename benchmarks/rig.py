@@ -13,8 +13,8 @@ from pathlib import Path
 from typing import Any, TypeVar
 from unittest.mock import patch
 
+from benchmarks.servers import Deployment, Postgres
 from benchmarks.shared import scratch
-from tests.servers import Postgres, Stack
 from uace import Client
 from uace_workers.runtime.launcher import environment
 
@@ -48,8 +48,7 @@ def production(**settings: Any) -> Iterator[Any]:
     """An API and a worker on new Postgres and Redis, with an empty cache."""
     postgres = Postgres(fsync=True)
     try:
-        with scratch() as folder, Stack(Path(folder), postgres, **settings) as stack:
-            stack.log = lambda: ""
+        with scratch() as folder, Deployment(Path(folder), postgres, **settings) as stack:
             stack.start()
             time.sleep(4)  # The worker has no route that says it is up.
             yield stack

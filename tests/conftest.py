@@ -7,11 +7,7 @@ import pytest
 from huggingface_hub.constants import HF_HOME
 from hypothesis import HealthCheck, settings
 
-from tests.samples import encoded
-from tests.servers import Postgres, Stack
-from uace_service.backend import open_backend
-from uace_service.settings import Settings
-from uace_service.store.schema import migrate
+from tests.support.samples import encoded
 
 for name in [name for name in os.environ if name.startswith("UACE_")]:
     del os.environ[name]
@@ -22,41 +18,6 @@ settings.register_profile(
     "seeded", derandomize=True, deadline=None, max_examples=60, database=None, suppress_health_check=list(HealthCheck)
 )
 settings.load_profile("seeded")
-
-
-@pytest.fixture(scope="session")
-def postgres():
-    server = Postgres()
-    yield server
-    server.close()
-
-
-@pytest.fixture(scope="session")
-def embedded(tmp_path_factory):
-    with Stack(tmp_path_factory.mktemp("embedded")) as stack:
-        yield stack.start()
-
-
-@pytest.fixture(scope="session")
-def production(tmp_path_factory, postgres):
-    with Stack(tmp_path_factory.mktemp("production"), postgres) as stack:
-        assert stack.run("migrate").returncode == 0
-        yield stack.start()
-
-
-@pytest.fixture(scope="session", params=["embedded", "production"])
-def stack(request):
-    return request.getfixturevalue(request.param)
-
-
-@pytest.fixture(params=["sqlite", "postgres"])
-def backend(request, tmp_path):
-    """A migrated database with no processes around it."""
-    url = request.getfixturevalue("postgres").new_database() if request.param == "postgres" else None
-    opened = open_backend(Settings(data_dir=tmp_path, database_url=url))
-    migrate(opened.db)
-    yield opened
-    opened.db.dispose()
 
 
 @pytest.fixture(scope="session")
@@ -83,3 +44,16 @@ def tiny_checkpoint(tiny_model):
     import safetensors.torch
 
     return safetensors.torch.save(tiny_model.state_dict())
+
+
+@pytest.fixture
+def some_scenes(scene_files):
+    return lambda start, end: dict(list(scene_files.items())[start:end])
+
+
+@pytest.fixture
+def pictures(tmp_path, scene_files):
+    for name, content in scene_files.items():
+        (tmp_path / "pictures" / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / "pictures" / name).write_bytes(content)
+    return tmp_path / "pictures"

@@ -1,0 +1,53 @@
+"""Attributions as jobs of a service."""
+
+import pytest
+
+from tests.support.attributing import SMALL
+from tests.support.samples import TINY_MODEL, parts, problem, refusal, zipped
+from uace import Client
+
+
+@pytest.mark.parametrize(
+    ("options", "code"),
+    [
+        ({"budget": 63}, "budget_too_small"),
+        ({"method": "permutation", "grid": [7, 7], "budget": 1000}, "budget_too_small"),
+        ({"method": "kernel", "budget": 3 * 10**6}, "limit_exceeded"),
+        ({"grid": [5, 4]}, "invalid_options"),
+        ({"grid": [1, 1]}, "invalid_options"),
+        ({"value": "marginal"}, "missing_part"),
+        ({"target": "kl", "classes": [0]}, "invalid_options"),
+        ({"inputs": {"concepts": "sha256:0"}}, "unknown_part"),
+        ({"model": TINY_MODEL | {"class_names": ["a", "b", "c"]}, "classes": ["d"]}, "unknown_class"),
+    ],
+)
+def test_what_can_be_refused_at_submission_is(production, tiny_checkpoint, some_scenes, options, code):
+    response = production.post(
+        SMALL | options, url="/attributions", model=tiny_checkpoint, dataset=zipped(some_scenes(0, 1))
+    )
+    assert problem(response, 422)["code"] == code
+
+
+def test_an_attribution_is_a_job_like_any_other(production, tiny_checkpoint, some_scenes, tmp_path):
+    given = {"model": tiny_checkpoint, "dataset": zipped(some_scenes(0, 2)), "background": zipped(some_scenes(2, 40))}
+    for part, content in given.items():
+        (tmp_path / part).write_bytes(content)
+    with Client(production.url) as client:
+        job = client.attribute(**{part: tmp_path / part for part in given}, options=SMALL | {"tags": {"why": "yes"}})
+        slow = production.post(SMALL | {"grid": [4, 4]}, url="/attributions", **given).json()
+        assert client.cancel(slow["id"]).status == "cancelled"
+        assert client.wait(job.id).links.report == f"/attributions/{job.id}/report"
+        report = client.attribution(job.id)
+        assert [len(image.classes[0].tests) for image in report.images] == [3, 3]
+        assert (report.value_function.kind, report.images[0].test_calls) == ("marginal", 3 * 61)
+        assert [listed.id for listed in client.jobs(tags="why", kind="attribution")] == [job.id]
+        assert list(client.jobs(tags="why")) == []
+        assert f'href="./attributions/{job.id}/report.html"' in production.http.get("/").text
+        for path in (
+            f"/explanations/{job.id}",
+            f"/explanations/{job.id}/report",
+            f"/attributions/{production.submit(**parts())}",
+        ):
+            problem(production.http.get(path), 404)
+        client.delete(job.id)
+        assert refusal(client.get, job.id).code == "not_found"

@@ -1,0 +1,145 @@
+"""Jobs under fire, on real Postgres and Redis. `CHAOS_JOBS=200` runs the long version."""
+
+import os
+import random
+from collections import Counter
+from contextlib import suppress
+
+import httpx
+import numpy as np
+import psutil
+
+from benchmarks.servers import Postgres, free_port, until
+from tests.support.samples import CONCEPTS, means, parts, planted, run
+from tests.support.servers import Stack, gone
+from uace_service.store.database import OUTAGE
+
+JOBS = int(os.environ.get("CHAOS_JOBS", 14))
+# The database itself records each time that a job ends, however the service behaves.
+ENDINGS = """
+CREATE TABLE endings (id text, status text);
+CREATE FUNCTION record_ending() RETURNS trigger LANGUAGE plpgsql
+  AS 'BEGIN INSERT INTO endings VALUES (NEW.id, NEW.status); RETURN NEW; END';
+CREATE TRIGGER ending AFTER UPDATE OF status ON jobs FOR EACH ROW
+  WHEN (NEW.status NOT IN ('queued', 'running')) EXECUTE FUNCTION record_ending();
+"""
+
+
+class Faults:
+    def __init__(self, stack, postgres, rng):
+        self.stack, self.postgres, self.rng = stack, postgres, rng
+        self.ports = [stack.port, free_port()]
+        self.apis = [stack.api, stack.start_api(port=self.ports[1])]
+        self.workers = [stack.worker, stack.spawn("worker")]
+        self.jobs, self.children_seen = [], []
+
+    def busy_child(self):
+        child = self.rng.choice(until(self.stack.children, tolerate=[psutil.Error]))
+        self.children_seen.append(child)
+        return child
+
+    def kill_child(self):
+        with suppress(psutil.NoSuchProcess):
+            self.busy_child().kill()
+
+    def kill_worker(self):
+        at = until(
+            lambda: [[worker.pid for worker in self.workers].index(self.busy_child().ppid())], tolerate=[psutil.Error]
+        )[0]
+        self.workers[at].kill()
+        self.workers[at] = self.stack.spawn("worker")
+
+    def kill_api(self):
+        at = self.rng.randrange(2)
+        self.apis[at].kill()
+        self.apis[at].wait()
+        self.apis[at] = self.stack.spawn("api", "--port", str(self.ports[at]))
+
+    def flush_redis(self):
+        self.stack.redis.client.flushall()
+
+    def restart_redis(self):
+        self.stack.redis.stop()
+        self.stack.redis.start()
+
+    def restart_postgres(self):
+        self.postgres.stop()
+        self.postgres.start()
+
+    def deliver_twice(self):
+        self.stack.backend.broker.ring(self.jobs[-10:] * 2)
+
+    def revive(self):
+        """What Compose's restart policy does for a process that started while the database was down."""
+        for at in range(2):
+            if self.workers[at].poll() is not None:
+                self.workers[at] = self.stack.spawn("worker")
+            if self.apis[at].poll() is not None:
+                self.apis[at] = self.stack.spawn("api", "--port", str(self.ports[at]))
+
+    def submit(self, number):
+        """As a pipeline would: either API, again and again, under one idempotency key."""
+
+        def attempt():
+            self.revive()
+            url = f"http://127.0.0.1:{random.choice(self.ports)}/explanations"
+            response = self.stack.post({}, {"Idempotency-Key": str(number)}, url, **parts(planted(seed=number)))
+            assert response.status_code in (202, 503), response.text
+            return response.json().get("id")
+
+        self.jobs.append(until(attempt, tolerate=[httpx.TransportError]))
+
+
+def test_every_accepted_job_ends_once_with_the_numbers_of_a_quiet_run(tmp_path):
+    rng, postgres = random.Random(0), Postgres()
+    try:
+        with Stack(tmp_path, postgres, lease_seconds=3, max_attempts=20, warm_seconds=0) as stack:
+            faults = Faults(stack.start(), postgres, rng)
+            with stack.backend.db.begin() as connection:
+                connection.exec_driver_sql(ENDINGS)
+            kinds = [
+                "kill_child",
+                "kill_worker",
+                "kill_api",
+                "flush_redis",
+                "restart_redis",
+                "restart_postgres",
+                "deliver_twice",
+            ]
+            schedule = [kind for _ in range(JOBS) for kind in rng.sample(kinds, len(kinds))][: JOBS // 2]
+
+            def query(sql):
+                return until(lambda: [rows(sql)], tolerate=OUTAGE)[0]
+
+            def rows(sql):
+                with stack.backend.db.connect() as connection:
+                    return connection.exec_driver_sql(sql).all()
+
+            def unfinished():
+                faults.revive()
+                return query("SELECT count(*) FROM jobs WHERE finished_at IS NULL")[0][0]
+
+            for number in range(JOBS):
+                faults.submit(number)
+                if number % 2:
+                    getattr(faults, schedule[number // 2])()
+                    until(lambda: unfinished() < 6, 300)  # So that faults meet jobs in every state.
+            until(lambda: not unfinished(), 300)
+
+            assert sorted(query("SELECT * FROM endings")) == sorted((job_id, "succeeded") for job_id in faults.jobs)
+            assert len(set(faults.jobs)) == JOBS == query("SELECT count(*) FROM jobs")[0][0]
+            attempts = Counter(attempt for (attempt,) in query("SELECT attempt FROM jobs"))
+            assert max(attempts) > 1, "no fault hit a running job"
+            until(lambda: stack.http.get("/readyz").is_success, tolerate=[httpx.TransportError])
+            for number, job_id in enumerate(faults.jobs):
+                classes = stack.report(job_id)["methods"]["uace"]["classes"]
+                by_name = [{entry["concept"]: entry["mean"] for entry in result["importances"]} for result in classes]
+                quiet = means(run(**parts(planted(seed=number))))
+                np.testing.assert_allclose([[row[name] for name in CONCEPTS] for row in by_name], quiet, rtol=1e-12)
+
+            until(lambda: not stack.children() and all(map(gone, faults.children_seen)), 20)
+            until(lambda: not list((tmp_path / "data/files/incoming").iterdir()))
+            assert not list(stack.temporary.iterdir())
+            print(f"Faults: {dict(Counter(schedule))}. Jobs by attempts: {dict(attempts)}.")
+    finally:
+        postgres.close()

@@ -1,0 +1,180 @@
+"""The command line, and the product as it is shipped."""
+
+import html
+import json
+import os
+import re
+import shutil
+from xml.etree import ElementTree
+
+import numpy as np
+import pytest
+from markdown_it import MarkdownIt
+
+from benchmarks.servers import UACE, program
+from tests.support.samples import CLASSES, CONCEPTS, ROOT, TINY_MODEL, parts, planted, zipped
+from tests.support.servers import call
+from uace import Report
+
+
+@pytest.fixture
+def explain(tmp_path):
+    given = parts(names=["[bold]wing[/] :smile:", *CONCEPTS[1:]])
+    for name, content in given.items():
+        (tmp_path / name).write_bytes(content)
+    flags = [f"--{name}={name}" for name in given]
+    return lambda *more, **environment: call([*UACE, "explain", *flags, *more], tmp_path, **environment)
+
+
+def test_explain_talks_to_a_url(explain, production, tmp_path):
+    (tmp_path / "options.json").write_text('{"name": "from a file", "classes": [2]}', encoding="utf-8-sig")
+    done = explain(
+        "--url",
+        production.url,
+        "--options=options.json",
+        "--class=plane",
+        "--class=1",
+        "--output=out/r.json",
+        COLUMNS="120",
+    )
+    assert done.returncode == 0, done.stderr
+    assert re.search(r"plane .* \[bold\]wing\[/\] :smile: .* to .*\*", done.stdout)
+    report = Report.model_validate_json((tmp_path / "out/r.json").read_bytes())
+    assert [(entry.name, entry.truncated) for entry in report.methods["uace"].classes] == [
+        ("plane", False),
+        ("car", False),
+    ]
+    assert production.job(report.id)["name"] == "from a file"
+
+
+def test_explain_starts_its_own_service_whatever_the_shell_and_folder_hold(explain, production, tmp_path):
+    (tmp_path / "tmp").mkdir()
+    done = explain(UACE_DATABASE_URL=production.settings["database_url"], TMPDIR=str(tmp_path / "tmp"))
+    assert done.returncode == 0, done.stderr
+    job_id = json.loads((tmp_path / "report.json").read_text())["id"]
+    assert production.http.get(f"/explanations/{job_id}").status_code == 404
+    assert not list((tmp_path / "tmp").iterdir())
+
+
+def test_explain_fails_with_the_cause(explain, embedded, tmp_path):
+    done = explain("--url", embedded.url, "--class", "plain")
+    assert (done.returncode, done.stdout) == (2, "")
+    assert "No class is named 'plain'. Nearest: 'plane'." in done.stderr
+    assert not (tmp_path / "report.json").exists()
+
+
+def test_a_job_from_submission_to_verdict(embedded, tmp_path):
+    def uace(*arguments):
+        return call([*UACE, *arguments], tmp_path, UACE_URL=embedded.url)
+
+    name = "<b>@wing|[x](y)"
+    for part, content in parts(planted(n=600), [name, *CONCEPTS[1:]]).items():
+        (tmp_path / part).write_bytes(content)
+    rules = [{"class": 0, "concept": name, "expect": "not_important"}, {"concept": "sky", "expect": "not_important"}]
+    submit = ["submit", "--activations=activations", "--concepts=concepts", "--tag=cli=a=b"]
+    done = uace(*submit, "--wait", "--json", "--rules", json.dumps(rules[1:]))
+    job = json.loads(done.stdout)
+    assert (done.returncode, job["verdict"], job["tags"]) == (3, "inconclusive", {"cli": "a=b"})
+
+    (tmp_path / "rules.json").write_text(json.dumps({"rules": rules}), encoding="utf-16")
+    done = uace("gate", job["id"], "--rules=rules.json", "--junit=out/gate.xml", "--markdown=gate.md", "--json")
+    assert (done.returncode, json.loads(done.stdout)["verdict"]) == (1, "fail")
+    cases = ElementTree.parse(tmp_path / "out/gate.xml").findall("testsuite/testcase")
+    assert [case[0].tag for case in cases] == ["failure", "error"]
+    assert name in cases[0].get("name")
+    page = MarkdownIt("js-default", {"html": True}).render((tmp_path / "gate.md").read_text())
+    assert "&lt;b&gt;@\u2060wing|[x](y)" in page
+    assert page.count("<td>") == 6
+
+    unchanged = '[{"expect": "unchanged", "concept": "*"}]'
+    assert uace("gate", job["id"], "--rules", unchanged, "--baseline", job["id"]).returncode == 0
+    assert [entry["id"] for entry in json.loads(uace("list", "--tag=cli", "--json").stdout)] == [job["id"]]
+    assert "succeeded, inconclusive" in uace("status", job["id"]).stdout
+    assert name in uace("report", job["id"], "--class=plane", "--top=1").stdout
+    for arguments, code in (
+        (["cancel", job["id"]], "already_finished"),
+        (["gate", "", "--rules=none"], "file_error"),
+        ([*submit, "--rules="], "invalid_rules"),
+    ):
+        done = uace(*arguments, "--json")
+        assert (done.returncode, json.loads(done.stdout)["error"]["code"]) == (2, code)
+
+
+def test_compose_accepts_the_files_and_wants_a_password(tmp_path):
+    has_plugin = shutil.which("docker") and not call(["docker", "compose", "version"], tmp_path).returncode
+    compose = ["docker", "compose"] if has_plugin else [program("docker-compose")]
+    for name in ("docker-compose.yml", "docker-compose.gpu.yml"):
+        compose += ["-f", shutil.copy(ROOT / name, tmp_path)]
+    (tmp_path / ".env").write_text("")
+    assert "POSTGRES_PASSWORD" in call([*compose, "config"], tmp_path).stderr
+    (tmp_path / ".env").write_text(f"POSTGRES_PASSWORD={os.urandom(8).hex()}\n")
+    done = call([*compose, "config"], tmp_path)
+    assert done.returncode == 0, done.stderr
+    assert done.stdout.count("ports:") == 1
+    assert "nvidia" in done.stdout
+
+
+def test_a_second_explain_runs_no_network(tmp_path, tiny_checkpoint, scene_files):
+    files = {"model": tiny_checkpoint, "dataset": zipped(scene_files), "concepts": b"red\ndots"}
+    for part, content in files.items():
+        (tmp_path / part).write_bytes(content)
+    command = [*UACE, "explain", *(f"--{part}={part}" for part in files), "--encoder=demo", "--json"]
+    command += ["--options", json.dumps({"model": TINY_MODEL}), "--class-names=circle,square,triangle"]
+    first, second = (json.loads(call(command, tmp_path, XDG_CACHE_HOME=str(tmp_path / "home")).stdout) for _ in "12")
+    counts = {"classifier_outputs": 40, "image_embeddings": 40, "text_embeddings": 2}
+    assert first["provenance"]["cache"] == {kind: {"hits": 0, "misses": count} for kind, count in counts.items()}
+    assert second["provenance"]["cache"] == {kind: {"hits": count, "misses": 0} for kind, count in counts.items()}
+    assert second["methods"] == first["methods"]
+    assert [entry["name"] for entry in second["methods"]["uace"]["classes"]] == ["circle", "square", "triangle"]
+    assert [path.name for path in (tmp_path / "home").iterdir()] == ["uace"]
+
+
+def test_submit_and_attribute_take_the_same_flags(embedded, tmp_path, tiny_checkpoint, scene_files):
+    files = {"model": tiny_checkpoint, "dataset": zipped(dict(list(scene_files.items())[:5])), "concepts": b"red"}
+    for name, content in (files | {"names": b"circle\nsquare\ntriangle\n"}).items():
+        (tmp_path / name).write_bytes(content)
+    flags = ["--model=model", "--dataset=dataset", "--encoder=demo", "--class-names=names", "--class=square", "--wait"]
+    for command, options in (["submit", "--concepts=concepts"], {}), (["attribute"], {"grid": [2, 2]}):
+        options = ["--options", json.dumps({"model": TINY_MODEL} | options)]
+        done = call([*UACE, *command, *flags, *options], tmp_path, UACE_URL=embedded.url)
+        assert done.returncode == 0, done.stderr
+        assert "square" in call([*UACE, "report", done.stdout.strip()], tmp_path, UACE_URL=embedded.url).stdout
+
+
+def test_of_many_classes_the_commonest_are_printed(embedded, tmp_path):
+    probe = planted()
+    logits = np.hstack([np.full((len(probe), 40), -100), probe.logits])
+    job_id = embedded.submit(**parts(logits=logits, class_names=[*(f"never{at}" for at in range(40)), *CLASSES]))
+    embedded.wait(job_id)
+    printed = call([*UACE, "report", job_id], tmp_path, UACE_URL=embedded.url).stdout
+    commonest = [CLASSES[at] for at in np.argsort(-np.bincount(probe.logits.argmax(axis=1)), kind="stable")]
+    assert re.findall(r"^ ?(plane|car|cat|never0) ", printed, re.MULTILINE) == [*commonest, "never0"]
+
+
+def test_a_pass_on_an_assumption_says_so_first_in_every_format(embedded, tmp_path):
+    def uace(*arguments):
+        done = call([*UACE, *arguments], tmp_path, UACE_URL=embedded.url)
+        assert done.returncode == 0, done.stderr
+        return done.stdout
+
+    rules = [
+        {"expect": "faithful", "min_r2": 0.1},
+        {"concept": "sky", "expect": "not_important", "assume_present": True},
+    ]
+    job_id = embedded.submit({"gates": rules}, **parts(planted(n=600)))
+    said = "assuming that the probe set shows 'sky' and that the encoder sees it"
+    printed = uace("gate", job_id, "--junit=gate.xml", "--markdown=gate.md")
+    for text in (printed, uace("status", job_id), *((tmp_path / name).read_text() for name in ("gate.xml", "gate.md"))):
+        assert said in text.splitlines()[0]
+    cases = ElementTree.parse(tmp_path / "gate.xml").findall("testsuite/testcase")
+    assert [case.get("name").endswith("(assumed)") for case in cases] == [False, True]
+
+    job, gate = embedded.job(job_id), embedded.report(job_id)["gate"]
+    assert (job["verdict"], job["assumption"]) == (gate["verdict"], gate["assumption"]) == ("pass", said)
+    assert gate["rules"][1]["reason"].startswith("It is assumed")
+    assert said in html.unescape(re.search("<h2>.*", embedded.http.get(job["links"]["report_html"]).text)[0])
+    assert said in html.unescape(embedded.http.get("/").text)
+
+    for others, verdict in ((rules[:1], "pass"), ([*rules, {"expect": "faithful", "min_r2": 1}], "fail")):
+        gate = embedded.http.post(job["links"]["gate"], json={"rules": others}).json()
+        assert (gate["verdict"], gate["assumption"]) == (verdict, None)

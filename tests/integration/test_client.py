@@ -1,0 +1,77 @@
+"""The Python client."""
+
+import io
+import os
+import subprocess
+import sys
+
+import httpx
+import pandas
+import pytest
+
+from tests.support.samples import CONCEPTS, TINY_MODEL, parts, planted, refusal
+from uace import Client, Rule
+
+
+@pytest.fixture
+def requests(monkeypatch):
+    """Each request's method and size. A function in `faults` meets the next answer to a POST."""
+
+    class Seen(list):
+        faults = []  # noqa: RUF012
+
+    seen, send = Seen(), httpx.HTTPTransport.handle_request
+
+    def handle(transport, request):
+        seen.append((request.method, int(request.headers.get("content-length", 0))))
+        response = send(transport, request)
+        return seen.faults.pop()(response) if request.method == "POST" and seen.faults else response
+
+    monkeypatch.setattr(httpx.HTTPTransport, "handle_request", handle)
+    return seen
+
+
+def test_a_folder_is_sent_once_whatever_its_dates(embedded, pictures, tiny_checkpoint, tmp_path, requests):
+    (tmp_path / "model").write_bytes(tiny_checkpoint)
+    given = {"model": tmp_path / "model", "dataset": pictures, "options": {"model": TINY_MODEL, "encoder": "demo"}}
+    with Client(embedded.url) as client:
+        first = client.submit(**given, concepts=["red", "dots, or spots"])
+        for path in pictures.rglob("*"):
+            os.utime(path, (0, 0))
+        second = client.submit(**given, concepts=["red", "blue"])
+        sizes, stages = [size for method, size in requests if method == "POST"], []
+        assert sizes[0] > sum(path.stat().st_size for path in pictures.rglob("*.png")) > 1000 > sizes[1]
+        client.wait(second.id, on_progress=lambda job: stages.append(job.progress.stage))
+        reports = [client.report(client.wait(job.id).id) for job in (first, second)]
+    assert stages
+    assert reports[0].provenance.inputs["dataset"] == reports[1].provenance.inputs["dataset"]
+    assert [concept.name for concept in reports[0].concepts] == ["red", "dots, or spots"]
+    assert reports[1].provenance.images.used == 40
+
+
+def test_a_lost_answer_is_retried_and_makes_no_second_job(embedded, tmp_path, requests):
+    def lose(response):
+        response.close()
+        raise httpx.ReadError("lost")
+
+    (tmp_path / "a.npz").write_bytes(parts(planted(seed=11))["activations"])
+    requests.faults[:] = [lose, lambda response: response.close() or httpx.Response(503, headers={"Retry-After": "0"})]
+    with Client(embedded.url) as client:
+        job = client.submit(activations=tmp_path / "a.npz", concepts=CONCEPTS, options={"tags": {"lost": "yes"}})
+        assert [method for method, _ in requests].count("POST") == 3
+        assert [listed.id for listed in client.jobs(tags="lost=yes")] == [job.id]
+        client.wait(job.id)
+        frame = client.report(job.id, top="all").to_dataframe()
+        from_csv = pandas.read_csv(io.BytesIO(client.export(job.id, "csv")))
+        pandas.testing.assert_frame_equal(frame, from_csv, check_dtype=False)
+        assert frame[frame["rank"] == 1].concept.tolist() == CONCEPTS[:3]
+        rule = Rule.model_validate({"class": "plane", "concept": "wing", "expect": "positive"})
+        assert client.gate(job.id, [rule]).verdict == "pass"
+        assert refusal(client.get, "").code == refusal(client.get, "../artifacts").code == "not_found"
+
+
+def test_the_client_and_the_command_import_only_their_four_libraries():
+    script = "import sys, uace, uace.cli; print(*{name.partition('.')[0] for name in sys.modules})"
+    loaded = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, check=True).stdout.split()
+    assert {"httpx", "pydantic", "typer", "rich"} <= set(loaded)
+    assert not {"torch", "numpy", "pandas", "fastapi", "sqlalchemy", "uace_service", "uace_workers"} & set(loaded)

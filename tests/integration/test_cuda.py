@@ -1,0 +1,148 @@
+"""The CUDA path against the CPU. These tests need a GPU to themselves, and skip without one."""
+
+import copy
+import gc
+from contextlib import contextmanager
+
+import numpy as np
+import pytest
+import timm
+import torch
+
+from benchmarks.servers import until
+from tests.support import attributing
+from tests.support.classifiers import exported
+from tests.support.samples import TINY_MODEL, lines, means, refusal, run, zipped
+from tests.support.servers import Stack
+from uace_service.settings import Settings
+from uace_workers.classifiers.classifier import TorchNetwork
+from uace_workers.demo import scenes
+from uace_workers.devices import Batches, choose_device
+
+pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="there is no GPU")
+OPTIONS = {"model": TINY_MODEL, "encoder": "demo", "methods": ["bayes"]}
+
+
+@pytest.fixture
+def given(tiny_checkpoint, scene_files):
+    return {"model": tiny_checkpoint, "dataset": zipped(scene_files), "concepts": lines(scenes.CONCEPTS)}
+
+
+def gpu():
+    return choose_device(Settings(device="cuda"))
+
+
+def error(found, expected):
+    return np.linalg.norm(np.subtract(found, expected)) / np.linalg.norm(expected)
+
+
+def similarities(results):
+    return [column for (kind, _), column in results.measurements.items() if kind == "similarity"]
+
+
+@contextmanager
+def only_free(size):
+    """The card as it is when something else holds all the rest."""
+    gc.collect()
+    torch.cuda.empty_cache()
+    ballast = torch.empty(torch.cuda.mem_get_info(gpu())[0] - size, dtype=torch.uint8, device=gpu())
+    try:
+        yield
+    finally:
+        del ballast
+        torch.cuda.empty_cache()
+
+
+@pytest.mark.parametrize(
+    "name", ["resnet50", "vit_small_patch16_224", "convnext_tiny", "efficientnet_b0", "deit_tiny_distilled_patch16_224"]
+)
+def test_logits_keep_all_of_float32_even_where_tf32_is_the_default(name):
+    torch.backends.cudnn.allow_tf32 = torch.backends.cuda.matmul.allow_tf32 = True
+    torch.manual_seed(0)
+    model, batch = timm.create_model(name, num_classes=16).eval(), torch.randn(8, 3, 224, 224)
+    with torch.no_grad():
+        expected = copy.deepcopy(model).double()(batch.double())
+    assert error(TorchNetwork(model, gpu())(batch)[1].numpy(), expected.numpy()) < 2e-5
+
+
+def test_a_job_gives_the_cpus_numbers(given):
+    cpu, cuda = (run(OPTIONS, {"device": device}, **given) for device in ("cpu", "auto"))
+    assert (cpu.summary.provenance.device, cuda.summary.provenance.device) == ("cpu", str(gpu()))
+    np.testing.assert_allclose(similarities(cuda), similarities(cpu), atol=1e-5)
+    assert error(means(cuda), means(cpu)) < 1e-3
+
+
+def test_float16_is_near_float32(given):
+    full, half = (run(OPTIONS, {"encoder_precision": precision}, **given) for precision in ("float32", "float16"))
+    assert 1e-5 < np.abs(np.subtract(similarities(half), similarities(full))).max() < 5e-3
+    np.testing.assert_array_equal(half.measurements["logit", 0], full.measurements["logit", 0])
+
+
+def test_gradients_at_an_inner_layer_are_the_cpus(tiny_model):
+    from uace_workers.classifiers.gradients import layer_and_gradient
+
+    batch = torch.randn(8, 3, 32, 32, generator=torch.Generator().manual_seed(0))
+    cpu, cuda = (
+        layer_and_gradient(TorchNetwork(copy.deepcopy(tiny_model), device), "layer2", batch, centre_logits=True)
+        for device in (torch.device("cpu"), gpu())
+    )
+    for name in cpu:
+        assert error(cuda[name].numpy(), cpu[name].numpy()) < 1e-4
+
+
+def test_attributions_are_the_cpus(tiny_checkpoint, scene_files):
+    files = {"model": tiny_checkpoint, "dataset": zipped(dict(list(scene_files.items())[:1]))}
+    cpu, cuda = (attributing.run({}, {"device": device, "cache_bytes": 0}, **files) for device in ("cpu", "cuda"))
+    assert cuda.provenance.device == str(gpu())
+    assert error(cuda.images[0].classes[0].values, cpu.images[0].classes[0].values) < 1e-3
+
+
+def test_onnx_names_the_device_that_it_ran_on(tiny_model, given):
+    import onnxruntime
+
+    on_gpu = "CUDAExecutionProvider" in onnxruntime.get_available_providers()
+    files = {"model": exported(tiny_model), "dataset": given["dataset"]}
+    report = attributing.run({"grid": [1, 2]}, {"device": "cuda", "cache_bytes": 0}, **files)
+    assert report.provenance.device == (str(gpu()) if on_gpu else "cpu")
+
+
+def test_a_full_card_halves_the_batch_and_changes_no_number():
+    torch.manual_seed(0)
+    network, inputs, sizes = TorchNetwork(timm.create_model("resnet50"), gpu()), torch.randn(128, 3, 224, 224), []
+
+    def logits(batch):
+        sizes.append(len(batch))
+        return {"logits": network(batch)[1]}
+
+    expected = Batches(logits, 128)(inputs.unbind())["logits"]
+    with only_free(500 << 20):
+        found = Batches(logits, 128)(inputs.unbind())["logits"]
+    assert sizes[:3] == [128, 128, 64]
+    assert error(found, expected) < 1e-5
+
+
+def test_a_gpu_that_is_not_there_is_named(given):
+    absent = {"device": f"cuda:{torch.cuda.device_count()}"}
+    assert refusal(run, OPTIONS, absent, **given).code == "device_unavailable"
+
+
+@pytest.mark.parametrize("megabytes", [100, 600, 700, 800])
+def test_a_worker_outlives_a_card_that_another_process_has_filled(tmp_path, given, megabytes):
+    """CUDA, cuBLAS and cuDNN each fail in a way of their own, by how little is left."""
+    with Stack(tmp_path, device=str(gpu()), cache_bytes=0) as stack:
+        stack.start()
+        with only_free(megabytes << 20):
+            job = stack.wait(stack.submit(OPTIONS, **given))
+        print(megabytes, job["status"], job["error"])
+        assert job["status"] == "succeeded" or job["error"]["code"] in ("out_of_memory", "device_unavailable")
+        assert megabytes > 100 or job["status"] == "failed"
+        assert stack.report(stack.submit(OPTIONS, **given))["provenance"]["device"].startswith("cuda")
+
+
+def test_an_idle_worker_gives_back_what_its_batches_took(tmp_path, given):
+    options = OPTIONS | {"model": TINY_MODEL | {"preprocess": {"size": 1536}}}  # Its batches take several gigabytes.
+    with Stack(tmp_path, device=str(gpu()), cache_bytes=0) as stack:
+        free = torch.cuda.mem_get_info(gpu())[0]
+        stack.start().report(stack.submit(options, **given))
+        assert stack.children()
+        assert until(lambda: free - torch.cuda.mem_get_info(gpu())[0] < 1.5e9, 10)

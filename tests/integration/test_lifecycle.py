@@ -1,0 +1,114 @@
+"""Processes that stop, die and come back."""
+
+import signal
+import threading
+import time
+from dataclasses import replace
+
+import psutil
+import pytest
+
+from benchmarks.servers import until
+from tests.support.samples import TINY_MODEL, parts, problem, slow_job, zipped
+from tests.support.servers import Stack, gone
+from uace_workers.runtime.launcher import Children
+from uace_workers.runtime.supervisor import run_job
+
+
+def estimating(stack, job_id, attempt):
+    """Wait until that attempt is computing, and return its process."""
+    stack.wait(job_id, lambda job: (job["attempt"], job["progress"]["stage"]) == (attempt, "estimating"))
+    (child,) = stack.children()
+    return child
+
+
+@pytest.mark.parametrize("stop", [signal.SIGKILL, signal.SIGINT, signal.SIGTERM])
+def test_serve_leaves_no_process_and_resumes_its_jobs(tmp_path, stop):
+    with Stack(tmp_path, lease_seconds=3) as stack:
+        stack.start()
+        (child,) = until(stack.children)
+        child.suspend()
+        interrupted, waiting = stack.submit(**parts()), stack.submit(**parts())
+        stack.wait(interrupted, lambda job: job["attempt"])
+        family = psutil.Process(stack.api.pid).children(recursive=True)
+        assert len(family) == 3
+        if stop == signal.SIGKILL:
+            for process in family:
+                process.kill()
+        stack.api.send_signal(stop)
+        assert stack.api.wait(30) == (-stop if stop == signal.SIGKILL else 0)
+        until(lambda: all(map(gone, family)), seconds=20)
+        if stop == signal.SIGINT:
+            return  # From here on it is as for SIGTERM.
+
+        stack.start()
+        assert stack.report(interrupted)["methods"] == stack.report(waiting)["methods"]
+        assert stack.job(interrupted)["attempt"] == 2
+
+        family = psutil.Process(stack.api.pid).children(recursive=True)
+        stack.api.kill()
+        until(lambda: all(map(gone, family)), seconds=20)
+
+
+def test_outages_cost_no_attempt_and_crashes_end_at_the_cap(tmp_path, postgres):
+    with Stack(tmp_path, postgres, lease_seconds=3, max_attempts=2) as stack:
+        job_id = stack.start().submit(**slow_job())
+        child = estimating(stack, job_id, 1)
+
+        postgres.stop()
+        assert problem(stack.http.get(f"/explanations/{job_id}"), 503)["code"] == "database_unavailable"
+        stack.worker.send_signal(signal.SIGSTOP)  # So that the reconciler meets the lapsed lease first.
+        time.sleep(3.5)
+        postgres.start()
+        time.sleep(1.5)
+        stack.worker.send_signal(signal.SIGCONT)
+        assert (stack.job(job_id)["status"], stack.job(job_id)["attempt"]) == ("running", 1)
+
+        stack.worker.kill()
+        until(lambda: gone(child), seconds=20)
+        stack.spawn("worker")
+        child = estimating(stack, job_id, 2)
+        stack.redis.stop()  # So that the worker cannot acknowledge the message.
+        child.kill()
+        error = stack.wait(job_id)["error"]
+        assert error["code"] == "attempts_exhausted"
+        assert "signal 9" in error["detail"]
+
+        assert "broker" in problem(stack.http.get("/readyz"), 503)["detail"]
+        unannounced = stack.submit(**parts())
+        stack.redis.start()
+        assert stack.wait(unannounced)["status"] == "succeeded"
+
+
+@pytest.mark.parametrize(
+    ("setting", "code"), [({"max_job_seconds": 2}, "time_limit"), ({"max_job_memory_bytes": "200MB"}, "memory_limit")]
+)
+def test_a_job_over_a_limit_is_killed_without_a_retry(tmp_path, setting, code):
+    with Stack(tmp_path, **setting) as stack:
+        job = stack.wait(stack.start().submit(**slow_job()))
+        assert (job["status"], job["error"]["code"], job["attempt"]) == ("failed", code, 1)
+        assert not stack.children()
+
+
+def test_start_up_errors_are_messages(tmp_path, embedded):
+    with Stack(tmp_path) as stack:
+        assert "Choose another --host or --port" in stack.run("serve", "--port", str(embedded.port)).stderr
+        assert "uace migrate" in stack.run("worker").stderr
+        stack.environment["UACE_MAX_IMAGES"] = "many"
+        assert stack.run("migrate").stderr.startswith("Error: UACE_MAX_IMAGES")
+
+
+def test_what_a_warm_child_holds_fails_no_job(tmp_path, scene_files, tiny_checkpoint):
+    with Stack(tmp_path) as stack:
+        backend, children = stack.start(worker=False).backend, Children(warm_seconds=600)
+        given = {"model": tiny_checkpoint, "dataset": zipped(scene_files), "concepts": b"red"}
+        with_torch = stack.submit({"model": TINY_MODEL, "encoder": "demo"}, **given)
+        run_job(backend, with_torch, children, threading.Event())
+        tight = replace(backend, settings=backend.settings.model_copy(update={"max_job_memory_bytes": 400e6}))
+        run_job(tight, light := stack.submit(**parts()), children, threading.Event())
+        child = children.take()
+        assert [stack.job(job_id)["status"] for job_id in (with_torch, light)] == ["succeeded"] * 2
+        assert not any("torch" in area.path for area in psutil.Process(child.process.pid).memory_maps())
+
+        Children(warm_seconds=0.1).keep(child)
+        assert until(child.process.poll) == -signal.SIGKILL

@@ -1,0 +1,145 @@
+"""The HTML report and the list of jobs in a real browser, and the CSV report."""
+
+import csv
+import io
+from contextlib import contextmanager
+
+import numpy as np
+import pytest
+from playwright.sync_api import expect, sync_playwright
+
+from benchmarks.servers import program, until
+from tests.support.browser import QUIET
+from tests.support.samples import TINY_MODEL, finish, parts, planted, zipped
+from tests.support.servers import Stack
+from uace_service.store import keys
+
+MARKUP = "</script><img src=x onerror=alert(1)>"
+NAMES = [MARKUP, "=1+1", "+plus", "-minus", "@sum", "__proto__"]
+
+
+@pytest.fixture(scope="module")
+def browser():
+    with sync_playwright() as playwright:
+        yield playwright.chromium.launch(executable_path=program("chromium"), args=QUIET)
+
+
+@contextmanager
+def offline(browser, path, content, width=1100):
+    """The page from a file. It may log nothing, fetch nothing and be no wider than the screen."""
+    path.write_bytes(content)
+    page, trouble = browser.new_page(offline=True, viewport={"width": width, "height": 800}), []
+    for event in ("console", "pageerror", "dialog"):
+        page.on(event, lambda what: trouble.append(what))
+    page.on("request", lambda request: request.url.startswith(("data:", path.as_uri())) or trouble.append(request))
+    page.goto(path.as_uri())
+    yield page
+    assert page.evaluate("document.documentElement.scrollWidth") <= width
+    assert trouble == []
+
+
+@pytest.fixture(scope="module")
+def awkward(embedded):
+    rules = [
+        {"class": 1, "concept": "=1+1", "expect": "not_important"},
+        {"class": 0, "concept": MARKUP, "expect": "positive"},
+    ]
+    options = {"name": MARKUP, "tags": {"<b>": MARKUP}, "gates": rules, "methods": ["uace", "ycbm"]}
+    given = parts(planted(n=90), NAMES, class_names=[MARKUP, "=cmd|' /c calc'!A0", "cät; =1"])
+    return embedded.wait(embedded.submit(options, **given))
+
+
+@pytest.mark.parametrize("width", [1100, 360])
+def test_the_report_leads_with_the_verdict_and_keeps_text_as_text(browser, embedded, awkward, tmp_path, width):
+    content = embedded.http.get(awkward["links"]["report_html"]).content
+    with offline(browser, tmp_path / "report.html", content, width) as page:
+        assert [section.get_attribute("id") for section in page.locator("section").all()[:4]] == [
+            *("verdict", "fidelity", "warnings", "concepts")
+        ]
+        expect(page.locator("h1")).to_have_text(MARKUP)
+        expect(page.locator("#verdict h2")).to_contain_text("✕ fail")
+        expect(page.locator("#plot button").first).to_contain_text("=1+1")  # It opens at the class that failed.
+        page.select_option("#class", index=0)
+        expect(page.locator("#plot button").first).to_contain_text(MARKUP)
+        first = embedded.report(awkward["id"])["methods"]["uace"]["classes"][0]["importances"][0]
+        label = "effect {:.2f}, from {:.2f} to {:.2f}".format(first["effect"], *first["effect_interval"])
+        expect(page.locator("#plot button").first.get_by_role("img", name=label)).to_be_visible()
+        page.get_by_role("button", name="__proto__").click()
+        expect(page.locator("#evidence h2")).to_contain_text("__proto__")
+        expect(page.locator("#side-by-side h3")).to_have_text(["uace", "ycbm"])
+        page.select_option("#method", "ycbm")
+        expect(page.locator("#plot circle")).to_have_count(0)
+        expect(page.locator("img")).to_have_count(0)
+
+
+def test_evidence_images_are_inside_the_file(browser, embedded, scene_files, tiny_checkpoint, tmp_path):
+    options = {"model": TINY_MODEL, "encoder": "demo", "method_options": {"uace": {"tuning": "paper"}}}
+    job_id = embedded.submit(options, model=tiny_checkpoint, dataset=zipped(scene_files), concepts=b"red\nwatermark")
+    evidence = embedded.report(job_id)["concepts"][0]["evidence"]
+    with offline(
+        browser, tmp_path / "r.html", embedded.http.get(f"/explanations/{job_id}/report.html").content
+    ) as page:
+        page.get_by_role("button", name="red").click()
+        names = [*evidence["most"], *evidence["ambiguous"], *evidence["least"]]
+        expect(page.locator("figcaption")).to_have_text(names)
+        page.wait_for_function("() => [...document.images].every(image => image.complete)")
+        assert page.evaluate("[...document.images].map(image => image.naturalWidth)") == [32] * len(names)
+
+
+def test_a_thousand_classes(browser, embedded, tmp_path):
+    probe, names = planted(k=40), [f"c{k}" for k in range(40)]
+    logits = np.hstack([probe.logits @ np.random.default_rng(0).normal(size=(3, 999)), np.zeros((120, 1))])
+    given = parts(probe, names, logits=logits, class_names=[f"kind {at}" for at in range(1000)])
+    content = embedded.http.get(embedded.wait(embedded.submit(**given))["links"]["report_html"]).content
+    assert len(content) < 1_500_000
+    with offline(browser, tmp_path / "report.html", content, 360) as page:
+        expect(page.locator("#class option")).to_have_count(1000)
+        expect(page.locator("#plot button")).to_have_count(15)
+        page.fill("#filter", "KIND 999")
+        expect(page.locator("#fit")).to_contain_text("do not explain")
+        page.fill("#filter", "no such class")
+        expect(page.locator("#class")).to_have_text("No class matches")
+
+
+def test_the_csv_has_the_reports_numbers_and_no_formula(embedded, awkward):
+    response = embedded.http.get(awkward["links"]["report_csv"], params={"method": "uace"})
+    assert response.headers["content-type"] == "text/csv; charset=utf-8"
+    rows = list(csv.DictReader(io.StringIO(response.content.decode("utf-8-sig"))))
+    assert {row["concept"] for row in rows} == {MARKUP, "'=1+1", "'+plus", "'-minus", "'@sum", "__proto__"}
+    assert {row["class_name"] for row in rows} == {MARKUP, "'=cmd|' /c calc'!A0", "cät; =1"}
+    listed = [
+        row for entry in embedded.report(awkward["id"])["methods"]["uace"]["classes"] for row in entry["importances"]
+    ]
+    assert [(float(row["mean"]), float(row["effect_low"])) for row in rows] == [
+        (row["mean"], row["effect_interval"][0]) for row in listed
+    ]
+
+
+def test_the_front_page_links_to_reports_and_takes_a_key_as_a_password(browser, tmp_path):
+    with Stack(tmp_path) as stack:
+        key = keys.create(stack.start(worker=False).backend.db, "ann")
+        job_id = finish(stack.backend, {"name": MARKUP}, owner="ann", **parts())
+        finish(stack.backend, {"name": "not hers"}, owner="bob", **parts())
+        page = browser.new_page(http_credentials={"username": "", "password": key})
+        page.goto(stack.url)
+        expect(page.locator("tbody tr")).to_have_count(1)
+        page.get_by_role("link", name="HTML").click()
+        expect(page.locator("h1")).to_have_text(MARKUP)
+        expect(page.locator("#plot button").first).to_contain_text("wing")
+        assert stack.http.get("/", auth=("", "wrong")).status_code == 401
+        assert stack.http.delete(f"/explanations/{job_id}", auth=("", key)).status_code == 401
+
+
+@pytest.mark.parametrize("width", [1100, 360])
+def test_a_heat_map_lies_over_its_image(browser, embedded, scene_files, tiny_checkpoint, tmp_path, width):
+    given = {"model": tiny_checkpoint, "dataset": zipped({"<b>one.png": next(iter(scene_files.values()))})}
+    options = {"model": TINY_MODEL, "grid": [2, 4]}
+    links = embedded.post(options, {"Prefer": "wait=60"}, "/attributions", **given).json()["links"]
+    values = np.ravel(until(lambda: embedded.http.get(links["report"]).json().get("images"))[0]["classes"][0]["values"])
+    with offline(browser, tmp_path / "map.html", embedded.http.get(links["report_html"]).content, width) as page:
+        expect(page.locator(".attribution h2")).to_contain_text("<b>one.png")
+        cells = page.locator(".map span")
+        assert [float(cell.get_attribute("title")) for cell in cells.all()] == pytest.approx(values, rel=0.01)
+        picture, last = page.locator(".map img").bounding_box(), cells.last.bounding_box()
+        corner = [picture["x"] + 0.75 * picture["width"], picture["y"] + 0.5 * picture["height"]]
+        assert [last["x"], last["y"]] == pytest.approx(corner, abs=1)

@@ -1,0 +1,72 @@
+"""An API and a worker that share a bucket and no disk."""
+
+import boto3
+import pytest
+from moto.server import ThreadedMotoServer
+
+from tests.support.samples import CONCEPTS, TINY_MODEL, parts, problem, run, zipped
+from tests.support.servers import Stack
+from uace_service import cache_upkeep
+from uace_service.blobs import open_blobs
+from uace_service.settings import Settings
+
+
+@pytest.fixture
+def s3():
+    server = ThreadedMotoServer("127.0.0.1", 0, verbose=False)
+    server.start()
+    url = "http://{}:{}".format(*server.get_host_and_port())
+    client = boto3.client("s3", "us-east-1", endpoint_url=url, aws_access_key_id="test", aws_secret_access_key="test")
+    for bucket in ("store", "inputs"):
+        client.create_bucket(Bucket=bucket)
+    credentials = {"AWS_ACCESS_KEY_ID": "test", "AWS_SECRET_ACCESS_KEY": "test", "AWS_REGION": "us-east-1"}
+    yield client, credentials | {"AWS_ENDPOINT_URL": url, "AWS_ALLOW_HTTP": "true"}
+    server.stop()
+
+
+def test_a_job_from_an_s3_input_through_s3_storage(tmp_path, postgres, s3, monkeypatch):
+    client, environment = s3
+    for name, value in environment.items():
+        monkeypatch.setenv(name, value)
+    given = parts()
+    for key in ("open/run 1.npz", "open-secret/run.npz"):
+        client.put_object(Bucket="inputs", Key=key, Body=given["activations"])
+
+    def stored():
+        return client.list_objects_v2(Bucket="store", Prefix="uace/")["KeyCount"]
+
+    with Stack(tmp_path, postgres, storage_url="s3://store/uace", input_prefixes="s3://inputs/open") as stack:
+        stack.start()
+        assert stack.http.get("/readyz").status_code == 200
+
+        def post(url):
+            return stack.post({"inputs": {"activations": url}}, concepts=given["concepts"])
+
+        for url in ("s3://inputs/open-secret/run.npz", "s3://inputs/open/../open-secret/run.npz", "s3://store/uace/x"):
+            assert problem(post(url), 422)["code"] == "input_not_allowed"
+        assert problem(post("s3://inputs/open/none.npz"), 422)["code"] == "input_unreadable"
+
+        job_id = post("s3://inputs/open/run 1.npz").json()["id"]
+        classes = stack.report(job_id)["methods"]["uace"]["classes"]
+        assert [entry["importances"][0]["concept"] for entry in classes] == CONCEPTS[:3]
+        assert (stored(), (tmp_path / "data").exists()) == (2, False)
+        stack.http.delete(f"/explanations/{job_id}")
+        assert stored() == 0
+
+        large = stack.http.post("/artifacts", files={"file": bytes(range(256)) * 80_000}).json()
+        assert stack.http.head(f"/artifacts/{large['id']}").status_code == 200
+        assert client.list_objects_v2(Bucket="store")["Contents"][0]["Size"] == large["size"]
+        assert not list(stack.temporary.iterdir())
+
+
+def test_the_cache_lives_in_the_bucket(s3, monkeypatch, scene_files, tiny_checkpoint):
+    client, environment = s3
+    for name, value in environment.items():
+        monkeypatch.setenv(name, value)
+    settings = {"storage_url": "s3://store/cached", "cache_bytes": 10**6}
+    given = {"model": tiny_checkpoint, "dataset": zipped(scene_files), "concepts": b"red"}
+    for hits in (0, 40):
+        use = run({"model": TINY_MODEL, "encoder": "demo"}, settings, **given).summary.provenance.cache
+        assert use["image_embeddings"].hits == use["classifier_outputs"].hits == hits
+    cache_upkeep.trim(open_blobs(Settings(**settings)), Settings(cache_bytes=0))
+    assert client.list_objects_v2(Bucket="store", Prefix="cached/")["KeyCount"] == 0

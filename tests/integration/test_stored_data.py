@@ -1,0 +1,61 @@
+"""Data from an earlier release opens whole. The fixtures are never regenerated; add a folder instead."""
+
+import io
+import json
+import shutil
+import sqlite3
+from contextlib import closing
+
+import numpy as np
+import psycopg
+import pytest
+
+from tests.support.samples import ROOT
+from tests.support.servers import Stack
+
+
+def assert_contains(now, then):
+    """Later releases may add fields, but every stored one keeps its value."""
+    if isinstance(then, dict):
+        for key, value in then.items():
+            assert_contains(now[key], value)
+    elif isinstance(then, list):
+        for new, old in zip(now, then, strict=True):
+            assert_contains(new, old)
+    else:
+        assert now == then
+
+
+@pytest.mark.parametrize("database", ["sqlite", "postgres"])
+@pytest.mark.parametrize("fixture", sorted((ROOT / "tests/fixtures").glob("schema-*")), ids=lambda path: path.name)
+def test_a_stored_database_opens_and_its_queued_job_runs(tmp_path, request, fixture, database):
+    dump, then = (fixture / f"{database}.sql").read_text(), json.loads((fixture / f"{database}.json").read_text())
+    with Stack(tmp_path, request.getfixturevalue("postgres") if database == "postgres" else None) as stack:
+        shutil.copytree(fixture / "files", tmp_path / "data/files")
+        if database == "postgres":
+            with psycopg.connect(stack.settings["database_url"]) as connection:
+                connection.execute(dump)
+        else:
+            with closing(sqlite3.connect(tmp_path / "data/uace.db")) as connection:
+                connection.executescript(dump)
+        stack.start()
+        assert_contains(stack.report(then["report"]["id"]), then["report"])
+        assert_contains(stack.http.get("/explanations").json()["items"][1:], then["jobs"])
+        assert stack.wait(then["queued"])["status"] == "succeeded"
+        if attribution := then.get("attribution"):
+            assert_contains(stack.http.get(f"/attributions/{attribution['id']}/report").json(), attribution)
+        rules = [{"class": "plane", "concept": "wing", "expect": "not_important"}]
+        answer = stack.http.post(f"/explanations/{then['report']['id']}/gate", json={"rules": rules}).json()
+        assert answer.get("verdict", answer.get("code")) == ("fail" if attribution else "measurements_missing")
+        if fixture.name == "schema-3-copy":
+            assert_an_older_job_has_what_was_added(stack, then)
+
+
+def assert_an_older_job_has_what_was_added(stack, then):
+    """Of the two passes, one rests on an assumption. That job reported, and so kept, the classes 0 and 2."""
+    assumed, other = then["report"]["id"], then["jobs"][0]["id"]
+    assert "shows 'sky'" in stack.report(assumed)["gate"]["assumption"]
+    assert stack.job(assumed)["assumption"].startswith("assuming that")
+    assert (stack.job(other)["verdict"], stack.job(other)["assumption"]) == ("pass", None)
+    found = np.load(io.BytesIO(stack.http.get(f"/explanations/{assumed}/measurements.npz").content))
+    assert np.isnan(found["logits"]).any(axis=0).tolist() == [False, True, False]

@@ -1,0 +1,24 @@
+"""A small attribution, run without a service."""
+
+import io
+
+from tests.support.samples import TINY_MODEL
+from uace import AttributionOptions
+from uace_service.admission.attribution import admit_attribution
+from uace_service.blobs import identify
+from uace_service.settings import Settings
+from uace_workers.attribution import pipeline
+from uace_workers.caller import Caller
+from uace_workers.work import Work
+
+SMALL = {"model": TINY_MODEL, "grid": [2, 3], "method": "exact"}
+
+
+def run(options, settings=None, **given):
+    settings, files = (
+        Settings(**settings or {"cache_bytes": 0}),
+        {part: io.BytesIO(content) for part, content in given.items()},
+    )
+    admitted = admit_attribution(files, AttributionOptions.parse(SMALL | options), settings)
+    work = Work("local", {part: identify(file)[0] for part, file in files.items()}, admitted, settings)
+    return pipeline.run(files, work, Caller()).report

@@ -1,0 +1,220 @@
+"""Checkpoints as training leaves them. The reference is always the model's own forward pass."""
+
+import argparse
+import collections
+import io
+import os
+import pathlib
+import types
+
+import numpy as np
+import pytest
+import timm
+import torch
+import torchvision
+
+from tests.support.classifiers import BATCH, PICTURE, assert_same_logits, load
+from tests.support.samples import TINY_MODEL, lines, refusal, run, zipped
+
+
+def saved(value, **options):
+    buffer = io.BytesIO()
+    torch.save(value, buffer, **options)
+    return buffer.getvalue()
+
+
+def prefixed(prefix, state):
+    return {prefix + name: tensor for name, tensor in state.items()}
+
+
+def doubled(state):
+    return {name: 2 * tensor for name, tensor in state.items()}
+
+
+@pytest.mark.parametrize(
+    ("wrap", "key"),
+    [
+        (lambda state: state, None),
+        (lambda state: (state, {"epoch": 3}), "0"),
+        (lambda state: prefixed("module._orig_mod.", state), None),
+        (lambda state: {"model_state_dict": prefixed("_orig_mod.module.", state), "epoch": 3}, "model_state_dict"),
+        (
+            lambda state: {"state_dict": prefixed("model._orig_mod.", state) | {"criterion.weight": torch.ones(3)}},
+            "state_dict.model",
+        ),
+        (lambda state: {"state_dict": prefixed("module.model.", state)}, "state_dict.model"),
+        (lambda state: {"model_ema": prefixed("module.", state) | {"n_averaged": torch.tensor(5)}}, "model_ema"),
+        (lambda state: {name: tensor for name, tensor in state.items() if "num_batches" not in name}, None),
+        (
+            lambda state: {
+                "model": state,
+                "optimizer": {"state": {0: {"exp_avg": torch.ones(3)}}, "param_groups": [{"lr": 0.1}]},
+                "args": argparse.Namespace(out=pathlib.Path("runs"), rate=np.float32(0.1)),
+                "more": [
+                    torch.__version__,
+                    types.SimpleNamespace(a=b""),
+                    range(3),
+                    collections.defaultdict(list, a=[1]),
+                ],
+                "loss": torch.tensor(0.1),
+                "best": np.float64(0.9),
+                "history": np.arange(3),
+            },
+            "model",
+        ),
+    ],
+)
+def test_wrapped_weights_are_found(tiny_model, wrap, key):
+    classifier = load(saved(wrap(tiny_model.state_dict())))
+    features = assert_same_logits(classifier, tiny_model)
+    torch.testing.assert_close(features, tiny_model.forward_head(tiny_model.forward_features(BATCH), pre_logits=True))
+    assert (classifier.used.weights_key, classifier.warnings) == (key, [])
+
+
+def test_the_format_before_zip(tiny_model):
+    assert_same_logits(load(saved(tiny_model.state_dict(), _use_new_zipfile_serialization=False)), tiny_model)
+
+
+def test_several_sets_of_weights(tiny_model):
+    state = tiny_model.state_dict()
+    classifier = load(saved({"state_dict_ema": doubled(state), "state_dict": state}))
+    assert_same_logits(classifier, tiny_model)
+    assert [warning.code for warning in classifier.warnings] == ["several_weights"]
+    both = saved({"state_dict": doubled(state), "state_dict_ema": state})
+    assert_same_logits(load(both, weights_key="state_dict_ema"), tiny_model)
+    assert "'state_dict_ema'" in refusal(load, both, weights_key="ema").detail
+    assert "two different" in refusal(load, saved(state | prefixed("module.", doubled(state)))).detail
+    assert "weights_key" in refusal(load, saved({"teacher": state, "student": doubled(state)})).detail
+
+
+@pytest.mark.parametrize(
+    "own", [{"head.weight": torch.ones(2, 3)}, {"head_weight": torch.ones(2, 3)}, {"temperature": torch.tensor(2.0)}]
+)
+def test_a_wrapper_with_tensors_of_its_own_is_refused(tiny_model, own):
+    wrapper = saved({"state_dict": prefixed("encoder.model.", tiny_model.state_dict()) | own})
+    for weights_key in (None, "state_dict"):
+        assert f"'state_dict.{next(iter(own))}'" in refusal(load, wrapper, weights_key=weights_key).detail
+    assert_same_logits(load(wrapper, weights_key="state_dict.encoder.model"), tiny_model)
+
+
+def test_a_head_behind_dropout():
+    model = timm.create_model("test_resnet")
+    model.fc = torch.nn.Sequential(torch.nn.Dropout(), torch.nn.Linear(model.num_features, 5))
+    classifier = load(saved(model.state_dict()))
+    assert_same_logits(classifier, model)
+    assert [warning.code for warning in classifier.warnings] == ["head_renamed"]
+
+
+@pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16])
+def test_half_precision_weights_run_in_float32(dtype):
+    model = timm.create_model("test_resnet", num_classes=3).to(dtype)
+    assert_same_logits(load(saved(model.state_dict())), model.float())
+
+
+@pytest.mark.parametrize(
+    ("name", "size", "classes", "channels"),
+    [
+        ("test_resnet", 32, 1, 1),
+        ("test_vit", 64, 5, 3),
+        ("test_convnext", 64, 7, 3),
+        ("deit_tiny_distilled_patch16_224", 32, 4, 3),
+        ("repvit_m0_9", 64, 4, 3),
+        ("dla46_c", 64, 4, 3),
+    ],
+)
+def test_timm_heads_and_stems(name, size, classes, channels):
+    sized = {"img_size": size} if name.startswith(("test_vit", "deit")) else {}
+    model = timm.create_model(name, num_classes=classes, in_chans=channels, **sized)
+    classifier = load(saved(model.state_dict()), architecture=f"timm:{name}", preprocess={"size": size})
+    batch = classifier.prepare(PICTURE)[None]
+    assert batch.shape == (1, channels, size, size)
+    assert_same_logits(classifier, model, batch)
+
+
+@pytest.mark.parametrize(
+    ("name", "weights"), [("resnet18", "DEFAULT"), ("mobilenet_v2", "IMAGENET1K_V1"), ("mobilenet_v2", "IMAGENET1K_V2")]
+)
+def test_torchvision_models_get_their_own_preprocessing(name, weights):
+    model = torchvision.models.get_model(name, num_classes=4)
+    suffix = "" if weights == "DEFAULT" else f".{weights}"
+    classifier = load(saved(model.state_dict()), architecture=f"torchvision:{name}{suffix}", preprocess={})
+    expected = torchvision.models.get_model_weights(name)[weights].transforms()(PICTURE)
+    torch.testing.assert_close(classifier.prepare(PICTURE), expected)
+    assert_same_logits(classifier, model, expected[None])
+
+
+def test_one_channel_torchvision_model():
+    model = torchvision.models.resnet18(num_classes=1)
+    model.conv1 = torch.nn.Conv2d(1, 64, 7, 2, 3, bias=False)
+    assert_same_logits(load(saved(model.state_dict()), architecture="torchvision:resnet18"), model, BATCH[:, :1])
+
+
+def test_a_model_whose_logits_are_not_linear_in_its_features_is_refused():
+    state = torchvision.models.squeezenet1_1(num_classes=50).state_dict()
+    classifier = load(saved(state), architecture="torchvision:squeezenet1_1", preprocess={"size": 64})
+    assert "does not end in a linear layer" in refusal(classifier.try_out).detail
+
+
+def test_mismatched_keys_are_named(tiny_model):
+    state = tiny_model.state_dict() | {"neck.weight": torch.ones(3, 3), "bn1.bias": torch.ones(2)}
+    del state["layer1.0.conv1.weight"]
+    detail = refusal(load, saved(state)).detail
+    assert all(text in detail for text in ("lacks 'layer1.0.conv1.weight'", "extra 'neck.weight'", "bn1.bias [2]"))
+
+
+@pytest.mark.parametrize(
+    "architecture",
+    [
+        None,
+        "resnet18",
+        "timm:hf-hub:timm/resnet18",
+        "timm:local-dir:/tmp",
+        "timm:resnet81",
+        "timm:resnet18.nope",
+        "torchvision:fasterrcnn_resnet50_fpn",
+    ],
+)
+def test_only_registry_names_are_architectures(tiny_checkpoint, architecture):
+    assert refusal(load, tiny_checkpoint, architecture=architecture).code == "unknown_architecture"
+
+
+@pytest.mark.filterwarnings("ignore")
+def test_formats_that_can_run_code_are_refused(tiny_model, tmp_path):
+    class MakesAFolder:
+        def __reduce__(self):
+            return os.mkdir, (str(tmp_path / "ran"),)
+
+    layer = torch.nn.Linear(2, 2)
+    torch.jit.save(torch.jit.script(layer), script := io.BytesIO())
+    torch.export.save(torch.export.export(layer, (torch.ones(1, 2),)), exported := io.BytesIO())
+    for content in (saved(tiny_model), saved({"extra": MakesAFolder()}), script.getvalue(), exported.getvalue()):
+        error = refusal(load, content)
+        assert error.code == "unsafe_model"
+        assert "`activations`" in error.detail
+    assert not (tmp_path / "ran").exists()
+
+
+def test_damaged_files(tiny_model, tiny_checkpoint):
+    pointer = b"version https://git-lfs.github.com/spec/v1\n"
+    for content in (b"", b"hello", pointer, tiny_checkpoint[:-9], saved(tiny_model.state_dict())[:-99], saved([1])):
+        assert refusal(load, content).code == "invalid_model"
+
+
+def test_non_finite_outputs_are_an_error(tiny_model, scene_files):
+    model = saved(tiny_model.state_dict() | {"fc.bias": torch.tensor([0, torch.nan, 0])})
+    options = {"model": TINY_MODEL, "encoder": "demo"}
+    assert "NaN" in refusal(run, options, model=model, dataset=zipped(scene_files), concepts=lines(["red"])).detail
+
+
+def test_class_names_never_come_from_folders(tiny_checkpoint, scene_files):
+    options = {"model": TINY_MODEL, "encoder": "demo"}
+    results = run(options, model=tiny_checkpoint, dataset=zipped(scene_files), concepts=lines(["red"]))
+    assert results.summary.classes == {0: "0", 1: "1", 2: "2"}
+
+
+def test_imagenet_has_two_cranes(scene_files):
+    model = saved(timm.create_model("test_resnet").state_dict())
+    options = {"model": TINY_MODEL, "encoder": "demo", "classes": ["zebra", "crane"]}
+    error = refusal(run, options, model=model, dataset=zipped(scene_files), concepts=lines(["red"]))
+    assert error.code == "ambiguous_class"
+    assert "[134, 517]" in error.detail
