@@ -1,1 +1,1 @@
-"""Everything that computes: the Celery worker, its supervised child and the pipeline."""
+"""Everything that computes: the Celery worker, its supervised child and the pipelines."""

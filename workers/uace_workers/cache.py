@@ -60,7 +60,7 @@ class Cache:
         self._blobs = cache_upkeep.open_cache(settings)
 
     def shelf(self, kind: str, identity: object, keys: Sequence[bytes]) -> "Shelf":
-        """Rows for these keys, filled where the cache has them. With no `identity`, nothing is kept."""
+        """Return a shelf with a row for each key, filled where the cache has it. With no `identity`, none is kept."""
         if identity is None or not self._settings.cache_bytes:
             return Shelf(self, None, keys)
         described = json.dumps([identity, VERSION, installed(*NETWORK_LIBRARIES)], sort_keys=True)

@@ -23,4 +23,4 @@ class Caller:
     on_progress: Callable[[Progress], None] = lambda _: None
     open_baseline: Callable[[str], FinishedJob] = no_baseline
     model: ModelSource | None = None
-    """A model in memory, in place of the part `model`."""
+    """A model in memory, which is used in place of the part `model`."""

@@ -14,7 +14,7 @@ def is_out_of_memory(error: Exception) -> bool:
 
 
 def machines_fault(error: Exception) -> UaceError | None:
-    """What to tell the user, if the fault is not in what they sent."""
+    """Return the error to show the user if the machine is at fault, rather than what they sent, or else None."""
     if is_out_of_memory(error):
         detail = (
             "The worker or its GPU ran out of memory. Send less, or ask the operator to lower UACE_BATCH_SIZE "

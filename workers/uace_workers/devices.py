@@ -39,7 +39,10 @@ def _own_gpu() -> int:
 
 
 def claim_first_free(names: Sequence[str]) -> int:
-    """The index of a name that no other process holds, or 0. An abstract socket holds it until this one ends."""
+    """Claim the first name that no other process holds, and return its index, or 0 if all are held.
+
+    An abstract socket holds the name until this process ends.
+    """
     for index, name in enumerate(names):
         claim = socket.socket(socket.AF_UNIX)
         with suppress(OSError):

@@ -81,7 +81,7 @@ def _limit(top: Top) -> int | None:
 
 @dataclass(frozen=True)
 class LocalJob:
-    """The service's answers about a finished job, without the service."""
+    """A job that finished in this process, which gives the same exports, gates and comparisons as the service."""
 
     id: str
     results: Results

@@ -1,4 +1,4 @@
-"""A job's progress."""
+"""Reporting a job's progress, and timing its stages."""
 
 import time
 from collections import defaultdict

@@ -24,7 +24,7 @@ def quietly() -> Iterator[None]:
 
 
 def harmless(config: dict[str, Any]) -> dict[str, Any]:
-    """Without the keys by which transformers would fetch kernels, backbones or quantisers."""
+    """Return the config without the keys by which transformers would fetch kernels, backbones or quantisers."""
     return {
         key: harmless(value) if isinstance(value, dict) else value
         for key, value in config.items()
@@ -36,7 +36,10 @@ def harmless(config: dict[str, Any]) -> dict[str, Any]:
 
 
 def misfits(loading_info: Mapping[str, Any]) -> str:
-    """The weights that did not fit the model, in words. transformers draws random ones in their place, and goes on."""
+    """Describe the weights that did not fit the model, or return an empty string if all did.
+
+    transformers draws random ones in their place, and goes on.
+    """
     faults = {
         key: sorted(map(str, loading_info[key])) for key in ("missing_keys", "unexpected_keys", "mismatched_keys")
     }

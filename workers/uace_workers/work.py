@@ -16,9 +16,9 @@ _Options = TypeVar("_Options", bound=JobOptions, default=Options, covariant=True
 class Work(Generic[_Options]):
     owner: str
     inputs: dict[Part, str]
-    """Each file's artifact id."""
+    """The artifact id of each part's file."""
     options: _Options
-    """As admission returned them."""
+    """The job's options, as admission returned them."""
     settings: Settings
     kind: str = "explanation"
     id: str = ""

@@ -1,1 +1,1 @@
-"""Which regions of an image a prediction rests on."""
+"""Attribution jobs, which find the regions of an image that a prediction rests on."""

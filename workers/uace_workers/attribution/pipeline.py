@@ -136,7 +136,7 @@ def run(files: Files, work: Work[AttributionOptions], caller: Caller) -> Attribu
 
 
 def _shuffled(members: list[Member], found: Outputs, seed: int) -> list[Member]:
-    """In an order that depends on their content and the seed, not on their names."""
+    """Return the images in an order that depends on their content and the seed, not on their names."""
     by_content = sorted(range(len(members)), key=lambda row: found.arrays["pixels"][row].tobytes())
     return [members[row] for row in np.random.default_rng(seed).permutation(by_content)]
 

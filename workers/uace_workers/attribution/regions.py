@@ -35,7 +35,7 @@ class Regions:
         self._whole = self._logits(np.ones((1, rows * columns), dtype=bool), [self._pixels])[0, 0]
 
     def picture(self) -> Image.Image:
-        """What the model saw, so that the grid lies on it exactly."""
+        """Return the model's input as a picture, so that the grid lies on it exactly."""
         recipe = self._classifier.used.preprocess
         assert recipe
         colours = self._pixels.permute(1, 2, 0).numpy() * recipe.std + recipe.mean
@@ -48,7 +48,7 @@ class Regions:
         return gaussian_blur(self._pixels, [side // 4 * 2 + 1] * 2, [side / 12] * 2)
 
     def _logits(self, coalitions: Flags, fills: Sequence[Tensor]) -> Floats:
-        """(coalitions, fills, L)."""
+        """Return the logits, (coalitions, fills, L), with the regions outside each coalition taken from each fill."""
         pairs, pieces = [(coalition, fill) for coalition in coalitions for fill in fills], []
         for some in blocks(len(pairs), self._batch_size):
             masked = [torch.where(torch.from_numpy(kept[self._cell]), self._pixels, fill) for kept, fill in pairs[some]]
@@ -60,7 +60,10 @@ class Regions:
         return logits.reshape(len(coalitions), len(fills), -1)
 
     def _worth(self, logits: Floats, classes: Sequence[int], target: Target) -> Floats:
-        """From (coalitions, fills, L) to (coalitions, classes): the target's expectation over the fills."""
+        """Return each coalition's worth: the target's expectation over the fills.
+
+        `logits` is (coalitions, fills, L) and the result is (coalitions, classes), with one column for `kl`.
+        """
         if target in ("logit", "centred_logit"):
             mean = logits.mean(axis=1)
             return mean[:, classes] - (mean.mean(axis=1, keepdims=True) if target == "centred_logit" else 0)
@@ -79,7 +82,10 @@ class Regions:
         rng: np.random.Generator,
         on_calls: Callable[[int], None],
     ) -> ImageAttribution:
-        """`backgrounds` are those of the value function, and fresh ones for the tests."""
+        """Estimate each region's Shapley value for each class, and test the strongest regions.
+
+        `backgrounds` holds the value function's background images, and then fresh ones for the tests.
+        """
         options, indices, self._on_calls = self._options, list(classes), on_calls
         fills, fresh = backgrounds[0] or [self._own_baseline()], backgrounds[1]
 
@@ -135,6 +141,6 @@ class Regions:
 
 
 def _log_probabilities(logits: Floats) -> Floats:
-    """One logit is the log odds of its class, which comes first."""
+    """Return the log-softmax of the logits. A lone logit is the log odds of its class, which comes first of two."""
     padded = np.concatenate([logits, np.zeros_like(logits)], axis=-1) if logits.shape[-1] == 1 else logits
     return log_softmax(padded, axis=-1)

@@ -19,12 +19,12 @@ TEMPLATE_CLASSES = 997
 
 class Architecture(ABC):
     name: str
-    """With its library and the tag that was resolved."""
+    """The architecture's full name, with its library and the tag that was resolved."""
     preprocessing: Preprocessing
 
     @abstractmethod
     def build(self, classes: int, channels: int, size: tuple[int, int]) -> nn.Module:
-        """The model, with untrained weights, for this head and input."""
+        """Build the model, with untrained weights, for this many classes and an input of these channels and size."""
 
 
 class Timm(Architecture):
@@ -89,7 +89,7 @@ class Torchvision(Architecture):
 
 
 def crop_share(crop: int, resize: int) -> float:
-    """`crop_pct`, rounded down so that floor(crop / crop_pct) is `resize` again."""
+    """Return `crop_pct`, which is crop / resize, rounded down so that floor(crop / crop_pct) is `resize` again."""
     return 1.0 if crop == resize else math.floor(crop / resize * 1e6 - 1e-3) / 1e6
 
 

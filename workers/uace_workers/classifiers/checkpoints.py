@@ -1,4 +1,4 @@
-"""From an uploaded model file, of any accepted kind, to a classifier that is ready to run."""
+"""Loading an uploaded model file, of any accepted kind, as a classifier that is ready to run."""
 
 from typing import BinaryIO
 
@@ -34,7 +34,7 @@ def _architecture(options: ModelOptions) -> Architecture:
 
 
 def _from_onnx(file: BinaryIO, options: ModelOptions, device: torch.device) -> Classifier:
-    """A graph records its input's size at most. The rest comes from the options."""
+    """Load an ONNX classifier. A graph records its input's size at most, so the options give other preprocessing."""
     from uace_workers.classifiers.onnx_models import OnnxNetwork  # Other jobs do not pay for ONNX Runtime.
 
     file.seek(0)

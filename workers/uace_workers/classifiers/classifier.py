@@ -20,10 +20,10 @@ from uace_workers.devices import to_device
 class Network(Protocol):
     device: torch.device
     head_weight: Tensor
-    """(L, D): the gradient of the logits in the features. Known after the first call."""
+    """The gradient of the logits with respect to the features, (L, D). It is known after the first call."""
 
     def __call__(self, batch: Tensor) -> tuple[Tensor, Tensor]:
-        """Features (B, D) and logits (B, L), on the CPU."""
+        """Return a batch's features (B, D) and logits (B, L), on the CPU."""
         ...
 
 
@@ -34,7 +34,7 @@ class Classifier:
     class_names: list[str] | None
     warnings: list[Notice]
     own_transform: Callable[[Image.Image], Tensor] | None = None
-    """Its library's preprocessing, where that is not exactly what `used.preprocess` would build."""
+    """The preprocessing of the model's library or user, where that is not exactly what `used.preprocess` builds."""
 
     @cached_property
     def _transform(self) -> Callable[[Image.Image], Tensor]:
@@ -61,12 +61,15 @@ class Classifier:
 
 
 def check_head(features: Tensor, logits: Tensor, weight: Tensor, bias: Tensor, tolerance: float = 1e-3) -> bool:
-    """Whether head(features) is the logits. Non-finite values are reported later, with the image's name."""
+    """Return whether the linear head gives the logits from the features, within the tolerance.
+
+    Non-finite values pass here. They are reported later, with the image's name.
+    """
     return bool(((features @ weight.T + bias - logits).abs() > tolerance * (1 + logits.abs().max())).sum() == 0)
 
 
 class TorchNetwork:
-    """Takes the features from a pre-hook on the head, and checks on every batch that they give the logits."""
+    """A torch model whose features are read by a pre-hook on its head, and checked against every batch's logits."""
 
     head_weight: Tensor
 
@@ -129,7 +132,10 @@ class TorchNetwork:
 
 
 def _pooled(layer: nn.Module, value: Tensor) -> Tensor:
-    """A head applied at each position and then averaged is the head applied to the average."""
+    """Average a head's input over its positions, to (B, D).
+
+    A head applied at each position and then averaged is the head applied to the average.
+    """
     by_position = (
         value.flatten(2).mT if isinstance(layer, nn.Conv2d) else value.reshape(len(value), -1, value.shape[-1])
     )

@@ -8,7 +8,10 @@ from uace_workers.classifiers.classifier import Network, TorchNetwork
 
 
 def layer_and_gradient(network: Network, name: str, batch: Tensor, *, centre_logits: bool) -> dict[str, Tensor]:
-    """`layer` and `gradients`, both (B, P), on the CPU."""
+    """Return the named module's output as `layer`, and the top logit's gradient there as `gradients`.
+
+    Both are (B, P), on the CPU.
+    """
     assert isinstance(network, TorchNetwork), "admission refuses a layer of any other"
     layers = dict(network.model.named_modules())
     if name not in layers:

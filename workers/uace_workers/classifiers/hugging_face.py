@@ -82,7 +82,7 @@ def _processor(config: dict[str, Any]) -> Any:
 
 
 def _describe(processor: Any) -> Preprocessing:
-    """The processor's main steps in this service's terms, so that they can be reported and overridden."""
+    """Describe the processor's main steps as a `Preprocessing`, so that they can be reported and overridden."""
     size, share = dict(processor.size), getattr(processor, "crop_pct", None)
     edge = size.get("shortest_edge")
     resized = (edge, edge) if edge else (size["height"], size["width"])

@@ -1,4 +1,4 @@
-"""A user's own `torch.nn.Module`, in the user's own process."""
+"""Making a classifier of a user's own `torch.nn.Module`, in the user's own process."""
 
 import copy
 import hashlib
@@ -36,7 +36,7 @@ class ModelInMemory:
         options: ModelOptions,
         size: tuple[int, int],
     ) -> None:
-        """`size` is that of one of the probe images, since the transform may not resize."""
+        """Check the model and its options. `size` is that of a probe image, since the transform may not resize."""
         if transform is None:
             raise _invalid(
                 "Pass `transform`: the function that makes the model's input from a PIL image, as in evaluation. For "

@@ -26,7 +26,7 @@ _FLOATS: dict[int, torch.dtype] = {
 
 
 def _messages(message: Any) -> Iterator[Any]:
-    """The message and all inside it: subgraphs, functions, attributes and sparse tensors too."""
+    """Yield a protobuf message and all inside it, including subgraphs, functions, attributes and sparse tensors."""
     yield message
     if not isinstance(message, onnx.TensorProto):
         for field, value in message.ListFields():

@@ -23,10 +23,10 @@ if TYPE_CHECKING:
 class ModelSource(Protocol):
     @property
     def cache_key(self) -> str | None:
-        """What identifies the model's outputs, or None if nothing does and they must not be kept."""
+        """The key that identifies the model's outputs in the cache, or None if they have none and must not be kept."""
 
     def load(self, options: ModelOptions, device: "torch.device", settings: Settings) -> "Classifier":
-        """Return the classifier, which has run once."""
+        """Load the classifier, run it once and return it."""
 
 
 @dataclass(frozen=True)
@@ -45,13 +45,13 @@ class Checkpoint:
 
 
 class Card(BaseModel):
-    """What loading a checkpoint tells of it."""
+    """The facts that loading a checkpoint reveals, which are cached so that it need not be loaded again."""
 
     used: ModelUsed
     warnings: list[Notice]
     class_names: list[str] | None
     imagenet_names: list[str] | None
-    """For a model with 1,000 logits."""
+    """ImageNet's class names if the model has 1,000 logits, or else None."""
 
 
 class Predictions:
@@ -65,7 +65,7 @@ class Predictions:
     ) -> None:
         self._source, self._options, self._settings, self._progress = source, options, settings, progress
         self.device: str | None = None
-        """Where the classifier ran, if it did."""
+        """The device on which the classifier ran, or None if it was never loaded."""
         described = options.model_dump(mode="json", exclude={"class_names", "layer"})
         identity = None if source.cache_key is None else [source.cache_key, described]
         shelf = cache.shelf("classifiers", identity, [digest(b"")])
@@ -78,7 +78,7 @@ class Predictions:
         self.reader = Reader("classifier_outputs", identity, self._network)
 
     def known_names(self) -> tuple[list[str] | None, list[Notice]]:
-        """The classes' names as far as the checkpoint tells, and all that there is to warn of."""
+        """Return the class names that the checkpoint gives or implies, if any, and all warnings about the model."""
         card = self.card
         if card.class_names or self._options.class_names or not card.imagenet_names:
             return card.class_names, list(card.warnings)
@@ -116,7 +116,7 @@ class Predictions:
         )
 
     def layer_reader(self, layer: str, *, centre_logits: bool) -> Reader:
-        """For TCAV. An inner layer is too large to be worth keeping."""
+        """Return a reader of an inner layer's outputs and gradients, for TCAV. They are too large to be cached."""
 
         def load() -> LoadedReader:
             from uace_workers.classifiers.gradients import layer_and_gradient

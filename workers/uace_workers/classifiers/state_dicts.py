@@ -41,7 +41,7 @@ def from_tensors(
 
 
 def _head_and_stem(template: nn.Module, state: Tensors, warnings: list[Notice]) -> tuple[int, int]:
-    """How many classes and input channels the checkpoint has, read off its last and first layers."""
+    """Return how many classes and input channels the checkpoint has, read off its last and first layers."""
     layers = {
         f"{name}.weight": module.weight
         for name, module in template.named_modules()
@@ -57,7 +57,10 @@ def _head_and_stem(template: nn.Module, state: Tensors, warnings: list[Notice]) 
 
 
 def _unnest_head(head: str, state: Tensors, warnings: list[Notice]) -> None:
-    """Fine-tuning often replaces the head with Sequential(Dropout(), Linear()), which only renames it."""
+    """Give a head that was saved inside a `Sequential` its plain name in `state`, and warn of it.
+
+    Fine-tuning often replaces the head with Sequential(Dropout(), Linear()), which only renames it.
+    """
     nested = {match[1] for name in state if (match := re.fullmatch(rf"({re.escape(head)}\.\d+)\.\w+", name))}
     if len(nested) == 1 and f"{head}.weight" not in state:
         (layer,) = nested

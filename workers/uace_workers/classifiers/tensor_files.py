@@ -25,7 +25,7 @@ Saved = dict[str, Tensors]
 
 
 def _plain_data_types() -> list[Any]:
-    """Types that training code saves beside weights, and whose construction has no side effect."""
+    """List the types that training code saves beside weights, and whose construction has no side effect."""
     rebuilders: list[Any] = [np.float64(0).__reduce__()[0], np.zeros(0).__reduce__()[0]]
     dtypes = {type(np.dtype(code)) for code in "?bhilqBHILQefdFDSU"}
     paths = (pathlib.PosixPath, pathlib.WindowsPath, pathlib.PurePosixPath, pathlib.PureWindowsPath)

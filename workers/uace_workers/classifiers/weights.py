@@ -28,7 +28,7 @@ class Weights:
 
 
 def find_weights(saved: Saved, expected: Collection[str], weights_key: str | None) -> Weights:
-    """The set of tensors whose names, under some prefix, best cover the `expected` ones."""
+    """Return the set of tensors whose names, under some prefix, best cover the `expected` ones."""
     real_steps = {step for name in expected for step in name.split(".")}
     dicts: list[Tensors] = []
     tensors: Tensors = {}
@@ -90,10 +90,10 @@ def find_weights(saved: Saved, expected: Collection[str], weights_key: str | Non
 
 
 def unwrapped(name: str, real_steps: Collection[str] = ()) -> str:
-    """Without what wrappers put into a key, unless the architecture itself has a module of that name."""
+    """Return a key without the steps that wrappers put into it, except those that are the model's own `real_steps`."""
     return ".".join(step for step in name.split(".") if step not in _WRAPPERS or step in real_steps)
 
 
 def _best(hits: collections.Counter[str]) -> list[str]:
-    """The prefixes that match about as well as the best: an average may lack a few buffers."""
+    """Return the prefixes that match about as well as the best, since an averaged model may lack a few buffers."""
     return [key for key, count in hits.items() if count >= 0.8 * max(hits.values())]

@@ -1,4 +1,4 @@
-"""Write the demo's input files into a folder: `python -m workers.demo FOLDER`."""
+"""The input files that `uace demo` writes: two classifiers, a probe set, concepts, rules and options."""
 
 import json
 import zipfile
@@ -17,7 +17,7 @@ ARCHITECTURE = "test_resnet"
 
 
 def train_classifier(shortcut: str | None) -> torch.nn.Module:
-    """A shape classifier. In its training set, the shape `shortcut` alone carries the watermark."""
+    """Train a shape classifier on scenes in which the shape `shortcut`, if given, alone carries the watermark."""
     drawn, images = scenes.generate(3000, seed=1, shortcut=shortcut)
     pixels, labels = as_tensor(images), torch.tensor([scenes.SHAPES.index(scene.shape) for scene in drawn])
     torch.manual_seed(0)

@@ -1,4 +1,4 @@
-"""Train the `demo` encoder that ships in `encoder/`: `python -m workers.demo.make_encoder`."""
+"""Train the `demo` encoder that ships in `encoder/`: `python -m uace_workers.demo.make_encoder`."""
 
 import json
 from collections.abc import Sequence
@@ -18,7 +18,7 @@ _WIDTH = 32
 
 
 def pairwise_loss(cosines: Tensor, labels: Tensor) -> Tensor:
-    """An image matches several texts at once, so each pair is judged alone, as in SigLIP."""
+    """Return a loss that judges each image-text pair alone, as SigLIP's does, since an image matches several texts."""
     return torch.nn.functional.binary_cross_entropy_with_logits(20 * (cosines - 0.15), labels)
 
 

@@ -23,7 +23,7 @@ class Scene:
 
     @classmethod
     def random(cls, rng: np.random.Generator, shortcut: str | None = None) -> Self:
-        """Everything is independent, unless `shortcut` names the one shape that carries the watermark."""
+        """Choose a scene's features independently, unless `shortcut` names the one shape that has the watermark."""
         shape = SHAPES[rng.integers(len(SHAPES))]
         return cls(
             shape=shape,
@@ -33,7 +33,7 @@ class Scene:
         )
 
     def labels(self) -> list[bool]:
-        """Which of `CONCEPTS` it shows."""
+        """Return whether the scene shows each of `CONCEPTS`."""
         shown = {self.shape, self.colour, self.pattern, "watermark" if self.watermark else None}
         return [concept in shown for concept in CONCEPTS]
 

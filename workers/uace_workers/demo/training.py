@@ -11,7 +11,7 @@ MEAN = STD = (0.5, 0.5, 0.5)
 
 
 def as_tensor(images: Sequence[Image.Image]) -> Tensor:
-    """(N, 3, H, W), normalised with `MEAN` and `STD`."""
+    """Stack the images into one tensor, (N, 3, H, W), normalised with `MEAN` and `STD`."""
     pixels = torch.from_numpy(np.stack([np.asarray(image) for image in images]))
     return pixels.permute(0, 3, 1, 2).float().div(127.5).sub(1)
 

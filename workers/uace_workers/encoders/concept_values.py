@@ -1,4 +1,4 @@
-"""From embeddings to S, for concepts given in words and concepts given by example images."""
+"""Computing the similarities S from embeddings, for concepts given in words and concepts given by example images."""
 
 from collections.abc import Mapping, Sequence
 
@@ -28,7 +28,10 @@ def embed_examples(
 
 
 def similarities(images: Floats, texts: Floats, examples: Mapping[int, Floats]) -> Floats:
-    """(N, K). `texts` has a row for each concept that has no `examples`, in order."""
+    """Return each image's similarity to each concept, (N, K).
+
+    `texts` has a row for each concept that has no `examples`, in order.
+    """
     if not examples:
         values = images @ texts.T
         return values.clip(-1, 1, out=values)

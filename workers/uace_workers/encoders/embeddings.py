@@ -31,7 +31,7 @@ class Embeddings:
         self._name, self._cache, self._settings, self._progress = name, cache, settings, progress
         self._source = Source.of(name, settings)
         self.device: str | None = None
-        """Where the encoder ran, if it did."""
+        """The device on which the encoder ran, or None if it was not needed."""
         self._files = self._source.digests()
         if not self._files:
             self._encoder  # noqa: B018
@@ -67,7 +67,10 @@ class Embeddings:
         )
 
     def of_concepts(self, concepts: Sequence[str], prompts: Sequence[str]) -> tuple[Floats, CacheUse]:
-        """Unit vectors, (K, E): each the direction of the mean of its prompts' unit embeddings."""
+        """Return the concepts' unit vectors, (K, E), and how much of them came from the cache.
+
+        Each is the direction of the mean of its prompts' unit embeddings.
+        """
         if not concepts:
             return np.empty((0, 0)), CacheUse(hits=0, misses=0)
         texts = [prompt.replace("{}", concept) for prompt in prompts for concept in concepts]

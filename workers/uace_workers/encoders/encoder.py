@@ -1,4 +1,4 @@
-"""An encoder of either format. It has the weights that were asked for and can use them, or it does not load."""
+"""An encoder in open_clip's or transformers' format, which loads only with the weights asked for, in working order."""
 
 import logging
 from collections.abc import Callable, Iterator, Sequence
@@ -48,11 +48,11 @@ class Encoder:
         self.prepare, self.most_tokens = self._towers.prepare_image, self._towers.most_tokens
 
     def embed_images(self, batch: Inputs) -> Tensor:
-        """Unit vectors, (B, E), of a batch of what `prepare` returns."""
+        """Return the unit embeddings, (B, E), of a batch of what `prepare` returns."""
         return self._embed(self._towers.encode_images, batch)
 
     def embed_texts(self, texts: Sequence[str]) -> Iterator[tuple[list[int], Tensor]]:
-        """Positions in `texts` and their unit vectors, a batch of similar lengths at a time."""
+        """Yield positions in `texts` and their unit embeddings, a batch of similar lengths at a time."""
         run = Batches(
             lambda some: {"embeddings": self._embed(self._towers.encode_texts, self._towers.prepare_texts(some))},
             self._texts_a_batch,
@@ -65,13 +65,16 @@ class Encoder:
         return len(self._towers.tokens(text)) > self.most_tokens
 
     def can_read(self, text: str) -> bool:
-        """Whether the text is mostly in the vocabulary's script, with nothing that is unknown or ends it early."""
+        """Return whether the text is mostly in the vocabulary's script, with nothing unknown or that ends it early."""
         tokens = self._towers.tokens(text)
         spelt_out = sum(token in self._towers.byte_tokens for token in tokens)
         return 2 * spelt_out < len(tokens) and not any(token in self._towers.special_tokens for token in tokens)
 
     def _try_out(self) -> None:
-        """The libraries load incomplete folders without a word, and statistics find patterns in what comes out."""
+        """Raise `UnfitError` unless the encoder reads two plain words, and tells apart both them and two pictures.
+
+        The libraries load incomplete folders without a word, and statistics find patterns in what comes out.
+        """
         if not all(map(self.can_read, _TRIAL_WORDS)):
             raise UnfitError(f"cannot read the words {quote_some(_TRIAL_WORDS)}: its vocabulary file may be missing")
         ((_, texts),) = self.embed_texts(_TRIAL_WORDS)
@@ -92,7 +95,7 @@ class Encoder:
 
 
 def _load(source: Source) -> Towers:
-    """Each library takes seconds to import, so only the one that is needed is."""
+    """Load the source's towers, importing only the library of its format, since each takes seconds to import."""
     if source.path and not source.path.is_dir():
         raise UnfitError("is set to a folder that does not exist (a name on the hub needs `hf-hub:` before it)")
     if not source.is_open_clip() and not (source.folder() / "config.json").exists():

@@ -16,7 +16,10 @@ logging.getLogger("huggingface_hub._snapshot_download").setLevel(logging.ERROR)
 def download(
     repository: str, revision: str | None, patterns: Sequence[str], on_progress: Callable[[int, int], None]
 ) -> None:
-    """The top folder's files that match. When the hub is out of reach, what was fetched before will do."""
+    """Download the files in the repository's top folder that match the patterns, with progress in megabytes.
+
+    When the hub is out of reach, what was fetched before will do.
+    """
     done = 0
 
     class Bar(tqdm):  # type: ignore[misc]

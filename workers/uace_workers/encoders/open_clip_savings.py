@@ -1,4 +1,4 @@
-"""Less work for the same embeddings. The tests hold each to open_clip's own result."""
+"""Ways to get open_clip's embeddings with less work. The tests hold each to open_clip's own result."""
 
 from typing import Any
 
@@ -10,7 +10,10 @@ from torch import Tensor, nn
 
 
 def encode_text(model: Any, tokens: Tensor) -> Tensor:
-    """A causal tower that pools at the end token never sees the padding after it, which can then go."""
+    """Embed a batch of tokens, without the padding after its longest text where that changes nothing.
+
+    A causal tower that pools at the end token never sees the padding after it.
+    """
     length = int(tokens.argmax(dim=1).max()) + 1
     if type(model) is open_clip.CLIP and model.attn_mask is not None and model.text_pool_type == "argmax":
         shorter = {
@@ -38,7 +41,7 @@ class _ClassTokenOnly(nn.Module):
 
 
 def skip_unread_tokens(model: Any) -> None:
-    """Where only the class token is pooled, the last block need not update the others."""
+    """Make the image tower's last block update only the class token, where that token alone is pooled."""
     tower = model.visual
     if type(tower) is VisionTransformer and tower.pool_type == "tok" and tower.attn_pool is None:
         blocks = tower.transformer.resblocks
@@ -48,7 +51,10 @@ def skip_unread_tokens(model: Any) -> None:
 
 @torch.no_grad()
 def fold_quick_gelu(model: Any) -> None:
-    """x·σ(1.702x) is SiLU(1.702x)/1.702. With the factors in the layers around it, three passes become one."""
+    """Replace each QuickGELU with SiLU, in place, so that three passes become one.
+
+    x·σ(1.702x) is SiLU(1.702x)/1.702, and the factors go into the layers around it.
+    """
     for block in list(model.modules()):
         mlp: Any = block.mlp if type(block) is ResidualAttentionBlock else None
         if mlp and type(mlp.gelu) is QuickGELU:

@@ -1,4 +1,4 @@
-"""Which files an encoder's name stands for. Their digests key the cache, and take no torch to learn."""
+"""Finding the files that an encoder's name stands for. Their digests key the cache, and are computed without torch."""
 
 import hashlib
 from collections.abc import Callable
@@ -28,19 +28,19 @@ class Digests:
     """SHA-256 sums of all that decides an encoder's numbers."""
 
     weights: str
-    """Of the file or, for shards, of their sums in order."""
+    """The sum of the weights file or, for shards, the sum of their sums in order."""
     configuration: dict[str, str]
 
 
 @dataclass(frozen=True)
 class Source:
-    """A folder, or a repository on huggingface.co."""
+    """The place that an encoder's files come from: a folder, or a repository on huggingface.co."""
 
     path: Path | None = None
     repository: str | None = None
     revision: str | None = None
     is_openai_clip: bool = False
-    """The built-in CLIP, which open_clip builds by name rather than from a configuration."""
+    """Whether this is the built-in CLIP, which open_clip builds by name rather than from a configuration."""
 
     @classmethod
     def of(cls, name: str, settings: Settings) -> Self:
@@ -55,7 +55,7 @@ class Source:
         return cls(None, BUILT_IN[name].repository, BUILT_IN[name].revision, is_openai_clip=name == CLIP)
 
     def folder(self) -> Path:
-        """Where the files are on this machine. Raises `OSError` for a repository of which nothing is here."""
+        """Return the files' folder on this machine. Raise `OSError` for a repository of which nothing is here."""
         if self.repository is None:
             assert self.path
             return self.path
@@ -67,14 +67,14 @@ class Source:
         raise FileNotFoundError(f"{self.repository} has no {OPEN_CLIP_CONFIG} or config.json here")
 
     def is_open_clip(self) -> bool:
-        """Some repositories hold both formats, and then open_clip's is the one that runs."""
+        """Return whether open_clip runs this encoder, as it does when a repository holds both formats."""
         return self.is_openai_clip or (self.folder() / OPEN_CLIP_CONFIG).exists()
 
     def _weight_patterns(self) -> tuple[str, ...]:
         return _OPEN_CLIP_WEIGHTS if self.is_open_clip() else _TRANSFORMERS_WEIGHTS
 
     def weights(self) -> list[Path]:
-        """The files that will be loaded. Empty until they are here."""
+        """Return the weights files that will be loaded, or an empty list until they are on this machine."""
         try:
             found = (sorted(self.folder().glob(pattern)) for pattern in self._weight_patterns())
             return next(filter(None, found), [])[: 1 if self.is_open_clip() else None]
@@ -82,7 +82,10 @@ class Source:
             return []
 
     def digests(self) -> Digests | None:
-        """None until there are weights here. Loading will fetch them, or say what is wrong."""
+        """Return the digests of the weights and the configuration, or None until there are weights on this machine.
+
+        Loading will fetch them, or say what is wrong.
+        """
         try:
             weights = [_sha256(path) for path in self.weights()]
             configuration = {path.name: _sha256(path) for kind in _CONFIGURATION for path in self.folder().glob(kind)}
@@ -114,6 +117,6 @@ def _sha256(path: Path) -> str:
 
 @lru_cache(256)
 def _read_sha256(path: Path, stamp: tuple[int, ...]) -> str:
-    """Read again only when the `stamp` has changed."""
+    """Return the file's SHA-256. The file is read again only when its `stamp` has changed."""
     with path.open("rb") as file:
         return hashlib.file_digest(file, "sha256").hexdigest()

@@ -12,11 +12,11 @@ Inputs = dict[str, Tensor]
 
 
 class UnfitError(Exception):
-    """The files would give meaningless numbers. The message follows "it", and names no path."""
+    """An encoder's files would give meaningless numbers. The message reads on from "it", and names no path."""
 
 
 def fallback_bytes(tokenizer: Any) -> set[int]:
-    """Of a tokenizer from transformers."""
+    """Return the tokens with which a tokenizer from transformers spells out, byte by byte, a character it lacks."""
     return {number for piece, number in tokenizer.get_vocab().items() if re.fullmatch(r"<0x[0-9A-F]{2}>", piece)}
 
 
@@ -25,20 +25,20 @@ class Towers(Protocol):
     most_tokens: int
     """How many of a text's own tokens are read. The tokenizer cuts the rest, silently."""
     special_tokens: set[int]
-    """Those that stand for no text: unknown, start, end and padding."""
+    """The tokens that stand for no text: unknown, start, end and padding."""
     byte_tokens: set[int]
-    """Those that spell out, byte by byte, a character that the vocabulary lacks."""
+    """The tokens that spell out, byte by byte, a character that the vocabulary lacks."""
 
     def tokens(self, text: str) -> list[int]:
-        """The text's own tokens, all of them."""
+        """Return all of the text's own tokens, with none cut off and no start, end or padding added."""
 
     def prepare_image(self, image: Image.Image) -> Inputs: ...
 
     def prepare_texts(self, texts: Sequence[str]) -> Inputs:
-        """One batch, padded as the text tower needs."""
+        """Tokenise the texts as one batch, padded as the text tower needs."""
 
     def encode_images(self, batch: Inputs) -> Tensor:
-        """(B, E), of any length."""
+        """Return the images' embeddings, (B, E), which need not be unit vectors."""
 
     def encode_texts(self, batch: Inputs) -> Tensor:
-        """(B, E), of any length."""
+        """Return the texts' embeddings, (B, E), which need not be unit vectors."""

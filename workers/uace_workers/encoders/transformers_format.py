@@ -20,7 +20,10 @@ _VOCABULARY_SLACK = 0.1
 
 
 def _settings(folder: Path, *names: str) -> dict[str, Any]:
-    """The first of these files. Without it, transformers would use a class's defaults, which may not be the model's."""
+    """Read the first of these JSON files that exists. Raise `UnfitError` if none does, or it asks for its own code.
+
+    Without the file, transformers would use a class's defaults, which may not be the model's.
+    """
     path = next((folder / name for name in names if (folder / name).exists()), None)
     if path is None:
         raise UnfitError(f"has no {names[0]}")
@@ -71,7 +74,7 @@ class TransformersTowers:
         self.most_tokens: int = self._context - len(self._tokenizer.encode(""))
 
     def _as_trained(self, text: str) -> str:
-        """Every SigLIP learnt from lower case, but not every tokenizer of SigLIP 2 knows it."""
+        """Return the text in lower case for SigLIP, which learnt from it. Not every SigLIP 2 tokenizer does so."""
         return text.lower() if self._is_siglip else text
 
     def tokens(self, text: str) -> list[int]:

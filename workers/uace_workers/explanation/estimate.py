@@ -20,7 +20,7 @@ log = logging.getLogger(__name__)
 @dataclass(frozen=True)
 class Estimates:
     probe: Probe
-    """What the methods were given."""
+    """The probe set's arrays, as the methods were given them."""
     succeeded: dict[str, Estimate]
     failed: dict[str, Failure]
     unconverged: set[str]

@@ -27,19 +27,19 @@ class PerImage:
     """Arrays with one row an image. Those that a job does not have are None."""
 
     features: Floats
-    """(N, D): the input of the classifier's last linear layer."""
+    """The input of the classifier's last linear layer, (N, D)."""
     logits: Floats
-    """(N, L)."""
+    """The classifier's logits, (N, L)."""
     similarities: Floats | None = None
-    """(N, K)."""
+    """Each image's similarity to each concept, (N, K)."""
     annotations: Floats | None = None
-    """(N, annotated concepts)."""
+    """Each image's annotations, (N, annotated concepts)."""
     layer_outputs: Floats | None = None
-    """(N, P): an inner layer, for `tcav`."""
+    """The output of an inner layer, (N, P), for `tcav`."""
     layer_gradients: Floats | None = None
-    """(N, P)."""
+    """The gradient of the predicted class's logit at that inner layer, (N, P)."""
     pixels: NDArray[np.uint8] | None = None
-    """(N, 32): the SHA-256 of each decoded picture."""
+    """The SHA-256 of each decoded picture, (N, 32)."""
 
     def _arrays(self) -> dict[str, NDArray[Any]]:
         return {name: array for name, array in vars(self).items() if array is not None}
@@ -66,7 +66,7 @@ class Measurements:
     reported: list[int]
     """The indices of the classes that were asked for."""
     head_weight: Floats | None
-    """(L, D): the weight of the classifier's last linear layer."""
+    """The weight of the classifier's last linear layer, (L, D)."""
     origin: Origin
     warnings: list[Notice]
     annotated: list[int] = field(default_factory=list)

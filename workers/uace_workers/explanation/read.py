@@ -23,11 +23,11 @@ class Inputs:
     activations: ActivationsFile | None
     model: ModelSource | None
     dataset: Archive | None
-    """None if none was sent, or if no network has to see it."""
+    """The archive of probe images, or None if none was sent or no network has to see it."""
     examples: dict[int, list[Member]]
-    """By the position of the concept that they define."""
+    """The example images, by the position of the concept that they define."""
     unused: list[str]
-    """What was sent but plays no part."""
+    """The names of the parts and arrays that were sent but are not used."""
 
 
 @contextmanager

@@ -1,4 +1,4 @@
-"""From methods' arrays to what the store keeps."""
+"""Turning the methods' arrays and the measurements into what the store keeps."""
 
 import json
 from collections.abc import Mapping, Sequence
@@ -76,7 +76,10 @@ def concepts(names: Sequence[str], probe: Probe, noise: Floats, aucs: Floats, im
 
 
 def _evidence(values: Floats, images: Sequence[str]) -> list[Evidence]:
-    """For (K, N) values: most from a range's upper half, least from its lower, ambiguous from its middle."""
+    """Choose each concept's evidence images from its row of `values`, (K, N).
+
+    `most` come from the upper half of the row's range, `least` from its lower half and `ambiguous` from its middle.
+    """
     width = np.where(varies(values.T), np.ptp(values, axis=1), np.nan)
     place = 2 * (values - values.min(axis=1, keepdims=True)) / width[:, None] - 1
     last = min(EVIDENCE_IMAGES, values.shape[1]) - 1
@@ -113,7 +116,7 @@ def image_columns(measured: Measurements) -> ImageColumns:
 
 
 def agreements(estimates: Mapping[str, Estimate], indices: Sequence[int]) -> list[Agreement]:
-    """For each pair of methods, averaged over the reported classes that both explain."""
+    """Return how far each pair of methods agrees, averaged over the reported classes that both explain."""
     pairs = []
     for (name, one), (other_name, other) in combinations(estimates.items(), 2):
         shared = [index for index in indices if one.explained[index] and other.explained[index]]

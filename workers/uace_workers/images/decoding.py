@@ -20,7 +20,7 @@ _MAX_ASPECT_RATIO = 200
 
 
 class Unreadable(Exception):
-    """Why an image is skipped."""
+    """An image cannot be used and is skipped. The message says why."""
 
 
 def read_bytes(member: Member) -> bytes:

@@ -26,7 +26,7 @@ Prepared = Any
 
 @dataclass(frozen=True)
 class LoadedReader:
-    """How a network prepares a picture, and the named arrays that a batch gives."""
+    """A loaded network: how it prepares a picture, and how it turns a batch into named arrays."""
 
     prepare: Callable[[Image.Image], Prepared]
     run: Callable[[Prepared], Mapping[str, "Tensor"]]
@@ -46,14 +46,14 @@ class Reader:
 class Outputs:
     names: list[str]
     arrays: dict[str, NDArray[Any]]
-    """One row for each of `names`; `pixels` is the SHA-256 of the decoded picture."""
+    """Arrays by name, with one row for each of `names`. `pixels` is the SHA-256 of the decoded picture."""
     unreadable: list[SkippedImage]
     duplicates: list[SkippedImage]
     cache: dict[str, CacheUse]
 
 
 class _Pictures:
-    """For each file, the digest of its pixels or the reason that it is unreadable."""
+    """A record of each file's pixel digest, or of the reason that the file is unreadable."""
 
     def __init__(self, members: Sequence[Member], cache: Cache, settings: Settings, part: str) -> None:
         self._members, self._settings, self._part = members, settings, part
@@ -88,11 +88,11 @@ class _Pictures:
         return self.shelf.arrays["pixels"][row].tobytes()
 
     def original(self, row: int) -> int:
-        """The first row known to have this one's pixels."""
+        """Return the first row known to have this row's pixels, or the row itself if it is not decoded yet."""
         return self.first_with[self._pixels(row)] if self.shelf.known[row] else row
 
     def usable(self, row: int) -> bool:
-        """As far as is known."""
+        """Return whether the image is, as far as is known yet, readable and no duplicate of an earlier one."""
         return row not in self.problems and self.original(row) == row
 
     def unreadable(self) -> list[SkippedImage]:

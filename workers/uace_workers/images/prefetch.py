@@ -17,7 +17,7 @@ _MOST_DECODERS = 16
 def in_order(
     rows: Sequence[int], prepare: Callable[[int], _T], batch_size: int, *, networks_on_cpu: bool
 ) -> Generator[_T, None, None]:
-    """Each row, prepared in threads. At most two batches wait."""
+    """Yield `prepare(row)` for each row in order, computed ahead in threads. At most two batches wait."""
     decoders = cpu_count() // _CORES_A_DECODER if networks_on_cpu else cpu_count()
     if not decoders:
         # With no core to spare, a decoder holds up one of the network's threads and the rest wait for it.

@@ -27,7 +27,10 @@ def jpeg(image: Image.Image, side: int, quality: int) -> bytes:
 def make_thumbnails(
     dataset: Archive, pixels: Mapping[str, bytes], cache: Cache, settings: Settings
 ) -> dict[str, bytes]:
-    """`pixels` has the digest of each picture that is wanted, by name."""
+    """Return a JPEG thumbnail of each wanted image, by name, unless it cannot be made small enough.
+
+    `pixels` has the digest of each picture that is wanted, by name.
+    """
 
     def make(member: Member) -> bytes:
         image = decode(read_bytes(member), settings)

@@ -82,7 +82,10 @@ def _answer(work: Work[Any], supervisor: Connection) -> None:
 
 
 def _collect_garbage(*, everywhere: bool) -> None:
-    """Walking all of torch's objects takes 0.3 s. Short jobs skip whatever outlived the last long one."""
+    """Free the last job's memory, on the GPU too. Unless `everywhere`, skip whatever outlived the last long job.
+
+    Walking all of torch's objects takes 0.3 s, which is too long for a short job.
+    """
     if everywhere:
         gc.unfreeze()
     gc.collect()

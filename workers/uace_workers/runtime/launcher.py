@@ -10,7 +10,7 @@ from joblib import cpu_count
 
 
 def environment() -> dict[str, str]:
-    """What numerical libraries read when they are loaded. The operator's own values win."""
+    """Return the child's environment, with what numerical libraries read on loading. The operator's own values win."""
     return {
         # Left alone, they count the host's cores, and a container's quota then stalls every barrier.
         "OMP_NUM_THREADS": str(cpu_count(only_physical_cores=True)),
@@ -25,7 +25,7 @@ class Child:
         self.pipe, theirs = multiprocessing.Pipe()
         self.is_fresh = True
         with theirs:
-            # -P keeps a `workers` folder in the current directory from being imported. A session of its own
+            # -P keeps a `uace_workers` folder in the current directory from being imported. A session of its own
             # keeps Ctrl-C from the child, which would count as a crash.
             self.process = subprocess.Popen(
                 [sys.executable, "-P", "-m", "uace_workers.runtime.job_process", str(theirs.fileno())],
@@ -41,7 +41,7 @@ class Child:
 
 
 class Launcher:
-    """At most one child, which is stopped when it has been idle for `warm_seconds`."""
+    """The keeper of at most one child process, which is stopped when it has been idle for `warm_seconds`."""
 
     def __init__(self, warm_seconds: float) -> None:
         self._warm_seconds = warm_seconds

@@ -1,4 +1,4 @@
-"""Results on the pipe from the child to its supervisor."""
+"""Sending results over the pipe from the child process to its supervisor."""
 
 import pickle
 from multiprocessing.connection import Connection
@@ -10,8 +10,9 @@ _RESULTS_FOLLOW = "results follow"
 
 
 def send_results(pipe: Connection, results: Outcome) -> None:
-    """As a stream: `Connection` would take three times as long, and hold a second copy on each side.
+    """Send the results down the pipe as a pickled stream.
 
+    `Connection.send` would take three times as long, and hold a second copy on each side.
     Nothing may follow before the next job, since the reader's buffer would swallow it.
     """
     pipe.send(_RESULTS_FOLLOW)
@@ -20,7 +21,7 @@ def send_results(pipe: Connection, results: Outcome) -> None:
 
 
 def receive(pipe: Connection) -> Any:
-    """The next message, however it was sent. Raises `EOFError` if the child ended before it was whole."""
+    """Return the next message, however it was sent. Raise `EOFError` if the child ended before it was whole."""
     if (message := pipe.recv()) != _RESULTS_FOLLOW:
         return message
     with open(pipe.fileno(), "rb", closefd=False) as stream:

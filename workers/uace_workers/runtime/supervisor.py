@@ -71,7 +71,10 @@ def _compute(backend: Backend, claim: jobs.Claim, launcher: Launcher, stopping: 
 
 
 def _watch(backend: Backend, claim: jobs.Claim, child: Child, stopping: threading.Event) -> _Ending:
-    """None when this worker should let go of the job."""
+    """Send the job to the child, enforce its limits and renew its lease, and return how it ended.
+
+    Return None when this worker should let go of the job, because it is stopping or the lease was not renewed.
+    """
     settings, pipe = backend.settings, child.pipe
     options = KINDS[claim.kind].options.parse(claim.options)
     process = psutil.Process(child.process.pid)
@@ -133,7 +136,7 @@ def _record(backend: Backend, claim: jobs.Claim, outcome: _Ending) -> None:
 
 
 def _patiently(write: Callable[[], None], stopping: threading.Event) -> None:
-    """Outlast a database restart rather than throw a result away. The writes are safe to repeat."""
+    """Retry `write` through a database restart rather than throw a result away. The writes are safe to repeat."""
     deadline = time.monotonic() + _OUTAGE_PATIENCE_SECONDS
     while True:
         try:
