@@ -43,7 +43,7 @@ def _selection(top: Top | None, classes: Sequence[str | int], concepts: Sequence
 
 
 class Client:
-    """Talks to the service at `url`. A refusal, a failed job or a lost connection raises `UaceError`.
+    """A client of the service at `url`. A refusal, a failed job or a lost connection raises `UaceError`.
 
     `api_key` defaults to the environment's `UACE_API_KEY`. A request that meets a lost connection, a
     full queue or a service that is restarting is repeated up to `retries` times.
@@ -118,7 +118,7 @@ class Client:
         return self._send(method, self.get(job_id).links.self + route, **arguments)
 
     def get(self, job_id: str, *, wait: int = 0) -> Job:
-        """With `wait`, the service holds its answer for up to that many seconds, until the job ends."""
+        """Fetch the job. With `wait`, the service holds its answer for up to that many seconds, until the job ends."""
         headers = {"Prefer": f"wait={wait}"} if wait else {}
         return Job.model_validate_json(self._send("GET", f"/jobs/{_quoted(job_id)}", headers=headers))
 
@@ -165,7 +165,7 @@ class Client:
         return job
 
     def _poll(self, job_id: str, wait: int) -> Job:
-        """The job outlives a restart of the API or the database, so the wait for it should too."""
+        """Fetch the job, and keep trying through a restart of the API or the database, which the job outlives."""
         deadline = time.monotonic() + _OUTAGE_SECONDS
         while True:
             try:
@@ -203,7 +203,7 @@ class Client:
         test: Literal["x_skit"] | None = None,
         given: Sequence[str] = (),
     ) -> ImageConcepts:
-        """The Shapley values of an explanation's concepts for one of its probe images."""
+        """Fetch the Shapley values of an explanation's concepts for one of its probe images."""
         params = _selection(top, classes, concepts) | {
             "game": game,
             "test": _listed(test or []),
@@ -222,17 +222,17 @@ class Client:
         concepts: Sequence[str] = (),
         methods: Sequence[str] = (),
     ) -> bytes:
-        """The report as a file's content. Without `top`, each format has its own default."""
+        """Fetch the report as the content of a file. Without `top`, each format has its own default."""
         params = _selection(top, classes, concepts) | {"method": _listed(methods)}
         suffix = "" if format == "json" else f".{format}"
         return self._of_job("GET", job_id, f"/report{suffix}", params=params)
 
     def measurements(self, job_id: str) -> bytes:
-        """The content of an .npz with what the statistics ran on. `numpy.load(io.BytesIO(...))` opens it."""
+        """Fetch the values that the statistics ran on, as an .npz's content. `numpy.load(io.BytesIO(...))` opens it."""
         return self._send("GET", f"/explanations/{_quoted(job_id)}/measurements.npz")
 
     def encoders(self) -> list[Encoder]:
-        """Those that `options.encoder` may name."""
+        """List the encoders that `options.encoder` may name."""
         return EncoderList.model_validate_json(self._send("GET", "/encoders")).items
 
     def gate(self, job_id: str, rules: Sequence[Rule | Mapping[str, Any]]) -> Gate:
@@ -245,7 +245,7 @@ class Client:
     def compare(
         self, job_id: str, other: str, *, top: Top = 25, target: Literal["logit", "centred_logit"] | None = None
     ) -> Comparison:
-        """What rose or fell from the job `other` to this one."""
+        """Fetch the effects that rose or fell from the job `other` to this one."""
         path = f"/explanations/{_quoted(job_id)}/compare/{_quoted(other)}"
         params = {"top": top, "target": [target] if target else []}
         return Comparison.model_validate_json(self._send("GET", path, params=params))

@@ -6,7 +6,7 @@ from typing import Any
 
 
 class UaceError(Exception):
-    """Something that the user can act on.
+    """An error that the user can act on.
 
     `code` is stable, `detail` gives the cause and the remedy, and `part` names the part of the
     request that is at fault. It becomes a problem document, a job's `error` or a CLI message.
@@ -25,19 +25,19 @@ class UaceError(Exception):
 
 
 def quote_some(names: Sequence[str], most: int = 5) -> str:
-    """`'a', 'b' and 7 more`: enough to find the cause, whatever the size of the input."""
+    """Quote the first few names, as in `'a', 'b' and 7 more`: enough to find the cause, however large the input."""
     shown = ", ".join(repr(name[:120]) for name in names[:most])
     return shown if len(names) <= most else f"{shown} and {len(names) - most} more"
 
 
 def suggest(name: str, known: Iterable[str]) -> str:
-    """A sentence that offers the nearest known names, or nothing when none is near."""
+    """Return a sentence that offers the known names nearest to `name`, or an empty string when none is near."""
     nearest = get_close_matches(name[:120], list(known))
     return f" Nearest: {quote_some(nearest)}." if nearest else ""
 
 
 def describe_errors(errors: Sequence[Mapping[str, Any]]) -> str:
-    """Pydantic's first few validation errors, each as `where: what`."""
+    """Word Pydantic's first few validation errors, each as `where: what`."""
     sentences = []
     for error in errors[:5]:
         where = ".".join(str(step)[:60] for step in error["loc"])

@@ -25,7 +25,7 @@ FORMATS = ("json", "html", "csv", "npz")
 
 
 class LocalJob(Protocol):
-    """What the workers' package hands back. It answers with the same code as the service's routes."""
+    """A finished job as the workers' package returns it. It answers with the same code as the service's routes."""
 
     id: str
 

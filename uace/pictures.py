@@ -59,7 +59,7 @@ def _items(dataset: Any, rows: list[int] | None, part: str) -> Iterator[Any]:
 
 
 def _with_suffix(name: str) -> str:
-    """An archive's images are known by their suffix. Annotations may leave it out."""
+    """Add `.png` to a name with no image suffix, by which an archive's images are known. Annotations may omit it."""
     from PIL import Image
 
     return name if Path(name).suffix.lower() in Image.registered_extensions() else f"{name}.png"

@@ -30,7 +30,10 @@ class Transport:
         self.close: Callable[[], None] = self._http.close
 
     def request(self, method: str, path: str, **arguments: Any) -> httpx.Response:
-        """Every request of the client is safe to repeat, and files are sent again from their start."""
+        """Send a request, and repeat it after a lost connection or a busy service.
+
+        Every request of the client is safe to repeat, and files are sent again from their start.
+        """
         for attempt in range(self._retries + 1):
             pause, last = min(0.5 * 2**attempt, 30), attempt == self._retries
             try:
@@ -47,7 +50,7 @@ class Transport:
         return response
 
     def send(self, method: str, path: str, **arguments: Any) -> bytes:
-        """The body of a success."""
+        """Send a request and return the response's body. Raise `UaceError` unless it succeeded."""
         response = self.request(method, path, **arguments)
         if response.is_success:
             return response.content

@@ -1,4 +1,4 @@
-"""From what a caller has (a path, a list of concepts, images in memory or a DataFrame) to files that can be sent."""
+"""Turning what a caller has (a path, a list of concepts, images in memory or a DataFrame) into files to send."""
 
 import hashlib
 import io

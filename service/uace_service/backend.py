@@ -23,7 +23,7 @@ class Backend:
     blobs: Blobs
 
     def check(self) -> None:
-        """Raise unless all three are reachable."""
+        """Raise unless the database, the broker and the storage are all reachable."""
         checks: dict[str, Callable[[], object]] = {
             "database": lambda: ping(self.db),
             "broker": self.broker.waiting,

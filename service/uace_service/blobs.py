@@ -24,7 +24,7 @@ _S3_RETRIES = {"max_retries": 3, "retry_timeout": timedelta(seconds=30)}
 
 
 def identify(file: BinaryIO) -> tuple[str, int]:
-    """The file's artifact id and size."""
+    """Return the file's artifact id and size."""
     return uploads.artifact_id(file), file.seek(0, os.SEEK_END)
 
 
@@ -51,7 +51,7 @@ class Entry:
     key: str
     size: int
     written: float
-    """In seconds since the epoch."""
+    """When the file was last written, in seconds since the epoch."""
 
 
 class Folder:
@@ -60,7 +60,7 @@ class Folder:
         self._incoming = root / "incoming"
 
     def put(self, key: str, file: BinaryIO) -> None:
-        """The file appears whole or not at all, and is on disk before any row names it."""
+        """Store the file under `key`. It appears whole or not at all, and is on disk before any row names it."""
         target = self._root / key
         for folder in (target.parent, self._incoming):
             folder.mkdir(parents=True, exist_ok=True)
@@ -80,7 +80,7 @@ class Folder:
         return (self._root / key).open("rb")
 
     def read(self, key: str, length: int) -> bytes:
-        """The first `length` bytes."""
+        """Read the first `length` bytes of the file under `key`."""
         with self.open(key) as file:
             return file.read(length)
 
@@ -113,7 +113,7 @@ class Folder:
 
 
 class Bucket:
-    """Credentials and the endpoint come from the usual `AWS_*` variables."""
+    """Files in an S3 bucket. Credentials and the endpoint come from the usual `AWS_*` variables."""
 
     def __init__(self, url: str) -> None:
         self._store = S3Store.from_url(url, retry_config=_S3_RETRIES)  # type: ignore[arg-type]
@@ -123,7 +123,7 @@ class Bucket:
         self._store.put(key, iter(lambda: file.read(1 << 23), b""), max_concurrency=4)
 
     def open(self, key: str) -> BinaryIO:
-        """A local copy with no name on disk, so that no crash can leave it behind."""
+        """Download the file to a local copy with no name on disk, so that no crash can leave it behind."""
         copy = TemporaryFile()  # noqa: SIM115
         try:
             for chunk in self._store.get(key).stream():
@@ -156,7 +156,7 @@ class Bucket:
         self._store.list_with_delimiter()
 
     def sweep(self) -> None:
-        """Nothing to do: unfinished multipart uploads are for the bucket's lifecycle rule."""
+        """Do nothing: unfinished multipart uploads are left to the bucket's lifecycle rule."""
 
 
 Blobs = Folder | Bucket

@@ -1,4 +1,4 @@
-"""The broker is only a doorbell: a message carries a job's id, and losing one loses nothing."""
+"""The broker, which only wakes workers: a message carries a job's id, and losing one loses nothing."""
 
 import logging
 from collections.abc import Iterator
@@ -19,7 +19,10 @@ log = logging.getLogger(__name__)
 
 
 class _RedisQos(redis.QoS):  # type: ignore[misc]
-    """When Redis is down at the acknowledgement, kombu counts the message as held for ever and takes no other."""
+    """A fix for kombu that lets go of a message even when its acknowledgement fails.
+
+    Otherwise, when Redis is down at that moment, kombu counts the message as held for ever and takes no other.
+    """
 
     def ack(self, delivery_tag: str) -> None:
         try:
@@ -63,7 +66,7 @@ class Broker:
 
     @contextmanager
     def _connection(self) -> Iterator[Any]:
-        """A connection that fails at once; left to itself, kombu would keep trying."""
+        """Yield a connection that fails at once if the broker is down. Left to itself, kombu would keep trying."""
         with self.celery.connection_for_write() as connection:
             connection.ensure_connection(max_retries=0)
             try:
@@ -82,19 +85,19 @@ class Broker:
             log.warning("Could not publish %d job(s), which stay queued: %s", len(job_ids), error)
 
     def declare(self) -> None:
-        """Create the SQLite broker's tables before two processes can race to."""
+        """Create the SQLite broker's tables before two processes can race to create them."""
         if self._embedded:
             with self._connection() as connection:
                 connection.default_channel.queue_declare(QUEUE)
 
     def waiting(self) -> int:
-        """How many messages no worker has taken. Raises when the broker is unreachable."""
+        """Count the messages that no worker has taken. Raise if the broker is unreachable."""
         with self._connection() as connection, suppress(ChannelError):  # Redis has no empty lists.
             return int(connection.default_channel.queue_declare(QUEUE, passive=True).message_count)
         return 0
 
     def sweep(self) -> None:
-        """The SQLite transport never deletes a consumed message."""
+        """Delete consumed messages from the SQLite broker, whose transport never does."""
         if self._embedded:
             with self._connection() as connection:
                 channel = connection.default_channel

@@ -13,7 +13,7 @@ DEMO = "demo"
 class BuiltIn:
     description: str
     repository: str | None = None
-    """On huggingface.co. The demo's files are in the package."""
+    """The repository on huggingface.co, or None for the demo's encoder, whose files are in the package."""
     revision: str | None = None
 
 

@@ -9,7 +9,7 @@ from uace_service.settings import Settings
 
 
 def find_class(wanted: str | int, names: dict[int, str], part: str) -> int:
-    """The index of the one class with this name or index. Digits in a string are first taken as a name."""
+    """Return the index of the one class with this name or index. Digits in a string are first taken as a name."""
     if isinstance(wanted, int):
         if wanted in names:
             return wanted
@@ -29,13 +29,16 @@ def find_class(wanted: str | int, names: dict[int, str], part: str) -> int:
 
 
 def find_classes(texts: Sequence[str], indices: Sequence[int], names: dict[int, str]) -> list[int]:
-    """Those of a query's `class` and `class_index`, in order."""
+    """Return the sorted indices of the classes that a query's `class` and `class_index` name."""
     found = {_find_class(text, names) for text in texts}
     return sorted(found | {find_class(index, names, "class_index") for index in indices})
 
 
 def _find_class(text: str, names: dict[int, str]) -> int:
-    """A query string has no types, so digits may be a name or an index."""
+    """Return the index of the class that a query's `class` names. Raise if digits could mean two classes.
+
+    A query string has no types, so digits may be a name or an index.
+    """
     index = find_class(text, names, "class")
     if text.isdecimal() and len(text) < 10 and int(text) in names and int(text) != index:
         detail = f"{text!r} is the name of class {index} and the index of another. Use `class_index`."
@@ -44,7 +47,10 @@ def _find_class(text: str, names: dict[int, str]) -> int:
 
 
 def name_classes(model: ModelOptions, known_names: Sequence[str] | None, logits: int, target: str) -> list[str]:
-    """Unnamed classes go by their index."""
+    """Return one name a logit: from the options, else `known_names`, else its index.
+
+    Raise if the number of names, or `target`, does not suit the model.
+    """
     names = list(model.class_names or known_names or map(str, range(logits)))
     if len(names) != logits:
         raise UaceError(
@@ -62,7 +68,7 @@ def name_classes(model: ModelOptions, known_names: Sequence[str] | None, logits:
 def choose_classes(
     options: Options, known_names: Sequence[str] | None, logits: int, concepts: int, settings: Settings
 ) -> tuple[list[str], list[int]]:
-    """Every class's name, and the indices to report."""
+    """Return every class's name, and the indices of the classes to report."""
     settings.check_limit("max_importances", logits * concepts, "importances (classes × concepts)", "concepts")
     names = name_classes(options.model, known_names, logits, options.target)
     by_index = dict(enumerate(names))

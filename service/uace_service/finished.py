@@ -17,7 +17,7 @@ from uace_service.results import ClassColumns, Measured, Results, Summary
 
 
 class FinishedJob(ABC):
-    """Numbers are read when they are asked for, since a job's can run to gigabytes."""
+    """A succeeded explanation, whose numbers are read only when asked for, since they can run to gigabytes."""
 
     id: str
     finished_at: datetime
@@ -117,7 +117,7 @@ class FinishedJob(ABC):
 
 
 class JobInMemory(FinishedJob):
-    """Results as the pipeline returned them."""
+    """A finished job that reads from the results as the pipeline returned them."""
 
     def __init__(self, job_id: str, results: Results, open_baseline: Callable[[str], FinishedJob]) -> None:
         self.id, self.finished_at, self.summary = job_id, datetime.now(UTC), results.summary

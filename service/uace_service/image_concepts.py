@@ -84,7 +84,10 @@ def _values(
     named: list[int],
     question: Question,
 ) -> list[ConceptValue]:
-    """The surrogate is linear, so in the marginal game φₖ = μₖ(mₖ − m̄ₖ), with the weight's own uncertainty."""
+    """Return one image's Shapley value of each concept to show, for one class, the largest in size first.
+
+    The surrogate is linear, so in the marginal game φₖ = μₖ(mₖ − m̄ₖ), with the weight's own uncertainty.
+    """
     assert entry.variance is not None
     values, margins = entry.mean * shift, Z95 * np.sqrt(entry.variance) * np.abs(shift)
     shown = named or np.argsort(-np.abs(values), kind="stable").tolist()

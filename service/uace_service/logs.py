@@ -29,7 +29,7 @@ class _Text(logging.Formatter):
 
 
 def configure(style: str, level: int = logging.INFO) -> None:
-    """`level` is that of our own loggers. Libraries only warn."""
+    """Set up logging, as `json` or as text. `level` is that of our own loggers: libraries only warn."""
     handler = logging.StreamHandler()
     handler.setFormatter(_Json() if style == "json" else _Text("%(asctime)s %(levelname)s %(name)s: %(message)s"))
     logging.basicConfig(level=logging.WARNING, handlers=[handler], force=True)

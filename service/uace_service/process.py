@@ -16,7 +16,7 @@ _Arguments = ParamSpec("_Arguments")
 
 
 def start_logging(settings: Settings, *, embedded: bool) -> None:
-    """`uace serve` shares a person's terminal, so it only warns."""
+    """Set up a server's logging. An embedded one only warns, since `uace serve` shares a person's terminal."""
     logs.configure(settings.log_format, logging.WARNING if embedded else logging.INFO)
 
 

@@ -17,7 +17,7 @@ log = logging.getLogger(__name__)
 
 
 class LeaseKeeper:
-    """Requeues lapsed leases, but only once the database has been up long enough for workers to renew."""
+    """The chore that requeues jobs whose leases lapsed, once the database has been up long enough to renew them."""
 
     def __init__(self) -> None:
         self._reachable_since = time.monotonic()

@@ -37,14 +37,14 @@ class Summary(BaseModel):
     classes: dict[int, str]
     """The reported classes' names, by index."""
     methods: dict[str, MethodResult]
-    """Without their `classes`."""
+    """Each method's result, without its `classes`."""
     groups: list[list[int]]
     """Each group's concepts, as positions in the list."""
     agreement: list[Agreement]
     warnings: list[Notice]
     provenance: Provenance
     logits: int | None = None
-    """How many the model has, reported or not."""
+    """How many logits the model has, reported or not."""
     predicted: dict[int, int] = {}
     """For how many images the model predicts each reported class."""
     gate: Gate | None = None
@@ -64,7 +64,7 @@ class ClassColumns:
     columns: NDArray[np.void]
     """A structured array: `score`, `selected` and whatever else the method has. NaN is null."""
     groups: NDArray[np.void] | None
-    """The same with `mean` and `variance`, and one entry a group."""
+    """A structured array like `columns`, with `mean` and `variance` too, and one entry a group."""
 
 
 @dataclass(frozen=True)
@@ -97,7 +97,7 @@ class Attributions(Outcome):
 
 
 def structured(fields: Mapping[str, NDArray[Any]]) -> NDArray[np.void]:
-    """Arrays of one shape as the fields of a structured array."""
+    """Combine arrays of one shape into the fields of a structured array."""
     table = np.empty(next(iter(fields.values())).shape, [(name, array.dtype) for name, array in fields.items()])
     for name, array in fields.items():
         table[name] = array

@@ -114,7 +114,7 @@ class Settings(BaseSettings):
 
 
 def _decode_keys(secrets: SecretStr) -> list[bytes]:
-    """Several, separated by commas, let a secret be rotated."""
+    """Decode the webhook signing keys. There may be several, separated by commas, so that one can be rotated."""
     entries = secrets.get_secret_value().split(",")
     return [base64.b64decode(entry.strip().removeprefix("whsec_"), validate=True) for entry in entries]
 

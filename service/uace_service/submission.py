@@ -1,4 +1,4 @@
-"""From the parts of a request to a queued job."""
+"""Turning the parts of a request into a queued job."""
 
 import hashlib
 import json
@@ -64,7 +64,7 @@ def submit(
 
 
 def _fingerprint(kind: str, uploaded: dict[Part, str], options: JobOptions, settings: Settings) -> str:
-    """The same for the same request, whether a file is uploaded or named by its id.
+    """Return a digest that is the same for the same request, whether a file is uploaded or named by its id.
 
     Defaults are left out, so that a release that adds an option still recognises a retry.
     """

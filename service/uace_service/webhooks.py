@@ -23,7 +23,7 @@ log = logging.getLogger(__name__)
 
 
 def check_url(text: str, settings: Settings) -> None:
-    """Parsed as the sender will parse it."""
+    """Raise unless the URL, parsed as the sender will parse it, is http or https at a host that the operator lists."""
     try:
         url = httpx.URL(text)
         place, usual_port = url.netloc.decode(), {"http": 80, "https": 443}.get(url.scheme)  # It omits that port.

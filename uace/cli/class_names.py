@@ -1,4 +1,4 @@
-"""The value of `--class-names`. A name at the wrong index would mislabel every number, so no order is guessed."""
+"""Reading `--class-names`. A name at the wrong index would mislabel every number, so no order is guessed."""
 
 import csv
 import json
@@ -15,7 +15,7 @@ _HEADINGS = ("class", "classes", "class name", "class names", "class_name", "cla
 
 
 def read_class_names(argument: str) -> list[str]:
-    """From names with commas between them, JSON, or a file with either of those or with one name a line."""
+    """Read class names from a comma-separated list, JSON, or a file with either of those or with one name a line."""
     inline = re.search(r"^\s*[\[{]|,", argument) and not os.path.isfile(argument)  # noqa: PTH113
     try:
         text = argument if inline else _decoded(Path(argument.removeprefix("@")).read_bytes())
@@ -33,7 +33,7 @@ def _decoded(content: bytes) -> str:
 
 
 def _from_json(given: Any) -> list[str]:
-    """A list, names by index (`id2label`), or indices by name (`class_to_idx`)."""
+    """Return the class names in a list, in names by index (`id2label`), or in indices by name (`class_to_idx`)."""
     if isinstance(given, list) and all(isinstance(name, str) for name in given):
         return given
     if isinstance(given, dict) and all(type(index) is int for index in given.values()):
@@ -58,7 +58,7 @@ def _from_lines(text: str) -> list[str]:
 
 
 def _unquoted(cell: str) -> str:
-    """Without the quotes that a spreadsheet adds."""
+    """Return the cell without the quotes that a spreadsheet adds."""
     return quoted[1].replace('""', '"') if (quoted := re.fullmatch(r'"((?:[^"]|"")*)"', cell)) else cell
 
 

@@ -18,7 +18,7 @@ EXIT_CODES = {"pass": 0, "fail": 1, "error": 2, "inconclusive": 3}
 
 
 class Concluded(BaseException):
-    """Carries a verdict's exit code past typer, which itself exits with 1 on a broken pipe or an abort."""
+    """A verdict's exit code, raised to get it past typer, which itself exits with 1 on a broken pipe or an abort."""
 
 
 def conclude(gate: Gate, console: Console | None) -> NoReturn:

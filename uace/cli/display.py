@@ -69,7 +69,7 @@ def show_report(report: Report, top: int | None) -> None:
 
 
 def _commonest(classes: list[ClassResult]) -> list[ClassResult]:
-    """All of a few classes. Of many, those that the probe set says most about."""
+    """Return the classes to show: all of them if they are few, else those that the model predicts most often."""
     if len(classes) <= MOST_CLASSES_SHOWN:
         return classes
     return sorted(classes, key=lambda result: -(result.predicted or 0))[:MOST_CLASSES_SHOWN]
@@ -107,7 +107,7 @@ def show_jobs(jobs: Sequence[Job]) -> None:
 
 
 def show_encoders(encoders: Sequence[Encoder], here: Mapping[str, str] | None = None) -> None:
-    """`here` says of each whether this machine has its weights."""
+    """Print a table of encoders. `here` says, by name, whether this machine has each one's weights."""
     table = Table("encoder", *(["here"] if here else []), "", box=box.SIMPLE_HEAD, pad_edge=False)
     for column in table.columns:
         column.overflow = "fold"

@@ -1,4 +1,4 @@
-"""`uace encoders`: which there are, and fetching one ahead of time."""
+"""`uace encoders`: listing the encoders, and fetching one ahead of time."""
 
 from typing import Annotated
 

@@ -34,7 +34,7 @@ def read_json(argument: str, flag: str) -> Any:
 
 
 def read_rules(argument: str, baseline: str | None) -> list[dict[str, Any]]:
-    """A list of rules, or the body that the route takes."""
+    """Read `--rules`, as a list or as `{"rules": [...]}`, and give `baseline` to `unchanged` rules that name none."""
     given = read_json(argument, "rules")
     rules = given["rules"] if isinstance(given, dict) and given.keys() == {"rules"} else given
     if not rules or not isinstance(rules, list) or not all(isinstance(rule, dict) for rule in rules):
@@ -45,7 +45,7 @@ def read_rules(argument: str, baseline: str | None) -> list[dict[str, Any]]:
 
 
 def prepare_output(*paths: Path | None) -> None:
-    """Find out now, not after the job, that a file cannot be saved."""
+    """Create the paths' folders, and raise now rather than after the job if a new file cannot be saved there."""
     for path in filter(None, paths):
         path.parent.mkdir(parents=True, exist_ok=True)
         if not path.exists():

@@ -79,7 +79,7 @@ def embedded(host: str, port: int, environment: Mapping[str, str]) -> Iterator[S
 
 @contextmanager
 def throwaway() -> Iterator[Service]:
-    """An embedded service on a free port, whose data goes when it does. Only its cache stays, for the next one."""
+    """Run an embedded service on a free port, and delete its data afterwards. Its cache stays for the next one."""
     full_install.require("Without --url, this command")
     from platformdirs import user_cache_dir
 

@@ -1,4 +1,4 @@
-"""A gate's answer for CI systems."""
+"""A gate's answer as JUnit XML and as Markdown, for CI systems."""
 
 import re
 from xml.etree import ElementTree
@@ -16,7 +16,7 @@ def _details(rule: RuleResult) -> str:
 
 
 def junit(gate: Gate) -> str:
-    """An inconclusive rule is an error rather than a skip, which CI systems would show as green."""
+    """Return the gate as JUnit XML. An inconclusive rule is an error, since CI systems show a skip as green."""
     verdicts = [rule.verdict for rule in gate.rules]
     counts = {"tests": len(verdicts), "failures": verdicts.count("fail"), "errors": verdicts.count("inconclusive")}
     attributes = {key: str(count) for key, count in counts.items()}
@@ -36,7 +36,7 @@ def junit(gate: Gate) -> str:
 
 
 def _plain(text: str) -> str:
-    """Names are users' text. A word joiner keeps a forge from making a mention, an emoji or a link of one."""
+    """Escape users' text for Markdown. A word joiner keeps a forge from making a mention, an emoji or a link of it."""
     escaped = re.sub(r"[\\`*_\[\]<>|~&$#!]", r"\\\g<0>", text)
     return re.sub(r"[@:#](?=\S)|www(?=\.)", "\\g<0>\u2060", escaped)
 

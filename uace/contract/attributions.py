@@ -1,4 +1,4 @@
-"""Why one image: Shapley values of its regions, and of concepts."""
+"""The options and answers that explain single images, by Shapley values of their regions or of concepts."""
 
 from typing import Annotated, Literal, Self
 
@@ -17,7 +17,7 @@ Grid = list[list[float]]
 
 
 class AttributionOptions(JobOptions):
-    """Every key is optional."""
+    """The options of an attribution. Every key is optional."""
 
     model_config = ConfigDict(json_schema_extra={"example": {"grid": [7, 7]}})
 
@@ -38,7 +38,7 @@ class AttributionOptions(JobOptions):
     tolerance: Annotated[float, Field(ge=0, le=1)] = 0.02
     """Sampling stops early when every standard error is at most this share of the largest value."""
     radius: Literal[1, 2] = 1
-    """Of the neighbourhoods of `l_shapley` and `c_shapley`."""
+    """The radius, in cells, of the neighbourhoods of `l_shapley` and `c_shapley`."""
     tested_regions: Annotated[StrictInt, Field(ge=0, le=20)] = 3
     """How many of the strongest regions SHAP-XRT tests, if `background` has images to spare."""
 
@@ -54,7 +54,7 @@ class AttributionOptions(JobOptions):
 
 
 class RegionTest(Answer):
-    """SHAP-XRT. One-sided, in the direction of the region's value, and not corrected for their number."""
+    """A region's SHAP-XRT tests: one-sided, in the direction of its value, and not corrected for their number."""
 
     row: int
     column: int
@@ -68,12 +68,12 @@ class ClassAttribution(Answer):
     index: int
     name: str
     base_value: float
-    """With no region present."""
+    """The target's value with no region present."""
     output: float
-    """With all."""
+    """The target's value with all regions present."""
     values: Grid
     standard_errors: Grid | None
-    """Of sampling coalitions. Null for the local and hierarchical methods, whose error is not random."""
+    """The error from sampling coalitions. Null for the local and hierarchical methods, whose error is not random."""
     unattributed: float
     """`output` − `base_value` − the sum of the values."""
     tests: list[RegionTest]
@@ -82,7 +82,7 @@ class ClassAttribution(Answer):
 class ImageAttribution(Answer):
     name: str
     model_calls: int
-    """For the values. Tests take `test_calls` more."""
+    """The model calls that the values took. Tests take `test_calls` more."""
     test_calls: int
     stopped: Stop
     classes: list[ClassAttribution]
@@ -123,7 +123,7 @@ class LocalTest(Answer):
 
 
 class ClassConcepts(Answer):
-    """`output` = `base_value` + the listed values + `other_concepts` + `unexplained`."""
+    """One class's concept values: `output` = `base_value` + the listed values + `other_concepts` + `unexplained`."""
 
     index: int
     name: str
@@ -145,5 +145,5 @@ class ImageConcepts(Answer):
     game: Literal["marginal", "conditional"]
     target: str
     model_calls: Literal[0] = 0
-    """The surrogate stands in for the model."""
+    """Always 0, since the surrogate stands in for the model."""
     classes: list[ClassConcepts]

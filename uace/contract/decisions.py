@@ -16,7 +16,7 @@ MeasuredOn = Literal["annotations", "named_images", "similarities"]
 
 
 class Check(Answer):
-    """A rule, for one class. Only the numbers that it was judged on are set."""
+    """The result of a rule for one class. Only the numbers that it was judged on are set."""
 
     verdict: Verdict
     reason: str
@@ -43,13 +43,13 @@ class Presence(Answer):
 
 class RuleResult(Answer):
     rule: dict[str, Any]
-    """As it was given."""
+    """The rule as it was given."""
     title: str
     """The rule in words."""
     verdict: Verdict
     reason: str
     counts: dict[Verdict, int]
-    """Of its checks."""
+    """How many of the rule's checks have each verdict."""
     target: str | None = None
     measured_on: MeasuredOn | None = None
     presence: Presence | None = None
@@ -58,7 +58,7 @@ class RuleResult(Answer):
 
     @property
     def assumed(self) -> list[str]:
-        """The concepts that its pass takes on trust."""
+        """The concepts that this rule's pass takes on trust, through `assume_present`."""
         if self.verdict == "pass" and self.presence and self.presence.source == "assumed":
             return self.rule.get("group") or [self.rule["concept"]]
         return []
@@ -70,20 +70,20 @@ class RuleResult(Answer):
 
 class Gate(Answer):
     id: str
-    """The job's."""
+    """The id of the job that was judged."""
     verdict: Verdict
     """`fail` if any rule fails, else `inconclusive` if any is, else `pass`."""
     assumption: str | None = None
     """What a pass takes on trust, through `assume_present`. Show it wherever you show the verdict."""
     confidence: float
-    """That all intervals hold at once."""
+    """The confidence that all intervals hold at once."""
     intervals: int
-    """How many they were corrected for (Bonferroni)."""
+    """How many intervals the confidence was corrected for (Bonferroni)."""
     rules: list[RuleResult]
 
     @model_validator(mode="after")
     def _state_the_assumption(self) -> Self:
-        """From the rules, so that a gate that was stored without one has it too."""
+        """Work out `assumption` from the rules, so that a gate that was stored without one has it too."""
         concepts = list(dict.fromkeys(concept for rule in self.rules for concept in rule.assumed))
         if concepts and self.verdict == "pass":
             them = "it" if len(concepts) == 1 else "them"
@@ -141,16 +141,16 @@ class Comparison(Answer):
     other: str
     target: str
     confidence: float
-    """That no change at all is reported where there is none."""
+    """The confidence that no change at all is reported where there is none."""
     intervals: int
     paired_images: int
     """How many images both jobs have."""
     drift: float | None
-    """The paper's: the mean difference in rank/K over both top twenties, averaged over the classes."""
+    """The paper's drift: the mean difference in rank/K over both top twenties, averaged over the classes."""
     drift_method: str | None
     total: int
     changes: list[Change]
-    """The largest over all classes."""
+    """The largest changes over all classes."""
     classes: list[ClassChanges]
     differences: list[Difference]
 

@@ -22,7 +22,7 @@ class Answer(BaseModel):
 
 class Failure(Answer):
     code: str
-    """Stable. The set of codes is open-ended."""
+    """A stable name for the error. The set of codes is open-ended."""
     detail: str
     """The cause and the remedy."""
     part: str | None = None
@@ -65,7 +65,7 @@ class WebhookState(Answer):
     status: Literal["pending", "delivered", "failed"] = "pending"
     attempts: int = 0
     error: str | None = None
-    """Of the last attempt."""
+    """What went wrong in the last attempt."""
 
 
 class Job(Answer):
@@ -82,7 +82,7 @@ class Job(Answer):
     finished_at: datetime | None
     error: Failure | None
     verdict: Verdict | None = None
-    """Of `options.gates`, once the job has succeeded."""
+    """The verdict of `options.gates`, once the job has succeeded."""
     assumption: str | None = None
     """What a verdict of `pass` takes on trust. Show it wherever you show the verdict."""
     webhook: WebhookState | None = None

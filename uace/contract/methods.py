@@ -46,13 +46,13 @@ class OcbmOptions(PointOptions):
 
 class TcavOptions(Strict):
     repeats: Annotated[int, Field(ge=2, le=200)] = 10
-    """Concept vectors for each concept."""
+    """How many concept vectors are fitted for each concept."""
     random_concepts: Annotated[int, Field(ge=10, le=1000)] = 50
     """How many random concepts each real one is tested against."""
 
 
 class BayesOptions(Strict):
-    """It has none."""
+    """The options of `bayes`, which has none."""
 
 
 class BayesMcOptions(Strict):
@@ -62,7 +62,7 @@ class BayesMcOptions(Strict):
 
 class SkitOptions(Strict):
     concepts: Annotated[list[Name], Field(min_length=1, max_length=100)] | None = None
-    """Those to test, on all images. Otherwise the `leading` ones are picked on one half and tested on the other."""
+    """Concepts to test, on all images. Otherwise the `leading` ones are picked on one half and tested on the other."""
     leading: Annotated[int, Field(ge=1, le=100)] = 10
     level: Annotated[float, Field(gt=0, le=0.5)] = 0.05
     """The false discovery rate within a class."""

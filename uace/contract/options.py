@@ -66,7 +66,7 @@ class JobOptions(Strict):
 
 
 class Options(JobOptions):
-    """Every key is optional."""
+    """The options of an explanation. Every key is optional."""
 
     model_config = ConfigDict(json_schema_extra={"example": {"name": "nightly"}})
 
@@ -81,7 +81,7 @@ class Options(JobOptions):
     target: Literal["logit", "centred_logit"] = "logit"
     """`centred_logit` subtracts each image's mean logit, which changes no softmax prediction."""
     methods: Annotated[list[MethodName], Field(min_length=1)] = ["uace"]
-    """The job fails if the first one does."""
+    """The methods to run. The job fails if the first one does."""
     method_options: MethodOptions = MethodOptions()
     gates: Rules = []
     """Rules to judge the job by when it succeeds."""

@@ -33,7 +33,7 @@ class Evidence(Answer):
     most: list[str]
     least: list[str]
     ambiguous: list[str]
-    """Nearest to halfway between the lowest and the highest match."""
+    """The images nearest to halfway between the lowest and the highest match."""
 
 
 class Concept(Answer):
@@ -82,7 +82,7 @@ class Importance(Weight, _Named):
 
 class _Members(Answer):
     concepts: list[str]
-    """The most typical first."""
+    """The group's concepts, the most typical first."""
 
 
 class Group(Weight, _Members):
@@ -107,7 +107,7 @@ class ClassResult(Answer):
     """U-ACE only. `top` cuts them too."""
 
     def rows(self, method: str) -> Iterator[tuple[Any, ...]]:
-        """Its importances as rows of `COLUMNS`."""
+        """Yield the class's importances as rows of `COLUMNS`."""
         for entry in self.importances:
             yield (
                 *(method, self.index, self.name, self.explained, entry.concept, entry.rank, entry.score, entry.mean),
@@ -139,7 +139,7 @@ class MethodResult(Answer):
 
 
 class Agreement(Answer):
-    """Between two methods, averaged over the reported classes that both explain."""
+    """How far two methods agree, averaged over the reported classes that both explain."""
 
     methods: tuple[str, str]
     classes: int
@@ -169,7 +169,7 @@ class ModelUsed(Answer):
 class EncoderUsed(Answer):
     name: str
     weights_sha256: str
-    """Of the weights file or, for shards, of their digests in order."""
+    """The digest of the weights file or, for shards, of their digests in order."""
     precision: str = "float32"
 
 
@@ -201,7 +201,7 @@ class Provenance(Answer):
     versions: dict[str, str]
     device: str
     seconds: dict[str, float]
-    """For each stage."""
+    """How long each stage took."""
     cache: dict[str, CacheUse] = {}
     """How many `classifier_outputs`, `image_embeddings` and `text_embeddings` were reused, and computed."""
 
@@ -218,7 +218,7 @@ class Report(Answer):
     provenance: Provenance
 
     def to_dataframe(self) -> "pandas.DataFrame":
-        """One row an importance, with the columns of `report.csv`. It needs pandas."""
+        """Return one row for each importance, with the columns of `report.csv`. It needs pandas."""
         import pandas
 
         rows = [row for name, method in self.methods.items() for result in method.classes for row in result.rows(name)]

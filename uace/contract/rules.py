@@ -47,7 +47,7 @@ class Rule(Strict):
     class_: StrictInt | Name | None = Field(None, alias="class")
     """A name, an index or `*`: the rule must hold for every class. By default `*`; for `faithful`, the whole model."""
     concept: Name | None = None
-    """`unchanged` also takes `*`."""
+    """The concept to judge. `unchanged` also takes `*`, for every concept."""
     group: Annotated[list[Name], Field(min_length=1, max_length=100)] | None = None
     """Instead of `concept`: several, judged by the sum of their standardised values."""
     controls: Annotated[list[Name], Field(min_length=1, max_length=20)] | None = None
@@ -59,13 +59,13 @@ class Rule(Strict):
     present: Images | None = None
     """Probe images that show the concept."""
     absent: Images | None = None
-    """Probe images that do not."""
+    """Probe images that do not show the concept."""
     assume_present: StrictBool = False
     """Take it on trust that the concept occurs in the probe set and that the encoder sees it."""
     baseline: Name | None = None
     """For `unchanged`: the id of the job to compare with."""
     top: Annotated[StrictInt, Field(ge=1)] | None = None
-    """For `in_top` and `not_in_top`."""
+    """For `in_top` and `not_in_top`: how many ranks count as the top."""
     method: MethodName | None = None
     """For ranks and fidelity, by default the job's first. For `detected` and `not_detected`, `skit` or `c_skit`."""
     min_r2: Share | None = None
@@ -98,12 +98,12 @@ class Rule(Strict):
 
     @property
     def subject(self) -> list[str]:
-        """The concepts that it judges together."""
+        """The concepts that the rule judges together."""
         return self.group or ([self.concept] if self.concept and not self.about_every_concept else [])
 
 
 def _unwrap(given: Any) -> Any:
-    """So that one file of rules serves both `options.gates` and the route."""
+    """Take the list out of `{"rules": [...]}`, so that one file serves both `options.gates` and the gate's route."""
     return given["rules"] if isinstance(given, dict) and given.keys() == {"rules"} else given
 
 

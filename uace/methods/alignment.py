@@ -14,15 +14,15 @@ LOW_ALIGNMENT = 0.2
 
 
 class NoisyConcepts:
-    """Proposition 1: the activation of concept k in image i lies in m ± s.
+    """Concept activations with their noise. By Proposition 1, that of concept k in image i lies in m ± s.
 
     m = cos θ cos α and s = sin θ sin α, where cos θ is S. An annotation is no angle: s = sin α.
     """
 
     alignment: Floats
-    """cos α, (K,)."""
+    """Each concept's cos α, (K,)."""
     strengths: Floats
-    """(K,): the ridge strength at which each concept aligns best."""
+    """The ridge strength at which each concept aligns best, (K,)."""
 
     def __init__(self, features: Floats, similarities: Floats, *, annotated: bool) -> None:
         self._similarities, self._annotated = similarities, annotated
@@ -30,17 +30,17 @@ class NoisyConcepts:
 
     @property
     def m(self) -> Floats:
-        """(N, K)."""
+        """The mean of each concept's activation in each image, m = cos θ cos α, (N, K)."""
         return self._similarities * self.alignment
 
     @property
     def s(self) -> Floats:
-        """(N, K)."""
+        """How far each activation may lie from its mean, s, (N, K)."""
         return self._s(self._similarities)
 
     @cached_property
     def noise(self) -> Floats:
-        """ε, (K,): the mean of s over images."""
+        """Each concept's noise ε, (K,): the mean of s over images."""
         count = len(self._similarities)
         return np.sum([self._s(self._similarities[rows]).sum(axis=0) for rows in blocks(count)], axis=0) / count
 
@@ -53,10 +53,10 @@ class NoisyConcepts:
 
 
 def alignment(features: Floats, similarities: Floats) -> tuple[Floats, Floats]:
-    """cos α, (K,): how well (N, D) features predict each column of (N, K) similarities, and at what strength.
+    """Return how well (N, D) features predict each column of (N, K) similarities: cos α and its ridge strength.
 
-    The paper's maximum over v is a least-squares fit, which in sample is near 1 even for noise unless
-    N ≫ D. This is the same correlation measured by leave-one-out ridge regression.
+    Both are (K,). The paper's maximum over v is a least-squares fit, which in sample is near 1 even for noise
+    unless N ≫ D. This is the same correlation measured by leave-one-out ridge regression.
     """
     ridge, y = Ridge(Centred(features)), Centred.standard(similarities)
     best, least_mse = np.ones((2, similarities.shape[1]))
@@ -69,6 +69,6 @@ def alignment(features: Floats, similarities: Floats) -> tuple[Floats, Floats]:
 
 
 def projection(features: Floats, similarities: Floats, strengths: Floats) -> Floats:
-    """The concept vectors v, (D, K), at the (K,) strengths that `alignment` chose."""
+    """Return the concept vectors v, (D, K), at the (K,) strengths that `alignment` chose."""
     ridge = Ridge(Centred(features))
     return ridge.weights(ridge.project(Centred(similarities)), strengths)

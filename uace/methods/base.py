@@ -22,9 +22,9 @@ class Layer:
     """An inner layer of the classifier, flattened to P numbers an image."""
 
     outputs: Floats
-    """(N, P)."""
+    """The layer's output for each image, (N, P)."""
     gradients: Floats
-    """(N, P): of the target of the class that the model predicts for that image."""
+    """For each image, the gradient at this layer of the target of the class that the model predicts, (N, P)."""
 
 
 @dataclass(frozen=True)
@@ -34,14 +34,14 @@ class Probe:
     features: Floats
     """F, (N, D): the input of the classifier's last linear layer."""
     logits: Floats
-    """(N, L)."""
+    """The classifier's outputs, (N, L)."""
     similarities: Floats
-    """S, (N, K): CLIP cosine similarities, or annotations when `annotated`."""
+    """S, (N, K): the encoder's cosine similarities, or annotations when `annotated`."""
     annotated: bool = False
     annotations: Floats | None = None
-    """(N, K), for the methods that use them whatever the concept source is."""
+    """The annotations, (N, K), for the methods that use them whatever the concept source is."""
     head_weight: Floats | None = None
-    """(L, D)."""
+    """The weight of the classifier's last linear layer, (L, D)."""
     layer: Layer | None = None
     centre_logits: bool = False
     seed: int = 0
@@ -52,12 +52,12 @@ class Probe:
 
     @cached_property
     def targets(self) -> Floats:
-        """Y, (N, L): what the concepts are to predict."""
+        """The targets Y that the concepts are to predict, (N, L): the logits, centred if `centre_logits`."""
         return self.logits - self.logits.mean(axis=1, keepdims=True) if self.centre_logits else self.logits
 
     @cached_property
     def predicted(self) -> Flags:
-        """(N, L): whether the model predicts each class for each image."""
+        """Whether the model predicts each class for each image, (N, L)."""
         classes = self.logits.shape[1]
         return decisions(self.logits)[:, None] == (np.arange(classes) if classes > 1 else [1])
 
@@ -71,14 +71,14 @@ class Probe:
 
     @property
     def is_small(self) -> bool:
-        """Whether there is room for all of its folds at once."""
+        """Whether the probe set is small enough for all of its folds to be in memory at once."""
         return self.features.size + self.similarities.size <= _NUMBERS_IN_KEPT_FOLDS
 
     @property
     def folds(self) -> Iterable[tuple[Self, Self]]:
-        """(training, held-out) fifths, the same for all methods. A large set needs only some of them.
+        """The (training, held-out) pairs that each hold out a fifth, the same for all methods.
 
-        Small ones are kept, with their alignments, for the next method.
+        A large set needs only some of them. A small set's are kept, with their alignments, for the next method.
         """
         return self._kept_folds if self.is_small else self._split()
 
@@ -92,7 +92,7 @@ class Probe:
             yield self.take(np.setdiff1d(order, part)), self.take(part)
 
     def take(self, rows: Indices) -> Self:
-        """These images, without the inner layer, which no method refits on."""
+        """Return the probe set of these rows, without the inner layer, which no method refits on."""
         return replace(
             self,
             features=self.features[rows],
@@ -108,7 +108,7 @@ class HeldOut:
     """How well a method reproduces the model on images that it was not fitted on."""
 
     r2: Floats
-    """(L,); NaN for a constant target, and for a method that predicts classes rather than logits."""
+    """Each class's R², (L,). NaN for a constant target, and for a method that predicts classes rather than logits."""
     agreement: float
 
 
@@ -117,15 +117,15 @@ class Estimate:
     """One method's result for every class. NaN stands for the report's null."""
 
     mean: Floats
-    """(L, K)."""
+    """Each concept's weight for each class, (L, K)."""
     score: Floats
-    """(L, K): what ranks the concepts."""
+    """The number that ranks the concepts, (L, K)."""
     explained: Flags
-    """(L,)."""
+    """Whether the method explains each class, (L,)."""
     fidelity: HeldOut | None
-    """None for a method that predicts nothing."""
+    """How well the method reproduces the model, or None for a method that predicts nothing."""
     selected: Flags
-    """(L, K): the concepts that a short explanation keeps."""
+    """Whether a short explanation keeps each concept, (L, K)."""
     # Each of these is (L, K), or None for a method that does not have it. `Importance` says what they mean.
     variance: Floats | None = None
     significant: Flags | None = None
@@ -137,10 +137,10 @@ class Estimate:
     e_value: Floats | None = None
     rejection_time: Floats | None = None
     hyperparameters: dict[str, Floats] = field(default_factory=dict)
-    """Each (L,)."""
+    """The values that were tuned for each class, by name. Each is (L,)."""
     groups: "Groups | None" = None
     noise: Floats | None = None
-    """ε, (K,), where the method used one."""
+    """Each concept's noise ε, (K,), if the method used it."""
 
     def with_variance(self, variance: Floats) -> Self:
         """Add the variance of `mean`, and the normal interval and the significance that follow from it."""
@@ -162,9 +162,9 @@ class Estimate:
 @dataclass(frozen=True)
 class Groups:
     members: list[Indices]
-    """For each group its concepts, the most typical first."""
+    """The positions of each group's concepts, the most typical first."""
     estimate: Estimate
-    """With one column a group."""
+    """The estimate for the sum of each group's weights, with one column a group."""
 
 
 def gaussian(mean: Floats, variance: Floats, explained: Flags, fidelity: HeldOut | None) -> Estimate:
@@ -177,7 +177,7 @@ def gaussian(mean: Floats, variance: Floats, explained: Flags, fidelity: HeldOut
 def point(
     probe: Probe, fit: Callable[[Probe], Floats], explained: Flags, fidelity: HeldOut, *, bootstrap: int
 ) -> Estimate:
-    """A point estimator's (L, K) weights, with their variance over `bootstrap` resamples if asked for."""
+    """Fit a point estimator's (L, K) weights, and add their variance over `bootstrap` resamples unless that is 0."""
     mean = fit(probe)
     estimate = Estimate(mean, mean, explained, fidelity, selected=mean != 0)
     if not bootstrap:
@@ -194,5 +194,5 @@ def point(
 
 
 def decisions(logits: Floats) -> Indices:
-    """The top-1 class of each row of (N, L) logits; for one logit, whether it is positive."""
+    """Return the top-1 class, (N,), of each row of (N, L) logits. For one logit, return whether it is positive."""
     return logits.argmax(axis=1) if logits.shape[1] > 1 else (logits[:, 0] > 0).astype(np.intp)

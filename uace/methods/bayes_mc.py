@@ -10,7 +10,7 @@ from uace.stats.columns import Floats, varies
 
 
 def _perturbed(probe: Probe, samples: int) -> tuple[Floats, Floats]:
-    """The mean and variance of the mixture of posteriors, over inputs drawn uniformly from m ± s."""
+    """Return the mean and variance, (L, K), of the mixture of posteriors over inputs drawn uniformly from m ± s."""
     rng = np.random.default_rng(probe.seed)
     m, s = probe.noisy.m, probe.noisy.s * varies(probe.similarities)
     column = np.argsort(np.argsort(probe.similarities.std(axis=0)))  # A concept's draws, wherever it is listed.

@@ -10,10 +10,10 @@ _MOST_ITERATIONS = 300
 
 
 def bayesian_ridge(design: Floats, targets: Floats) -> tuple[Floats, Floats, Floats, Floats]:
-    """Posterior means and variances, (L, K), and the prior variance λ and noise precision β, (L,).
+    """Return posterior means and variances, (L, K), and the prior variance λ and noise precision β, (L,).
 
-    MacKay's updates maximise the evidence, as in scikit-learn's BayesianRidge, but for all classes
-    from one decomposition. γ is the effective number of parameters.
+    `design` is (N, K) and `targets` (N, L). MacKay's updates maximise the evidence, as in scikit-learn's
+    BayesianRidge, but for all classes from one decomposition. γ is the effective number of parameters.
     """
     ridge, y = Ridge(Centred(design)), centre(targets)
     projected, total = ridge.project(y), (y**2).sum(axis=0)

@@ -12,7 +12,10 @@ _MOST_IMAGES = 2 * betting.MOST_ROUNDS
 
 
 def _leading(x: Floats, y: Floats, count: int, *, conditional: bool) -> Indices:
-    """Of standardised columns, the most correlated; if `conditional`, each with what the earlier ones leave."""
+    """Pick the `count` standardised columns of `x` that correlate most with `y`.
+
+    If `conditional`, each is picked for its correlation with what the earlier ones leave of `y`.
+    """
     if not conditional:
         return np.argsort(-np.abs(y[:, 0] @ x), kind="stable")[:count]
     chosen: list[int] = []
@@ -24,6 +27,7 @@ def _leading(x: Floats, y: Floats, count: int, *, conditional: bool) -> Indices:
 
 
 def bet_on_concepts(probe: Probe, options: SkitOptions, *, conditional: bool) -> Estimate:
+    """Test the named or the leading concepts of each class. The estimate's arrays are (L, K)."""
     rows = np.random.default_rng(probe.seed).permutation(len(probe))
     named = np.sort(find_concepts(options.concepts, probe.concepts, "options")) if options.concepts else None
     # Concepts that were picked for looking important must be tested on other images.

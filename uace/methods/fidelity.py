@@ -29,7 +29,7 @@ def held_out(probe: Probe, fit_and_predict: Callable[[Probe, Probe], Floats], po
 
 
 def linear_fidelity(probe: Probe, fit: Callable[[Probe], Floats], pool: Executor | None = None) -> HeldOut:
-    """Fidelity of a method that fits (L, K) weights on the similarities, with an intercept."""
+    """Measure the held-out fidelity of a method that fits (L, K) weights on the similarities, with an intercept."""
 
     def fit_and_predict(training: Probe, test: Probe) -> Floats:
         weights = fit(training).T

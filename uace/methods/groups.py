@@ -11,7 +11,10 @@ MOST_CONCEPTS = 10_000
 
 
 def near_synonyms(similarities: Floats, correlation: float) -> list[Indices]:
-    """Sets of two or more columns of which every pair correlates at least so much; the most typical first."""
+    """Find the groups of two or more columns of (N, K) in which every pair correlates by `correlation` at least.
+
+    Each group lists its most typical column first.
+    """
     if not 2 <= similarities.shape[1] <= MOST_CONCEPTS:
         return []
     distance = np.maximum(1 - gram(Centred.standard(similarities)) / len(similarities), 0)
@@ -25,11 +28,11 @@ def near_synonyms(similarities: Floats, correlation: float) -> list[Indices]:
 
 
 def sum_by_group(rows: Floats, groups: list[Indices]) -> Floats:
-    """(K, T) to (G, T)."""
+    """Sum the rows, (K, T), of each group's concepts, which gives (G, T)."""
     return np.array([rows[members].sum(axis=0) for members in groups])
 
 
 def group_values(similarities: Floats, groups: list[Indices]) -> Floats:
-    """(N, G): the sum of each group's standardised columns."""
+    """Return the sum, (N, G), of each group's standardised columns of (N, K) similarities."""
     x = Centred.standard(similarities)
     return np.vstack([sum_by_group(x[rows].T, groups).T for rows in blocks(len(x))])

@@ -10,7 +10,7 @@ SAMPLES = 20
 
 
 def monte_carlo(probe: Probe) -> Floats:
-    """The standard deviation of each activation, over concept vectors fitted on random halves."""
+    """Return each activation's standard deviation, (N, K), over concept vectors fitted on random halves."""
     rng = np.random.default_rng(probe.seed)
     features = centre(probe.features)
     total, squares = np.zeros((2, *probe.similarities.shape))
@@ -25,6 +25,7 @@ def monte_carlo(probe: Probe) -> Floats:
 
 
 def estimate_noise(probe: Probe, kind: str) -> Floats:
+    """Return the noise s of each activation, (N, K), by `monte_carlo` or else by the distribution fit."""
     if kind == "monte_carlo":
         s = monte_carlo(probe)
     else:

@@ -15,7 +15,7 @@ MOST_COMPONENTS = 64
 
 
 def distribution_fit(probe: Probe) -> Floats:
-    """σₖ(x), (N, K), from maximum likelihood plus a pull of each normal towards N(0, 1).
+    """Fit each activation's deviation σₖ(x), (N, K), by maximum likelihood plus a pull of its normal to N(0, 1).
 
     The fit is on the features' leading principal components, one for every ten images at most. With all
     of them the mean would interpolate a small probe set, and every deviation would go to zero.

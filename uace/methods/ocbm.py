@@ -13,7 +13,7 @@ from uace.stats.columns import Flags, Floats, centre, varies
 
 
 class Bottleneck:
-    """Features → standardised concept scores → one L1 logistic regression a class, against the rest."""
+    """O-CBM's model: features → standardised concept scores → one L1 logistic regression a class, against the rest."""
 
     def __init__(self, probe: Probe, c: float) -> None:
         self._centre = probe.features.mean(axis=0)
@@ -37,6 +37,7 @@ class Bottleneck:
             self.weights[index], self._intercepts[index] = model.coef_[0] * encoded + 0.0, model.intercept_[0]
 
     def decide(self, probe: Probe) -> Floats:
+        """Return each class's log-odds for each image, (N, L)."""
         return (probe.features - self._centre) @ self._vectors @ self.weights.T + self._intercepts
 
 

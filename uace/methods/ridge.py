@@ -35,38 +35,43 @@ class Ridge:
 
     @cached_property
     def v(self) -> Floats:
+        """The right singular vectors V, (P, rank)."""
         if not self._tall:
             return self._design[:].T @ self._to_far
         # A column of zeros has no weight at all, rather than one of rounding noise with a sign.
         return self._near * self._nonzero[:, None]
 
     def u(self, rows: slice = slice(None)) -> Floats:
+        """Return the given rows of the left singular vectors U, (N, rank)."""
         return self._design[rows] @ self._to_far if self._tall else self._near[rows]
 
     def project(self, y: Matrix) -> Floats:
-        """Uᵀy, (rank, T)."""
+        """Return Uᵀy, (rank, T): the targets' coordinates in the span of the design."""
         return self._to_far.T @ gram(self._design, y) if self._tall else self._near.T @ y[:]
 
     def expand(self, coordinates: Floats, rows: slice) -> Floats:
-        """Those rows of U @ coordinates."""
+        """Return the given rows of U @ coordinates, for coordinates of shape (rank, T)."""
         return self._design[rows] @ (self._to_far @ coordinates) if self._tall else self._near[rows] @ coordinates
 
     def outside(self, y: Matrix, projected: Floats, rows: slice, u: Floats) -> Floats:
-        """Those rows of y − UUᵀy, given those of U. A wide design usually leaves it one direction, the constant."""
+        """Return the given rows of y − UUᵀy, the part of y outside the design's span. `u` is the same rows of U.
+
+        A wide design usually leaves that part one direction, the constant.
+        """
         if self._tall:
             return y[rows] - u @ projected
         return self._unspanned[rows] @ gram(self._unspanned, y)
 
     def shrinkage(self, rho: Floats | float) -> Floats:
-        """d² / (d² + ρ), as (rank, T), or (rank, 1) for one strength."""
+        """Return each direction's shrinkage d² / (d² + ρ), as (rank, T), or (rank, 1) for one strength."""
         return self.d2[:, None] / (self.d2[:, None] + rho)
 
     def weights(self, projected: Floats, rho: Floats | float) -> Floats:
-        """(XᵀX + ρI)⁻¹Xᵀy, (P, T), from `projected` = Uᵀy."""
+        """Return the ridge weights (XᵀX + ρI)⁻¹Xᵀy, (P, T), from `projected` = Uᵀy."""
         return self.v @ (self.shrinkage(rho) / np.sqrt(self.d2)[:, None] * projected)
 
     def inverse_diagonal(self, rho: Floats) -> Floats:
-        """The diagonal of (XᵀX + ρI)⁻¹, (P, T). Directions that the data never span keep 1/ρ."""
+        """Return the diagonal of (XᵀX + ρI)⁻¹, (P, T). Directions that the data never span keep 1/ρ."""
         return (1 - self.v**2 @ self.shrinkage(rho)) / rho
 
 
@@ -78,7 +83,7 @@ class LeaveOneOut:
     """
 
     survey: Floats
-    """(strengths, T), to about five digits."""
+    """Each target's error at each strength, (strengths, T), to about five digits."""
 
     def __init__(self, ridge: Ridge, y: Matrix, strengths: Floats, projected: Floats | None = None) -> None:
         self._ridge, self._y, self._projected = ridge, y, ridge.project(y) if projected is None else projected
@@ -87,7 +92,9 @@ class LeaveOneOut:
         self.survey = self._survey(strengths / (ridge.d2[:, None] + strengths))
 
     def _survey(self, unfitted: Floats) -> Floats:
-        """The residual is (y − UUᵀy) + U (ρ/(d² + ρ) ∘ Uᵀy). Its terms do not cancel, so float32 will do.
+        """Return each target's error at each strength, (strengths, T), from `unfitted` = ρ/(d² + ρ).
+
+        The residual is (y − UUᵀy) + U (ρ/(d² + ρ) ∘ Uᵀy). Its terms do not cancel, so float32 will do.
 
         Over a narrow band of d², the factors ρ/(d² + ρ) of 49 strengths have a rank of about 8. So the large
         product is taken for a basis of them in each band, and each strength is a mixture of the results.
@@ -120,7 +127,7 @@ class LeaveOneOut:
         return total / n * unit**2
 
     def exact(self, chosen: NDArray[np.intp]) -> Floats:
-        """(T,): each target's error at the strength with its index in `chosen`."""
+        """Return each target's exact error, (T,), at the strength whose index it has in `chosen`."""
         fitted = self._shrinkage[:, chosen] * self._projected
         total = np.zeros(len(chosen))
         for rows in blocks(len(self._y)):
@@ -130,7 +137,7 @@ class LeaveOneOut:
 
 
 def _low_rank(factors: Floats) -> tuple[NDArray[np.float32], Floats]:
-    """A basis and a mixture, a row of each for each term, such that basisᵀ @ mixture is nearly `factors`."""
+    """Return a basis and a mixture, a row of each for each term, such that basisᵀ @ mixture is nearly `factors`."""
     basis, values, mixture = np.linalg.svd(factors, full_matrices=False)
     kept = values > _SEARCH_TOLERANCE
     return basis.T[kept].astype(np.float32), values[kept, None] * mixture[kept]

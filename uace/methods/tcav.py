@@ -19,7 +19,10 @@ Sensitivity = Callable[[Floats], tuple[Floats, Floats]]
 
 
 def concept_vectors(outputs: Floats, positives: Indices, negatives: Indices) -> Floats:
-    """(R, P) unit normals of ridge classifiers, from (R, n) rows of each kind."""
+    """Fit R ridge classifiers on a layer's (N, P) outputs, and return their unit normals, (R, P).
+
+    `positives` and `negatives` are (R, n): for each classifier, the rows with the concept and those without.
+    """
     examples = outputs[np.hstack([positives, negatives])]
     examples -= examples.mean(axis=1, keepdims=True)
     gram = examples @ examples.mT
@@ -35,7 +38,7 @@ def _unit(rows: Floats) -> Floats:
 
 
 def _space(probe: Probe) -> tuple[Floats, Sensitivity, Flags]:
-    """The layer's outputs, the sensitivity of each class there, and which classes have one."""
+    """Return the layer's outputs, a function for each class's sensitivity there, and which classes have one."""
     if probe.layer is None:
         assert probe.head_weight is not None
         # The gradient is the same for every image, so each vector scores 0 or 1.
@@ -64,7 +67,7 @@ def _space(probe: Probe) -> tuple[Floats, Sensitivity, Flags]:
 
 
 def _examples(probe: Probe, concept: int) -> tuple[Indices, Indices]:
-    """The images with and without a concept: by annotation, or else the best and worst tenth by CLIP."""
+    """Return the rows with and without a concept: by annotation, or else the most and the least similar tenth."""
     if probe.annotations is not None:
         present = probe.annotations[:, concept] >= 0.5
         return np.flatnonzero(present), np.flatnonzero(~present)
@@ -85,7 +88,7 @@ def estimate(probe: Probe, options: TcavOptions) -> Estimate:
 
     @cache
     def chance(positives: int, negatives: int) -> tuple[Floats, Floats]:
-        """The centre and predictive spread of the mean cosine, for random images in these numbers.
+        """Return the centre and predictive spread of the mean cosine, for this many random examples of each kind.
 
         Repeats of one concept share its examples, so they are no sample of what chance can do. Each
         random concept therefore gets examples of its own, and then the same repeats.
@@ -122,6 +125,6 @@ def estimate(probe: Probe, options: TcavOptions) -> Estimate:
 
 
 def _coarse(count: int) -> int:
-    """Rounded down to its two leading bits, so that concepts of like size share their random concepts."""
+    """Round a count down to its two leading bits, so that concepts of like size share their random concepts."""
     shift = max(0, count.bit_length() - 2)
     return count >> shift << shift

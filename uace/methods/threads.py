@@ -1,4 +1,4 @@
-"""Independent fits side by side. Decompositions and element-wise steps gain little from BLAS's own threads."""
+"""Running independent fits side by side. Decompositions and element-wise steps gain little from BLAS's threads."""
 
 from collections.abc import Callable, Iterator
 from concurrent.futures import Executor, Future, ThreadPoolExecutor
@@ -21,7 +21,7 @@ class InTurn(Executor):
 
 @contextmanager
 def side_by_side() -> Iterator[Executor]:
-    """Shares BLAS's threads among the fits."""
+    """Yield a thread pool for fits, and share BLAS's threads among them while it is open."""
     blas = ThreadpoolController().select(user_api="blas")
     threads = max((library["num_threads"] for library in blas.info()), default=1)
     fits = min(threads, FOLDS + 1)

@@ -15,7 +15,10 @@ SHARE_OF_BEST_R2 = 0.9
 
 
 def cross_validated(ridge: Ridge, y: Floats, projected: Floats, *, with_beta: bool) -> tuple[Floats, Floats]:
-    """The strongest prior that keeps nine tenths of the best leave-one-out R²; β = 1 / its MSE."""
+    """Return ρ and β, both (L,), for the strongest prior that keeps nine tenths of the best leave-one-out R².
+
+    `y` is (N, L). β is 1 over that prior's leave-one-out MSE, or NaN unless `with_beta`.
+    """
     strengths = ridge.d2.sum() * np.logspace(2, -6, 49)
     errors = LeaveOneOut(ridge, y, strengths, projected)
     r2 = 1 - errors.survey / y.var(axis=0)
@@ -26,7 +29,7 @@ def cross_validated(ridge: Ridge, y: Floats, projected: Floats, *, with_beta: bo
 
 
 def paper(ridge: Ridge, y: Floats, projected: Floats, whitened_s: Floats) -> tuple[Floats, Floats]:
-    """Appendix B in closed form, with `whitened_s` = s/ε, (N, K).
+    """Return ρ and β, both (L,), by Appendix B in closed form. `y` is (N, L), and `whitened_s` is s/ε, (N, K).
 
     Uniform noise on ±s has variance s²/3, so the expected squared error of the objective is
     R(ρ) = ‖y − Cᵀμ‖² + Σₖ μₖ² Σᵢ sᵢₖ²/3. ρ minimises it and β = N/R. (Appendix B's β is an inverse
@@ -37,7 +40,7 @@ def paper(ridge: Ridge, y: Floats, projected: Floats, whitened_s: Floats) -> tup
     penalty = (whitened_s**2).sum(axis=0) / 3
 
     def change_in_r(log_rho: Floats, columns: Floats) -> Floats:
-        """R(ρ) − ‖y‖², which keeps its precision where the fit is slight."""
+        """Return R(ρ) − ‖y‖², which keeps its precision where the fit is slight."""
         rho, p = np.exp(log_rho), projected[:, columns.astype(int)]
         shrinkage = ridge.shrinkage(rho)
         return penalty @ ridge.weights(p, rho) ** 2 - (shrinkage * (2 - shrinkage) * p**2).sum(0)

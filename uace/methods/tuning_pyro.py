@@ -14,7 +14,10 @@ NUMBERS_A_STEP = 100_000
 
 
 def sampled(ridge: Ridge, y: Floats, whitened_s: Floats, *, seed: int) -> tuple[Floats, Floats]:
-    """ρ and β, both (L,), that maximise E_Z log N(y; (C + Z)ᵀμ(ρ), 1/β) with Z uniform on ±s."""
+    """Return the ρ and β, both (L,), that maximise E_Z log N(y; (C + Z)ᵀμ(ρ), 1/β) with Z uniform on ±s.
+
+    `y` is (N, L), and `whitened_s` is s/ε, (N, K).
+    """
     n, classes = y.shape
     deviation = y.std(axis=0)
     # Unit-variance targets let one learning rate serve logits of any scale.

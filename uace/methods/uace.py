@@ -18,9 +18,10 @@ from uace.stats.columns import Centred, Flags, Floats, Indices, centre, varies
 
 
 class Posterior:
-    """Σ⁻¹ = βCCᵀ + λ⁻¹diag(ε²) and μ = βΣCy, for all classes from one decomposition of Cᵀ/ε.
+    """The posterior of the weights, Σ⁻¹ = βCCᵀ + λ⁻¹diag(ε²) and μ = βΣCy, for all classes.
 
-    A class that is given up on has zero means and NaN elsewhere. With `mean_only`, β may be left as NaN.
+    It comes from one decomposition of Cᵀ/ε. A class that is given up on has zero means and NaN elsewhere. With
+    `mean_only`, β may be left as NaN.
     """
 
     def __init__(self, probe: Probe, options: UaceOptions, *, mean_only: bool = False) -> None:
@@ -58,11 +59,11 @@ class Posterior:
         return sampled(self.ridge, y, whitened_s, seed=probe.seed)
 
     def variance(self) -> Floats:
-        """The diagonal of each class's Σ, (L, K)."""
+        """Return each weight's posterior variance, (L, K): the diagonal of each class's Σ."""
         return (self.ridge.inverse_diagonal(self.rho) / self.beta).T / self.epsilon**2
 
     def variance_of_sums(self, groups: list[Indices]) -> Floats:
-        """aᵀΣa for each class, (L, G), where a marks a group's concepts."""
+        """Return the variance of each group's summed weights, (L, G): aᵀΣa, where a marks the group's concepts."""
         prior = sum_by_group(self.epsilon[:, None] ** -2, groups)
         learnt = sum_by_group(self.ridge.v / self.epsilon[:, None], groups) ** 2 @ self.ridge.shrinkage(self.rho)
         return ((prior - learnt) / (self.rho * self.beta)).T

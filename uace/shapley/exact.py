@@ -1,4 +1,4 @@
-"""The definition itself."""
+"""Exact Shapley values, computed from their definition over every coalition."""
 
 from collections.abc import Sequence
 
@@ -12,12 +12,12 @@ MOST_PLAYERS = 16
 
 
 def subsets(count: int) -> Flags:
-    """(2ᶜᵒᵘⁿᵗ, count): row i holds the bits of i."""
+    """Return every subset of `count` players as flags, (2ᶜᵒᵘⁿᵗ, count). Row i holds the bits of i."""
     return (np.arange(1 << count)[:, None] >> np.arange(count) & 1).astype(bool)
 
 
 def among(game: Game, teams: Sequence[Sequence[int]]) -> Floats:
-    """(teams, T): Shapley values where each team plays as one, and all other players are absent."""
+    """Return the Shapley values, (teams, T), when each team plays as one and all other players are absent."""
     count, present = len(teams), subsets(len(teams))
     coalitions = np.zeros((len(present), game.players), dtype=bool)
     for column, members in zip(present.T, teams, strict=True):
@@ -32,6 +32,6 @@ def among(game: Game, teams: Sequence[Sequence[int]]) -> Floats:
 
 
 def exact(game: Game) -> Values:
-    """φᵢ = Σ_S |S|! (n − |S| − 1)! / n! · (v(S ∪ i) − v(S)), from all 2ⁿ coalitions."""
+    """Return φᵢ = Σ_S |S|! (n − |S| − 1)! / n! · (v(S ∪ i) − v(S)), (players, T), from all 2ⁿ coalitions."""
     values = among(game, [[player] for player in range(game.players)])
     return Values(values, np.zeros_like(values), "complete")

@@ -10,7 +10,7 @@ from uace.stats.columns import Flags, Floats
 
 
 class Game:
-    """`value` maps (B, players) coalitions to (B, T) outputs. No coalition is evaluated twice."""
+    """A cooperative game whose `value` maps (B, players) coalitions to (B, T) outputs. None is evaluated twice."""
 
     def __init__(self, players: int, value: Callable[[Flags], Floats]) -> None:
         self.players, self._value = players, value
@@ -31,19 +31,22 @@ class Game:
 @dataclass(frozen=True)
 class Values:
     values: Floats
-    """(players, T)."""
+    """Each player's Shapley value for each output, (players, T)."""
     standard_errors: Floats | None
-    """None for an approximation whose error is not one of sampling."""
+    """The values' standard errors, or None for an approximation whose error is not one of sampling."""
     stopped: Stop
 
     def is_within(self, tolerance: float) -> bool:
-        """Whether every standard error is at most that share of its output's largest value."""
+        """Return whether every standard error is at most the share `tolerance` of its output's largest value."""
         assert self.standard_errors is not None
         return bool((self.standard_errors <= tolerance * np.abs(self.values).max(axis=0)).all())
 
 
 def growing(first: int, last: int, tolerance: float) -> Iterator[int]:
-    """Sample sizes to look at. Few looks keep the stopping rule from favouring lucky standard errors."""
+    """Yield the sample sizes at which to look at the errors: doubling from `first`, or only `last` if no tolerance.
+
+    Few looks keep the stopping rule from favouring lucky standard errors.
+    """
     while tolerance and first < last:
         yield first
         first *= 2

@@ -20,7 +20,7 @@ def _quarters(cells: NDArray[np.intp]) -> list[NDArray[np.intp]]:
 
 
 def least_evaluations(grid: Grid) -> int:
-    """When every cell matters."""
+    """Return the budget that h-Shap needs: the evaluations that it takes when every cell matters."""
 
     def below(cells: NDArray[np.intp]) -> int:
         return 0 if cells.size == 1 else 2 ** len(parts := _quarters(cells)) - 2 + sum(map(below, parts))
@@ -29,7 +29,10 @@ def least_evaluations(grid: Grid) -> int:
 
 
 def hierarchical(game: Game, grid: Grid) -> Values:
-    """Each cell that is reached gets what it brings alone, scaled down if together they bring more than the whole."""
+    """Return h-Shap's values, (players, T).
+
+    Each cell that is reached gets what it brings alone, scaled down if together they bring more than the whole.
+    """
     values = np.zeros((game.players, len(game.output)))
     for output, whole in enumerate(game.output - game.base_value):
         waiting = [np.arange(game.players).reshape(grid)] if whole else []

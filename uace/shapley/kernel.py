@@ -24,7 +24,7 @@ def least_evaluations(players: int) -> int:
 
 
 class _Stratum:
-    """The pairs whose smaller coalition has one size."""
+    """The pairs of a coalition and its complement in which the smaller has `size` players, and those drawn so far."""
 
     def __init__(self, players: int, size: int) -> None:
         self._players, self.size, self.is_middle = players, size, 2 * size == players
@@ -48,7 +48,7 @@ class _Stratum:
 
 
 def _allocate(strata: list[_Stratum], pairs: int) -> list[int]:
-    """In proportion to the root of each size's weight, and never more than a size has."""
+    """Share `pairs` among the strata in proportion to the root of each one's weight, and never more than one has."""
     counts, shares = [], np.sqrt([stratum.mass / (1 + stratum.is_middle) for stratum in strata])
     for at, stratum in enumerate(strata):
         share = max(3, round(pairs * shares[at] / shares[at:].sum()))
@@ -58,6 +58,7 @@ def _allocate(strata: list[_Stratum], pairs: int) -> list[int]:
 
 
 def kernel(game: Game, *, budget: int, tolerance: float, rng: np.random.Generator) -> Values:
+    """Estimate the Shapley values, (players, T), within `budget` evaluations: exactly, if a small game allows."""
     n = game.players
     if n <= MOST_PLAYERS and budget >= 2**n:
         return exact(game)
@@ -72,7 +73,7 @@ def kernel(game: Game, *, budget: int, tolerance: float, rng: np.random.Generato
 
 
 def _fit(game: Game, strata: list[_Stratum]) -> tuple[Floats, Floats]:
-    """The values, and their stratified sandwich standard errors."""
+    """Fit the values, (players, T), on the pairs drawn, and return them with stratified sandwich standard errors."""
     n, counts = game.players, [len(stratum.drawn) for stratum in strata]
     drawn = np.vstack([stratum.drawn for stratum in strata])
     y = np.subtract(*np.split(game(np.vstack([drawn, ~drawn])), 2)) / 2

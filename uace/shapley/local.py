@@ -17,7 +17,7 @@ _Offsets = tuple[tuple[int, int], ...]
 
 
 def _neighbourhood(grid: Grid, cell: int, radius: int) -> _Offsets:
-    """The steps to the cells within that Manhattan distance, the cell itself first."""
+    """Return the (down, right) steps to the cells within Manhattan distance `radius`, the cell itself first."""
     (row, column), steps = divmod(cell, grid[1]), range(-radius, radius + 1)
     near = [(down, right) for down in steps for right in steps if 0 < abs(down) + abs(right) <= radius]
     return (0, 0), *(
@@ -27,11 +27,11 @@ def _neighbourhood(grid: Grid, cell: int, radius: int) -> _Offsets:
 
 @cache
 def _terms(offsets: _Offsets, connected: bool) -> tuple[Flags, Floats]:
-    """The sets U that hold the cell, and the weight of its contribution to each.
+    """Return the sets U that hold the cell, and the weight of its contribution to each.
 
-    That is the chance, in a random order, that the cell comes last of U and before all of a set B, which
-    is (|U| − 1)! |B|! / (|U| + |B|)!. For L-Shapley, B is the rest of the neighbourhood. For C-Shapley,
-    U must be connected and B is its border, since cells that do not touch U are taken not to interact with it.
+    The weight is the chance, in a random order, that the cell comes last of U and before all of a set B, which is
+    (|U| − 1)! |B|! / (|U| + |B|)!. For L-Shapley, B is the rest of the neighbourhood. For C-Shapley, U must be
+    connected and B is its border, since cells that do not touch U are taken not to interact with it.
     """
     sets = subsets(len(offsets))[1::2]
     after = ~sets
@@ -47,13 +47,14 @@ def _terms(offsets: _Offsets, connected: bool) -> tuple[Flags, Floats]:
 
 
 def least_evaluations(grid: Grid, radius: int, *, connected: bool) -> int:
-    """At most: neighbours share some."""
+    """Return the budget that the method needs. It is an upper bound, since neighbours share some coalitions."""
     cells = grid[0] * grid[1]
     each = (2 * len(_terms(_neighbourhood(grid, cell, radius), connected)[0]) for cell in range(cells))
     return min(2 + sum(each), 2**cells)
 
 
 def local(game: Game, grid: Grid, *, radius: int, connected: bool) -> Values:
+    """Return each cell's L-Shapley value, (players, T), or its C-Shapley value if `connected`."""
     values = []
     for cell in range(game.players):
         offsets = _neighbourhood(grid, cell, radius)

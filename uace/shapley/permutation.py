@@ -1,4 +1,4 @@
-"""Each player's mean contribution over random orders of arrival."""
+"""Shapley values as each player's mean contribution over random orders of arrival."""
 
 import numpy as np
 from scipy.special import stdtrit
@@ -21,7 +21,10 @@ def _contributions(game: Game, order: np.typing.NDArray[np.intp]) -> Floats:
 
 
 def permutation(game: Game, *, budget: int, tolerance: float, rng: np.random.Generator) -> Values:
-    """Each order is paired with its reverse, which makes the estimate exact for pairwise interactions."""
+    """Estimate the Shapley values, (players, T), from random orders of the players.
+
+    Each order is paired with its reverse, which makes the estimate exact for pairwise interactions.
+    """
     samples: list[Floats] = []
     for pairs in growing(2 * _FEWEST_PAIRS, (budget - 2) // (2 * (game.players - 1)), tolerance):
         while len(samples) < pairs:

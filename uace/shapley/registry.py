@@ -23,6 +23,7 @@ def least_evaluations(options: AttributionOptions) -> int:
 
 
 def estimate(game: Game, options: AttributionOptions, evaluations: int, rng: np.random.Generator) -> Values:
+    """Estimate the Shapley values, (players, T), by the method that `options` names."""
     match options.method:
         case "exact":
             return exact.exact(game)

@@ -14,7 +14,7 @@ _PERMUTATIONS = 1999
 def region_p_values(
     outputs: Callable[[Flags, slice], Floats], players: int, region: int, backgrounds: int, rng: np.random.Generator
 ) -> tuple[float, float]:
-    """One-sided p-values that the region raises the output: with no other region, and with all the others.
+    """Return one-sided p-values that the region raises the output: with no other region, and with all the others.
 
     `outputs` gives a coalition's output on each of those backgrounds, which must have played no part in
     choosing the region. No background serves both samples of a test, so under the null they are exchangeable.

@@ -16,13 +16,13 @@ def mid_ranks(score: Floats) -> Floats:
 
 
 def rank_distance(one: Floats, other: Floats) -> Floats:
-    """The paper's drift: the mean difference in rank/K, over the union of both top twenties."""
+    """Return the paper's drift, (L,): the mean difference in rank/K, over the union of both top twenties."""
     leading = _leading(one, DISTANCE_TOP) | _leading(other, DISTANCE_TOP)
     return (np.abs(mid_ranks(one) - mid_ranks(other)) * leading).sum(axis=1) / _count(leading) / one.shape[1]
 
 
 def top_overlap(one: Floats, other: Floats) -> Floats:
-    """How much of the larger top ten is in both."""
+    """Return the share of the larger top ten that is in both, (L,)."""
     first, second = _leading(one, OVERLAP_TOP), _leading(other, OVERLAP_TOP)
     return (first & second).sum(axis=1) / np.fmax(_count(first), _count(second))
 
@@ -36,7 +36,7 @@ def _count(flags: Flags) -> Floats:
 
 
 def kendall_tau(one: Floats, other: Floats) -> Floats:
-    """τ-b of the scores, which allows for a lasso's many tied zeros. NaN where either is all ties."""
+    """Return Kendall's τ-b, (L,), which allows for a lasso's many tied zeros. It is NaN where either is all ties."""
     from scipy import stats  # A job with one method does not pay for this import.
 
     defined = (np.ptp(one, axis=1) > 0) & (np.ptp(other, axis=1) > 0)

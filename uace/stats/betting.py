@@ -35,19 +35,22 @@ class Wealth:
         return np.exp(-np.minimum(self.log.max(axis=0), 690))
 
     def rejection_time(self, level: float) -> Floats:
-        """How many images it took to reach 1/level, or NaN."""
+        """Return how many images each test's wealth took to reach 1/level, (tests,), or NaN if it never did."""
         reached = self.log >= -np.log(level)
         return np.where(reached.any(axis=0), 2 * reached.argmax(axis=0), np.nan)
 
     def discoveries(self, level: float) -> Flags:
-        """e-BH, which holds the false discovery rate to `level` however the tests depend on each other."""
+        """Mark the tests that e-BH rejects.
+
+        It holds the false discovery rate to `level` under any dependence.
+        """
         descending = -np.sort(-self.e_value)
         enough = descending * np.arange(1, len(descending) + 1) >= len(descending) / level
         return self.e_value >= descending[enough].min(initial=np.inf)
 
 
 def _bet(evidence: Floats) -> Wealth:
-    """`evidence` is (rounds, tests, features). Stakes follow the online Newton step."""
+    """Bet on each round of `evidence`, (rounds, tests, features), with stakes that follow the online Newton step."""
     witness = np.cumsum(evidence, axis=0) - evidence
     witness /= np.maximum(np.linalg.norm(witness, axis=2, keepdims=True), 1e-300)
     scores = np.einsum("rtf,rtf->rt", witness, evidence)
@@ -63,7 +66,7 @@ def _bet(evidence: Floats) -> Wealth:
 
 
 def _features(columns: Floats) -> Floats:
-    """(N, C, 6): Gaussian bumps, a finite stand-in for an RBF kernel."""
+    """Expand (N, C) columns into Gaussian bumps, (N, C, 6), a finite stand-in for an RBF kernel."""
     return np.exp(-((np.clip(standardise(columns), -3, 3)[..., None] - _LANDMARKS) ** 2) / 2)
 
 
@@ -73,23 +76,27 @@ def _paired_differences(features: Floats) -> Floats:
 
 
 def skit(outputs: Floats, values: Floats) -> Wealth:
-    """Is the output, (N, 1) or (N, C), independent of each column of (N, C)? Rows must be in random order.
+    """Test whether the output, (N, 1) or (N, C), is independent of each column of `values`, (N, C).
 
-    If so, swapping two images' concept values is as likely as not. The witness is that of HSIC.
+    Rows must be in random order. Under independence, swapping two images' concept values is as likely as not. The
+    witness is that of HSIC.
     """
     of_output, of_value = _paired_differences(_features(outputs)), _paired_differences(_features(values))
     return _bet((of_output[..., :, None] * of_value[..., None, :]).reshape(*of_value.shape[:2], len(_LANDMARKS) ** 2))
 
 
 def residuals(columns: Floats, given: Floats) -> Floats:
-    """What a linear regression on `given` leaves of standardised columns. Next to nothing becomes nothing."""
+    """Return what a linear regression on `given`, (N, G), leaves of the standardised `columns`, (N, C).
+
+    A residual that is next to nothing becomes exactly zero.
+    """
     x, y = standardise(given), standardise(columns)
     left = y - x @ np.linalg.lstsq(x, y, rcond=1e-6)[0]
     return left * (left.std(axis=0) > 1e-5)
 
 
 def given_the_others(output: Floats, values: Floats) -> tuple[Floats, Floats]:
-    """For c-SKIT: for each column, what the other columns leave of the (N, 1) output and of it; both (N, C).
+    """For c-SKIT, return what the other columns leave of the (N, 1) output and of each column. Both are (N, C).
 
     SKIT on these draws a concept, given the others, as its linear prediction plus another image's residual.
     That sampler is right when the residual is independent of the other concepts.
@@ -102,10 +109,11 @@ def given_the_others(output: Floats, values: Floats) -> tuple[Floats, Floats]:
 
 
 def matched_pairs(outputs: Floats, marks: Floats) -> tuple[Floats, Floats]:
-    """For c-SKIT on 0/1 columns, whose residuals are never independent of the others: rows for an exact test.
+    """Rearrange (N, C) outputs and 0/1 marks into rows for an exact c-SKIT. Both come back as (2 × rounds, C).
 
-    Each column's rows are arranged so that a round's two images agree in all other columns. A round
-    for which there are no such two shows one image twice, and is worth nothing.
+    The residuals of 0/1 columns are never independent of the others. So each column's rows are arranged so that a
+    round's two images agree in all other columns. A round for which there are no such two shows one image twice,
+    and is worth nothing.
     """
     rounds, arranged = min(len(marks) // 2, MOST_ROUNDS), []
     for column in range(marks.shape[1]):
@@ -121,12 +129,17 @@ def matched_pairs(outputs: Floats, marks: Floats) -> tuple[Floats, Floats]:
 
 
 def local_strength(output: Floats, x: Floats, row: int, picking: NDArray[np.intp]) -> Floats:
-    """For choosing what to test of an image: each standardised column's slope on `picking`, times the image's value."""
+    """Score each standardised column of `x`, (N, C), to choose what to test of the image in `row`.
+
+    The score, (C,), is the size of the slope of the (N, 1) output on the rows `picking`, times the image's value.
+    """
     return np.abs(standardise(output[picking])[:, 0] @ x[picking] * x[row])
 
 
 def x_skit(output: Floats, values: Floats, given: Floats, rng: np.random.Generator) -> Wealth:
-    """Among images like row 0 in `given`, does being like it in a column of `values` too change the output?
+    """Test whether, among images like row 0 in `given`, being like it in a column of `values` changes the output.
+
+    `output` is (N, 1), `values` (N, C) and `given` (N, G).
 
     The half that is nearest in `given` stands for the first condition. Its third that is nearest in what
     `given` leaves of the concept is bet against as many of the rest. No image is drawn twice: a resampled

@@ -18,13 +18,13 @@ def blocks(count: int, step: int | None = None) -> Iterator[slice]:
 
 
 def varies(columns: Floats) -> NDArray[np.bool_]:
-    """Which columns of an (N, K) array change by more than a few float32 roundings."""
+    """Mark the columns of an (N, K) array that change by more than a few float32 roundings."""
     high, low = columns.max(axis=0), columns.min(axis=0)
     return high - low > 1e-6 * np.maximum(np.abs(high), np.abs(low))
 
 
 class Centred:
-    """(columns − mean) × scale, computed for the rows that are asked for, so that no (N, K) copy is held.
+    """A view of (columns − mean) × scale, computed for the rows that are asked for, so that no (N, K) copy is held.
 
     A constant column is exactly zero, not rounding noise.
     """
@@ -37,7 +37,7 @@ class Centred:
 
     @classmethod
     def standard(cls, columns: Floats) -> Self:
-        """With variance 1."""
+        """Return the (N, K) columns centred and scaled to a variance of 1."""
         centred = cls(columns)
         centred._scale = centred.live / np.where(centred.live, root_mean_square(centred), 1)
         return centred
@@ -55,20 +55,23 @@ Matrix = Floats | Centred
 
 
 def centre(columns: Floats) -> Floats:
+    """Return the (N, K) columns less their means. A constant column becomes exactly zero."""
     return Centred(columns)[:]
 
 
 def standardise(columns: Floats) -> Floats:
+    """Return the (N, K) columns with mean 0 and variance 1. A constant column becomes exactly zero."""
     return Centred.standard(columns)[:]
 
 
 def root_mean_square(matrix: Matrix) -> Floats:
+    """Return the root mean square, (K,), of each column of an (N, K) matrix."""
     pieces = (matrix[rows] for rows in blocks(len(matrix)))
     return np.sqrt(sum(np.einsum("ij,ij->j", block, block) for block in pieces) / len(matrix))
 
 
 def gram(left: Matrix, right: Matrix | None = None) -> Floats:
-    """leftᵀ right, or leftᵀ left."""
+    """Return leftᵀ right, (P, Q), of (N, P) and (N, Q) matrices. Without `right`, return leftᵀ left."""
     total = np.zeros((left.shape[1], (left if right is None else right).shape[1]))
     for rows in blocks(len(left)):
         block = left[rows]

@@ -14,15 +14,15 @@ _NO_SLACK = 1e-9
 
 @dataclass(frozen=True)
 class Slopes:
-    """Estimates, (L, K), with NaN where one is undefined."""
+    """Estimated slopes and their variances, both (L, K), with NaN where one is undefined."""
 
     value: Floats
     variance: Floats
     freedom: Floats
-    """(K,): Satterthwaite's degrees of freedom. A rare concept's variance rests on its few images."""
+    """Satterthwaite's degrees of freedom, (K,). A rare concept's variance rests on its few images."""
 
     def margin(self, error_rate: float) -> Floats:
-        """Half of the interval that misses so often."""
+        """Return half the width, (L, K), of the confidence interval that misses with probability `error_rate`."""
         return -stdtrit(self.freedom, error_rate / 2) * np.sqrt(np.maximum(self.variance, 0))
 
 
@@ -31,7 +31,7 @@ def _freedom(weight: Floats, weight_squared: Floats, defined: NDArray[np.bool_],
 
 
 def effects(values: Floats, targets: Floats) -> Slopes:
-    """The slope of each standardised target (N, L) on each standardised column (N, K) alone.
+    """Return the slope, (L, K), of each standardised target (N, L) on each standardised column (N, K) alone.
 
     The variance is HC3's, Σᵢ (ψᵢ / (1 − hᵢ))² / N². For a raw slope ψᵢ would be xᵢeᵢ. Here the two
     standard deviations are estimated too, which gives ψᵢ = xᵢyᵢ − r(xᵢ² + yᵢ²)/2; without that,
@@ -62,9 +62,10 @@ def effects(values: Floats, targets: Floats) -> Slopes:
 
 
 def controlled_effects(values: Floats, targets: Floats, controls: Floats) -> Slopes:
-    """The same for one column (N, 1), with the columns of `controls` (N, C) in the regression too.
+    """Return the effects, (L, 1), of one column (N, 1) on targets (N, L), with `controls` (N, C) held fixed.
 
-    With x̃ and ỹ what the controls leave of x and y, ψᵢ = x̃ᵢ(ỹᵢ − b x̃ᵢ) / var(x̃) + b(xᵢ² − yᵢ²)/2.
+    It is as `effects`, with the controls in the regression too. With x̃ and ỹ what they leave of x and y, ψᵢ =
+    x̃ᵢ(ỹᵢ − b x̃ᵢ) / var(x̃) + b(xᵢ² − yᵢ²)/2.
     """
     n, x, y = len(values), standardise(values), standardise(targets)
     basis, sizes, _ = np.linalg.svd(standardise(controls), full_matrices=False)
@@ -86,15 +87,15 @@ def controlled_effects(values: Floats, targets: Floats, controls: Floats) -> Slo
 @dataclass(frozen=True)
 class Sample:
     values: Floats
-    """(N, K)."""
+    """Each image's concept values, (N, K)."""
     targets: Floats
-    """(N, L)."""
+    """Each image's targets, (N, L)."""
     shared: NDArray[np.intp]
     """The rows of the images that the other sample has too, in the same order in both."""
 
 
 def effect_changes(one: Sample, other: Sample) -> tuple[Slopes, Slopes, Slopes]:
-    """Both samples' effects, and the first minus the second. Shared images make the two covary."""
+    """Return both samples' effects and the first minus the second, each (L, K). Shared images make the two covary."""
     first, second = effects(one.values, one.targets), effects(other.values, other.targets)
     standard = [(Centred.standard(s.values), Centred.standard(s.targets), s.shared) for s in (one, other)]
     covariance = np.zeros_like(first.value)
@@ -110,6 +111,6 @@ def effect_changes(one: Sample, other: Sample) -> tuple[Slopes, Slopes, Slopes]:
 
 
 def _influence_terms(x: Floats, y: Floats, slope: Floats, n: int) -> list[tuple[Floats | float, Floats, Floats]]:
-    """ψᵢ / (N(1 − hᵢ)) as a sum of products of a coefficient, a factor of the column and one of the target."""
+    """Split ψᵢ / (N(1 − hᵢ)) into terms, each a coefficient, a factor of the column and a factor of the target."""
     scale = 1 / (n * np.maximum(1 - (1 + x**2) / n, _NO_SLACK))
     return [(1.0, scale * x, y), (-slope / 2, scale * x**2, np.ones_like(y)), (-slope / 2, scale, y**2)]

@@ -10,9 +10,10 @@ POOR_AUC = 0.75
 
 
 def auc(values: Floats, present: Flags) -> Floats:
-    """For each column of (N, K): the chance that an image with the concept outscores one without. Ties count half.
+    """Return, for each column of (N, K), the chance that an image with the concept outscores one without.
 
-    It is the Mann-Whitney U over the number of pairs, and NaN where all images or none have the concept.
+    Ties count half. It is the Mann-Whitney U over the number of pairs, (K,), and NaN where all images or none have
+    the concept.
     """
     have = present.sum(axis=0)
     pairs = have * (len(values) - have)

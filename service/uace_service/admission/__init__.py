@@ -1,1 +1,1 @@
-"""What can be refused of each kind of job at submission. It needs no torch and no database."""
+"""The checks that can refuse each kind of job at submission. They need no torch and no database."""

@@ -1,4 +1,4 @@
-"""What can be refused of an attribution at submission."""
+"""The checks that can refuse an attribution at submission."""
 
 from uace.contract.attributions import AttributionOptions
 from uace.contract.parts import Part
@@ -17,7 +17,7 @@ _MOST_NUMBERS = 100_000_000
 
 
 def admit_attribution(files: Files, options: AttributionOptions, settings: Settings) -> AttributionOptions:
-    """Returns the options with the value function settled."""
+    """Check an attribution's parts and budget, and return the options with the value function settled."""
     require("model" in files, "model", "Send a checkpoint as `model`.")
     require("dataset" in files, "dataset", "Send a zip or tar of the images to explain as `dataset`.")
     check_checkpoint(files["model"], options.model, settings)
@@ -45,7 +45,7 @@ def admit_attribution(files: Files, options: AttributionOptions, settings: Setti
 
 
 def plan(options: AttributionOptions, images: int, backgrounds: int, settings: Settings) -> tuple[int, int]:
-    """The model calls for one coalition, and how many coalitions an image may take."""
+    """Return the model calls for one coalition, and how many coalitions an image may take. Raise if over a limit."""
     if options.baseline == "reference" and backgrounds != 1:
         detail = (
             f"The baseline `reference` takes one image in `background`, not {backgrounds}. Use `marginal` for several."

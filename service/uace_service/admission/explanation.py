@@ -1,4 +1,4 @@
-"""Everything that can be refused at submission, without torch and without reading large arrays."""
+"""The checks that can refuse an explanation at submission, without torch and without reading large arrays."""
 
 import os
 from collections.abc import Mapping
@@ -108,7 +108,7 @@ def _check_model(files: Files, options: Options, settings: Settings) -> None:
 def _check_images(
     files: Files, images: list[str] | None, concepts: ConceptList, options: Options, settings: Settings
 ) -> None:
-    """The archives and the annotations, against each other and the `images` of an activations file."""
+    """Check the archives and the annotations against each other, and against the `images` of an activations file."""
     if "examples" in files and not decompressor(files["examples"]):
         with open_archive(files["examples"], settings, "examples") as archive:
             examples_by_concept(archive, concepts.names)

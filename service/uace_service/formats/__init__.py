@@ -1,1 +1,1 @@
-"""Readers that need no torch. The API refuses with them, and the pipeline reads with them."""
+"""Readers of input files that need no torch. The API checks uploads with them, and the pipeline reads with them."""

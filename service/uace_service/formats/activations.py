@@ -26,7 +26,10 @@ _MAX_MAGNITUDE = 1e30
 
 
 class ActivationsFile:
-    """Opening checks shapes and names. The matrices are read only by `matrix`, which the API never calls."""
+    """An activations file, whose shapes and names are checked on opening.
+
+    The matrices are read only by `matrix`, which the API never calls.
+    """
 
     def __init__(self, file: BinaryIO, concepts: ConceptList, settings: Settings) -> None:
         if not is_zip(file):
@@ -93,7 +96,7 @@ class ActivationsFile:
             raise _invalid(f"has a damaged `{key}` ({error}). Write it and send it again.") from error
 
     def _shape(self, key: str) -> tuple[int, int]:
-        """(rows, columns), from the header alone. (N,) and (N, D, 1, 1) count as (N, 1) and (N, D)."""
+        """Read an array's (rows, columns) from its header alone. (N,) and (N, D, 1, 1) count as (N, 1) and (N, D)."""
         with self._member(key) as member:
             if npy.read_magic(member) != (1, 0):
                 raise ValueError("it is not a plain array")

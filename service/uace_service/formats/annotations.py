@@ -25,16 +25,16 @@ _LINES_SEARCHED_FOR_HEADER = 30
 class Annotations:
     images: list[str]
     values: NDArray[np.float64]
-    """(rows, len(positions))."""
+    """Each image's value for each annotated concept, (len(images), len(positions))."""
     positions: list[int]
-    """Of the annotated concepts, in the list."""
+    """The positions of the annotated concepts in the concept list."""
 
     def for_images(self, images: Sequence[str]) -> NDArray[np.float64]:
         return self.values[match_names(images, self.images, "annotations")]
 
 
 def must_be_complete(options: Options) -> bool:
-    """Whether a method will read the annotations. Gates alone can do with those of a few concepts."""
+    """Return whether every concept needs annotations, because a method will read them. Gates can do with a few."""
     return options.concept_source == "annotations" or bool({"simple", "tcav"} & set(options.methods))
 
 
@@ -101,7 +101,7 @@ def _concept_columns(header: list[str], concepts: Sequence[str]) -> list[int]:
 
 @lru_cache(maxsize=1024)
 def _value(cell: str) -> float:
-    """NaN when the cell is no number. Below 1, a comma can only be a decimal sign."""
+    """Parse a cell as a number, or return NaN if it is none. Below 1, a comma can only be a decimal sign."""
     text = tidy(cell).casefold().replace(",", ".")
     if text in _WORDS:
         return _WORDS[text]

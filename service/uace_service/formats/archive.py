@@ -39,7 +39,7 @@ class Member:
     name: str
     size: int
     open: Callable[[], IO[bytes] | None] | None
-    """None for a link or a device."""
+    """The function that opens the member, or None for a link or a device."""
 
     def read(self) -> bytes:
         stream = self.open() if self.open else None
@@ -50,7 +50,7 @@ class Member:
 @dataclass(frozen=True)
 class Archive:
     images: list[Member]
-    """Sorted by name, so that the order in the archive changes nothing."""
+    """The images, sorted by name so that the order in the archive changes nothing."""
     other_files: list[str]
 
 
@@ -101,7 +101,7 @@ def _decompress(source: IO[bytes], target: IO[bytes], settings: Settings, part: 
 
 
 class _BoundedHeader(tarfile.TarInfo):
-    """tarfile reads a long-name or pax header whole, however large it claims to be."""
+    """A tar header that refuses a long-name or pax header over 1 MB, which tarfile would read whole at any size."""
 
     def _proc_member(self, archive: tarfile.TarFile) -> tarfile.TarInfo:
         if self.type in b"LKxgX" and self.size > 1 << 20:

@@ -1,4 +1,4 @@
-"""What kind of model file this is, judged without loading it."""
+"""Telling the kind of a model file without loading it."""
 
 import posixpath
 import re
@@ -38,7 +38,10 @@ def checkpoint_kind(file: BinaryIO, settings: Settings) -> Kind:
 
 
 def split_architecture(architecture: str | None) -> tuple[str, str]:
-    """(library, name). Only registry names pass: timm would fetch or open anything with a prefix."""
+    """Split an architecture into (library, name).
+
+    Only registry names pass: timm would fetch or open anything with a prefix.
+    """
     match = re.fullmatch(r"(timm|torchvision):(\w+(?:\.[\w-]+)?)", architecture or "", re.ASCII)
     if not match:
         given = f"is {architecture!r}" if architecture else "is missing, and a state dict does not record it"

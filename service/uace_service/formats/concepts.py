@@ -108,7 +108,10 @@ def _filled_cells(line: str, delimiter: str) -> list[str]:
 
 
 def _refuse_table(lines: list[str]) -> None:
-    """A comma may be part of a concept, but the same number on nearly every line makes columns."""
+    """Raise if the lines look like a table with no `concept` header.
+
+    A comma may be part of a concept, but the same number of them on nearly every line makes columns.
+    """
     for delimiter in DELIMITERS:
         widths = Counter(len(_filled_cells(line, delimiter)) for line in lines)
         for width, count in widths.most_common(1):
@@ -120,7 +123,7 @@ def _refuse_table(lines: list[str]) -> None:
 
 
 def _only_cell(line: str) -> str:
-    """The line without the quotes and empty columns that a spreadsheet adds."""
+    """Return the line without the quotes and empty columns that a spreadsheet adds."""
     line = line.strip(DELIMITERS + " ")
     quoted = re.fullmatch(r'"((?:[^"]|"")*)"', line)
     return quoted[1].replace('""', '"') if quoted else line

@@ -7,7 +7,7 @@ from uace_service.formats.archive import Archive, Member
 
 
 def examples_by_concept(archive: Archive, concepts: Sequence[str]) -> dict[int, list[Member]]:
-    """The images of each concept that has a folder, by its position in the list."""
+    """Return the example images of each concept that has a folder, by the concept's position in the list."""
     positions = {name.casefold(): position for position, name in enumerate(concepts)}
     found: dict[int, list[Member]] = {}
     for member in archive.images:

@@ -9,19 +9,19 @@ from uace.names import tidy
 
 
 def normalise(name: str) -> str:
-    """One spelling of a path, whichever system wrote it. It is a label and is never opened."""
+    """Return one spelling of a path, whichever system wrote it. It is a label and is never opened."""
     printable = tidy(name).encode(errors="backslashreplace").decode().replace("\0", "\\0")
     return "/".join(step for step in printable.replace("\\", "/").split("/") if step not in ("", "."))
 
 
 def _endings(name: str) -> list[str]:
-    """`a/b/c.png`, `b/c.png`, `c.png`."""
+    """List a path's endings, the longest first: `a/b/c.png`, `b/c.png`, `c.png`."""
     steps = name.split("/")
     return ["/".join(steps[start:]) for start in range(len(steps))]
 
 
 def candidates(wanted: Sequence[str], offered: Sequence[str]) -> list[list[int]]:
-    """For each wanted image, the places of the offered names that could mean it.
+    """Return, for each wanted image, the places of the offered names that could mean it.
 
     One path may be the ending of the other, so a wrapping folder or an absolute path is no obstacle.
     Letter case, and an extension that the offered name leaves out, count only when nothing else matches.
@@ -34,7 +34,7 @@ def candidates(wanted: Sequence[str], offered: Sequence[str]) -> list[list[int]]
 
 
 def match_names(wanted: Sequence[str], offered: Sequence[str], part: str) -> list[int]:
-    """For each wanted image, its one place among the names that `part` offers."""
+    """Return each wanted image's one place among the names that `part` offers. Raise unless they pair off."""
     taken: dict[int, str] = {}
     missing = []
     for name, places in zip(wanted, candidates(wanted, offered), strict=True):
@@ -61,7 +61,7 @@ def match_names(wanted: Sequence[str], offered: Sequence[str], part: str) -> lis
 
 
 def find_images(wanted: Sequence[str], names: Sequence[str], part: str, code: str = "unknown_image") -> list[int]:
-    """The places among a finished job's images of those that a user names."""
+    """Return the place of each image that a user names among a finished job's images."""
     found = candidates([normalise(name) for name in wanted], names)
     for name, places in zip(wanted, found, strict=True):
         if len(places) > 1:
@@ -83,6 +83,6 @@ class _Index:
                 self._by_ending[ending].append(place)
 
     def find(self, name: str) -> list[int]:
-        """The same name; else longer paths that end in it; else the longest path that it ends in."""
+        """Return the places of this name; else of longer paths that end in it; else of the longest that it ends in."""
         candidates = [self._whole.get(name), self._by_ending.get(name), *map(self._whole.get, _endings(name))]
         return next(filter(None, candidates), [])

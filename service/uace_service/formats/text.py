@@ -15,7 +15,7 @@ DELIMITERS = ",;\t|"
 
 @contextmanager
 def read_text(file: BinaryIO, part: str) -> Iterator[TextIO]:
-    """The file as Unicode text, whichever byte order mark and line endings it has."""
+    """Yield the file as Unicode text, whichever byte order mark and line endings it has."""
     file.seek(0)
     encoding = json.detect_encoding(file.read(4))
     file.seek(0)
@@ -38,7 +38,7 @@ def rows(lines: Iterable[str], delimiter: str) -> Iterator[list[str]]:
 
 
 def find_header(lines: Sequence[str], is_wanted: Callable[[str], bool]) -> tuple[int, str, int] | None:
-    """The line, delimiter and column of the first cell that `is_wanted`, in lower case."""
+    """Return the line, delimiter and column of the first cell whose lower-case text `is_wanted`, or None."""
     for number, line in enumerate(lines):
         splits = [(next(rows([line], delimiter), []), delimiter) for delimiter in DELIMITERS]
         for cells, delimiter in sorted(splits, key=lambda split: -len(split[0])):

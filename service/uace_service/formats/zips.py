@@ -18,7 +18,7 @@ def is_zip(file: BinaryIO) -> bool:
 
 
 def open_zip(file: BinaryIO, part: str, settings: Settings) -> zipfile.ZipFile:
-    """Check the sizes that the zip declares. Reading a member never goes past its declared size."""
+    """Open a zip and check the sizes that it declares. Reading a member never goes past its declared size."""
     try:
         # ZipFile would load a directory of any size, and has no public way to ask first.
         end = zipfile._EndRecData(file)  # type: ignore[attr-defined]

@@ -28,7 +28,10 @@ def choose_target(asked: str | None, *jobs: FinishedJob) -> str:
 
 
 def _match(these: Iterable[tuple[int, _T]], those: Iterable[tuple[int, _T]]) -> dict[int, int]:
-    """Places with the same key. Repeated keys, such as ImageNet's two cranes, pair off in order."""
+    """Map each place in `these` to the place in `those` that has the same key.
+
+    Repeated keys, such as ImageNet's two cranes, pair off in order.
+    """
 
     def numbered(entries: Iterable[tuple[int, _T]]) -> dict[tuple[_T, int], int]:
         seen: Counter[_T] = Counter()
@@ -44,7 +47,7 @@ def _match(these: Iterable[tuple[int, _T]], those: Iterable[tuple[int, _T]]) -> 
 
 @dataclass(frozen=True)
 class Changes:
-    """Each (classes, concepts), with NaN where it is undefined."""
+    """Two jobs' effects and the margin of their difference, each (classes, concepts), with NaN where undefined."""
 
     effect: Floats
     other_effect: Floats
@@ -52,7 +55,7 @@ class Changes:
 
 
 class Pair:
-    """`classes` and `concepts` map this job's indices to the other's."""
+    """Two jobs and what they share. `classes`, `concepts` and `images` map this job's indices to the other's."""
 
     def __init__(self, this: FinishedJob, other: FinishedJob) -> None:
         self.this, self.other = this, other
@@ -79,7 +82,10 @@ class Pair:
         return "annotations" if concept in self.annotated else "similarities"
 
     def changes(self, classes: Sequence[int], concepts: Sequence[int], target: str, error_rate: float) -> Changes:
-        """A tile at a time, so that the API never holds a large job's arrays."""
+        """Compute both jobs' effects and the margin of each change.
+
+        It works a tile at a time, so that the API never holds a large job's arrays.
+        """
         this, other = self.this, self.other
         ours, theirs = np.array(list(self.images.items()), np.intp).reshape(-1, 2).T
         their_annotated = {self.concepts[at] for at in self.annotated}

@@ -34,7 +34,10 @@ class Judged:
 
 
 class RuleJudge(ABC):
-    """Making one resolves the rule's names, so that the gate can count its intervals before any is computed."""
+    """The judge of one rule on one job.
+
+    Making one resolves the rule's names, so that the gate can count its intervals before any is computed.
+    """
 
     def __init__(self, job: FinishedJob, rule: Rule) -> None:
         self._job, self._rule, self._names = job, rule, job.summary.classes
@@ -50,17 +53,17 @@ class RuleJudge(ABC):
 
     @abstractmethod
     def _run(self, error_rate: float) -> None:
-        """Add the checks."""
+        """Work out the rule's checks, and add them to the result."""
 
     def judge(self, error_rate: float) -> Judged:
-        """`error_rate` is each interval's."""
+        """Run the rule's checks and return the worst of them. `error_rate` is that of each interval."""
         self._run(error_rate)
         self._judged.checks.sort(key=lambda check: SEVERITY[check.verdict])
         del self._judged.checks[CHECKS_LISTED:]
         return self._judged
 
     def _obstacle(self, labels: Labels | None, values: Floats | None) -> str | None:
-        """Why no check of this rule may pass."""
+        """Return the reason why no check of this rule may pass, or None if there is none."""
         if (images := self._job.summary.provenance.images.used) < LEAST_IMAGES:
             return f"the probe set has {images} images, and a pass needs {LEAST_IMAGES}"
         if labels is None or values is None:

@@ -70,7 +70,7 @@ def compare(this: FinishedJob, other: FinishedJob, target: str | None, top: int 
 
 
 def _drifts(pair: Pair) -> tuple[str | None, Floats]:
-    """For each shared class that both jobs explain, under the first method that both ran."""
+    """Return the jobs' first common method, and each shared class's drift under it: NaN unless both explain it."""
     jobs = pair.this, pair.other
     ours, theirs = ([name for name, ran in job.summary.methods.items() if ran.status == "succeeded"] for job in jobs)
     method = next((name for name in ours if name in theirs), None)

@@ -1,4 +1,4 @@
-"""A gate: rules in, one verdict out."""
+"""Judging a job by a gate's rules, to give one verdict."""
 
 import logging
 from collections import Counter
@@ -21,7 +21,10 @@ log = logging.getLogger(__name__)
 
 
 def judge(job: FinishedJob, rules: Sequence[Rule], *, lenient: bool = False) -> Gate:
-    """With `lenient`, a rule that cannot be applied is inconclusive rather than an error, so no job is lost to it."""
+    """Judge the job by these rules.
+
+    With `lenient`, a rule that cannot be applied is inconclusive rather than an error, so no job is lost to it.
+    """
 
     def attempt(step: Callable[[], _T]) -> _T | Judged:
         try:

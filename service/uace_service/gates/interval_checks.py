@@ -26,7 +26,7 @@ _FINDINGS: dict[str, dict[Verdict, str]] = {
 
 
 def interval_verdicts(expect: str, value: Floats, margin: Floats, tolerance: float) -> Floats:
-    """`SEVERITY` for each interval. NaN compares as false, and so is inconclusive."""
+    """Return each interval's verdict as its number in `SEVERITY`. NaN compares as false, and so is inconclusive."""
     signed = {"positive": value, "negative": -value}.get(expect, np.abs(value))
     beyond, within = signed - margin > tolerance, signed + margin <= tolerance
     passes, fails = (within, beyond) if expect in CLAIMS_ABSENCE else (beyond, within)
@@ -68,7 +68,10 @@ class EffectJudge(_IntervalJudge):
             self._add_interval(index, "effect", value, margin, obstacle or hidden_effect, concept=rule.concept)
 
     def _hidden_effects(self, labels: Labels, targets: Floats, controls: Floats, rate: float) -> Iterator[str | None]:
-        """A correlation is small for a rare concept however much it matters, so labels get a say too."""
+        """Yield, for each class, why the labelled images keep `not_important` from passing, or None.
+
+        A correlation is small for a rare concept however much it matters, so labels get a say too.
+        """
         if self._rule.expect != "not_important" or labels.shown is None or len(np.unique(labels.shown)) < 2:
             yield from [None] * targets.shape[1]
             return

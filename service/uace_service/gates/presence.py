@@ -1,4 +1,4 @@
-"""Whether the probe set can speak for a concept at all. Similarities cannot show that it occurs there."""
+"""Whether the probe set is known to show a concept at all. Similarities cannot show that it occurs there."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -21,14 +21,14 @@ LEAST_AUC = 0.9
 class Labels:
     presence: Presence
     shown: Floats | None = None
-    """(N,): 1 where the concept is, 0 where it is not and NaN where that is unknown."""
+    """Each image's label, (N,): 1 where the concept is, 0 where it is not and NaN where that is unknown."""
 
     @property
     def are_complete(self) -> bool:
         return self.shown is not None and not np.isnan(self.shown).any()
 
     def obstacle(self, values: Floats, *, claims_absence: bool) -> str | None:
-        """Why a check on these (N,) concept values must not pass."""
+        """Return the reason why a check on these (N,) concept values must not pass, or None if there is none."""
         present, absent = self.presence.present, self.presence.absent
         if present is not None and absent is not None and min(present, absent) < LEAST_OF_EACH:
             return f"{present} images have the concept and {absent} lack it, and a pass needs {LEAST_OF_EACH} of each"
@@ -46,7 +46,10 @@ class Labels:
 
 
 def find_labels(job: FinishedJob, rule: Rule, positions: Sequence[int]) -> Labels:
-    """What is known outranks what is assumed. Of a group, the counts are those of its scarcest member."""
+    """Find which images show the rule's concepts, from the images that it names or else from annotations.
+
+    What is known outranks what is assumed. For a group, the counts are those of its scarcest member.
+    """
     if rule.present and rule.absent:
         shown = np.full(len(job.images), np.nan)
         present, absent = (find_images(names, job.images, "rules") for names in (rule.present, rule.absent))

@@ -31,11 +31,11 @@ class JobKind(Generic[_Options, _Outcome]):
     options: type[_Options]
     parts: Mapping[Part, About]
     admit: Callable[[Mapping[Part, BinaryIO], _Options, Settings], _Options]
-    """Refuses what cannot work, and returns the options with their defaults settled."""
+    """The function that refuses what cannot work, and returns the options with their defaults settled."""
     write: Callable[[sa.Connection, str, _Outcome], None]
-    """Stores what the pipeline returned, under the job's id."""
+    """The function that stores what the pipeline returned, under the job's id."""
     report: WholeReport | None
-    """None for a kind whose report has routes of its own."""
+    """How to read and render the report, or None for a kind whose report has routes of its own."""
 
 
 AnyKind = JobKind[Any, Any]

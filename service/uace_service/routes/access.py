@@ -1,4 +1,4 @@
-"""Who is asking. Routes read their own bodies, so this runs before any upload is accepted."""
+"""Finding out who is asking. Routes read their own bodies, so this runs before any upload is accepted."""
 
 from base64 import b64decode
 from contextlib import suppress
@@ -55,7 +55,7 @@ def _owner(
 
 
 def _browsers_key(request: Request) -> str | None:
-    """The password of HTTP Basic. A browser adds it to other sites' requests too, so it may only read."""
+    """Return the password of HTTP Basic as the key, for GET only: a browser adds it to other sites' requests too."""
     scheme, _, encoded = request.headers.get("authorization", "").partition(" ")
     if request.method == "GET" and scheme.lower() == "basic":
         with suppress(ValueError):

@@ -32,7 +32,7 @@ def parse_top(top: str) -> int | None:
 
 
 def describe(files: Mapping[str, str], required: list[str], options: str | None = None) -> dict[str, Any]:
-    """The `openapi_extra` of a route that takes these file parts, with their descriptions, and those options."""
+    """Build the `openapi_extra` of a route that takes these file parts, with their descriptions, and those options."""
     properties: dict[str, Any] = {
         name: {"type": "string", "format": "binary", "description": text} for name, text in files.items()
     }
@@ -48,7 +48,7 @@ def describe(files: Mapping[str, str], required: list[str], options: str | None 
 async def read_form(
     request: Request, known: Collection[str], settings: Settings
 ) -> AsyncIterator[dict[str, UploadFile | str]]:
-    """The parts that were filled in. Only `options` may be text rather than a file."""
+    """Read a multipart form, and yield the parts that were filled in. Only `options` may be text, not a file."""
     if not request.headers.get("content-type", "").lower().startswith("multipart/form-data"):
         detail = "Send multipart/form-data, as `curl -F` does. To send no file, put only `options` in it."
         raise UaceError("unsupported_media_type", detail, "Content-Type")
@@ -63,7 +63,7 @@ async def read_form(
             )
 
     async def receive() -> Message:
-        """Large pieces, because the write of each waits for a thread behind every other request."""
+        """Receive the body in large pieces, because each one's write waits for a thread behind every other request."""
         nonlocal received
         body = bytearray()
         while True:
@@ -102,7 +102,7 @@ def options_text(part: UploadFile | str | None) -> str:
 
 
 async def read_json(request: Request, model: type[_Model], part: str) -> _Model:
-    """Whatever the content type says: `curl -d` calls everything a form."""
+    """Parse the body as JSON into `model`, whatever the content type says: `curl -d` calls everything a form."""
     body = io.BytesIO()
     async for piece in request.stream():
         if body.tell() + body.write(piece) > _MAX_OPTIONS_BYTES:

@@ -1,4 +1,4 @@
-"""Why one image was classified as it was."""
+"""The route that explains one probe image by its concepts."""
 
 from typing import Annotated, Literal
 

@@ -103,7 +103,7 @@ def _report_routes(router: APIRouter, kind: str, report: WholeReport) -> None:
 
     @router.get("/{id}/report.html", name=f"get_{kind}_html", response_class=HTMLResponse, responses=declare(404, 409))
     def get_page(id: str, backend: BackendOf, owner: Owner) -> Response:
-        """The same in one self-contained page."""
+        """The job's results as one self-contained page."""
         with backend.db.connect() as connection:
             return HTMLResponse(report.render(connection, listing.get_succeeded(connection, owner, id, kind)))
 

@@ -1,4 +1,4 @@
-"""Every error leaves as an RFC 9457 problem document, and is translated here."""
+"""Translating every error into an RFC 9457 problem document."""
 
 import logging
 from http import HTTPStatus
@@ -39,7 +39,7 @@ log = logging.getLogger(__name__)
 
 
 def declare(*statuses: int) -> dict[int | str, dict[str, Any]]:
-    """The OpenAPI `responses` of a route that can answer with these errors."""
+    """Build the OpenAPI `responses` of a route that can answer with these errors."""
     content = {MEDIA_TYPE: {"schema": {"$ref": "#/components/schemas/Problem"}}}
     return {status: {"description": HTTPStatus(status).phrase, "content": content} for status in statuses}
 

@@ -49,14 +49,14 @@ def get_report(reader: Reader, top: forms.Top = "25") -> Response:
 
 @router.get("/explanations/{id}/report.csv", response_class=CsvResponse, status_code=200, responses=declare(404, 409))
 def get_report_csv(reader: Reader, top: forms.Top = "all") -> Response:
-    """One row an importance, for spreadsheets."""
+    """The report as CSV, with one row an importance, for spreadsheets."""
     download = {"Content-Disposition": f'attachment; filename="uace-{reader.job.id}.csv"'}
     return CsvResponse(spreadsheet.render_csv(reader, forms.parse_top(top)), headers=download)
 
 
 @router.get("/explanations/{id}/report.html", response_class=HTMLResponse, responses=declare(404, 409))
 def get_report_html(reader: Reader, top: forms.Top = str(pages.TOP)) -> Response:
-    """One self-contained page."""
+    """The report as one self-contained page."""
     return HTMLResponse(pages.render_report(reader, forms.parse_top(top)))
 
 

@@ -15,7 +15,7 @@ log = logging.getLogger("uace_service.requests")
 
 
 def logged(app: ASGIApp) -> ASGIApp:
-    """It goes around the whole application, so that a 500 has an id too."""
+    """Wrap the application so that each request gets an id and a log line. Wrap all of it, so that a 500 does too."""
 
     async def handle(scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] != "http":

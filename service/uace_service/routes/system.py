@@ -1,4 +1,4 @@
-"""Health, and what the operator offers."""
+"""The routes for health checks and for the list of encoders."""
 
 from fastapi import APIRouter
 

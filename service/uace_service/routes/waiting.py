@@ -24,7 +24,7 @@ class Waiter:
         return await run_in_threadpool(listing.get, self._db, self._owner, job_id, kind)
 
     async def settle(self, job: Job) -> Job:
-        """The job once it has ended, or the wait that was asked for has."""
+        """Wait until the job ends or the time in `Prefer: wait` runs out, and return the job as it then is."""
         if asked := _WAIT.search(",".join(self._request.headers.getlist("prefer"))):
             seconds, started = min(int(asked[1]), MOST_SECONDS), time.monotonic()
             self._response.headers["Preference-Applied"] = f"wait={seconds}"

@@ -24,7 +24,7 @@ class _Float8Array:
 
 
 class _Float8ArrayDumper(Dumper):
-    """Postgres's binary array: a header, then each element's length (-1 for null) and its bytes."""
+    """A writer of Postgres's binary array: a header, then each element's length (-1 for null) and its bytes."""
 
     format, oid = Format.BINARY, psycopg.postgres.types["float8"].array_oid
 
@@ -70,7 +70,7 @@ class Doubles(sa.TypeDecorator[NDArray[np.float64]]):
 
 
 def pack(array: NDArray[Any]) -> bytes:
-    """As `numpy.save` writes it."""
+    """Return the array's bytes as `numpy.save` writes them."""
     return _header(array.dtype, array.shape) + array.tobytes()
 
 

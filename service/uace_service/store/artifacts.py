@@ -45,7 +45,7 @@ def _write(blobs: Blobs, owner: str, content: Content) -> None:
 
 
 def stage(db: sa.Engine, blobs: Blobs, owner: str, content: Content) -> None:
-    """Do the slow write outside any transaction. The row comes first, so a cleanup can find the file."""
+    """Store the file, with the slow write outside any transaction. Its row comes first, so a cleanup can find it."""
     with db.begin() as connection:
         _record(connection, owner, content, keep=False)
     _write(blobs, owner, content)
@@ -64,7 +64,7 @@ def upload(db: sa.Engine, blobs: Blobs, owner: str, content: Content) -> None:
 
 
 def size_of(db: sa.Engine, blobs: Blobs, owner: str, artifact_id: str) -> int | None:
-    """None unless this owner has the file."""
+    """Return the file's size in bytes, or None unless this owner has it."""
     with db.connect() as connection:
         size: int | None = connection.scalar(sa.select(artifacts.c.size).where(_the(owner, artifact_id)))
     return size if size is not None and blobs.exists(key_of(owner, artifact_id)) else None

@@ -1,4 +1,4 @@
-"""Many rows at once: by COPY in Postgres, which takes a quarter less time than its quickest INSERT."""
+"""Inserting many rows at once: by COPY in Postgres, which takes a quarter less time than its quickest INSERT."""
 
 from collections.abc import Iterable, Mapping
 from itertools import islice
@@ -11,7 +11,7 @@ _ROWS_A_BATCH = 16
 
 
 def insert_all(connection: sa.Connection, table: sa.Table, rows: Iterable[Mapping[str, Any]]) -> None:
-    """Each row has every column. Only a few are held at a time."""
+    """Insert the rows, each of which must have every column. Only a few are held in memory at a time."""
     if connection.dialect.name == "postgresql":
         return _copy(connection, table, rows)
     remaining = iter(rows)

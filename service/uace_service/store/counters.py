@@ -14,7 +14,10 @@ HEARTBEAT_SECONDS = 5
 
 
 def add(connection: sa.Connection, counts: Counts) -> None:
-    """Call it last in a transaction: every job wants these rows. The order rules out a deadlock."""
+    """Add to the counters. Call this last in a transaction, since every job wants these rows.
+
+    They are updated in sorted order, which rules out a deadlock.
+    """
     new = insert(connection, counters)
     upsert = new.on_conflict_do_update(
         index_elements=["name", "label"], set_={"value": counters.c.value + new.excluded.value}
@@ -39,7 +42,7 @@ def forget_workers(db: sa.Engine) -> None:
 class Snapshot:
     counts: Counts
     active: dict[str, int]
-    """Queued and running jobs."""
+    """How many jobs are queued and running, by status."""
     oldest_queued_seconds: float
     workers: int
 

@@ -46,7 +46,10 @@ def connect(settings: Settings) -> sa.Engine:
 
 
 def _pinging(engine: sa.Engine) -> sa.Engine:
-    """Like `pool_pre_ping`, but not for a connection that has just answered: that is a third of a poll's cost."""
+    """Make the engine ping a connection before use, as `pool_pre_ping` does, unless it has just answered.
+
+    The ping is a third of a poll's cost.
+    """
 
     @sa.event.listens_for(engine, "checkin")
     def note(_: object, entry: ConnectionPoolEntry) -> None:
@@ -64,7 +67,10 @@ def _pinging(engine: sa.Engine) -> sa.Engine:
 
 
 def first_row(db: sa.Engine | sa.Connection, query: sa.Executable, **parameters: object) -> sa.Row[Any] | None:
-    """For what every request reads: with no transaction, it takes half the round trips."""
+    """Return a query's first row, or None. Given an engine it opens no transaction, which halves the round trips.
+
+    It is for the reads that every request makes.
+    """
     if isinstance(db, sa.Connection):
         return db.execute(query, parameters).first()
     with db.connect().execution_options(isolation_level="AUTOCOMMIT") as connection:
@@ -77,7 +83,7 @@ def ping(db: sa.Engine) -> None:
 
 
 def insert(connection: sa.Connection, table: sa.Table) -> postgresql.Insert | sqlite.Insert:
-    """An INSERT that offers ON CONFLICT."""
+    """Start an INSERT in the connection's dialect, so that it offers ON CONFLICT."""
     return postgresql.insert(table) if connection.dialect.name == "postgresql" else sqlite.insert(table)
 
 
@@ -99,7 +105,7 @@ class _Clock(FunctionElement[datetime]):
 
 
 def now(plus_seconds: float = 0) -> _Clock:
-    """The database's time, so that no two machines' clocks need agree."""
+    """Return SQL for the database's own time plus some seconds, so that no two machines' clocks need agree."""
     return _Clock(float(plus_seconds))
 
 

@@ -1,4 +1,4 @@
-"""Webhooks that are owed. A job is born owing one, which falls due when it ends, however that comes about."""
+"""Webhooks that are still to be sent. One is recorded with its job, and falls due however the job ends."""
 
 from dataclasses import dataclass
 

@@ -60,7 +60,7 @@ def _stage(name: str) -> dict[str, Any]:
 
 
 def create(db: sa.Engine, blobs: Blobs, submission: Submission, settings: Settings) -> tuple[Job, bool]:
-    """The queued job, and whether it is new: a repeated idempotency key gives the earlier one."""
+    """Queue a job, and return it and whether it is new: a repeated idempotency key gives the earlier one."""
     owner, options = submission.owner, submission.options
     with db.begin() as connection:
         # One submission of an owner at a time, which makes the key check and the queue limit exact.
@@ -106,7 +106,7 @@ def _inputs(connection: sa.Connection, job_id: str) -> dict[Part, str]:
 
 
 def claim(db: sa.Engine, job_id: str, settings: Settings) -> Claim | None:
-    """None unless the job is queued, which makes a second delivery harmless."""
+    """Start an attempt at a queued job. Return None if it is not queued, which makes a second delivery harmless."""
     update = jobs.update().where(jobs.c.id == job_id, jobs.c.status == "queued")
     update = update.values(
         status="running",
@@ -140,7 +140,7 @@ def _requeued() -> dict[str, Any]:
 
 
 def renew(db: sa.Engine, claim: Claim, progress: Progress, settings: Settings) -> bool:
-    """False when the job has been cancelled, deleted or given to another worker."""
+    """Extend the lease and record progress. Return False if the job was cancelled, deleted or given to another."""
     values = {"lease_until": now(settings.lease_seconds), "progress": progress.model_dump()}
     with db.begin() as connection:
         return _update(connection, _held(claim), values) > 0
@@ -213,7 +213,7 @@ def requeue_expired(db: sa.Engine, settings: Settings) -> None:
 
 
 def take_unannounced(db: sa.Engine, quiet_seconds: float, most: int) -> list[str]:
-    """The oldest queued jobs that have not been published for that long, marked as published now."""
+    """Return the ids of the oldest queued jobs not published for `quiet_seconds`, and mark them as published now."""
     unannounced = (jobs.c.status == "queued") & (
         jobs.c.published_at.is_(None) | (jobs.c.published_at < now(-quiet_seconds))
     )

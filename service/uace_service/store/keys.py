@@ -23,7 +23,7 @@ def _digest(key: str) -> str:
 
 
 def create(db: sa.Engine, owner: str) -> str:
-    """A new key, `uace_<id>_<secret>`. All keys of one owner see the same jobs."""
+    """Create and return a new key, `uace_<id>_<secret>`. All keys of one owner see the same jobs."""
     if not re.fullmatch(r"[a-z0-9][a-z0-9_-]{0,62}", owner):  # It becomes a folder name.
         raise UaceError("invalid_owner", "Name the owner with lower-case letters, digits, - and _.")
     key_id = secrets.token_hex(4)
@@ -47,7 +47,7 @@ def list_all(db: sa.Engine) -> list[sa.Row[Any]]:
 
 
 def any_created(db: sa.Engine) -> bool:
-    """Revoked keys count: revoking the last one must not open the service."""
+    """Return whether a key was ever created. Revoked keys count: revoking the last one must not open the service."""
     return first_row(db, _ANY) is not None
 
 

@@ -44,7 +44,7 @@ def get_succeeded(db: sa.Engine | sa.Connection, owner: str, job_id: str, kind: 
 
 
 def check_baseline(db: sa.Engine | sa.Connection, owner: str, job_id: str) -> None:
-    """A rule's baseline, which may still be on its way."""
+    """Raise unless the job can be a rule's baseline: an explanation that has succeeded, or is queued or running."""
     row = first_row(db, _ONE, owner=owner, id=job_id)
     row = row if row and row.kind == "explanation" else None
     if row is None or row.status in ("failed", "cancelled"):
@@ -61,7 +61,7 @@ def page(
     limit: int,
     kind: str | None = None,
 ) -> JobPage:
-    """Newest first. Each of `tags` is `key` or `key=value`, and all must hold."""
+    """Return a page of the owner's jobs, newest first. Each of `tags` is `key` or `key=value`, and all must hold."""
     query = _SHOWN.where(jobs.c.owner == owner).order_by(jobs.c.number.desc()).limit(limit + 1)
     if kind:
         query = query.where(jobs.c.kind == kind)
@@ -80,7 +80,7 @@ def page(
 
 
 def replay(connection: sa.Connection, owner: str, idempotency_key: str | None, fingerprint: str) -> Job | None:
-    """The job that was submitted under this key, if there is one."""
+    """Return the job that was submitted under this key, if any. Raise if that was with other files or options."""
     if idempotency_key is None:
         return None
     row = connection.execute(_SHOWN.where(jobs.c.owner == owner, jobs.c.idempotency_key == idempotency_key)).first()

@@ -1,4 +1,4 @@
-"""What a job saw of each image, one row a column of numbers, so that a gate reads only what it needs."""
+"""A job's values for each image. Each row stores one column of numbers, so that a gate reads only what it needs."""
 
 from collections.abc import Collection, Mapping, Sequence
 from typing import Any
@@ -32,7 +32,7 @@ def positions(connection: sa.Connection, job_id: str, kind: Measured) -> set[int
 
 
 def read(connection: sa.Connection, job_id: str, kind: Measured, wanted: Sequence[int]) -> dict[int, NDArray[Any]]:
-    """Those of the `wanted` positions that are there."""
+    """Read the columns of this kind, by position, leaving out any of `wanted` that the job did not keep."""
     query = sa.select(measurements).where(measurements.c.job_id == job_id, measurements.c.kind == kind)
     return {
         row.position: unpack(row.content)

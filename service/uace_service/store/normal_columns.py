@@ -20,7 +20,7 @@ def _derived(mean: NDArray[np.float64], variance: NDArray[np.float64] | None) ->
 
 
 def leave_out(entry: ClassColumns) -> NDArray[np.void]:
-    """Its columns without those three, if `put_back` would give exactly the same."""
+    """Return the entry's columns without `score`, `margin` and `significant`, if `put_back` restores them exactly."""
     derived, names = _derived(entry.mean, entry.variance), entry.columns.dtype.names or ()
     if all(name in names and np.array_equal(entry.columns[name], derived[name], equal_nan=True) for name in derived):
         return structured({name: entry.columns[name] for name in names if name not in derived})

@@ -1,4 +1,4 @@
-"""Writing and reading a job's numbers."""
+"""Writing and reading an explanation's results."""
 
 from collections.abc import Collection
 from typing import Any
@@ -44,7 +44,7 @@ def read_alignments(connection: sa.Connection, job_id: str) -> NDArray[np.float6
 
 
 def read_concepts_json(connection: sa.Connection, job_id: str, positions: Collection[int] | None) -> str:
-    """These concepts (by default all), as a JSON array. Their evidence is passed on without being parsed."""
+    """Read these concepts, by default all, as a JSON array. Their evidence is passed on without being parsed."""
     fields = (
         concepts.c.name,
         concepts.c.alignment,
@@ -65,7 +65,7 @@ def read_concepts_json(connection: sa.Connection, job_id: str, positions: Collec
 
 
 def read_classes(connection: sa.Connection, job_id: str, method: str, indices: Collection[int]) -> list[ClassColumns]:
-    """In index order."""
+    """Read a method's results for these classes, in the order of their indices."""
     query = sa.select(class_results).where(class_results.c.job_id == job_id, class_results.c.method == method)
     query = query.where(class_results.c.class_index.in_(indices))
     return [

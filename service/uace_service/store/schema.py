@@ -18,7 +18,7 @@ def _config() -> Config:
 
 
 def _revisions(connection: sa.Connection) -> tuple[str | None, str | None]:
-    """The database's revision and this release's."""
+    """Return the database's revision and this release's. Raise if the database is from a newer release."""
     scripts = ScriptDirectory.from_config(_config())
     current = MigrationContext.configure(connection).get_current_revision()
     if current and current not in {script.revision for script in scripts.walk_revisions()}:
@@ -27,7 +27,7 @@ def _revisions(connection: sa.Connection) -> tuple[str | None, str | None]:
 
 
 def migrate(db: sa.Engine) -> None:
-    """All or nothing, and one process at a time."""
+    """Upgrade the database to this release's schema: all or nothing, and one process at a time."""
     with db.begin() as connection:
         if connection.dialect.name == "postgresql":
             connection.execute(sa.select(sa.func.pg_advisory_xact_lock(_MIGRATION_LOCK)))

@@ -29,7 +29,10 @@ def _reading(db: sa.Engine) -> Iterator[sa.Connection]:
 
 
 class StoredJob(FinishedJob):
-    """It holds no connection between reads, so none waits on a computation or a slow client."""
+    """A finished job that is read from the database.
+
+    It holds no connection between reads, so none waits on a computation or a slow client.
+    """
 
     def __init__(self, db: sa.Engine, owner: str, job_id: str) -> None:
         """Open the job, or raise unless it is this owner's and has succeeded."""
@@ -49,7 +52,7 @@ class StoredJob(FinishedJob):
         return cls(db, owner, job_id)
 
     def _check_not_deleted(self, connection: sa.Connection) -> None:
-        """Call this when rows are missing, or those of a job that was deleted would pass for never stored."""
+        """Raise if the job has been deleted. Call this when rows are missing, or they would pass for never stored."""
         listing.get(connection, self._owner, self.id)
 
     def stored_columns(self, kind: Measured, positions: Sequence[int]) -> dict[int, NDArray[Any]]:

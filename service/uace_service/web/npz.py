@@ -30,7 +30,10 @@ class _Outbox(io.RawIOBase):
 
 
 class MeasurementsFile:
-    """Making one checks the request. Column j is always class or concept j, and NaN where the job kept none."""
+    """A job's measurements as an .npz, whose bytes come by iterating. Making one checks the request.
+
+    Column j is always class or concept j, and NaN where the job kept none.
+    """
 
     def __init__(self, job: FinishedJob) -> None:
         self._job, self._images, self._concepts = job, job.images, job.concepts

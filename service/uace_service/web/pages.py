@@ -1,4 +1,4 @@
-"""HTML. A page is one file: its style, script, numbers and pictures are all inside it."""
+"""The HTML pages. A page is one file: its style, script, numbers and pictures are all inside it."""
 
 import base64
 import hashlib
@@ -31,7 +31,7 @@ def _asset(name: str) -> str:
 
 
 def render(template: str, script_name: str | None = None, **values: Any) -> str:
-    """The page's own policy lets only its one script run, and lets nothing be fetched."""
+    """Render a template as a page whose own policy lets only its one script run, and lets nothing be fetched."""
     script = _asset(script_name) if script_name else ""
     digest = base64.b64encode(hashlib.sha256(script.encode()).digest()).decode()
     policy = f"default-src 'none'; img-src data:; style-src 'unsafe-inline'; script-src 'sha256-{digest}'"
@@ -67,7 +67,7 @@ def render_report(reader: ReportReader, top: int | None) -> str:
     places: dict[str, int] = {}
 
     def row(entry: Importance) -> list[object]:
-        """As `report.js` unpacks it. Four digits keep a thousand classes small."""
+        """Pack an importance as `report.js` unpacks it. Four digits keep a thousand classes small."""
         numbers = (entry.score, entry.mean, *(entry.credible_interval or (None, None)))
         numbers += (entry.effect, *(entry.effect_interval or (None, None)))
         rounded = [None if number is None else float(f"{number:.4g}") for number in numbers]

@@ -1,4 +1,4 @@
-"""From stored columns to the report that was asked for."""
+"""Building the report that was asked for from a job's stored columns."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -21,7 +21,7 @@ _NUMBERS_A_READ = 20_000
 
 @dataclass(frozen=True)
 class Selection:
-    """An empty filter keeps everything."""
+    """The classes, concepts and methods that a report is to show. An empty filter keeps everything."""
 
     classes: Sequence[str] = ()
     class_indices: Sequence[int] = ()
@@ -30,7 +30,10 @@ class Selection:
 
 
 class ReportReader:
-    """Making one checks the request. The numbers are then read in pieces: a whole report can run to gigabytes."""
+    """A reader of the selected part of a job's report. Making one checks the request.
+
+    The numbers are then read in pieces: a whole report can run to gigabytes.
+    """
 
     def __init__(self, job: FinishedJob, selection: Selection) -> None:
         self.job, self.summary, self.names, self._selection = job, job.summary, job.concepts, selection
@@ -46,7 +49,7 @@ class ReportReader:
         return self.job.concepts_json(self._concepts if self._selection.concepts else None)
 
     def classes(self, method: str, top: int | None) -> Iterator[list[ClassResult]]:
-        """Some at a time, with the `top` largest absolute scores of each."""
+        """Yield a method's results a few classes at a time, with the `top` largest absolute scores of each."""
         if self.methods[method].status != "succeeded":
             return
         names, groups = self.names, self.summary.groups
@@ -93,7 +96,7 @@ class _Rows:
     top: int | None
 
     def ranked(self, table: NDArray[np.void]) -> Iterator[tuple[int, dict[str, Any]]]:
-        """The position and the fields of those with the largest absolute scores, by rank."""
+        """Yield the position and the fields of the `top` rows with the largest absolute scores, in order of rank."""
         ranks = places_by_score(table["score"], self.alphabet) + 1
         kept = self.shown[np.lexsort((ranks[self.shown], -np.abs(table["score"][self.shown])))[: self.top]]
         kept = kept[np.argsort(ranks[kept])]
@@ -106,7 +109,7 @@ def _interval(centre: float | None, margin: float | None) -> tuple[float, float]
 
 
 def _weight(stored: dict[str, Any]) -> dict[str, Any]:
-    """The fields that importances and groups share."""
+    """Turn a stored row into the report's fields that importances and groups share."""
     effect = or_none(stored.get("effect"))
     bounds = _interval(effect, or_none(stored.get("effect_margin")))
     return stored | {

@@ -9,12 +9,12 @@ from uace_service.web.reports import ReportReader
 
 
 def _as_text(cell: object) -> object:
-    """A spreadsheet would run a cell that starts like a formula. After an apostrophe it does not."""
+    """Put an apostrophe before a cell that starts like a formula, which a spreadsheet would otherwise run."""
     return f"'{cell}" if isinstance(cell, str) and cell.lstrip().startswith(tuple("=+-@＝＋－＠")) else cell
 
 
 def _lines(rows: Iterable[Sequence[object]]) -> str:
-    """Text is always quoted, so that it stays whole where the list separator is a semicolon."""
+    """Format rows as CSV. Text is always quoted, so that it stays whole where the list separator is a semicolon."""
     text = io.StringIO()
     csv.writer(text, quoting=csv.QUOTE_NONNUMERIC).writerows(rows)
     return text.getvalue()
