@@ -13,7 +13,7 @@ from platformdirs import user_cache_path
 from benchmarks.shared import picture
 from uace.stats.columns import Floats
 from uace_service.formats.archive import Member
-from uace_service.settings import Settings
+from uace_service.settings import ANONYMOUS_OWNER, Settings
 from uace_workers.cache import Cache
 from uace_workers.classifiers.classifier import TorchNetwork
 from uace_workers.encoders import concept_values
@@ -31,7 +31,7 @@ def as_files(pictures: Sequence[Image.Image]) -> dict[str, bytes]:
 def similarities(encoder: str, files: Mapping[str, bytes], concepts: Sequence[str], prompt: str = "{}") -> Floats:
     """S, (N, K), with a row for every file."""
     settings = Settings(cache_dir=user_cache_path())
-    cache = Cache("local", settings)
+    cache = Cache(ANONYMOUS_OWNER, settings)
     embeddings = Embeddings(encoder, cache, settings, lambda *_: None)
     members = [Member(name, len(file), partial(io.BytesIO, file)) for name, file in files.items()]
     outputs = read_images(members, [embeddings.reader], cache, settings)

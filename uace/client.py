@@ -21,6 +21,8 @@ from uace.uploads import artifact_id, open_parts
 Top = int | Literal["all"]
 _OUTAGE = ("service_unreachable", "database_unavailable", "unexpected_response")
 _OUTAGE_SECONDS = 120
+# Where a service that predates `/jobs` has its jobs. Clients are often upgraded first.
+_BEFORE_JOBS_ROUTE = ("explanations", "attributions")
 
 
 def _quoted(job_id: str) -> str:
@@ -120,7 +122,15 @@ class Client:
     def get(self, job_id: str, *, wait: int = 0) -> Job:
         """Fetch the job. With `wait`, the service holds its answer for up to that many seconds, until the job ends."""
         headers = {"Prefer": f"wait={wait}"} if wait else {}
-        return Job.model_validate_json(self._send("GET", f"/jobs/{_quoted(job_id)}", headers=headers))
+        try:
+            return Job.model_validate_json(self._send("GET", f"/jobs/{_quoted(job_id)}", headers=headers))
+        except UaceError as error:
+            for kinds in _BEFORE_JOBS_ROUTE if error.code == "not_found" else ():
+                if (
+                    answer := self._transport.request("GET", f"/{kinds}/{_quoted(job_id)}", headers=headers)
+                ).is_success:
+                    return Job.model_validate_json(answer.content)
+            raise
 
     def jobs(
         self, *, status: Sequence[Status] = (), tags: Sequence[str] = (), kind: str | None = "explanation"

@@ -15,6 +15,7 @@ from uace.contract.parts import ExplanationParts, File
 from uace.contract.report import Report
 from uace.contract.rules import GateRequest, Rule
 from uace.errors import UaceError, describe_errors
+from uace.names import ordered_class_names
 
 if TYPE_CHECKING:
     import pandas
@@ -40,7 +41,7 @@ def explain(
     *,
     transform: Callable[[Any], Any] | None = None,
     encoder: str | None = None,
-    class_names: Sequence[str] | None = None,
+    class_names: Sequence[str] | Mapping[Any, Any] | None = None,
     options: Options | Mapping[str, Any] | None = None,
     progress: bool = True,
     idempotency_key: str | None = None,
@@ -59,7 +60,7 @@ def explain(
         examples: A folder or archive with a folder of images for each concept that they define.
         transform: For a module: the function from a PIL image to its input. By default, the `Dataset`'s own.
         encoder: Short for `options["encoder"]`, such as "siglip-b-16".
-        class_names: Short for `options["model"]["class_names"]`: one name a logit, in the model's order.
+        class_names: Short for `options["model"]["class_names"]`: a list in the model's order, or a dict with indices.
         options: As for the API.
         progress: Whether to show progress and the report's warnings.
         idempotency_key: Unused. It is taken so that a call of `Client.submit` serves here as it is.
@@ -71,7 +72,7 @@ def explain(
     if encoder is not None:
         given["encoder"] = encoder
     if class_names is not None:
-        names = class_names if isinstance(class_names, str) else list(class_names)
+        names = ordered_class_names(class_names, "`class_names`")
         given["model"] = given.get("model", {}) | {"class_names": names}
     return Explanation(run(parts, transform, Options.parse(given), show_progress=progress))
 

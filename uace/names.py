@@ -1,10 +1,12 @@
-"""Matching the concept names that users type to those of a list."""
+"""The names of concepts and classes, as users type them."""
 
 import re
 import unicodedata
-from collections.abc import Sequence
+from collections.abc import Iterable, Mapping, Sequence, Set
+from numbers import Integral
+from typing import Any
 
-from uace.errors import UaceError, suggest
+from uace.errors import UaceError, quote_some, suggest
 
 _INVISIBLE = re.compile("[\u00ad\u200b\u200e\u200f\u2060\ufeff]")
 
@@ -21,3 +23,26 @@ def find_concepts(wanted: Sequence[str], names: Sequence[str], part: str) -> lis
         if tidy(name).casefold() not in positions:
             raise UaceError("unknown_concept", f"The concept list has no {name[:120]!r}.{suggest(name, names)}", part)
     return list(dict.fromkeys(positions[tidy(name).casefold()] for name in wanted))
+
+
+def ordered_class_names(given: Any, source: str) -> list[str]:
+    """Return names in the model's order, from a list, names by index (`id2label`) or indices by name (`class_to_idx`).
+
+    `source` is what an error calls them.
+    """
+    if isinstance(given, Mapping):
+        if all(isinstance(index, Integral) for index in given.values()):
+            entries = [(int(index), name) for name, index in given.items()]
+        else:
+            entries = [(int(key) if str(key).isdecimal() else -1, name) for key, name in given.items()]
+    elif isinstance(given, Iterable) and not isinstance(given, str | Set):
+        entries = list(enumerate(given))
+    else:
+        entries = [(-1, given)]
+    if not all(index >= 0 and isinstance(name, str) for index, name in entries):
+        problem = 'must be like ["cat", "dog"], {"0": "cat", "1": "dog"} or {"cat": 0, "dog": 1}.'
+    elif missing := sorted(set(range(len(entries))) - {index for index, _ in entries}):
+        problem = f"has no name for the index {quote_some(list(map(str, missing)))}. Indices start at 0."
+    else:
+        return [str(name) for _, name in sorted(entries)]
+    raise UaceError("invalid_options", f"{source} {problem}", "options")

@@ -22,6 +22,8 @@ from uace.errors import UaceError, describe_errors, quote_some
 from uace_service.built_in_encoders import BUILT_IN, CLIP
 
 GB = 10**9
+# Who owns the jobs of a service that has no API keys.
+ANONYMOUS_OWNER = "local"
 
 
 class Settings(BaseSettings):

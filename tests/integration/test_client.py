@@ -75,3 +75,16 @@ def test_the_client_and_the_command_import_only_their_four_libraries():
     loaded = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, check=True).stdout.split()
     assert {"httpx", "pydantic", "typer", "rich"} <= set(loaded)
     assert not {"torch", "numpy", "pandas", "fastapi", "sqlalchemy", "uace_service", "uace_workers"} & set(loaded)
+
+
+def test_a_job_is_followed_on_a_service_that_predates_the_route_for_any_kind(embedded, monkeypatch):
+    send = httpx.HTTPTransport.handle_request
+
+    def as_before(transport, request):
+        request.url = request.url.copy_with(path=request.url.path.replace("/jobs", "/no-such-route"))
+        return send(transport, request)
+
+    job_id = embedded.submit(**parts())
+    monkeypatch.setattr(httpx.HTTPTransport, "handle_request", as_before)
+    with Client(embedded.url) as client:
+        assert client.export(client.wait(job_id).id, "html").startswith(b"<!doctype")

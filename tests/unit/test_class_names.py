@@ -39,7 +39,7 @@ def test_names_can_be_typed(typed, names):
         (b"Class\ncat\ndog", "heading"),
         (b'{"1": "cat", "2": "dog"}', "index '0'"),
         (b'{"cat": 0, "dog": 0}', "index '1'"),
-        (b"[1, 2]", "is JSON, but"),
+        (b"[1, 2]", "must be like"),
         (b'["cat",', "not readable"),
         (b'// exported\n["cat", "dog"]', "not readable"),
         ("café\ndog".encode("cp1252"), "UTF-8"),

@@ -4,6 +4,7 @@ import html
 import io
 import json
 import re
+from types import SimpleNamespace
 
 import numpy as np
 import pandas
@@ -13,7 +14,7 @@ import torch
 from matplotlib import pyplot
 from PIL import Image
 from torch import nn
-from torch.utils.data import DataLoader, Subset, TensorDataset
+from torch.utils.data import DataLoader, Subset, SubsetRandomSampler, TensorDataset, WeightedRandomSampler
 from torchvision import datasets, transforms
 
 import uace
@@ -81,6 +82,109 @@ class Plain(torch.utils.data.Dataset):
 
     def __getitem__(self, at):
         return (self.transform or (lambda image: image))(self.images[at % len(self)]), 0
+
+
+class Normalising(Plain):
+    def __getitem__(self, at):
+        return self.transform(self.images[at]) * 2 - 1
+
+
+class Flipping(datasets.ImageFolder):
+    def __getitem__(self, at):
+        return self.transform(self.loader(self.samples[at][0]).rotate(180)), 0
+
+
+class Split(Subset):
+    """A common way to give each part of a random split its own transform."""
+
+    transform = None
+
+    def __getitem__(self, at):
+        return self.transform(self.dataset[self.indices[at]][0].rotate(90)), 0
+
+    def __getitems__(self, rows):
+        return [self[at] for at in rows]
+
+
+def with_a_patched_forward():
+    model = own_model()
+    forward = model.forward
+    model.forward = lambda batch: forward(batch)
+    return model
+
+
+def split_of(folder):
+    split = Split(datasets.ImageFolder(folder), range(20))
+    split.transform = TO_TENSOR
+    return split
+
+
+def with_odd_files(folder):
+    turned = Image.Exif()
+    turned[0x0112] = 3
+    first, second = sorted(folder.rglob("*.png"))[:2]
+    Image.open(first).save(first, exif=turned)
+    see_through = Image.open(second)
+    see_through.putalpha(100)
+    see_through.save(second)
+    return datasets.ImageFolder(folder, TO_TENSOR)
+
+
+@pytest.mark.parametrize(
+    "make",
+    [
+        lambda folder: Flipping(folder, TO_TENSOR),
+        lambda folder: datasets.ImageFolder(folder, TO_TENSOR, loader=lambda path: Image.open(path).rotate(90)),
+        lambda folder: DataLoader(datasets.ImageFolder(folder, TO_TENSOR), sampler=SubsetRandomSampler(range(5, 25))),
+        split_of,
+        with_odd_files,
+    ],
+)
+def test_the_model_gets_exactly_what_the_dataset_yields(make, pictures, tmp_path):
+    dataset = make(pictures)
+    loader = dataset if isinstance(dataset, DataLoader) else DataLoader(dataset, 8)
+    expected = own_model().eval()(torch.cat([batch for batch, _ in loader])).detach()
+    found = measured(explain(dataset=dataset), tmp_path)["logits"]
+    np.testing.assert_allclose(np.sort(found, axis=0), np.sort(expected, axis=0), atol=1e-5)
+
+
+def test_a_model_of_one_channel_gets_grey_pictures(images, tmp_path):
+    class Rows(nn.Module):
+        def forward(self, batch):
+            return batch.reshape(-1, 1024)
+
+    grey, model = [image.convert("L") for image in images], nn.Sequential(Rows(), nn.Linear(1024, 2))
+    found = measured(explain(model=model, dataset=Plain(grey, TO_TENSOR)), tmp_path)["logits"]
+    expected = model(torch.stack(list(map(TO_TENSOR, grey)))).detach()
+    np.testing.assert_allclose(np.sort(found, axis=0), np.sort(expected, axis=0), atol=1e-5)
+
+
+def test_numbers_never_name_the_images_of_a_subset(images, tmp_path):
+    subset, table = Subset(Plain(images), range(40)[::-1]), pandas.DataFrame({"red": np.arange(40) / 40})
+    given = {"dataset": subset, "transform": TO_TENSOR}
+    assert refusal(explain, **given, annotations=table.assign(image=range(40))).code == "image_mismatch"
+    found = measured(explain(**given, annotations=table), tmp_path)
+    assert found["images"][found["annotations"][:, 0].argmax()] == "39 (item 0).png"
+
+
+@pytest.mark.parametrize("given", [{"dog": 1, "cat": 0, "ox": 2}, {2: "ox", 1: "dog", 0: "cat"}, None])
+def test_class_names_keep_their_indices(images, given):
+    model = own_model()
+    model.config = None if given else SimpleNamespace(id2label={2: "ox", 1: "dog", 0: "cat"})
+    report = explain(model=model, dataset=images, transform=TO_TENSOR, class_names=given).report
+    assert [entry.name for entry in report.methods["uace"].classes] == ["cat", "dog", "ox"]
+
+
+def test_the_callers_autocast_and_random_state_neither_matter_nor_change(images, tmp_path, monkeypatch):
+    monkeypatch.setenv("UACE_BATCH_SIZE", "7")  # The encoder is then loaded again, which draws random weights first.
+    model = own_model()
+    state = torch.get_rng_state()
+    with torch.autocast("cpu", torch.bfloat16):
+        within = measured(explain(model=model, dataset=images, transform=TO_TENSOR), tmp_path)
+    assert torch.equal(torch.get_rng_state(), state)
+    np.testing.assert_array_equal(
+        within["logits"], measured(explain(dataset=images, transform=TO_TENSOR), tmp_path)["logits"]
+    )
 
 
 FORMS = {
@@ -159,7 +263,14 @@ def test_a_squeezed_logit_in_half_precision_is_one_class(images):
         ({"model": own_model().state_dict(), "transform": None}, "is a OrderedDict"),
         ({"model": __file__}, "`transform` is for a model in memory"),
         ({"concepts": pandas.DataFrame({"concept": WORDS})}, "list of strings"),
-        ({"class_names": "abc"}, "class_names"),
+        ({"class_names": "abc"}, "must be like"),
+        ({"class_names": {"a", "b", "c"}}, "must be like"),
+        ({"transform": transforms.Compose([transforms.Resize(32), transforms.RandomCrop(32), TO_TENSOR])}, "is random"),
+        ({"dataset": [Image.new("I;16", (32, 32))]}, "more than 8 bits"),
+        ({"dataset": [Image.new("RGBA", (32, 32))]}, "transparent pixels"),
+        ({"dataset": DataLoader(range(9), sampler=WeightedRandomSampler([1] * 9, 9))}, "WeightedRandomSampler"),
+        ({"dataset": Normalising([Image.new("RGB", (32, 32))], TO_TENSOR)}, "all of its preparation"),
+        ({"model": with_a_patched_forward()}, "would run the original"),
         ({"options": {"model": {"preprocess": {"size": 32}}}}, "`model.preprocess` is for a checkpoint"),
         ({"options": {"webhook": "http://127.0.0.1/"}}, "need a service"),
     ],
@@ -204,6 +315,9 @@ def test_gates_and_comparisons_become_tables(from_arrays):
     assert before.gate(rules[1], baseline=before).verdict == "pass"
     assert "baseline=other" in refusal(after.gate, rules).detail
     assert "Unknown key" in refusal(after.gate, [{"expect": "positive", "concpt": "sky"}]).detail
+
+    trusting = after.gate({"concept": "sky", "expect": "not_important", "target": "logit", "assume_present": True})
+    assert trusting.to_dataframe()[["verdict", "assumed"]].values.tolist() == [["fail", False], *[["pass", True]] * 2]
 
     largest = after.compare(before).to_dataframe().iloc[0]
     assert (largest.class_name, largest.concept, largest.change_low > 0.2) == ("plane", "sky", True)

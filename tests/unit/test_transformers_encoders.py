@@ -157,3 +157,9 @@ def test_a_configuration_cannot_ask_for_kernels_from_the_hub(folders, tmp_path):
     folder = shutil.copytree(folders["clip"], tmp_path / "encoder")
     _edit("config.json", lambda c: c.update(attn_implementation="example/kernel"))(folder, None)
     assert mine(folder)._encoder._towers.model.config._attn_implementation == "sdpa"
+
+
+def test_clips_texts_are_padded_on_the_right_whatever_its_tokenizer_says(folders, tmp_path):
+    folder = shutil.copytree(folders["clip"], tmp_path / "encoder")
+    _edit("tokenizer_config.json", lambda settings: settings.update(padding_side="left"))(folder, None)
+    np.testing.assert_array_equal(*(mine(one).of_concepts(TEXTS, ["{}"])[0] for one in (folder, folders["clip"])))

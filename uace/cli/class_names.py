@@ -4,11 +4,10 @@ import csv
 import json
 import os
 import re
-from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
 
-from uace.errors import UaceError, quote_some
+from uace.errors import UaceError
+from uace.names import ordered_class_names
 
 _NUMBERED = re.compile(r"(\d+)\s*[\s,;:|.]\s*(\S.*)")
 _HEADINGS = ("class", "classes", "class name", "class names", "class_name", "class_names", "label", "labels", "name")
@@ -19,7 +18,11 @@ def read_class_names(argument: str) -> list[str]:
     inline = re.search(r"^\s*[\[{]|,", argument) and not os.path.isfile(argument)  # noqa: PTH113
     try:
         text = argument if inline else _decoded(Path(argument.removeprefix("@")).read_bytes())
-        names = _from_json(json.loads(text)) if re.search(r"(?m)^\s*[\[{]", text) else _from_lines(text)
+        names = (
+            ordered_class_names(json.loads(text), "--class-names")
+            if re.search(r"(?m)^\s*[\[{]", text)
+            else _from_lines(text)
+        )
     except (ValueError, csv.Error) as error:
         raise _invalid(f"is not readable as UTF-8 text or as JSON ({error}).") from error
     names = [" ".join(name.split()) for name in names]
@@ -32,17 +35,6 @@ def _decoded(content: bytes) -> str:
     return content.decode(json.detect_encoding(content))
 
 
-def _from_json(given: Any) -> list[str]:
-    """Return the class names in a list, in names by index (`id2label`), or in indices by name (`class_to_idx`)."""
-    if isinstance(given, list) and all(isinstance(name, str) for name in given):
-        return given
-    if isinstance(given, dict) and all(type(index) is int for index in given.values()):
-        return _by_index([(index, name) for name, index in given.items()])
-    if isinstance(given, dict) and all(key.isdecimal() and isinstance(name, str) for key, name in given.items()):
-        return _by_index([(int(key), name) for key, name in given.items()])
-    raise _invalid('is JSON, but not like ["cat", "dog"], {"0": "cat", "1": "dog"} or {"cat": 0, "dog": 1}.')
-
-
 def _from_lines(text: str) -> list[str]:
     lines = [line for line in (line.strip().rstrip(",;|\t ") for line in text.splitlines()) if line]
     if len(lines) == 1:
@@ -53,19 +45,13 @@ def _from_lines(text: str) -> list[str]:
     indices = [int(match[1]) for match in numbered]
     # "10 km/h" and "20 km/h" are names, since their numbers are no indices.
     if len(numbered) == len(lines) and sorted(indices) == list(range(len(lines))):
-        return _by_index([(index, _unquoted(match[2])) for index, match in zip(indices, numbered, strict=True)])
+        return [_unquoted(match[2]) for match in sorted(numbered, key=lambda match: int(match[1]))]
     return list(map(_unquoted, lines))
 
 
 def _unquoted(cell: str) -> str:
     """Return the cell without the quotes that a spreadsheet adds."""
     return quoted[1].replace('""', '"') if (quoted := re.fullmatch(r'"((?:[^"]|"")*)"', cell)) else cell
-
-
-def _by_index(entries: Sequence[tuple[int, str]]) -> list[str]:
-    if missing := sorted(set(range(len(entries))) - {index for index, _ in entries}):
-        raise _invalid(f"has no name for the index {quote_some(list(map(str, missing)))}. Indices start at 0.")
-    return [name for _, name in sorted(entries)]
 
 
 def _invalid(problem: str) -> UaceError:

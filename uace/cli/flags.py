@@ -48,5 +48,7 @@ def prepare_output(*paths: Path | None) -> None:
     """Create the paths' folders, and raise now rather than after the job if a new file cannot be saved there."""
     for path in filter(None, paths):
         path.parent.mkdir(parents=True, exist_ok=True)
-        if not path.exists():
+        if path.is_file():
+            path.open("ab").close()
+        elif not path.exists():
             TemporaryFile(dir=path.parent).close()

@@ -57,9 +57,14 @@ class RuleResult(Answer):
     """The worst first, and 50 at most."""
 
     @property
+    def takes_on_trust(self) -> bool:
+        """Whether only `assume_present` says that the probe set shows the concept."""
+        return self.presence is not None and self.presence.source == "assumed"
+
+    @property
     def assumed(self) -> list[str]:
         """The concepts that this rule's pass takes on trust, through `assume_present`."""
-        if self.verdict == "pass" and self.presence and self.presence.source == "assumed":
+        if self.verdict == "pass" and self.takes_on_trust:
             return self.rule.get("group") or [self.rule["concept"]]
         return []
 
@@ -102,7 +107,7 @@ class Gate(Answer):
         checks = [(rule, check) for rule in self.rules for check in rule.checks]
         table = _table(Check, [check for _, check in checks])
         table.insert(0, "rule", [rule.title for rule, _ in checks])
-        table.insert(2, "assumed", [bool(rule.assumed) for rule, _ in checks])
+        table.insert(2, "assumed", [rule.takes_on_trust and check.verdict == "pass" for rule, check in checks])
         return table
 
 

@@ -1,8 +1,8 @@
 """Choosing a device, and getting batches through it."""
 
 import socket
-from collections.abc import Callable, Mapping, Sequence
-from contextlib import suppress
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager, suppress
 from functools import cache
 from typing import Any
 
@@ -80,3 +80,18 @@ class Batches:
             torch.cuda.empty_cache()
             self._size = (len(some) + 1) // 2
         return {name: np.concatenate([piece[name].numpy() for piece in pieces]) for name in pieces[0]}
+
+
+@contextmanager
+def callers_state_kept() -> Iterator[None]:
+    """In a user's process: leave their autocast, and afterwards put back their random state, GPU and TF32 flags."""
+    cudnn, matmul = torch.backends.cudnn, torch.backends.cuda.matmul
+    with ExitStack() as stack:
+        stack.enter_context(torch.random.fork_rng(devices=[]))
+        stack.enter_context(torch.autocast("cpu", enabled=False))
+        if torch.cuda.is_available():
+            stack.enter_context(torch.autocast("cuda", enabled=False))
+            stack.callback(torch.cuda.set_device, torch.cuda.current_device())
+            for flags in (cudnn, matmul):
+                stack.callback(setattr, flags, "allow_tf32", flags.allow_tf32)
+        yield

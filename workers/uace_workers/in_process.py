@@ -1,8 +1,9 @@
 """What `uace.explain` runs: admission and the pipeline, with the results kept in memory rather than stored."""
 
+import sys
 import uuid
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from contextlib import suppress
+from contextlib import AbstractContextManager, nullcontext, suppress
 from dataclasses import dataclass
 from typing import Any, BinaryIO
 
@@ -23,15 +24,12 @@ from uace_service.finished import JobInMemory
 from uace_service.formats.archive import open_archive
 from uace_service.gates import comparison, gates
 from uace_service.results import Results
-from uace_service.settings import Settings, load_settings
+from uace_service.settings import ANONYMOUS_OWNER, Settings, load_settings
 from uace_service.web import npz, pages, reports, spreadsheet
 from uace_workers.caller import Caller, no_baseline
 from uace_workers.explanation import pipeline
 from uace_workers.images.decoding import Unreadable, decode, read_bytes
 from uace_workers.work import Work
-
-# The owner of jobs on a service with no keys, such as that of `uace explain`, whose cache this shares.
-_OWNER = "local"
 
 
 def explain(
@@ -49,7 +47,7 @@ def explain(
 
     console = Console(stderr=True, quiet=not show_progress, markup=False, emoji=False, highlight=False, soft_wrap=True)
     sent = parts if module is None else {**parts, "model": None}
-    with progress_bar(console) as show, open_parts(sent, ExplanationParts) as files:
+    with _torch_as_it_was(), progress_bar(console) as show, open_parts(sent, ExplanationParts) as files:
         options = admit(files, options, settings, model_in_memory=module is not None)
         inputs, model = {part: artifact_id(file) for part, file in files.items()}, None
         if module is not None:
@@ -58,11 +56,21 @@ def explain(
             transform = own_transform(parts["dataset"]) if transform is None else transform
             model = ModelInMemory(module, transform, options.model, _size_of_an_image(files["dataset"], settings))
             inputs["model"] = model.weights_id()
-        work = Work(_OWNER, inputs, options, settings, id=str(uuid.uuid4()))
+        # As that owner, it shares its cache with the command `uace explain`.
+        work = Work(ANONYMOUS_OWNER, inputs, options, settings, id=str(uuid.uuid4()))
         results = pipeline.run(files, work, Caller(show, model=model))
     for warning in results.summary.warnings:
         console.print(f"Warning ({warning.code}): {warning.detail}", style="yellow")
     return LocalJob(work.id, results, JobInMemory(work.id, results, no_baseline))
+
+
+def _torch_as_it_was() -> AbstractContextManager[None]:
+    """Guard the caller's torch settings. If torch is not imported there are none, and the job may not need it."""
+    if "torch" not in sys.modules:
+        return nullcontext()
+    from uace_workers.devices import callers_state_kept
+
+    return callers_state_kept()
 
 
 def _size_of_an_image(dataset: BinaryIO, settings: Settings) -> tuple[int, int]:

@@ -11,6 +11,7 @@ from fastapi.security import HTTPAuthorizationCredentials, HTTPBearer
 
 from uace.errors import UaceError
 from uace_service.backend import Backend
+from uace_service.settings import ANONYMOUS_OWNER
 from uace_service.store import keys
 
 _bearer = HTTPBearer(auto_error=False, description="A key from `uace keys create`, once any has been created.")
@@ -51,7 +52,7 @@ def _owner(
     if cross_site or not (backend.settings.allow_anonymous or _names_loopback(host)):
         detail = "Without API keys the service answers only at localhost, and not to other sites. Create a key."
         raise UaceError("forbidden_origin", detail, "Origin" if cross_site else "Host")
-    return keys.ANONYMOUS_OWNER
+    return ANONYMOUS_OWNER
 
 
 def _browsers_key(request: Request) -> str | None:

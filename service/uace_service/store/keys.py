@@ -11,7 +11,6 @@ from uace.errors import UaceError
 from uace_service.store.database import first_row, now
 from uace_service.store.tables import api_keys
 
-ANONYMOUS_OWNER = "local"
 _ANY = sa.select(api_keys.c.id).limit(1)
 _ACTIVE = sa.select(api_keys.c.owner).where(
     api_keys.c.sha256 == sa.bindparam("digest"), api_keys.c.revoked_at.is_(None)

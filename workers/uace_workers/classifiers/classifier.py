@@ -97,7 +97,11 @@ class TorchNetwork:
         logits = getattr(output, "logits", output)
         if not isinstance(logits, Tensor):
             raise UaceError("invalid_model", f"The model returns a {type(logits).__name__}, not its logits.", "model")
-        return logits.reshape(len(batch), -1) if logits.ndim < 2 else logits  # One logit is often squeezed.
+        logits = logits.reshape(len(batch), -1) if logits.ndim < 2 else logits  # One logit is often squeezed.
+        if len(logits) != len(batch):
+            detail = f"The model gives {len(logits)} rows for {len(batch)} images. Check the shape of its input."
+            raise UaceError("invalid_model", detail, "model")
+        return logits
 
     @torch.no_grad()
     def __call__(self, batch: Tensor) -> tuple[Tensor, Tensor]:

@@ -85,7 +85,8 @@ class TransformersTowers:
 
     def prepare_texts(self, texts: Sequence[str]) -> Inputs:
         # SigLIP pools its last position and has no causal mask, so it reads all of the padding. CLIP reads none.
-        padding = {"padding": "max_length", "max_length": self._context} if self._is_siglip else {"padding": "longest"}
+        whole, shortest = {"padding": "max_length", "max_length": self._context}, {"padding": "longest"}
+        padding = whole if self._is_siglip else shortest | {"padding_side": "right"}
         batch = self._tokenizer(list(map(self._as_trained, texts)), return_tensors="pt", **padding)
         return {name: batch[name] for name in ("input_ids", "attention_mask") if name in batch}
 
