@@ -2,6 +2,7 @@
 
 import pytest
 
+from benchmarks.servers import until
 from tests.support.attributing import SMALL
 from tests.support.samples import TINY_MODEL, parts, problem, refusal, zipped
 from uace import Client
@@ -51,3 +52,17 @@ def test_an_attribution_is_a_job_like_any_other(production, tiny_checkpoint, som
             problem(production.http.get(path), 404)
         client.delete(job.id)
         assert refusal(client.get, job.id).code == "not_found"
+
+
+def test_jobs_of_any_kind_are_listed_and_polled_together(production, tiny_checkpoint, some_scenes):
+    tags = {"tags": {"together": "yes"}}
+    explanation = production.submit(tags, **parts())
+    given = {"model": tiny_checkpoint, "dataset": zipped(some_scenes(0, 1))}
+    attribution = production.post(SMALL | tags, url="/attributions", **given).json()["id"]
+    until(lambda: production.http.get(f"/jobs/{attribution}").json()["status"] == "succeeded")
+    assert (
+        production.http.get(f"/jobs/{attribution}").json() == production.http.get(f"/attributions/{attribution}").json()
+    )
+    listed = production.http.get("/jobs", params={"tag": "together"}).json()["items"]
+    assert [(job["kind"], job["id"]) for job in listed] == [("attribution", attribution), ("explanation", explanation)]
+    assert problem(production.http.get("/jobs/none"), 404)["code"] == "not_found"
