@@ -53,5 +53,5 @@ def run(setup: Setup) -> str:
     rows[-1][-1] = ""
     return (
         f"{hardware(setup.runs)}Baseline B, with {ALIGNMENT_STEPS:,} Adam steps and {PYRO_STEPS} Pyro steps a class, "
-        f"in seconds: {listing(baseline)}.\n\n" + table(["Work", "Seconds", "Against B (target 100×)"], rows)
+        f"in seconds: {listing(baseline)}.\n\n" + table(["Work", "Seconds", "Against B"], rows)
     )

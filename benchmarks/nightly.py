@@ -25,7 +25,6 @@ from uace_workers.work import Work
 
 OPTIONS = {"model": {"architecture": "timm:resnet18.a1_in1k"}, "encoder": "timed"}
 COLD = "Before these: 32 other images and one concept, on a worker that has just started"
-TARGETS = {"First job": 1.7, "New checkpoint": 5, "730 new concepts": 12, "Same inputs, other options": 50}
 
 
 def resnet() -> Path:
@@ -100,11 +99,10 @@ def run(setup: Setup) -> str:
     baseline, rows = medians(baselines), []
     for case, runs in jobs.items():
         took = float(np.median([job.seconds for job in runs]))
-        target = f"{TARGETS[case]}×" if case in TARGETS else ""
         profile = listing(medians([job.stages for job in runs]))
-        rows.append([case, took, "" if case == COLD else f"{baseline['in all'] / took:.1f}×", target, profile])
+        rows.append([case, took, "" if case == COLD else f"{baseline['in all'] / took:.1f}×", profile])
     return (
         f"{hardware(setup.runs)}Baseline A, in seconds: {listing(baseline)}.\n"
         f"The service's similarities differ from A's by {difference:.0e} at most.\n\n"
-        + table(["Case", "Seconds", "Against A", "Target", "Seconds by stage"], rows, 1)
+        + table(["Case", "Seconds", "Against A", "Seconds by stage"], rows, 1)
     )
