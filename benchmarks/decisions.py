@@ -8,7 +8,7 @@ from benchmarks.shared import Setup, table
 from uace.stats.columns import Floats
 from uace.stats.effect import Sample, controlled_effects, effect_changes, effects
 from uace_service.gates.changes import ERROR_RATE, LEAST_CHANGE
-from uace_service.gates.interval_checks import interval_verdicts
+from uace_service.gates.interval_judges import interval_verdicts
 
 SEEDS = 500
 TOLERANCE = 0.2

@@ -12,9 +12,9 @@ from uace.contract.rules import ANY, Rule
 from uace.errors import UaceError
 from uace_service.finished import FinishedJob
 from uace_service.gates.changes import ERROR_RATE
-from uace_service.gates.checks import Judged, RuleJudge, worst
-from uace_service.gates.interval_checks import ChangeJudge, EffectJudge
-from uace_service.gates.method_checks import BetJudge, FidelityJudge, RankJudge
+from uace_service.gates.interval_judges import ChangeJudge, EffectJudge
+from uace_service.gates.judges import Judged, RuleJudge, worst
+from uace_service.gates.method_judges import BetJudge, FidelityJudge, RankJudge
 
 _T = TypeVar("_T")
 log = logging.getLogger(__name__)

@@ -5,7 +5,7 @@ import numpy as np
 from uace.contract.jobs import Verdict
 from uace.stats.ranking import alphabetical_places, places_by_score
 from uace_service.gates.changes import ERROR_RATE
-from uace_service.gates.checks import RuleJudge
+from uace_service.gates.judges import RuleJudge
 from uace_service.results import or_none
 
 LEAST_IMAGES_TO_BET = 200

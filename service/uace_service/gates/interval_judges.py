@@ -12,7 +12,7 @@ from uace.stats.columns import Floats, blocks, standardise
 from uace.stats.effect import controlled_effects
 from uace_service.finished import FinishedJob
 from uace_service.gates.changes import Pair, choose_target
-from uace_service.gates.checks import CHECKS_LISTED, CLAIMS_ABSENCE, SEVERITY, RuleJudge
+from uace_service.gates.judges import CHECKS_LISTED, CLAIMS_ABSENCE, SEVERITY, RuleJudge
 from uace_service.gates.presence import Labels
 from uace_service.results import or_none
 
