@@ -80,7 +80,7 @@ def test_the_readmes_own_model_commands(demo, embedded):
     )
     (explain,) = re.findall(r"^uace explain.*?\n(?=```)", readme, re.DOTALL | re.MULTILINE)
     assert "watermark" in shell(explain, demo[0] / "uace-demo", demo, embedded).stdout
-    submit, poll, fetch = re.findall(r"^curl (?:.*\\\n)?.*", readme, re.MULTILINE)
+    submit, poll, fetch = re.findall(r"^curl (?:.*\\\n)*.*", readme, re.MULTILINE)
     submit = re.sub("'options=.*'", "options=@options.json", submit)
     job = embedded.wait(json.loads(shell(submit, demo[0] / "uace-demo", demo, embedded).stdout)["id"])
     polled, report = (json.loads(shell(line, demo[0], demo, embedded, ID=job["id"]).stdout) for line in (poll, fetch))

@@ -8,6 +8,7 @@ import nbclient
 import nbformat
 import numpy as np
 import pandas
+import pytest
 from PIL import Image
 
 import uace
@@ -36,6 +37,8 @@ def test_the_library_and_the_service_give_the_same_numbers(production, tiny_chec
         # Threads and batches may round the networks' float32 sums differently.
         pandas.testing.assert_frame_equal(here.to_dataframe(), report.to_dataframe(), rtol=1e-3, atol=1e-6)
         assert here.report.warnings == report.warnings
+        for ours, theirs in zip(here.report.concepts, report.concepts, strict=True):
+            assert without(ours, "evidence") == pytest.approx(without(theirs, "evidence"), rel=1e-3, abs=1e-6)
         assert without(here.report.provenance, "seconds", "cache") == without(report.provenance, "seconds", "cache")
         unchanged = [{"concept": "*", "expect": "unchanged", "baseline": other_job}]
         for ours, theirs in (

@@ -51,16 +51,16 @@ def judge(job: FinishedJob, rules: Sequence[Rule], *, lenient: bool = False) -> 
 
 
 def _judge_of(job: FinishedJob, rule: Rule) -> RuleJudge:
-    if rule.baseline:
-        return ChangeJudge(job, rule)
-    match rule.expect:
+    match rule.expect:  # With no default, mypy asks for a case for each new kind of rule.
+        case "unchanged":
+            return ChangeJudge(job, rule)
         case "detected" | "not_detected":
             return BetJudge(job, rule)
         case "in_top" | "not_in_top":
             return RankJudge(job, rule)
         case "faithful":
             return FidelityJudge(job, rule)
-        case _:
+        case "not_important" | "important" | "positive" | "negative":
             return EffectJudge(job, rule)
 
 
