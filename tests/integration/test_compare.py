@@ -1,16 +1,25 @@
 """Comparing two jobs."""
 
+from functools import partial
+
 import numpy as np
 import pytest
+import sqlalchemy as sa
 from scipy import stats
 
 from benchmarks.decisions import alarms
 from tests.support.gating import DRIFTED, NAMES, PROBE, gate, labels
-from tests.support.samples import CLASSES, CONCEPTS, cifar, finish, parts, planted, problem, refusal
+from tests.support.samples import CLASSES, CONCEPTS, cifar, finish, parts, planted, problem, refusal, work_of
+from uace import Options
 from uace.stats.effect import Sample
 from uace_service.gates import changes
 from uace_service.gates.comparison import compare
+from uace_service.store import jobs, listing
 from uace_service.store.stored_job import StoredJob
+from uace_service.submission import submit
+from uace_workers.caller import Caller
+from uace_workers.explanation import pipeline
+from uace_workers.runtime import supervisor
 
 
 def compared(backend, one, other, target=None):
@@ -85,3 +94,18 @@ def test_annotations_are_never_compared_with_similarities(backend):
     annotated = finish(backend, {"concept_source": "annotations"}, **given, annotations=marks)
     assert refusal(compared, backend, annotated, finish(backend, {}, **given)).code == "not_comparable"
     assert compared(backend, annotated, finish(backend, {}, **given, annotations=marks)).total == 0
+
+
+def test_an_outage_while_a_baseline_is_read_queues_the_job_again_rather_than_decide_it(backend, tmp_path):
+    unreachable = sa.create_engine(f"sqlite:///{tmp_path}/no/such/folder/uace.db")
+    baseline = finish(backend, {}, **parts(PROBE))
+    options = Options.parse({"gates": [{"concept": "*", "expect": "unchanged", "baseline": baseline}]})
+    files, work = work_of(options.model_dump(exclude_unset=True), **parts(PROBE))
+    error = refusal(
+        pipeline.run, files, work, Caller(open_baseline=partial(StoredJob.as_baseline, unreachable, "local"))
+    )
+    assert error.code == "database_unavailable"
+
+    job = submit(backend, "local", "explanation", files, options, None)
+    supervisor._record(backend, jobs.claim(backend.db, job.id, backend.settings), error)
+    assert listing.get(backend.db, "local", job.id).status == "queued"

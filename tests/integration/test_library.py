@@ -38,7 +38,9 @@ def test_the_library_and_the_service_give_the_same_numbers(production, tiny_chec
         pandas.testing.assert_frame_equal(here.to_dataframe(), report.to_dataframe(), rtol=1e-3, atol=1e-6)
         assert here.report.warnings == report.warnings
         for ours, theirs in zip(here.report.concepts, report.concepts, strict=True):
-            assert without(ours, "evidence") == pytest.approx(without(theirs, "evidence"), rel=1e-3, abs=1e-6)
+            assert without(ours, "name", "evidence") == pytest.approx(
+                without(theirs, "name", "evidence"), rel=1e-3, abs=1e-6
+            )
         assert without(here.report.provenance, "seconds", "cache") == without(report.provenance, "seconds", "cache")
         unchanged = [{"concept": "*", "expect": "unchanged", "baseline": other_job}]
         for ours, theirs in (

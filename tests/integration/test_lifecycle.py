@@ -11,7 +11,7 @@ import pytest
 from benchmarks.servers import until
 from tests.support.samples import TINY_MODEL, parts, problem, slow_job, zipped
 from tests.support.servers import Stack, gone
-from uace_workers.runtime.launcher import Children
+from uace_workers.runtime.launcher import Launcher
 from uace_workers.runtime.supervisor import run_job
 
 
@@ -100,7 +100,7 @@ def test_start_up_errors_are_messages(tmp_path, embedded):
 
 def test_what_a_warm_child_holds_fails_no_job(tmp_path, scene_files, tiny_checkpoint):
     with Stack(tmp_path) as stack:
-        backend, children = stack.start(worker=False).backend, Children(warm_seconds=600)
+        backend, children = stack.start(worker=False).backend, Launcher(warm_seconds=600)
         given = {"model": tiny_checkpoint, "dataset": zipped(scene_files), "concepts": b"red"}
         with_torch = stack.submit({"model": TINY_MODEL, "encoder": "demo"}, **given)
         run_job(backend, with_torch, children, threading.Event())
@@ -110,5 +110,5 @@ def test_what_a_warm_child_holds_fails_no_job(tmp_path, scene_files, tiny_checkp
         assert [stack.job(job_id)["status"] for job_id in (with_torch, light)] == ["succeeded"] * 2
         assert not any("torch" in area.path for area in psutil.Process(child.process.pid).memory_maps())
 
-        Children(warm_seconds=0.1).keep(child)
+        Launcher(warm_seconds=0.1).keep(child)
         assert until(child.process.poll) == -signal.SIGKILL
