@@ -12,7 +12,7 @@ import pytest
 from PIL import Image
 
 import uace
-from tests.support.samples import ROOT, TINY_MODEL, refusal
+from tests.support.samples import ROOT, TINY_MODEL, refusal, zipped
 from uace_workers.demo import scenes
 
 
@@ -20,7 +20,7 @@ def without(answer, *keys):
     return answer.model_dump(exclude={"id", *keys})
 
 
-def test_the_library_and_the_service_give_the_same_numbers(production, tiny_checkpoint, tmp_path):
+def test_the_library_and_the_service_give_the_same_numbers(production, tiny_checkpoint, scene_files, tmp_path):
     drawn, pictures = scenes.generate(120, seed=3)
     (tmp_path / "model").write_bytes(tiny_checkpoint)
     rules = [{"concept": "watermark", "expect": "not_important"}, {"concept": "red", "expect": "in_top", "top": 3}]
@@ -30,6 +30,13 @@ def test_the_library_and_the_service_give_the_same_numbers(production, tiny_chec
     other = {**given, "dataset": [picture.transpose(Image.Transpose.ROTATE_90) for picture in pictures]}
     here, other_here = (uace.explain(**parts, options=options, progress=False) for parts in (given, other))
 
+    # After this the service has the model, which the client then names rather than sends.
+    production.submit(
+        options | {"gates": [], "methods": ["uace"]},
+        model=tiny_checkpoint,
+        dataset=zipped(scene_files),
+        concepts=b"red",
+    )
     with uace.Client(production.url) as client:
         job, other_job = (client.wait(client.submit(**parts, options=options).id).id for parts in (given, other))
         report = client.report(job, top="all")
@@ -41,7 +48,9 @@ def test_the_library_and_the_service_give_the_same_numbers(production, tiny_chec
             assert without(ours, "name", "evidence") == pytest.approx(
                 without(theirs, "name", "evidence"), rel=1e-3, abs=1e-6
             )
-        assert without(here.report.provenance, "seconds", "cache") == without(report.provenance, "seconds", "cache")
+        # `options.inputs` names the files that the service had already, which depends on the jobs before.
+        incidental = {"seconds": True, "cache": True, "options": {"inputs"}}
+        assert here.report.provenance.model_dump(exclude=incidental) == report.provenance.model_dump(exclude=incidental)
         unchanged = [{"concept": "*", "expect": "unchanged", "baseline": other_job}]
         for ours, theirs in (
             (here.report.gate, report.gate),
