@@ -9,7 +9,7 @@ from benchmarks.rig import hardware, production, time_and_memory, time_job
 from benchmarks.shared import Setup, scratch, table
 
 
-def photographs(setup: Setup, folder: Path, count: int) -> dict[str, Path]:
+def photographs(setup: Setup, folder: Path, count: int) -> Path:
     """COCO's photographs, each further round cropped by a pixel so that none is a duplicate."""
     pictures = list(setup.pictures("coco/images.zip").values())
     with zipfile.ZipFile(folder / "images.zip", "w") as archive:
@@ -17,7 +17,7 @@ def photographs(setup: Setup, folder: Path, count: int) -> dict[str, Path]:
             picture = pictures[at % len(pictures)]
             with archive.open(f"{at:05}.jpg", "w") as member:
                 picture.crop((at // len(pictures), 0, *picture.size)).save(member, "JPEG", quality=90)
-    return {"model": resnet(), "dataset": folder / "images.zip", "concepts": setup.data / "coco/concepts.txt"}
+    return folder / "images.zip"
 
 
 def run(setup: Setup) -> str:
@@ -25,7 +25,8 @@ def run(setup: Setup) -> str:
     with scratch() as name:
         encoder = random_encoder(Path(name) / "encoder")
         for count in (100, 1000):
-            files, jobs = photographs(setup, Path(name), count), []
+            dataset, jobs = photographs(setup, Path(name), count), []
+            files = {"model": resnet(), "dataset": dataset, "concepts": setup.data / "coco/concepts.txt"}
             for _ in range(setup.runs):
                 with production(encoders={"timed": str(encoder)}) as stack:
                     jobs.append(time_job(stack, OPTIONS, **files))

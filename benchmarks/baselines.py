@@ -6,6 +6,7 @@ import zipfile
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
+from typing import Any
 
 import open_clip
 import pyro
@@ -13,8 +14,10 @@ import pyro.distributions as dist
 import safetensors.torch
 import timm
 import torch
+from joblib import cpu_count
 from PIL import Image
 from torch import Tensor
+from torch.utils.data import DataLoader, default_collate
 
 from uace.stats.columns import Floats
 
@@ -38,9 +41,7 @@ def _batches(dataset: Path, prepare: Callable[[Image.Image], Tensor]) -> Iterato
             yield torch.stack([prepare(Image.open(file).convert("RGB")) for file in files])
 
 
-def plain_loop(
-    checkpoint: Path, encoder: Path, dataset: Path, concepts: Sequence[str], device: str = "cpu"
-) -> tuple[Seconds, Floats]:
+def plain_loop(checkpoint: Path, encoder: Path, dataset: Path, concepts: Sequence[str]) -> tuple[Seconds, Floats]:
     """Baseline A: fp32, batches of 32, each network with its own decoding, and texts at 77 tokens.
 
     Imports are not counted, and it estimates and stores nothing. Returns the similarities too.
@@ -48,22 +49,50 @@ def plain_loop(
     seconds: Seconds = {}
     with torch.no_grad():
         with _timed(seconds, "loading"):
-            classifier = timm.create_model("resnet18.a1_in1k").eval().to(device)
+            classifier = timm.create_model("resnet18.a1_in1k").eval()
             classifier.load_state_dict(safetensors.torch.load_file(checkpoint))
             clip, prepare = open_clip.create_model_from_pretrained(f"local-dir:{encoder}")
-            clip.eval().to(device)
+            clip.eval()
         with _timed(seconds, "classifier"):
             for batch in _batches(
                 dataset, timm.data.create_transform(**timm.data.resolve_model_data_config(classifier))
             ):
-                classifier(batch.to(device)).cpu()
+                classifier(batch)
         with _timed(seconds, "image encoder"):
             pixels = _batches(dataset, prepare)
-            images = torch.cat([clip.encode_image(batch.to(device), normalize=True).cpu() for batch in pixels])
+            images = torch.cat([clip.encode_image(batch, normalize=True) for batch in pixels])
         with _timed(seconds, "text encoder"):
             tokens = open_clip.tokenize(list(concepts)).split(32)
-            texts = torch.cat([clip.encode_text(batch.to(device), normalize=True).cpu() for batch in tokens])
+            texts = torch.cat([clip.encode_text(batch, normalize=True) for batch in tokens])
     return seconds, (images @ texts.T).numpy()
+
+
+def loader_loop(checkpoint: Path, encoder: Path, dataset: Path, runs: int, *, half: bool) -> list[float]:
+    """Images a second of the usual loop on a GPU: a DataLoader on every core, pinned batches of 128, one decoding.
+
+    It keeps PyTorch's defaults, so convolutions use TF32. With `half`, both networks run in float16.
+    """
+    classifier = timm.create_model("resnet18.a1_in1k").eval().cuda()
+    classifier.load_state_dict(safetensors.torch.load_file(checkpoint))
+    for_classifier = timm.data.create_transform(**timm.data.resolve_model_data_config(classifier))
+    clip, for_clip = open_clip.create_model_from_pretrained(f"local-dir:{encoder}")
+    clip.eval().cuda()
+    with zipfile.ZipFile(dataset) as archive:
+        files: Any = [archive.read(name) for name in archive.namelist()]
+
+    def prepare(some: list[bytes]) -> list[Tensor]:
+        images = [Image.open(io.BytesIO(file)).convert("RGB") for file in some]
+        return default_collate([(for_classifier(image), for_clip(image)) for image in images])
+
+    rates = []
+    for _ in range(runs + 1):
+        started = time.perf_counter()
+        with torch.inference_mode(), torch.autocast("cuda", enabled=half):
+            for one, other in DataLoader(files, 128, num_workers=cpu_count(), collate_fn=prepare, pin_memory=True):
+                classifier(one.cuda(non_blocking=True)).cpu()
+                clip.encode_image(other.cuda(non_blocking=True), normalize=True).cpu()
+        rates.append(len(files) / (time.perf_counter() - started))
+    return rates[1:]
 
 
 def papers_recipe(features: Floats, logits: Floats, similarities: Floats) -> Seconds:

@@ -1,20 +1,20 @@
-"""The pipeline on a GPU, against the same machine's CPU and against baseline A. It needs no server."""
+"""The image pass on a GPU against a DataLoader loop, and a job's numbers against the CPU's. It needs no network."""
 
 import statistics
-import time
 from contextlib import ExitStack
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+import safetensors.torch
+import timm
 import torch
 from joblib import cpu_count
 
 from benchmarks.archives import photographs
-from benchmarks.baselines import plain_loop
+from benchmarks.baselines import loader_loop
 from benchmarks.nightly import OPTIONS, random_encoder
-from benchmarks.rig import apart, listing, medians
+from benchmarks.rig import apart
 from benchmarks.shared import Setup, scratch, table
 from uace.contract.options import Options
 from uace.contract.parts import Part
@@ -27,49 +27,45 @@ from uace_workers.caller import Caller
 from uace_workers.explanation import pipeline
 from uace_workers.work import Work
 
-MANY = 3000
-CASES: dict[str, dict[str, Any]] = {
-    "CPU": {"device": "cpu"},
-    "GPU": {"device": "cuda"},
-    "GPU, `float16`": {"device": "cuda", "encoder_precision": "float16"},
-    "GPU, batches of 128": {"device": "cuda", "batch_size": 128},
-}
+MANY = 10_000
+# SigLIP's image tower is a ViT-B/16.
+ENCODERS = {"ViT-B/32": "ViT-B-32-quickgelu", "ViT-B/16": "ViT-B-16"}
+PRECISIONS = ("float32", "float16")
+Paths = dict[Part, Path]
 
 
-@dataclass(frozen=True)
-class _Measured:
-    seconds: dict[str, float]
-    rate: float
-    gigabytes: float
-    results: Results
-
-
-def _explain(paths: dict[Part, Path], settings: dict[str, Any]) -> tuple[float, Results]:
+def _explain(paths: Paths, encoder: Path, options: dict[str, Any], **settings: Any) -> Results:
     """With an empty cache."""
     with scratch() as folder, ExitStack() as stack:
         files: dict[Part, Any] = {part: stack.enter_context(path.open("rb")) for part, path in paths.items()}
         inputs = {part: identify(file)[0] for part, file in files.items()}
-        options = Options.parse(OPTIONS | {"concept_source": "clip"})
-        work, started = Work("local", inputs, options, Settings(data_dir=folder, **settings)), time.perf_counter()
-        results = pipeline.run(files, work, Caller())
-        return time.perf_counter() - started, results
+        chosen = Settings(data_dir=folder, encoders={"timed": str(encoder)}, **settings)
+        parsed = Options.parse(OPTIONS | {"concept_source": "clip"} | options)
+        return pipeline.run(files, Work("local", inputs, parsed, chosen), Caller())
 
 
-def _measure(paths: dict[Part, Path], many: Path, settings: dict[str, Any], runs: int) -> _Measured:
-    results = _explain(paths, settings)[1]  # It pays for imports and the encoder's load.
-    jobs = [_explain(paths, settings) for _ in range(runs)]
-    seconds = medians([{"in all": took} | job.summary.provenance.seconds for took, job in jobs])
-    if settings["device"] == "cpu":
-        return _Measured(seconds, results.summary.provenance.images.used / seconds["images"], np.nan, results)
-    large = [_explain(paths | {"dataset": many}, settings)[1].summary.provenance for _ in range(runs)]
-    rate = statistics.median(job.images.used / job.seconds["images"] for job in large)
-    return _Measured(seconds, rate, torch.cuda.max_memory_reserved() / 1e9, results)
+def _our_rates(paths: Paths, encoders: dict[str, Path], runs: int) -> dict[tuple[str, str], tuple[float, float]]:
+    """Images a second in the `images` stage, and the most gigabytes held on the card."""
+    found, quick = {}, {"classes": [0], "methods": ["bayes"]}
+    for name, encoder in encoders.items():
+        for precision in PRECISIONS:
+            torch.cuda.empty_cache()
+            torch.cuda.reset_peak_memory_stats()
+            jobs = [_explain(paths, encoder, quick, device="cuda", encoder_precision=precision) for _ in range(runs)]
+            rates = [MANY / job.summary.provenance.seconds["images"] for job in jobs]
+            found[name, precision] = statistics.median(rates), torch.cuda.max_memory_reserved() / 1e9
+            print(f"uace, {name}, {precision}: {np.round(rates)}", flush=True)
+    return found
 
 
-def _baseline(paths: dict[Part, Path], encoder: Path, runs: int) -> dict[str, float]:
-    concepts = paths["concepts"].read_text().splitlines()
-    loops = [plain_loop(paths["model"], encoder, paths["dataset"], concepts, "cuda")[0] for _ in range(runs + 1)]
-    return medians([seconds | {"in all": sum(seconds.values())} for seconds in loops[1:]])
+def _plain_rates(paths: Paths, encoders: dict[str, Path], runs: int) -> dict[tuple[str, str], float]:
+    found = {}
+    for name, encoder in encoders.items():
+        for precision in PRECISIONS:
+            rates = loader_loop(paths["model"], encoder, paths["dataset"], runs, half=precision == "float16")
+            found[name, precision] = statistics.median(rates)
+            print(f"The loop, {name}, {precision}: {np.round(rates)}", flush=True)
+    return found
 
 
 def _by_image(results: Results, kind: str) -> Floats:
@@ -87,31 +83,32 @@ def _differences(one: Results, other: Results) -> list[str]:
     ]
 
 
+def _against_cpu(paths: Paths, encoder: Path) -> list[list[str]]:
+    reference = _explain(paths, encoder, {}, device="cpu")
+    jobs = {name: _explain(paths, encoder, {}, device="cuda", encoder_precision=name) for name in PRECISIONS}
+    return [[f"`{name}`", *_differences(job, reference)] for name, job in jobs.items()]
+
+
 def run(setup: Setup) -> str:
     if not torch.cuda.is_available():
         return ""
     with scratch() as name:
-        encoder, large = random_encoder(Path(name) / "encoder"), photographs(setup, Path(name), MANY)
-        paths: dict[Part, Path] = {
-            "model": large["model"],
-            "dataset": setup.data / "coco/images.zip",
-            "concepts": setup.data / "cifar10-clip/concepts.txt",
-        }
-        baseline, encoders = apart(_baseline, paths, encoder, setup.runs), {"encoders": {"timed": str(encoder)}}
-        cases = {}
-        for case, settings in CASES.items():
-            cases[case] = apart(_measure, paths, large["dataset"], settings | encoders, setup.runs, tuned=True)
-            print(f"{case}: {listing(cases[case].seconds)}; {cases[case].rate:.0f} images a second", flush=True)
+        folder, coco = Path(name), setup.data / "coco"
+        encoders = {label: random_encoder(folder / built, built) for label, built in ENCODERS.items()}
+        safetensors.torch.save_file(timm.create_model("resnet18", zero_init_last=False).state_dict(), folder / "model")
+        paths: Paths = {"model": folder / "model", "dataset": coco / "images.zip", "concepts": coco / "concepts.txt"}
+        large: Paths = paths | {"dataset": photographs(setup, folder, MANY)}
+        ours = apart(_our_rates, large, encoders, setup.runs, tuned=True)
+        plain = apart(_plain_rates, large, encoders, setup.runs)
+        differences = _against_cpu(paths, encoders["ViT-B/32"])
     speeds = [
-        [case, found.seconds.pop("in all"), listing(found.seconds), f"{found.rate:,.0f}", found.gigabytes]
-        for case, found in cases.items()
+        [case[0], f"`{case[1]}`", f"{plain[case]:,.0f}", f"{rate:,.0f}", f"{rate / plain[case]:.2f}×", gigabytes]
+        for case, (rate, gigabytes) in ours.items()
     ]
-    reference = cases.pop("CPU").results
-    differences = [[case, *_differences(found.results, reference)] for case, found in cases.items()]
     return (
         f"Medians of {setup.runs} runs on one {torch.cuda.get_device_name()} and {cpu_count()} cores, with torch "
-        f"{torch.__version__}.\nBaseline A on the GPU, in seconds: {listing(baseline)}.\n\n"
-        + table(["Device", "Seconds", "Seconds by stage", "Images a second", "GPU memory, GB"], speeds, 1)
+        f"{torch.__version__}.\n\n"
+        + table(["Encoder", "Precision", "The loop, images a second", "uace", "Ratio", "GPU memory, GB"], speeds, 1)
         + "\n"
         + table(
             ["Against the CPU", "Logits", "Similarities", "Effects", "Top ten shared", "`significant` flags changed"],

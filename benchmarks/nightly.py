@@ -31,10 +31,10 @@ def resnet() -> Path:
     return Path(hf_hub_download("timm/resnet18.a1_in1k", "model.safetensors"))
 
 
-def random_encoder(folder: Path) -> Path:
-    """ViT-B/32 as OpenAI's is built. Its speed does not depend on its weights."""
+def random_encoder(folder: Path, architecture: str = "ViT-B-32-quickgelu") -> Path:
+    """By default, ViT-B/32 as OpenAI's is built. Its speed does not depend on its weights."""
     torch.manual_seed(0)
-    config = open_clip.get_model_config("ViT-B-32-quickgelu")
+    config = open_clip.get_model_config(architecture)
     folder.mkdir()
     (folder / "open_clip_config.json").write_text(json.dumps({"model_cfg": config}))
     safetensors.torch.save_file(open_clip.CLIP(**config).state_dict(), folder / "open_clip_model.safetensors")

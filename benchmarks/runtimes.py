@@ -62,7 +62,7 @@ def _measure(setup: Setup, folder: Path) -> list[list[object]]:
     concepts = setup.cifar()[1]
     steps: dict[str, tuple[Step, int]] = {
         PRODUCT: (lambda: left @ right, 1),
-        "ViT-B/32 images": (lambda: encoder.embed_images({"image": pixels}), 32),
+        "ViT-B/32 images": (lambda: encoder.embed_images({"image": pixels.byte()}), 32),
         "ViT-B/32 texts": (lambda: list(encoder.embed_texts(concepts)), len(concepts)),
         "ResNet-18 images": (lambda: classifier(pixels), 32),
     }

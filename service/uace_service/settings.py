@@ -37,7 +37,7 @@ class Settings(BaseSettings):
     encoders: dict[str, str] = {}
     default_encoder: str = CLIP
     device: Annotated[str, Field(pattern=r"^(auto|cpu|cuda(:\d+)?)$")] = "auto"
-    batch_size: PositiveInt = 32
+    batch_size: PositiveInt | None = None
     encoder_precision: Literal["float32", "float16"] = "float32"
     cache_dir: Path | None = None
     cache_bytes: ByteSize = ByteSize(10 * GB)
@@ -102,6 +102,9 @@ class Settings(BaseSettings):
     @property
     def webhook_keys(self) -> list[bytes]:
         return _decode_keys(self.webhook_secret)
+
+    def images_a_batch(self, device: str) -> int:
+        return self.batch_size or (32 if device == "cpu" else 128)
 
     def check_limit(self, setting: str, amount: float, what: str, part: str) -> None:
         """Refuse `amount` of `what` (a plural) if it is over the limit that `setting` names."""

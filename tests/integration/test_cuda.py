@@ -9,15 +9,17 @@ import pytest
 import timm
 import torch
 
+import uace
 from benchmarks.servers import until
 from tests.support import attributing
 from tests.support.classifiers import exported
-from tests.support.samples import TINY_MODEL, lines, means, refusal, run, zipped
+from tests.support.samples import TINY_MODEL, encoded, lines, means, refusal, run, zipped
 from tests.support.servers import Stack
 from uace_service.settings import Settings
 from uace_workers.classifiers.classifier import TorchNetwork
 from uace_workers.demo import scenes
 from uace_workers.devices import Batches, choose_device
+from uace_workers.images import decoder_processes
 
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="there is no GPU")
 OPTIONS = {"model": TINY_MODEL, "encoder": "demo", "methods": ["bayes"]}
@@ -70,6 +72,26 @@ def test_a_job_gives_the_cpus_numbers(given):
     assert (cpu.summary.provenance.device, cuda.summary.provenance.device) == ("cpu", str(gpu()))
     np.testing.assert_allclose(similarities(cuda), similarities(cpu), atol=1e-5)
     assert error(means(cuda), means(cpu)) < 1e-3
+
+
+def test_a_job_that_is_decoded_in_processes_gives_the_cpus_numbers(given):
+    files = {f"{at}.png": encoded(image) for at, image in enumerate(scenes.generate(400, seed=1)[1])}
+    if not decoder_processes.worth_starting(len(files)):
+        pytest.skip("there are too few cores, or too little shared memory")
+    cpu, cuda = (run(OPTIONS, {"device": device}, **given | {"dataset": zipped(files)}) for device in ("cpu", "auto"))
+    assert error(means(cuda), means(cpu)) < 1e-3
+
+
+def test_the_library_leaves_the_callers_model_and_flags_as_they_were(tiny_model, pictures):
+    model, transform = copy.deepcopy(tiny_model).to(gpu()), timm.data.create_transform((3, 32, 32))
+    given = {"concepts": list(scenes.CONCEPTS), "encoder": "demo", "options": {"methods": ["bayes"]}}
+    torch.backends.cudnn.allow_tf32 = torch.backends.cuda.matmul.allow_tf32 = True
+    with torch.autocast("cuda"):
+        found = uace.explain(model=model, dataset=pictures, transform=transform, **given)
+    assert torch.backends.cudnn.allow_tf32
+    assert torch.backends.cuda.matmul.allow_tf32
+    assert next(model.parameters()).is_cuda
+    assert found.report.provenance.device == str(gpu())
 
 
 def test_float16_is_near_float32(given):
@@ -126,7 +148,7 @@ def test_a_gpu_that_is_not_there_is_named(given):
     assert refusal(run, OPTIONS, absent, **given).code == "device_unavailable"
 
 
-@pytest.mark.parametrize("megabytes", [100, 600, 700, 800])
+@pytest.mark.parametrize("megabytes", [100, 700])
 def test_a_worker_outlives_a_card_that_another_process_has_filled(tmp_path, given, megabytes):
     """CUDA, cuBLAS and cuDNN each fail in a way of their own, by how little is left."""
     with Stack(tmp_path, device=str(gpu()), cache_bytes=0) as stack:

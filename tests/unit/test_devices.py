@@ -5,7 +5,9 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
+import timm
 import torch
+from PIL import Image
 
 from benchmarks.servers import until
 from tests.support.classifiers import load
@@ -14,6 +16,7 @@ from uace_workers.classifiers.classifier import TorchNetwork
 from uace_workers.device_errors import machines_fault
 from uace_workers.devices import Batches, claim_first_free
 from uace_workers.images import prefetch
+from uace_workers.images.two_steps import split
 
 
 def test_a_batch_is_halved_until_it_fits():
@@ -75,3 +78,12 @@ def test_rows_come_in_order_with_few_decoded_ahead(monkeypatch, cores, on_cpu, a
     assert next(rows) == 0
     until(lambda: len(begun) == ahead, 10)
     assert list(rows) == [-row for row in range(1, 30)]
+
+
+@pytest.mark.parametrize("channels", [1, 3])
+def test_preprocessing_in_two_steps_changes_no_bit(channels):
+    transform = timm.data.create_transform((channels, 24, 24), mean=[0.4] * channels, std=[0.2] * channels)
+    noise = np.random.default_rng(0).integers(256, size=(40, 50, 3), dtype=np.uint8)
+    picture, steps = Image.fromarray(noise).convert("RGB" if channels == 3 else "L"), split(transform)
+    assert steps.first(picture).dtype == torch.uint8
+    assert torch.equal(steps.second(steps.first(picture)[None])[0], transform(picture))

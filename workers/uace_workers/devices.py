@@ -1,6 +1,8 @@
 """Choosing a device, and getting batches through it."""
 
+import os
 import socket
+import sys
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from functools import cache
@@ -17,6 +19,16 @@ from uace_service.settings import Settings
 from uace_workers.device_errors import is_out_of_memory
 
 _claims: list[socket.socket] = []
+
+
+def _drop_claims() -> None:
+    """A decoder that outlived this process would go on holding its GPU's name."""
+    while _claims:
+        _claims.pop().close()
+
+
+if sys.platform == "linux":
+    os.register_at_fork(after_in_child=_drop_claims)
 
 
 def choose_device(settings: Settings) -> torch.device:
@@ -54,7 +66,7 @@ def claim_first_free(names: Sequence[str]) -> int:
 
 
 def to_device(batch: Tensor, device: torch.device) -> Tensor:
-    return batch.pin_memory().to(device, non_blocking=True) if device.type == "cuda" else batch
+    return batch.pin_memory().to(device, non_blocking=True) if device.type == "cuda" and batch.is_cpu else batch
 
 
 class Batches:

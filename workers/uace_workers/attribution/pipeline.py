@@ -93,7 +93,8 @@ def run(files: Files, work: Work[AttributionOptions], caller: Caller) -> Attribu
             if not shelf.known.all():
                 from uace_workers.attribution.regions import Regions
 
-                regions = Regions(model.classifier, decode(read_bytes(member), settings), options, settings.batch_size)
+                batch_size = settings.images_a_batch(str(model.classifier.network.device))
+                regions = Regions(model.classifier, decode(read_bytes(member), settings), options, batch_size)
                 classes = {index: names[index] for index in asked or [int(seen.arrays["logits"][row].argmax())]}
                 rng = np.random.default_rng([options.seed, *pixels.tolist()])  # Whatever else is in the job.
                 result = regions.attribute("", classes, backgrounds(), evaluations, rng, report).model_dump_json()

@@ -15,6 +15,7 @@ from uace.errors import UaceError
 from uace_service.formats.checkpoint import invalid
 from uace_workers.device_errors import machines_fault
 from uace_workers.devices import to_device
+from uace_workers.images.two_steps import TwoSteps, split
 
 
 class Network(Protocol):
@@ -37,17 +38,26 @@ class Classifier:
     """The preprocessing of the model's library or user, where that is not exactly what `used.preprocess` builds."""
 
     @cached_property
-    def _transform(self) -> Callable[[Image.Image], Tensor]:
+    def _steps(self) -> TwoSteps:
+        if self.own_transform:
+            return TwoSteps(self.own_transform)
         recipe = self.used.preprocess
         assert recipe
-        transform: Callable[[Image.Image], Tensor] = timm.data.create_transform(
-            input_size=(len(recipe.mean), *recipe.size), **recipe.model_dump(exclude={"size"})
-        )
-        return transform
+        size = (len(recipe.mean), *recipe.size)
+        return split(timm.data.create_transform(input_size=size, **recipe.model_dump(exclude={"size"})))
+
+    def begin(self, image: Image.Image) -> Tensor:
+        """Do as much of the preprocessing as must be done a picture at a time."""
+        is_grey = self.used.preprocess is not None and len(self.used.preprocess.mean) == 1
+        return self._steps.first(image.convert("L") if is_grey else image)
+
+    def finish(self, batch: Tensor) -> Tensor:
+        """Turn a stack of what `begin` returns into the network's input, on its device."""
+        return self._steps.second(to_device(batch, self.network.device))
 
     def prepare(self, image: Image.Image) -> Tensor:
-        is_grey = self.used.preprocess is not None and len(self.used.preprocess.mean) == 1
-        return (self.own_transform or self._transform)(image.convert("L") if is_grey else image)
+        """Return the network's input for one picture, on the CPU."""
+        return self._steps.second(self.begin(image)[None])[0]
 
     def try_out(self) -> None:
         """Run one grey picture, so that a model that cannot run fails before any work is spent on it."""
@@ -77,7 +87,8 @@ class TorchNetwork:
         self.model = model.eval().requires_grad_(False).to(device)
         self.device = device
         self._heads: list[nn.Linear | nn.Conv2d] = []
-        self._lay_out(torch.channels_last)
+        # In float32, channels-last is the quicker on a CPU and the slower on a GPU.
+        self._lay_out(torch.channels_last if device.type == "cpu" else torch.contiguous_format)
 
     def _lay_out(self, layout: torch.memory_format) -> None:
         self._layout = layout
@@ -89,7 +100,7 @@ class TorchNetwork:
         try:
             output = self.model(to_device(batch, self.device).contiguous(memory_format=self._layout))
         except RuntimeError as error:
-            # Channels-last makes convolutions quicker, but a model that calls `view` may not take it.
+            # A model that calls `view` may not take channels-last.
             if self._layout != torch.channels_last or "view size is not compatible" not in str(error):
                 raise
             self._lay_out(torch.contiguous_format)

@@ -103,7 +103,7 @@ class OnnxNetwork:
             graph.output.append(onnx.helper.make_tensor_value_info(tap, onnx.TensorProto.FLOAT, None))
 
     def __call__(self, batch: Tensor) -> tuple[Tensor, Tensor]:
-        pixels = (batch.permute(0, 2, 3, 1) if self._channels_last else batch).to(self._dtype)
+        pixels = (batch.permute(0, 2, 3, 1) if self._channels_last else batch).to("cpu", self._dtype)
         runs = []
         for part in pixels.split(self._batch or len(pixels)):
             # A graph with a fixed batch size gets a full batch, by repeating images.

@@ -1,6 +1,6 @@
 """A classifier's features and logits from the cache, with the checkpoint loaded only for those that it lacks."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from typing import TYPE_CHECKING, BinaryIO, Protocol
@@ -107,13 +107,15 @@ class Predictions:
             imagenet_names=imagenet,
         )
 
-    def _network(self) -> LoadedReader:
-        classifier = self.classifier
+    def _loaded(self, run: Callable[["torch.Tensor"], Mapping[str, "torch.Tensor"]]) -> LoadedReader:
+        classifier, is_checkpoint = self.classifier, self._source.cache_key is not None
         return LoadedReader(
-            classifier.prepare,
-            lambda batch: dict(zip(("features", "logits"), classifier.network(batch), strict=True)),
-            str(self.device),
+            classifier.begin, lambda batch: run(classifier.finish(batch)), str(self.device), may_fork=is_checkpoint
         )
+
+    def _network(self) -> LoadedReader:
+        network = self.classifier.network
+        return self._loaded(lambda batch: dict(zip(("features", "logits"), network(batch), strict=True)))
 
     def layer_reader(self, layer: str, *, centre_logits: bool) -> Reader:
         """Return a reader of an inner layer's outputs and gradients, for TCAV. They are too large to be cached."""
@@ -121,11 +123,7 @@ class Predictions:
         def load() -> LoadedReader:
             from uace_workers.classifiers.gradients import layer_and_gradient
 
-            classifier = self.classifier
-            return LoadedReader(
-                classifier.prepare,
-                lambda batch: layer_and_gradient(classifier.network, layer, batch, centre_logits=centre_logits),
-                str(self.device),
-            )
+            network = self.classifier.network
+            return self._loaded(lambda batch: layer_and_gradient(network, layer, batch, centre_logits=centre_logits))
 
         return Reader("layer", None, load)

@@ -27,7 +27,8 @@ class Encoder:
     def __init__(self, name: str, settings: Settings, progress: Callable[[str, int, int], None] = lambda *_: None):
         source = Source.of(name, settings)
         self.device = choose_device(settings)
-        self._half, self._texts_a_batch = settings.encoder_precision == "float16", 4 * settings.batch_size
+        self._half = settings.encoder_precision == "float16"
+        self._texts_a_batch = 4 * settings.images_a_batch(str(self.device))
         step = "fetched from huggingface.co"
         try:
             source.fetch(partial(progress, "downloading"))

@@ -10,6 +10,7 @@ from torch import Tensor
 from uace_workers.encoders import open_clip_savings
 from uace_workers.encoders.sources import Source
 from uace_workers.encoders.towers import Inputs, fallback_bytes
+from uace_workers.images.two_steps import split
 
 
 def _name_and_tag(source: Source) -> tuple[str, str | None]:
@@ -25,7 +26,8 @@ class OpenClipTowers:
     def __init__(self, source: Source) -> None:
         name, tag = _name_and_tag(source)
         # Unlike `create_model_and_transforms`, this raises rather than return random weights.
-        model, self._transform = open_clip.create_model_from_pretrained(name, tag)
+        model, transform = open_clip.create_model_from_pretrained(name, tag)
+        self._steps = split(transform)
         open_clip_savings.fold_quick_gelu(model)
         open_clip_savings.skip_unread_tokens(model)
         self.model: Any = model
@@ -40,13 +42,13 @@ class OpenClipTowers:
         return self._tokenizer.encode(text)
 
     def prepare_image(self, image: Image.Image) -> Inputs:
-        return {"image": self._transform(image)}
+        return {"image": self._steps.first(image)}
 
     def prepare_texts(self, texts: Sequence[str]) -> Inputs:
         return {"text": self._tokenizer(list(texts))}
 
     def encode_images(self, batch: Inputs) -> Tensor:
-        return self.model.encode_image(batch["image"])
+        return self.model.encode_image(self._steps.second(batch["image"]))
 
     def encode_texts(self, batch: Inputs) -> Tensor:
         return open_clip_savings.encode_text(self.model, batch["text"])

@@ -1,6 +1,6 @@
 """One pass over the probe images. Only those that the cache lacks are decoded: once, for every network."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Generator, Mapping, Sequence
 from contextlib import closing
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
@@ -22,6 +22,8 @@ if TYPE_CHECKING:
 
 # A tensor, or tensors by name: whichever the network that prepared it takes.
 Prepared = Any
+# A picture's pixel digest and what is wrong with it, and its input for each queue that lacks it.
+_Decoded = tuple[tuple[bytes, str], Mapping[int, Prepared]]
 
 
 @dataclass(frozen=True)
@@ -31,6 +33,8 @@ class LoadedReader:
     prepare: Callable[[Image.Image], Prepared]
     run: Callable[[Prepared], Mapping[str, "Tensor"]]
     device: str
+    may_fork: bool = True
+    """Whether `prepare` can run in a forked process. A user's own transform might use the GPU."""
 
 
 @dataclass(frozen=True)
@@ -113,11 +117,11 @@ class _Pictures:
 class _Queue:
     """Prepared pictures that wait for a network's next batch."""
 
-    def __init__(self, network: LoadedReader, shelf: Shelf, size: int) -> None:
+    def __init__(self, network: LoadedReader, shelf: Shelf, settings: Settings) -> None:
         from uace_workers.devices import Batches
 
-        self.network, self.shelf, self._size = network, shelf, size
-        self._run = Batches(network.run, size)
+        self.network, self.shelf, self._size = network, shelf, settings.images_a_batch(network.device)
+        self._run = Batches(network.run, self._size)
         self._waiting: dict[int, Prepared] = {}
 
     def add(self, row: int, prepared: Prepared) -> None:
@@ -129,6 +133,32 @@ class _Queue:
         if self._waiting:
             self.shelf.add(list(self._waiting), self._run(list(self._waiting.values())))
             self._waiting = {}
+
+
+def _decoded(
+    members: Sequence[Member], rows: Sequence[int], queues: Sequence[_Queue], settings: Settings
+) -> Generator[_Decoded, None, None]:
+    """Decode these rows ahead of the networks. They were read before, so a failure to read is not the image's fault."""
+
+    def prepare(source: tuple[int, bytes]) -> _Decoded:
+        row, content = source
+        try:
+            image = decode(content, settings)
+        except Unreadable as reason:
+            return (digest(b""), str(reason)), {}
+        inputs = {at: queue.network.prepare(image) for at, queue in enumerate(queues) if not queue.shelf.known[row]}
+        return (digest(b"%d " % image.width + image.tobytes()), ""), inputs
+
+    def read(row: int) -> tuple[int, bytes]:
+        return row, read_bytes(members[row])
+
+    on_cpu = any(queue.network.device == "cpu" for queue in queues)
+    if queues and not on_cpu and all(queue.network.may_fork for queue in queues):
+        from uace_workers.images import decoder_processes
+
+        if processes := decoder_processes.worth_starting(len(rows)):
+            return decoder_processes.in_order(map(read, rows), prepare, processes)
+    return in_order(rows, lambda row: prepare(read(row)), settings.images_a_batch("cpu"), networks_on_cpu=on_cpu)
 
 
 def read_images(
@@ -145,28 +175,18 @@ def read_images(
     complete = np.all([shelf.known for shelf in (pictures.shelf, *shelves)], axis=0)
     todo = [row for row in np.flatnonzero(~complete).tolist() if pictures.usable(row)]
     queues = [
-        _Queue(reader.load(), shelf, settings.batch_size)
+        _Queue(reader.load(), shelf, settings)
         for reader, shelf in zip(readers, shelves, strict=True)
         if not shelf.known[todo].all()
     ]
 
-    def prepare(row: int) -> tuple[bytes, str, list[tuple[_Queue, Prepared]]]:
-        content = read_bytes(members[row])  # It was read before, so a failure now says nothing about the image.
-        try:
-            image = decode(content, settings)
-        except Unreadable as reason:
-            return digest(b""), str(reason), []
-        inputs = [(queue, queue.network.prepare(image)) for queue in queues if not queue.shelf.known[row]]
-        return digest(b"%d " % image.width + image.tobytes()), "", inputs
-
-    on_cpu = any(queue.network.device == "cpu" for queue in queues)
     on_progress(len(members) - len(todo), len(members))
-    with closing(in_order(todo, prepare, settings.batch_size, networks_on_cpu=on_cpu)) as decoded:
-        for done, (row, (pixels, problem, inputs)) in enumerate(zip(todo, decoded, strict=True), 1):
+    with closing(_decoded(members, todo, queues, settings)) as decoded:
+        for done, (row, ((pixels, problem), inputs)) in enumerate(zip(todo, decoded, strict=True), 1):
             pictures.record(row, pixels, problem)
-            for queue, prepared in inputs if pictures.usable(row) else ():
-                queue.add(row, prepared)
-            if done % settings.batch_size == 0:
+            for place, prepared in inputs.items() if pictures.usable(row) else ():
+                queues[place].add(row, prepared)
+            if done % settings.images_a_batch("cpu") == 0:
                 on_progress(len(members) - len(todo) + done, len(members))
     for queue in queues:
         queue.finish()
