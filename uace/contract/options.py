@@ -4,6 +4,7 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import ConfigDict, Field, StrictInt, ValidationError, field_validator
 
+from uace.contract.edits import Edits
 from uace.contract.methods import MethodName, MethodOptions, Name, Strict, Text
 from uace.contract.parts import Part
 from uace.contract.rules import Rules
@@ -83,6 +84,8 @@ class Options(JobOptions):
     methods: Annotated[list[MethodName], Field(min_length=1)] = ["uace"]
     """The methods to run. The job fails if the first one does."""
     method_options: MethodOptions = MethodOptions()
+    edits: Edits = []
+    """Changes to make to each probe image, whose effect on the model is then measured."""
     gates: Rules = []
     """Rules to judge the job by when it succeeds."""
 

@@ -26,6 +26,9 @@ class ExplanationParts(TypedDict, total=False):
     annotations: Annotated[Given, About("A CSV with an `image` column and one column a concept, from 0 to 1.")]
     activations: Annotated[Given, About("Instead of `model`: an .npz with `features` and `logits`.")]
     examples: Annotated[Given, About("A zip or tar with a folder of images for each concept that they define.", True)]
+    labels: Annotated[Given, About("A CSV with the columns `image` and `label`. Class folders need none.")]
+    materials: Annotated[Given, About("A zip or tar with the files and folders that edits name.", True)]
+    masks: Annotated[Given, About("For edits: a zip or tar of PNG masks, or of VOC or YOLO files; or COCO JSON.", True)]
 
 
 class AttributionParts(TypedDict, total=False):
