@@ -1,4 +1,4 @@
-"""The probe dataset: a zip or tar, read member by member. No member ever becomes a file."""
+"""The probe dataset and other archives: a zip or tar, read member by member. No member ever becomes a file."""
 
 import bz2
 import gzip
@@ -30,6 +30,7 @@ _COMPRESSIONS: dict[bytes, Callable[[BinaryIO], Any]] = {
 }
 _UTF8_FLAG = 0x800
 _FILES_AN_IMAGE = 5
+_TAR_MAGIC_OFFSET = 257
 # A tar's members share one file position, and decoding threads read them.
 _READING = threading.Lock()
 
@@ -46,6 +47,14 @@ class Member:
         with _READING:
             return stream.read(self.size) if stream else b""
 
+    @property
+    def suffix(self) -> str:
+        return posixpath.splitext(self.name.casefold())[1]
+
+    @property
+    def is_image(self) -> bool:
+        return self.suffix in _IMAGE_SUFFIXES.split()
+
 
 @dataclass(frozen=True)
 class Archive:
@@ -61,8 +70,37 @@ def decompressor(file: BinaryIO) -> Callable[[BinaryIO], Any] | None:
     return next((opener for magic, opener in _COMPRESSIONS.items() if start.startswith(magic)), None)
 
 
+def is_archive(file: BinaryIO) -> bool:
+    file.seek(_TAR_MAGIC_OFFSET)
+    return file.read(6) in (b"ustar\0", b"ustar ") or is_zip(file) or decompressor(file) is not None
+
+
+def read_member(member: Member, part: str) -> bytes:
+    """Return the content of a file that the job cannot do without."""
+    if member.open is None:
+        raise _invalid(part, f"holds {member.name!r} as a link. Pack the file itself, as `tar -h` does.")
+    try:
+        return member.read()
+    except (*DAMAGE, tarfile.TarError, OSError) as error:
+        raise _invalid(part, f"is damaged at {member.name!r} ({error}). Create it and send it again.") from error
+
+
 @contextmanager
 def open_archive(file: BinaryIO, settings: Settings, part: str = "dataset") -> Iterator[Archive]:
+    with _open_members(file, settings, part) as members:
+        yield _sort_out(members, settings, part)
+
+
+@contextmanager
+def open_files(file: BinaryIO, settings: Settings, part: str) -> Iterator[list[Member]]:
+    """Yield an archive's files of every type, sorted by name."""
+    with _open_members(file, settings, part) as members:
+        _refuse_repeats(members, part)
+        yield members
+
+
+@contextmanager
+def _open_members(file: BinaryIO, settings: Settings, part: str) -> Iterator[list[Member]]:
     with ExitStack() as stack:
         if is_zip(file):
             members = _zip_members(stack.enter_context(open_zip(file, part, settings)))
@@ -73,7 +111,7 @@ def open_archive(file: BinaryIO, settings: Settings, part: str = "dataset") -> I
                 _decompress(opener(file), plain, settings, part)
                 file = plain
             members = _tar_members(file, settings, part)
-        yield _sort_out(members, settings, part)
+        yield _without_clutter(members)
 
 
 def _zip_members(archive: zipfile.ZipFile) -> list[Member]:
@@ -130,24 +168,28 @@ def _tar_members(file: BinaryIO, settings: Settings, part: str) -> list[Member]:
     return members
 
 
-def _sort_out(members: list[Member], settings: Settings, part: str) -> Archive:
-    images: list[Member] = []
-    others: list[Member] = []
+def _without_clutter(members: list[Member]) -> list[Member]:
     visible = [member for member in members if not _is_clutter(member.name.rpartition("/")[2])]
     # A folder that holds everything, such as ~/.cache, hides nothing.
     wrapper = posixpath.commonpath([posixpath.dirname(member.name) for member in visible] or [""])
-    for member in sorted(visible, key=lambda member: member.name):
-        if not any(map(_is_clutter, member.name.removeprefix(wrapper).split("/"))):
-            is_image = posixpath.splitext(member.name.casefold())[1] in _IMAGE_SUFFIXES.split()
-            (images if is_image else others).append(member)
-    other_files = [member.name for member in others]
+    kept = [member for member in visible if not any(map(_is_clutter, member.name.removeprefix(wrapper).split("/")))]
+    return sorted(kept, key=lambda member: member.name)
+
+
+def _sort_out(members: list[Member], settings: Settings, part: str) -> Archive:
+    images = [member for member in members if member.is_image]
+    other_files = [member.name for member in members if not member.is_image]
     if not images:
-        held = f", only {quote_some(other_files)}" if others else ""
+        held = f", only {quote_some(other_files)}" if other_files else ""
         raise _invalid(part, f"holds no images{held}. Pack files that end in .jpg, .png, .webp, .tif or the like.")
     settings.check_limit("max_images", len(images), "images", part)
-    if repeated := [name for name, count in Counter(image.name for image in images).items() if count > 1]:
-        raise _invalid(part, f"holds {quote_some(repeated)} more than once. Create the archive afresh.")
+    _refuse_repeats(images, part)
     return Archive(images, other_files)
+
+
+def _refuse_repeats(members: list[Member], part: str) -> None:
+    if repeated := [name for name, count in Counter(member.name for member in members).items() if count > 1]:
+        raise _invalid(part, f"holds {quote_some(repeated)} more than once. Create the archive afresh.")
 
 
 def _is_clutter(step: str) -> bool:

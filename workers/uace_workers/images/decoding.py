@@ -2,11 +2,12 @@
 
 import io
 import struct
+from collections.abc import Callable
 from contextlib import suppress
 from tarfile import TarError
 
 import numpy as np
-from PIL import Image, ImageOps, UnidentifiedImageError
+from PIL import ExifTags, Image, ImageOps, UnidentifiedImageError
 
 from uace_service.formats.archive import Member
 from uace_service.formats.zips import DAMAGE
@@ -44,6 +45,25 @@ def pixel_limit(settings: Settings) -> int:
 
 
 def decode(content: bytes, settings: Settings) -> Image.Image:
+    return decode_as(_to_rgb, content, settings)
+
+
+def decode_with_alpha(content: bytes, settings: Settings) -> Image.Image:
+    """Decode a picture that is laid over others, to RGBA."""
+    return decode_as(
+        lambda image: (image if image.has_transparency_data else _to_rgb(image)).convert("RGBA"), content, settings
+    )
+
+
+def orientation(content: bytes) -> int:
+    """Return the EXIF orientation of an image that `decode` can read. It is 1 if the image is stored upright."""
+    with suppress(SyntaxError, ValueError, struct.error):
+        return Image.open(io.BytesIO(content), formats=_FORMATS).getexif().get(ExifTags.Base.Orientation, 1)
+    return 1
+
+
+def decode_as(convert: Callable[[Image.Image], Image.Image], content: bytes, settings: Settings) -> Image.Image:
+    """Return what `convert` makes of the upright picture, which it gets in the mode in which it was saved."""
     try:
         image = Image.open(io.BytesIO(content), formats=_FORMATS)
         width, height = image.size
@@ -54,7 +74,7 @@ def decode(content: bytes, settings: Settings) -> Image.Image:
         image.load()
         with suppress(SyntaxError, ValueError, struct.error):  # Viewers ignore malformed EXIF too.
             ImageOps.exif_transpose(image, in_place=True)
-        return _to_rgb(image)
+        return convert(image)
     except Image.DecompressionBombError as error:
         raise Unreadable("it has more pixels than Pillow allows (PIL.Image.MAX_IMAGE_PIXELS)") from error
     except UnidentifiedImageError as error:

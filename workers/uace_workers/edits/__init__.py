@@ -1,0 +1,1 @@
+"""Edits: changing one thing in each probe image, and running the classifier on the result."""

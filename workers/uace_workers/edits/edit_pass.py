@@ -1,0 +1,184 @@
+"""One pass that edits the probe images and runs the classifier on them, for whatever the cache lacks."""
+
+from collections import deque
+from collections.abc import Callable, Sequence
+from contextlib import closing
+from dataclasses import dataclass
+from functools import lru_cache
+
+import numpy as np
+from numpy.typing import NDArray
+
+from uace.contract.edits import Edit
+from uace.contract.report import CacheUse, Notice
+from uace.stats.columns import Indices
+from uace_service.formats.archive import Member
+from uace_service.formats.checkpoint import invalid
+from uace_service.settings import Settings
+from uace_workers.cache import Cache, Shelf, digest
+from uace_workers.classifiers.predictions import Predictions
+from uace_workers.edits.editor import Variants
+from uace_workers.edits.examples import COUNT, Example, make_examples
+from uace_workers.edits.inputs import EditInputs, check_images, open_edits
+from uace_workers.edits.lens import Input
+from uace_workers.edits.notices import notices
+from uace_workers.edits.plans import Plan, make_plan
+from uace_workers.edits.subjects import Subjects
+from uace_workers.images.image_pass import LoadedReader
+from uace_workers.images.prefetch import in_order
+
+__all__ = ["EditInputs", "EditRun", "Edited", "Example", "check_images", "open_edits", "run_edits"]
+
+Logits = NDArray[np.float32]
+_FLAGS = ("changed", "weak_control", "orientation_assumed")
+_LEAST_IMAGES_AHEAD = 4
+
+
+@dataclass(frozen=True)
+class Edited:
+    edit: Edit
+    rows: Indices
+    """The ascending positions of the n images that the edit changed."""
+    after: Logits
+    """(n, L)."""
+    before: Logits | None
+    """The logits with `against` behind the object, or None if the pair is the unedited image."""
+    control: Logits | None
+    examples: list[Example]
+
+
+@dataclass(frozen=True)
+class EditRun:
+    edited: list[Edited]
+    warnings: list[Notice]
+    cache: CacheUse | None
+    """Counts of images times edits, or None if the model's outputs are never kept."""
+
+
+@dataclass(frozen=True)
+class _Outcomes:
+    """An edit's logits and flags, with a row for each image."""
+
+    plan: Plan
+    shelf: Shelf
+    wanted: NDArray[np.bool_]
+
+    def record(self, row: int, variants: Variants | None, logits: Logits) -> None:
+        flags = (True, variants.weak_control, variants.orientation_assumed) if variants else (False, False, False)
+        arrays = dict(zip(self.plan.edit.variants, logits[:, None], strict=True))
+        self.shelf.add([row], arrays | dict(zip(_FLAGS, np.array(flags)[:, None], strict=True)))
+
+    def flag(self, name: str) -> NDArray[np.bool_]:
+        return self.wanted & self.shelf.arrays.get(name, False)
+
+    def logits(self, variant: str, rows: Indices, width: int) -> Logits:
+        """Take a variant's logits off the shelf. They are copied only if some images are left out."""
+        logits = self.shelf.arrays.pop(variant, np.zeros((0, width), np.float32))
+        return logits if len(rows) == len(logits) else logits[rows]
+
+
+class _Queue:
+    """The variants of all edits, which share batches so that each is full and few pictures wait."""
+
+    def __init__(self, network: LoadedReader, images: Sequence[Member], size: int) -> None:
+        from uace_workers.devices import Batches
+
+        self._run = Batches(lambda batch: {"logits": network.run(batch)["logits"]}, size)
+        self._images, self._size = images, size
+        self._unrecorded: deque[tuple[_Outcomes, int, Variants]] = deque()
+        self._inputs: list[Input] = []
+        self._logits: deque[Logits] = deque()
+
+    def add(self, outcomes: _Outcomes, row: int, variants: Variants) -> None:
+        self._unrecorded.append((outcomes, row, variants))
+        for name in outcomes.plan.edit.variants:
+            self._inputs.append(getattr(variants, name))
+            if len(self._inputs) == self._size:
+                self.finish()
+
+    def finish(self) -> None:
+        if self._inputs:
+            self._logits.extend(self._run(self._inputs)["logits"])
+            self._inputs = []
+        while self._unrecorded and len(self._logits) >= len(self._unrecorded[0][0].plan.edit.variants):
+            outcomes, row, variants = self._unrecorded.popleft()
+            edit = outcomes.plan.edit
+            logits = np.array([self._logits.popleft() for _ in edit.variants], np.float32)
+            if not np.isfinite(logits).all():
+                image = self._images[row].name
+                raise invalid(f"gives NaN or infinity in its logits for {image!r} under the edit {edit.name!r}.")
+            outcomes.record(row, variants, logits)
+
+
+def run_edits(
+    inputs: EditInputs,
+    images: Sequence[Member],
+    pixels: NDArray[np.uint8],
+    model: Predictions,
+    cache: Cache,
+    settings: Settings,
+    seed: int,
+    on_progress: Callable[[int, int], None],
+) -> EditRun:
+    """Run every edit on the usable `images`, whose pixel digests are `pixels`, (N, 32)."""
+    if not inputs.edits:
+        return EditRun([], [], None)
+    digests = {image.name: row.tobytes() for image, row in zip(images, pixels, strict=True)}
+    seeds = [digest(seed.to_bytes(8) + pixel_digest) for pixel_digest in digests.values()]
+    subjects, width = Subjects(images, seeds, inputs.edits, model, settings), len(model.head_weight)
+    all_outcomes = []
+    for edit in inputs.edits:
+        plan = make_plan(edit, inputs, digests, model.reader.identity, seed, settings)
+        wanted = ~np.isin(np.arange(len(images)), plan.lacking)
+        all_outcomes.append(_Outcomes(plan, cache.shelf("edits", plan.identity, plan.keys), wanted))
+    _fill(all_outcomes, subjects, width, settings, on_progress)
+
+    edited: list[Edited] = []
+    warnings: list[Notice] = []
+    subject_at = lru_cache(COUNT)(subjects.__getitem__)
+    for outcomes in all_outcomes:
+        plan, rows = outcomes.plan, np.flatnonzero(outcomes.flag("changed"))
+        logits = {variant: outcomes.logits(variant, rows, width) for variant in plan.edit.variants}
+        examples = make_examples(plan, rows, subjects, subject_at, cache, settings)
+        edited.append(Edited(plan.edit, rows, logits["after"], logits.get("before"), logits.get("control"), examples))
+        warnings += notices(plan, {name: outcomes.flag(name) for name in _FLAGS}, list(digests))
+    hits = np.concatenate([outcomes.shelf.hit[outcomes.wanted] for outcomes in all_outcomes])
+    use = CacheUse(hits=int(hits.sum()), misses=int((~hits).sum()))
+    return EditRun(edited, warnings, None if model.reader.identity is None else use)
+
+
+def _fill(
+    all_outcomes: Sequence[_Outcomes],
+    subjects: Subjects,
+    width: int,
+    settings: Settings,
+    on_progress: Callable[[int, int], None],
+) -> None:
+    """Compute the rows that the shelves lack. `width` is the number of logits."""
+    lacks = np.array([outcomes.wanted & ~outcomes.shelf.known for outcomes in all_outcomes])
+    todo, total = np.flatnonzero(lacks.any(axis=0)).tolist(), len(subjects.images)
+    network = subjects.load() if todo else None
+    on_progress(total - len(todo), total)
+    if not network:
+        return
+
+    def edit_image(row: int) -> list[tuple[_Outcomes, Variants | None]]:
+        subject, lacking = subjects[row], [all_outcomes[at] for at in np.flatnonzero(lacks[:, row]).tolist()]
+        return [(outcomes, outcomes.plan.apply(subject, row)) for outcomes in lacking]
+
+    size = settings.images_a_batch(network.device)
+    queue = _Queue(network, subjects.images, size)
+    ahead = max(_LEAST_IMAGES_AHEAD, size // sum(len(outcomes.plan.edit.variants) for outcomes in all_outcomes))
+    with closing(in_order(todo, edit_image, ahead, networks_on_cpu=network.device == "cpu")) as results:
+        for done, (row, result) in enumerate(zip(todo, results, strict=True), 1):
+            for outcomes, variants in result:
+                if variants:
+                    queue.add(outcomes, row, variants)
+                else:
+                    outcomes.record(row, None, np.zeros((len(outcomes.plan.edit.variants), width), np.float32))
+            if done % ahead == 0:
+                on_progress(total - len(todo) + done, total)
+    queue.finish()
+    for outcomes in all_outcomes:
+        outcomes.shelf.save()
+    on_progress(total, total)
