@@ -15,6 +15,8 @@ from uace_service.built_in_encoders import SIGLIP
 PAGES = {
     "evidence": "photographs drift side_by_side planted calibration synonyms colours tags theory coco_tables birds",
     "gates": "decisions",
+    "reliance": "shortcuts coverage",
+    "edits": "watermarks edit_cost",
     "attributions": "shapley betting",
     "speed": "nightly estimator scale archives polling runtimes gpu",
 }

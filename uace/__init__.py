@@ -7,6 +7,7 @@ from uace.activations import write_activations
 from uace.client import Client
 from uace.contract.attributions import AttributionOptions, AttributionReport, ImageConcepts
 from uace.contract.decisions import Comparison, Gate
+from uace.contract.edits import Edit
 from uace.contract.jobs import Job
 from uace.contract.options import Options
 from uace.contract.report import Report
@@ -20,6 +21,7 @@ __all__ = [
     "AttributionReport",
     "Client",
     "Comparison",
+    "Edit",
     "Explanation",
     "Gate",
     "ImageConcepts",

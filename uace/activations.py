@@ -19,17 +19,21 @@ def write_activations(
     images: Sequence[File] | None = None,
     class_names: Sequence[str] | None = None,
     head: "nn.Module | None" = None,
+    labels: Sequence[int] | None = None,
 ) -> None:
     """Run `model`, in evaluation mode and on its own device, over `loader`, and save what uace needs of it.
 
     A batch is a tensor, a sequence that starts with one, or a mapping with `pixel_values` or `image`.
     `images` names the files in the loader's order; an `ImageFolder` supplies them itself. `head` is the
-    module from features to logits: by default the last `Linear` to run, which must give the logits.
+    module from features to logits: by default the last `Linear` to run, which must give the logits. `labels`
+    are the images' true classes, as indices of the logits, in the loader's order.
     """
     import numpy as np
     import torch
 
     names = _image_names(loader, images)
+    if labels is not None:
+        _check_order(loader)
     calls: list[tuple[nn.Module, Tensor, Tensor]] = []
 
     def record(module: "nn.Module", inputs: tuple["Tensor", ...], output: "Tensor") -> None:
@@ -73,25 +77,36 @@ def write_activations(
             if len(listed) != expected:
                 raise _unusable(f"There are {len(listed)} `{key}` where the model gave {expected}. Give one for each.")
             arrays[key] = np.array([str(name) for name in listed])
+    if labels is not None:
+        arrays["labels"] = np.asarray(labels)
+        if arrays["labels"].shape != (count,) or arrays["labels"].dtype.kind not in "biu":
+            raise _unusable(f"The model gave {count} rows. Give as many `labels`, each a class's index.")
     with Path(path).open("wb") as file:
         np.savez(file, **arrays)
 
 
 def _image_names(loader: Any, images: Sequence[File] | None) -> Sequence[File] | None:
+    from torch.utils.data import DataLoader
+
+    folder: Any = loader.dataset if isinstance(loader, DataLoader) else None
+    if images is None and hasattr(folder, "samples") and hasattr(folder, "root"):
+        images = [Path(name).relative_to(folder.root).as_posix() for name, _ in folder.samples]
+    if images is not None:
+        _check_order(loader)
+    return images
+
+
+def _check_order(loader: Any) -> None:
     from torch.utils.data import DataLoader, IterableDataset, SequentialSampler
 
     if not isinstance(loader, DataLoader):
-        return images
-    folder: Any = loader.dataset
-    if images is None and hasattr(folder, "samples") and hasattr(folder, "root"):
-        images = [Path(name).relative_to(folder.root).as_posix() for name, _ in folder.samples]
+        return
     sampler = getattr(loader.batch_sampler, "sampler", loader.batch_sampler or loader.sampler)
-    in_order = (
-        loader.num_workers <= 1 if isinstance(folder, IterableDataset) else isinstance(sampler, SequentialSampler)
-    )
-    if images is not None and not in_order:
-        raise _unusable("The loader changes the order, so rows would get the wrong names. Use `shuffle=False`.")
-    return images
+    is_stream = isinstance(loader.dataset, IterableDataset)
+    if not (loader.num_workers <= 1 if is_stream else isinstance(sampler, SequentialSampler)):
+        raise _unusable(
+            "The loader changes the order, so rows would get the wrong names or labels. Use `shuffle=False`."
+        )
 
 
 def _pixels(batch: Any) -> "Tensor":

@@ -10,6 +10,7 @@ from pydantic import ValidationError
 
 from uace import full_install
 from uace.contract.decisions import Comparison, Gate
+from uace.contract.edits import Edit
 from uace.contract.options import Options
 from uace.contract.parts import ExplanationParts, File
 from uace.contract.report import Report
@@ -42,6 +43,7 @@ def explain(
     transform: Callable[[Any], Any] | None = None,
     encoder: str | None = None,
     class_names: Sequence[str] | Mapping[Any, Any] | None = None,
+    edits: Sequence[Edit | Mapping[str, Any]] | None = None,
     options: Options | Mapping[str, Any] | None = None,
     progress: bool = True,
     idempotency_key: str | None = None,
@@ -58,9 +60,14 @@ def explain(
         annotations: A CSV's path, or a DataFrame with one row an image and one column a concept.
         activations: Instead of `model`, the path of an .npz with its outputs.
         examples: A folder or archive with a folder of images for each concept that they define.
+        labels: Each image's true class: a CSV's path, a DataFrame, a dict by image name, or a list in the order of a
+            dataset in memory. Folders that are named after the classes need none.
+        materials: A folder or archive with the files that edits name.
+        masks: For edits: a folder or archive of masks or boxes, or COCO JSON.
         transform: For a module: the function from a PIL image to its input. By default, the `Dataset`'s own.
         encoder: Short for `options["encoder"]`, such as "siglip-b-16".
         class_names: Short for `options["model"]["class_names"]`: a list in the model's order, or a dict with indices.
+        edits: Short for `options["edits"]`. With edits, `concepts` may be left out.
         options: As for the API.
         progress: Whether to show progress and the report's warnings.
         idempotency_key: Unused. It is taken so that a call of `Client.submit` serves here as it is.
@@ -71,6 +78,8 @@ def explain(
     )
     if encoder is not None:
         given["encoder"] = encoder
+    if edits is not None:
+        given["edits"] = edits
     if class_names is not None:
         names = ordered_class_names(class_names, "`class_names`")
         given["model"] = given.get("model", {}) | {"class_names": names}
@@ -118,7 +127,7 @@ class Explanation:
     def compare(
         self, other: "Explanation", *, top: Top = 25, target: Literal["logit", "centred_logit"] | None = None
     ) -> Comparison:
-        """List the effects that rose or fell from `other` to this one by more than their uncertainty."""
+        """List what changed from `other` to this one beyond doubt: accuracy, reliance and correlations."""
         return self._job.compare(other._job, top, target)
 
     def plot(
@@ -152,9 +161,12 @@ class Explanation:
 
     def __repr__(self) -> str:
         outline = self._report(1)
-        classes = len(next(iter(outline.methods.values())).classes)
+        classes = outline.edits[0].total if outline.edits else len(next(iter(outline.methods.values())).classes)
+        by = [
+            f"{len(entries):,} {name}"
+            for name, entries in (("concepts", outline.concepts), ("edits", outline.edits))
+            if entries
+        ]
         verdict = f": {outline.gate.outcome}" if outline.gate else ""
         images = outline.provenance.images.used
-        return (
-            f"<Explanation of {classes:,} classes by {len(outline.concepts):,} concepts on {images:,} images{verdict}>"
-        )
+        return f"<Explanation of {classes:,} classes by {' and '.join(by)} on {images:,} images{verdict}>"

@@ -6,6 +6,7 @@ from collections.abc import Iterable, Mapping, Sequence, Set
 from numbers import Integral
 from typing import Any
 
+from uace.contract.rules import Rule
 from uace.errors import UaceError, quote_some, suggest
 
 _INVISIBLE = re.compile("[\u00ad\u200b\u200e\u200f\u2060\ufeff]")
@@ -23,6 +24,22 @@ def find_concepts(wanted: Sequence[str], names: Sequence[str], part: str) -> lis
         if tidy(name).casefold() not in positions:
             raise UaceError("unknown_concept", f"The concept list has no {name[:120]!r}.{suggest(name, names)}", part)
     return list(dict.fromkeys(positions[tidy(name).casefold()] for name in wanted))
+
+
+def find_edit(rule: Rule, edits: Sequence[str], concepts: Sequence[str], part: str) -> int | None:
+    """Return the position of the edit that the rule is about, or None if it is about concepts."""
+    wanted, names = tidy(rule.concept or "").casefold(), [tidy(name).casefold() for name in edits]
+    if rule.takes_edits and wanted in names:
+        return names.index(wanted)
+    if rule.subject and rule.concept and edits and wanted not in map(str.casefold, concepts):
+        detail = (
+            f"{rule.concept!r} is an edit, which `{rule.expect}` does not judge. Use `not_relied_on`, `relied_on`, "
+            '`accurate`, or `unchanged` with `"measure": "reliance"`.'
+            if wanted in names
+            else f"No concept or edit is named {rule.concept[:120]!r}.{suggest(rule.concept, [*edits, *concepts])}"
+        )
+        raise UaceError("unknown_concept", detail, part)
+    return None
 
 
 def ordered_class_names(given: Any, source: str) -> list[str]:

@@ -10,6 +10,8 @@ from uace.errors import UaceError, quote_some
 def plot_class(report: Report, method: str | None, ax: Axes | None) -> Axes:
     """Draw the report's one class under that method, or else its first."""
     ran = [name for name, result in report.methods.items() if result.classes]
+    if not ran:
+        raise UaceError("unknown_method", "The job has no concepts to plot. `report.edits` has its results.", "method")
     if (method := method or ran[0]) not in ran:
         raise UaceError("unknown_method", f"The job has no result of {method!r}, only of {quote_some(ran)}.", "method")
     (result,) = report.methods[method].classes

@@ -1,12 +1,13 @@
 """Turning what a caller has (a path, a list of concepts, images in memory or a DataFrame) into files to send."""
 
+import csv
 import hashlib
 import io
 import json
 import os
 import shutil
 import zipfile
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Set
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from tempfile import TemporaryFile
@@ -26,7 +27,7 @@ def open_parts(given: Mapping[str, Any], declared: type) -> Iterator[dict[Part, 
     with ExitStack() as stack:
         files: dict[Part, BinaryIO] = {}
         image_names: list[str] | None = None
-        for part in known:  # The dataset is declared before the annotations, which may need its names.
+        for part in known:  # The dataset is declared before the annotations and labels, which may need its names.
             if (value := given.get(part)) is None:
                 continue
             if isinstance(value, str | os.PathLike):
@@ -47,7 +48,11 @@ def artifact_id(file: BinaryIO) -> str:
 def _as_text(part: Part, value: Any, image_names: list[str] | None) -> str:
     is_table = hasattr(value, "columns") and hasattr(value, "to_csv")
     if part == "annotations" and is_table:
-        return _with_image_column(value, image_names).to_csv(index=False)
+        return _with_image_column(value, image_names, part).to_csv(index=False)
+    if part == "labels" and (is_table or hasattr(value, "to_frame")):
+        return _with_image_column(value if is_table else value.to_frame("label"), image_names, part).to_csv(index=False)
+    if part == "labels" and isinstance(value, Iterable) and not isinstance(value, Set | bytes):
+        return _labels_csv(value, image_names)
     if part == "concepts" and isinstance(value, Iterable) and not is_table:
         names = list(value)
         if all(isinstance(name, str) for name in names):
@@ -57,11 +62,26 @@ def _as_text(part: Part, value: Any, image_names: list[str] | None) -> str:
         "or send a saved `state_dict` with `model.architecture`, or the file that `uace.write_activations` writes.",
         "concepts": "Give a path, or a list of strings.",
         "annotations": "Give the path of a CSV, or a pandas DataFrame.",
+        "labels": "Give the path of a CSV, a pandas DataFrame or Series, a dict by image name, or a list.",
     }.get(part, "Give the path of a file.")
     raise UaceError(f"invalid_{part}", f"`{part}` is a {type(value).__name__}. {advice}", part)
 
 
-def _with_image_column(table: Any, image_names: list[str] | None) -> Any:
+def _labels_csv(labels: Any, image_names: list[str] | None) -> str:
+    """Write labels that are given by image name, or in the order of a dataset in memory."""
+    if not isinstance(labels, Mapping):
+        listed = list(labels)
+        if image_names is None or len(listed) != len(image_names):
+            detail = "A list of labels needs a dataset in memory of the same length. Give a dict by image name."
+            raise UaceError("invalid_labels", detail, "labels")
+        labels = dict(zip(image_names, listed, strict=True))
+    text = io.StringIO()
+    rows = ((name, label.tolist() if hasattr(label, "tolist") else label) for name, label in labels.items())
+    csv.writer(text).writerows([("image", "label"), *rows])
+    return text.getvalue()
+
+
+def _with_image_column(table: Any, image_names: list[str] | None, part: Part) -> Any:
     """Name each row's image: by its `image` column, else by its index, else by its position in a dataset in memory."""
     if any(str(column).strip().casefold() == "image" for column in table.columns):
         return table
@@ -71,10 +91,10 @@ def _with_image_column(table: Any, image_names: list[str] | None) -> Any:
     if image_names is not None and list(table.index) == list(range(len(image_names))):
         return table.assign(image=image_names)
     raise UaceError(
-        "invalid_annotations",
+        f"invalid_{part}",
         "The DataFrame does not say which image each row is of. Put the file names in a column `image`, or in its "
         "index. For a dataset in memory, one row an image, in its order and numbered from 0, will do too.",
-        "annotations",
+        part,
     )
 
 

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from uace.contract.options import ModelOptions, Options
-from uace.contract.rules import ANY
+from uace.contract.rules import ANY, Rule
 from uace.errors import UaceError, suggest
 from uace_service.settings import Settings
 
@@ -65,6 +65,19 @@ def name_classes(model: ModelOptions, known_names: Sequence[str] | None, logits:
     return names
 
 
+def label_names(class_names: Sequence[str]) -> list[str]:
+    """Name what an image's label can be. A model with one logit tells its class, 1, from the rest, 0."""
+    if len(class_names) != 1:
+        return list(class_names)
+    return ["0", "1"] if class_names[0] == "0" else [f"not {class_names[0]}", class_names[0]]
+
+
+def rule_classes(rule: Rule, reported: dict[int, str], logits: int | None) -> dict[int, str]:
+    """Return the classes that a rule can be about. Those of `accurate` are labels, of which one logit has two."""
+    is_of_labels = rule.expect == "accurate" and logits == 1
+    return dict(enumerate(label_names(list(reported.values())))) if is_of_labels else reported
+
+
 def choose_classes(
     options: Options, known_names: Sequence[str] | None, logits: int, concepts: int, settings: Settings
 ) -> tuple[list[str], list[int]]:
@@ -75,5 +88,5 @@ def choose_classes(
     reported = sorted({find_class(entry, by_index, "options") for entry in options.classes or by_index})
     for rule in options.gates:
         if rule.class_ is not None and rule.class_ != ANY:
-            find_class(rule.class_, {index: names[index] for index in reported}, "options")
+            find_class(rule.class_, rule_classes(rule, {index: names[index] for index in reported}, logits), "options")
     return names, reported

@@ -12,7 +12,8 @@ from numpy.typing import NDArray
 from pydantic_core import to_json
 
 from uace.errors import UaceError
-from uace.stats.columns import Floats, blocks
+from uace.stats.columns import Floats, Indices, blocks
+from uace_service.classes import label_names
 from uace_service.results import ClassColumns, Measured, Results, Summary
 
 
@@ -52,7 +53,8 @@ class FinishedJob(ABC):
     def baseline(self, job_id: str) -> "FinishedJob":
         """Open the job that an `unchanged` rule names."""
 
-    def _columns(self, kind: Measured, positions: Sequence[int]) -> list[NDArray[Any]]:
+    def columns(self, kind: Measured, positions: Sequence[int]) -> list[NDArray[Any]]:
+        """Read these columns, in the order given, or raise if the job did not keep them."""
         found = self.stored_columns(kind, positions)
         if len(found) < len(set(positions)):
             detail = f"Job {self.id} has no values for each image: it predates them. Submit it again."
@@ -69,13 +71,27 @@ class FinishedJob(ABC):
 
     @cached_property
     def images(self) -> list[str]:
-        return json.loads(self._columns("images", [0])[0].tobytes())
+        return json.loads(self.columns("images", [0])[0].tobytes())
 
     @cached_property
     def pixels(self) -> list[bytes] | None:
         """A digest of each image's pixels, or None if the job decoded no images."""
         found = self.stored_columns("pixels", [0])
         return [row.tobytes() for row in found[0]] if found else None
+
+    @cached_property
+    def labels(self) -> Indices | None:
+        """Each image's true class, (N,), or None if the job has no labels. `label_names` names them."""
+        return self.columns("label", [0])[0].astype(np.intp) if self.summary.performance else None
+
+    @cached_property
+    def predictions(self) -> Indices:
+        """The model's choice for each image, (N,), numbered as `labels` are. Only a job with labels has them."""
+        return self.columns("prediction", [0])[0].astype(np.intp)
+
+    @property
+    def label_names(self) -> list[str]:
+        return label_names(self.summary.class_names or [])
 
     @cached_property
     def annotated(self) -> set[int]:
@@ -93,20 +109,22 @@ class FinishedJob(ABC):
 
     def targets(self, indices: Sequence[int], target: str) -> Floats:
         """Read these classes' logits, (N, classes), centred if `target` is `centred_logit`."""
-        logits = np.column_stack(self._columns("logit", indices)).astype(np.float64)
-        return logits - self._columns("mean_logit", [0])[0][:, None] if target == "centred_logit" else logits
+        logits = np.column_stack(self.columns("logit", indices)).astype(np.float64)
+        return logits - self.columns("mean_logit", [0])[0][:, None] if target == "centred_logit" else logits
 
     def values(self, positions: Sequence[int], annotated: set[int]) -> Floats:
         """Read concept values, (N, concepts): annotations for those in `annotated`, else the job's own source."""
         labels = [position for position in positions if position in annotated]
         others = [position for position in positions if position not in annotated]
-        read = [*self._columns("annotation", labels), *self._columns(self.source, others)]
+        read = [*self.columns("annotation", labels), *self.columns(self.source, others)]
         by_position = dict(zip(labels + others, read, strict=True))
         return np.column_stack([by_position[position] for position in positions]).astype(np.float64)
 
     def method(self, name: str | None) -> str:
         """Return `name` if that method succeeded, and raise if not. With no name, return the job's first."""
         ran = [method for method, result in self.summary.methods.items() if result.status == "succeeded"]
+        if not ran:
+            raise UaceError("unknown_method", "The job has no concepts, so no method ran. Send `concepts`.", "method")
         if name and name not in ran:
             raise UaceError("unknown_method", f"The job has no result of {name!r}, only of {ran}.", "method")
         return name or ran[0]

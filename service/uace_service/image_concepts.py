@@ -94,13 +94,17 @@ def _values(
     if question.game == "conditional":
         shown = named or shown[:LEADING]
         values[shown], margins[shown] = conditional_values(job.values(shown, set()), surrogate, row), np.nan
+    listed = sorted(shown, key=lambda at: -abs(values[at]))[: question.top]
+    own, marks = job.stored_columns(job.source, listed), job.stored_columns("annotation", listed)
     return [
         ConceptValue(
             concept=job.concepts[at],
             value=values[at] + 0.0,
             credible_interval=None if np.isnan(margins[at]) else (values[at] - margins[at], values[at] + margins[at]),
+            shown="more" if own[at][row] > own[at].mean() else "less",
+            present=marks[at][row] >= 0.5 if at in marks else None,
         )
-        for at in sorted(shown, key=lambda at: -abs(values[at]))[: question.top]
+        for at in listed
     ]
 
 

@@ -12,10 +12,25 @@ from pydantic import BaseModel
 
 from uace.contract.attributions import AttributionReport
 from uace.contract.decisions import Gate
+from uace.contract.reliance import EditResult, Performance
 from uace.contract.report import Agreement, Concept, MethodResult, Notice, Provenance
 
-Measured = Literal["images", "pixels", "logit", "mean_logit", "similarity", "annotation"]
-# One entry an image, for a class's index or a concept's position. `images` is the names as JSON.
+Measured = Literal[
+    "images",
+    "pixels",
+    "logit",
+    "mean_logit",
+    "similarity",
+    "annotation",
+    "label",
+    "prediction",
+    "edit_change",
+    "control_change",
+    "edit_predictions",
+    "edit_effects",
+]
+# One entry an image, for a class's index or a concept's position. `images` is the names as JSON. `stored_edits`
+# describes the columns of edits.
 ImageColumns = dict[tuple[Measured, int], NDArray[Any]]
 
 
@@ -47,6 +62,11 @@ class Summary(BaseModel):
     """How many logits the model has, reported or not."""
     predicted: dict[int, int] = {}
     """For how many images the model predicts each reported class."""
+    class_names: list[str] | None = None
+    """Every logit's name, reported or not."""
+    performance: Performance | None = None
+    edits: list[EditResult] = []
+    """Each edit's result, without its `classes`."""
     gate: Gate | None = None
 
 
@@ -74,7 +94,7 @@ class Results(Outcome):
     classes: list[ClassColumns]
     measurements: ImageColumns
     thumbnails: dict[str, bytes]
-    """JPEGs, by image name."""
+    """JPEGs, by image name or by `stored_edits.picture_name`."""
 
     @property
     def provenance(self) -> Provenance:

@@ -56,6 +56,7 @@ def test_the_demo_finds_the_watermark_and_its_curl_commands_repeat_it(demo, embe
     report = Report.model_validate_json((folder / "uace-demo/report.json").read_bytes())
     first = report.methods["uace"].classes[1].importances[0]
     assert (first.concept, first.significant, report.gate.verdict) == ("watermark", True, "fail")
+    assert (report.gate.rules[0].basis, report.edits[0].flip_rate > 0.2) == ("edit", True)
     program("curl")
     repeated = Report.model_validate_json(
         shell(printed.partition("another terminal:")[2], folder, demo, embedded).stdout
@@ -68,7 +69,9 @@ def test_the_readme_blocks_the_cheat_and_ships_the_honest_model(demo, embedded):
     done = shell(script, demo[0], demo, embedded)
     assert done.returncode == 0, done.stderr
     assert re.findall(r"Verdict: \w+|exit \d", done.stdout) == ["Verdict: pass", "Verdict: fail", "exit 1"]
-    assert re.search(r"─\s+square +watermark", done.stdout), "the comparison names the watermark first"
+    assert re.search(r"─\s+\w+ +watermark +(edit|within class)", done.stdout), (
+        "the comparison names the watermark first"
+    )
 
 
 def test_the_readmes_own_model_commands(demo, embedded):
@@ -102,14 +105,18 @@ def test_a_probe_set_that_cannot_tell_never_passes(demo, embedded, tmp_path):
     folder = demo[0] / "uace-demo"
     marks = dict(line.split(",") for line in (folder / "labels.csv").read_text().splitlines()[1:])
     options = json.loads((folder / "options.json").read_text())
-    rule = {"concept": "watermark", "expect": "not_important"}
+    rules = [{"concept": "watermark", "expect": expect} for expect in ("not_important", "not_relied_on")]
     with zipfile.ZipFile(io.BytesIO((folder / "probe.zip").read_bytes())) as probe, Client(embedded.url) as client:
         for names in (list(marks)[:10], [name for name in marks if marks[name] == "0"]):
             (tmp_path / "few.zip").write_bytes(zipped({name: probe.read(name) for name in names}))
             for model in ("model", "honest"):
                 given = {"model": folder / f"{model}.safetensors", "concepts": folder / "concepts.txt"}
                 for labels, trust in ((folder / "labels.csv", True), (None, len(names) == 10)):
-                    gates = [rule | {"assume_present": trust, "tolerance": tolerance} for tolerance in (0.2, 1)]
+                    gates = [
+                        rule | {"assume_present": trust, "tolerance": tolerance}
+                        for tolerance in (0.2, 1)
+                        for rule in rules
+                    ]
                     job = client.submit(
                         **given, dataset=tmp_path / "few.zip", annotations=labels, options=options | {"gates": gates}
                     )

@@ -47,6 +47,11 @@ def test_a_stored_database_opens_and_its_queued_job_runs(tmp_path, request, fixt
         rules = [{"class": "plane", "concept": "wing", "expect": "not_important"}]
         answer = stack.http.post(f"/explanations/{then['report']['id']}/gate", json={"rules": rules}).json()
         assert answer.get("verdict", answer.get("code")) == ("fail" if attribution else "measurements_missing")
+        rules = [{"concept": "wing", "expect": "not_relied_on"}, {"expect": "accurate", "min_accuracy": 0.5}]
+        answer = stack.http.post(f"/explanations/{then['report']['id']}/gate", json={"rules": rules}).json()
+        assert [(rule["verdict"], "Send `labels`" in rule["reason"]) for rule in answer["rules"]] == [
+            ("inconclusive", True)
+        ] * 2
         if fixture.name == "schema-3-copy":
             assert_an_older_job_has_what_was_added(stack, then)
 

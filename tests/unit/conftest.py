@@ -2,6 +2,7 @@ import socket
 import subprocess
 
 import pytest
+import torch  # noqa: F401  Its import starts a process, which no test here may.
 
 
 @pytest.fixture(autouse=True)

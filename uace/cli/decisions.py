@@ -7,7 +7,8 @@ import typer
 from rich.console import Console
 
 from uace.cli import flags, summaries
-from uace.cli.display import follow, print_json, results, show_comparison, show_gate
+from uace.cli.comparison_tables import show_comparison
+from uace.cli.display import follow, print_json, results, show_gate
 from uace.client import Client
 from uace.contract.decisions import Gate
 from uace.errors import UaceError
@@ -64,7 +65,7 @@ def compare(
     url: flags.Url = flags.DEFAULT_URL,
     as_json: flags.Json = False,
 ) -> None:
-    """Wait for two jobs, and print the effects that rose or fell from OTHER to ID."""
+    """Wait for two jobs, and print what changed from OTHER to ID: accuracy, reliance and correlations."""
     with Client(url) as client:
         for one in (job_id, other):
             follow(client, one, timeout)

@@ -7,8 +7,10 @@ from typing import Annotated
 import typer
 
 from uace import full_install
-from uace.cli.display import messages, results, show_gate, show_report
+from uace.cli.display import messages, results, show_gate
 from uace.cli.explain import run
+from uace.cli.flags import read_edits
+from uace.cli.report_tables import show_report
 from uace.cli.requests import read_options
 from uace.contract.options import Options
 
@@ -23,32 +25,32 @@ def demo(
 ) -> None:
     """Train a classifier that cheats, and catch it. Without --encoder, nothing is downloaded."""
     write_inputs = full_install.load("uace_workers.demo.files:write_inputs", "The demo")
-    messages.print(
-        "Training a shape classifier on scenes in which only the squares carry a watermark, and an honest one."
-    )
+    messages.print("Training a shape classifier on scenes in which a watermark goes with squares, and an honest one.")
     write_inputs(folder)
     messages.print("Starting a service, and asking it what the classifier relies on.")
     options = read_options(Options, f"@{folder / 'options.json'}", {}, encoder=encoder)
     if encoder:
         (folder / "options.json").write_text(options.model_dump_json(exclude_unset=True, indent=2), encoding="utf-8")
     files = {part: folder / name for part, name in _FILES.items()}
-    report = run(files, options, None, folder / "report.json", folder / "report.html")
+    edited = read_options(Options, f"@{folder / 'options.json'}", {}, edits=read_edits(f"@{folder / 'edits.json'}"))
+    report = run(
+        files | {"materials": folder / "materials"}, edited, None, folder / "report.json", folder / "report.html"
+    )
     show_report(report, 3)
     if report.gate:
         show_gate(report.gate, results)
 
-    square = next(result for result in report.methods["uace"].classes if result.name == "square")
-    first = square.importances[0]
-    shape = next(entry for entry in square.importances if entry.concept == "square")
+    (edit,), performance = report.edits, report.performance
+    assert performance
     results.print(
-        f"\nTo call a picture a square, the model relies most on '{first.concept}' (score {first.score:.0f}). "
-        f"The shape itself scores {shape.score:.1f}.",
+        f"\nThe model is right for {performance.accuracy:.0%} of the probe images. Adding the watermark to them flips "
+        f"{edit.flip_rate:.0%} of its predictions, and leaves it right for {edit.accuracy_after:.0%}.",
         style="bold",
     )
     results.print(f"Open {folder / 'report.html'} to see the evidence.")
     parts = " ".join(f"-F {part}=@{name}" for part, name in (_FILES | {"options": "options.json"}).items())
     results.print(
-        "\nTo repeat this by hand, run `uace serve`, and in another terminal:\n\n"
+        "\nTo repeat this by hand, without the edit, run `uace serve`, and in another terminal:\n\n"
         f"  cd {shlex.quote(str(folder.resolve()))}\n"
         "  API=http://127.0.0.1:8000\n"
         f"  ID=$(curl -sS $API/explanations {parts} | cut -d'\"' -f4)\n"

@@ -9,8 +9,9 @@ import typer
 
 from uace.cli import flags
 from uace.cli.decisions import conclude
-from uace.cli.display import follow, messages, print_json, results, show_report
+from uace.cli.display import follow, messages, print_json, results
 from uace.cli.processes import throwaway
+from uace.cli.report_tables import show_report
 from uace.cli.requests import Request, takes_explanation
 from uace.client import Client
 from uace.contract.options import Options
@@ -55,7 +56,7 @@ def run(files: Mapping[str, Any], options: Options, url: str | None, output: Pat
             raise
         outline = client.report(job.id, top=1)
         rows = sum(len(method.classes) for method in outline.methods.values())
-        kept = max(25, _WHOLE_REPORT_LIMIT // rows)
+        kept = max(25, _WHOLE_REPORT_LIMIT // max(1, rows))
         report = client.report(job.id, top=kept)
         if html:
             html.write_bytes(client.export(job.id, "html"))

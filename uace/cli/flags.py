@@ -44,6 +44,15 @@ def read_rules(argument: str, baseline: str | None) -> list[dict[str, Any]]:
     return [{"baseline": baseline} | rule if baseline and rule.get("expect") == "unchanged" else rule for rule in rules]
 
 
+def read_edits(argument: str) -> Any:
+    """Read `--edits`, as a list or as `{"edits": [...]}`."""
+    given = read_json(argument, "edits")
+    edits = given["edits"] if isinstance(given, dict) and given.keys() == {"edits"} else given
+    if not edits or not isinstance(edits, list):
+        raise UaceError("invalid_edits", '--edits must be {"edits": [...]}, with one edit or more.')
+    return edits
+
+
 def prepare_output(*paths: Path | None) -> None:
     """Create the paths' folders, and raise now rather than after the job if a new file cannot be saved there."""
     for path in filter(None, paths):

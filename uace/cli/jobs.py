@@ -8,7 +8,8 @@ import typer
 
 from uace.cli import flags
 from uace.cli.decisions import conclude
-from uace.cli.display import follow, messages, print_json, results, show_attribution, show_jobs, show_report
+from uace.cli.display import follow, messages, print_json, results, show_attribution, show_jobs
+from uace.cli.report_tables import commonest, show_report
 from uace.cli.requests import Request, takes_attribution, takes_explanation
 from uace.client import Client
 from uace.contract.jobs import Job
@@ -117,8 +118,21 @@ def report(
         elif as_json:
             print_json(client.report(job_id, **chosen))
         elif not output:
-            chosen.setdefault("top", 5)
-            show_report(client.report(job_id, **chosen), None)
+            _print_report(client, job_id, chosen)
+
+
+def _print_report(client: Client, job_id: str, chosen: dict[str, Any]) -> None:
+    """Fetch every concept of the classes that will be shown, since the API's `top` goes by size whatever the sign."""
+    top = chosen.get("top", "5")
+    outline = client.report(job_id, **dict(chosen, top=top))
+    classes = next((method.classes for method in outline.methods.values() if method.classes), [])
+    shown = [result.index for result in commonest(classes)]
+    if any(result.truncated for result in classes):
+        whole = client.report(job_id, **dict(chosen, top="all", classes=shown))
+        outline, hidden = outline.model_copy(update={"methods": whole.methods}), len(classes) - len(shown)
+    else:
+        hidden = 0
+    show_report(outline, int(top) if top.isdecimal() else None, hidden)
 
 
 @commands.command()

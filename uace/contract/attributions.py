@@ -111,6 +111,10 @@ class ConceptValue(Answer):
     value: float
     credible_interval: tuple[float, float] | None
     """95% of the weight's posterior. Null in the conditional game."""
+    shown: Literal["more", "less"] | None = None
+    """Whether the image shows it more or less than the average one. With `less`, its lack is the reason."""
+    present: bool | None = None
+    """What the annotations say of it in this image. Null without them."""
 
 
 class LocalTest(Answer):

@@ -13,6 +13,7 @@ if TYPE_CHECKING:
 
 Interval = tuple[float, float]
 MeasuredOn = Literal["annotations", "named_images", "similarities"]
+Basis = Literal["edit", "within_class"]
 
 
 class Check(Answer):
@@ -31,6 +32,13 @@ class Check(Answer):
     rank: int | None = None
     r2: float | None = None
     agreement: float | None = None
+    control_effect: float | None = None
+    accuracy: float | None = None
+    accuracy_interval: Interval | None = None
+    has_concept: bool | None = None
+    """For `accurate`: whether the check is of the class's images with the concept, or of those without."""
+    more_images: int | None = None
+    """About how many more images would settle an inconclusive check. `reason` says which."""
 
 
 class Presence(Answer):
@@ -51,6 +59,8 @@ class RuleResult(Answer):
     counts: dict[Verdict, int]
     """How many of the rule's checks have each verdict."""
     target: str | None = None
+    basis: Basis | None = None
+    """What a rule about reliance was judged on. Null for other rules, and where the job has neither."""
     measured_on: MeasuredOn | None = None
     presence: Presence | None = None
     checks: list[Check]
@@ -122,6 +132,8 @@ class Change(Answer):
     """`effect` minus `other_effect`."""
     change_interval: Interval
     measured_on: MeasuredOn
+    small: bool = False
+    """The change is under the default tolerance of a rule."""
 
 
 class ClassChanges(Answer):
@@ -132,6 +144,38 @@ class ClassChanges(Answer):
     """How many concepts changed, before `top` cuts them."""
     changes: list[Change]
     """The largest first."""
+
+
+class RelianceChange(Answer):
+    class_index: int
+    class_name: str
+    concept: str
+    """The concept, or the edit's name."""
+    basis: Basis
+    reliance: float
+    other_reliance: float
+    change: float
+    change_interval: Interval
+    small: bool
+    """The change is under the default tolerance of a rule."""
+
+
+class AccuracyChange(Answer):
+    class_name: str | None
+    """Null for all images together."""
+    accuracy: float
+    other_accuracy: float
+    change: float
+    change_interval: Interval
+
+
+class Disagreement(Answer):
+    image: str
+    label: str | None
+    predicted: str
+    other_predicted: str
+    distance: float
+    """How much probability the two models place differently (total variation), from 0 to 1."""
 
 
 class Difference(Answer):
@@ -146,7 +190,16 @@ class Comparison(Answer):
     other: str
     target: str
     confidence: float
-    """The confidence that no change at all is reported where there is none."""
+    """The confidence that a list reports no change where there is none. Each list has its own."""
+    accuracy: AccuracyChange | None = None
+    """Null unless both jobs have labels."""
+    class_accuracies: list[AccuracyChange] = []
+    """The classes whose accuracy changed beyond doubt, the largest change first."""
+    reliance_total: int = 0
+    reliance_changes: list[RelianceChange] = []
+    """The changes of edits' effects and of reliance within class, the largest first."""
+    images: list[Disagreement] = []
+    """The shared images on which the two models differ most."""
     intervals: int
     paired_images: int
     """How many images both jobs have."""
@@ -155,7 +208,7 @@ class Comparison(Answer):
     drift_method: str | None
     total: int
     changes: list[Change]
-    """The largest changes over all classes."""
+    """The largest changes of `effect`, the correlation, over all classes."""
     classes: list[ClassChanges]
     differences: list[Difference]
 

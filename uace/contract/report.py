@@ -7,7 +7,7 @@ from pydantic.json_schema import SkipJsonSchema
 
 from uace.contract.decisions import Gate
 from uace.contract.jobs import Answer, Failure
-from uace.contract.parts import Part
+from uace.contract.reliance import EditResult, Performance
 
 if TYPE_CHECKING:
     import pandas
@@ -16,7 +16,7 @@ Z95 = 1.959963984540054
 COLUMNS = [
     *("method", "class_index", "class_name", "explained", "concept", "rank", "score", "mean", "variance"),
     *("credible_low", "credible_high", "significant", "selected", "effect", "effect_low", "effect_high", "p_value"),
-    *("e_value", "rejection_time"),
+    *("e_value", "rejection_time", "reliance", "reliance_low", "reliance_high"),
 ]
 
 
@@ -78,6 +78,10 @@ class Importance(Weight, _Named):
     """The betting tests' final wealth. Null for a concept that was not tested."""
     rejection_time: int | None = None
     """How many images it took for the wealth to reach 1/`level`."""
+    reliance: float | None = None
+    """The slope of `effect` within true classes, on annotations where there are any. Null without labels."""
+    reliance_interval: tuple[float, float] | None = None
+    """A 95% confidence interval (HC3). Null, too, if the concept does not vary within a class."""
 
 
 class _Members(Answer):
@@ -112,13 +116,8 @@ class ClassResult(Answer):
             yield (
                 *(method, self.index, self.name, self.explained, entry.concept, entry.rank, entry.score, entry.mean),
                 *(entry.variance, *(entry.credible_interval or (None, None)), entry.significant, entry.selected),
-                *(
-                    entry.effect,
-                    *(entry.effect_interval or (None, None)),
-                    entry.p_value,
-                    entry.e_value,
-                    entry.rejection_time,
-                ),
+                *(entry.effect, *(entry.effect_interval or (None, None)), entry.p_value, entry.e_value),
+                *(entry.rejection_time, entry.reliance, *(entry.reliance_interval or (None, None))),
             )
 
 
@@ -189,8 +188,8 @@ class ImagesUsed(Answer):
 
 
 class Provenance(Answer):
-    inputs: dict[Part, str]
-    """The artifact id, which is the SHA-256, of each input."""
+    inputs: dict[str, str]
+    """The artifact id, which is the SHA-256, of each part."""
     options: dict[str, Any]
     """The options with every default filled in."""
     model: ModelUsed | None
@@ -203,7 +202,7 @@ class Provenance(Answer):
     seconds: dict[str, float]
     """How long each stage took."""
     cache: dict[str, CacheUse] = {}
-    """How many `classifier_outputs`, `image_embeddings` and `text_embeddings` were reused, and computed."""
+    """What was reused and computed: `classifier_outputs`, `edited_outputs`, `image_embeddings`, `text_embeddings`."""
 
 
 class Report(Answer):
@@ -211,7 +210,11 @@ class Report(Answer):
     id: str
     concepts: list[Concept]
     methods: dict[str, MethodResult]
+    """Empty in a job with no concepts."""
     agreement: list[Agreement]
+    performance: Performance | None = None
+    """Null without labels."""
+    edits: list[EditResult] = []
     gate: Gate | None = None
     """The answer to `options.gates`."""
     warnings: list[Notice]

@@ -7,6 +7,9 @@ from pydantic import BeforeValidator, ConfigDict, Field, StrictBool, StrictInt, 
 from uace.contract.methods import MethodName, Name, Strict
 
 Expectation = Literal[
+    "not_relied_on",
+    "relied_on",
+    "accurate",
     "not_important",
     "important",
     "positive",
@@ -19,19 +22,24 @@ Expectation = Literal[
     "not_detected",
 ]
 ANY = "*"
+TOLERANCE = 0.2
 Share = Annotated[float, Field(ge=0, le=1, strict=True)]
 Images = Annotated[list[Name], Field(min_length=1, max_length=200_000)]
 
 _PRESENCE = {"present", "absent", "assume_present"}
-_EFFECT = {"concept", "group", "tolerance", "target", "controls", *_PRESENCE}
+_RELIANCE = {"concept", "tolerance", "target", *_PRESENCE}
+_EFFECT = {"group", "controls", *_RELIANCE}
 _RANK = {"concept", "top", "method", *_PRESENCE}
 # For each expectation, the keys that it takes, and those of which it needs one.
 _KEYS: dict[Expectation, tuple[set[str], list[list[str]]]] = {
+    "not_relied_on": (_RELIANCE, [["concept"]]),
+    "relied_on": (_RELIANCE, [["concept"]]),
+    "accurate": ({"min_accuracy", "concept", *_PRESENCE}, [["min_accuracy"]]),
     "not_important": (_EFFECT, [["concept", "group"]]),
     "important": (_EFFECT, [["concept", "group"]]),
     "positive": (_EFFECT, [["concept", "group"]]),
     "negative": (_EFFECT, [["concept", "group"]]),
-    "unchanged": ({"concept", "baseline", "tolerance", "target", *_PRESENCE}, [["concept"], ["baseline"]]),
+    "unchanged": ({"baseline", "measure", *_RELIANCE}, [["concept"], ["baseline"]]),
     "in_top": (_RANK, [["concept"], ["top"]]),
     "not_in_top": (_RANK, [["concept"], ["top"]]),
     "detected": ({"concept", "method", *_PRESENCE}, [["concept"], ["method"]]),
@@ -45,14 +53,17 @@ class Rule(Strict):
 
     expect: Expectation
     class_: StrictInt | Name | None = Field(None, alias="class")
-    """A name, an index or `*`: the rule must hold for every class. By default `*`; for `faithful`, the whole model."""
+    """A name, an index or `*`: the rule must hold for every class. By default `*`.
+
+    Without it, `faithful`, and `accurate` with no concept, are about the whole model.
+    """
     concept: Name | None = None
-    """The concept to judge. `unchanged` also takes `*`, for every concept."""
+    """The concept, or the name of the edit, to judge. `unchanged` also takes `*`, for every concept."""
     group: Annotated[list[Name], Field(min_length=1, max_length=100)] | None = None
     """Instead of `concept`: several, judged by the sum of their standardised values."""
     controls: Annotated[list[Name], Field(min_length=1, max_length=20)] | None = None
     """Concepts to hold fixed."""
-    tolerance: Share = 0.2
+    tolerance: Share = TOLERANCE
     """The largest effect, or change of effect, that does not matter."""
     target: Literal["logit", "centred_logit"] | None = None
     """By default `centred_logit`, unless the model has one logit."""
@@ -64,12 +75,16 @@ class Rule(Strict):
     """Take it on trust that the concept occurs in the probe set and that the encoder sees it."""
     baseline: Name | None = None
     """For `unchanged`: the id of the job to compare with."""
+    measure: Literal["effect", "reliance"] | None = None
+    """For `unchanged`: what must not change. By default `effect`, the correlation over the probe set."""
     top: Annotated[StrictInt, Field(ge=1)] | None = None
     """For `in_top` and `not_in_top`: how many ranks count as the top."""
     method: MethodName | None = None
     """For ranks and fidelity, by default the job's first. For `detected` and `not_detected`, `skit` or `c_skit`."""
     min_r2: Share | None = None
     min_agreement: Share | None = None
+    min_accuracy: Share | None = None
+    """For `accurate`. With a `concept`, each class must reach it both with the concept and without."""
 
     @model_validator(mode="after")
     def _has_the_keys_of_its_kind(self) -> Self:
@@ -88,13 +103,18 @@ class Rule(Strict):
             raise ValueError("give both `present` and `absent`")
         if self.min_agreement is not None and self.class_ is not None:
             raise ValueError("`min_agreement` is of the whole model, so leave `class` out")
-        if self.about_every_concept and given & _PRESENCE:
+        if not self.subject and given & _PRESENCE:
             raise ValueError("name one concept to say where it is present")
         return self
 
     @property
     def about_every_concept(self) -> bool:
         return self.expect == "unchanged" and self.concept == ANY
+
+    @property
+    def takes_edits(self) -> bool:
+        """Whether `concept` may name an edit, which is then judged in place of any concept of that name."""
+        return self.expect in ("not_relied_on", "relied_on", "accurate") or self.measure == "reliance"
 
     @property
     def subject(self) -> list[str]:

@@ -26,7 +26,8 @@ class Slopes:
         return -stdtrit(self.freedom, error_rate / 2) * np.sqrt(np.maximum(self.variance, 0))
 
 
-def _freedom(weight: Floats, weight_squared: Floats, defined: NDArray[np.bool_], fitted: int = 1) -> Floats:
+def satterthwaite(weight: Floats, weight_squared: Floats, defined: NDArray[np.bool_], fitted: int = 1) -> Floats:
+    """Return the degrees of freedom, (K,), of a weighted sum of squares, from its weights' sum and sum of squares."""
     return np.where(defined, np.maximum(weight**2 / np.where(defined, weight_squared, 1) - fitted, 1), np.nan)
 
 
@@ -58,7 +59,7 @@ def effects(values: Floats, targets: Floats) -> Slopes:
         weight += w2.sum(axis=0)
         weight_squared += np.einsum("ij,ij->j", w2, w2)
     known = np.where(standard_y.live[:, None] & standard_x.live, 1, np.nan)
-    return Slopes(slope * known, variance * known, _freedom(weight, weight_squared, defined))
+    return Slopes(slope * known, variance * known, satterthwaite(weight, weight_squared, defined))
 
 
 def controlled_effects(values: Floats, targets: Floats, controls: Floats) -> Slopes:
@@ -80,7 +81,7 @@ def controlled_effects(values: Floats, targets: Floats, controls: Floats) -> Slo
     inflation = 1 / np.maximum(slack, _NO_SLACK)
     influence = inflation * (own * (rest - slope * own) / spread + slope * (x**2 - y**2) / 2)
     weights, defined = (inflation * own) ** 2, slack.min(axis=0) > _NO_SLACK
-    freedom = _freedom(weights.sum(axis=0), (weights**2).sum(axis=0), defined, 1 + basis.shape[1])
+    freedom = satterthwaite(weights.sum(axis=0), (weights**2).sum(axis=0), defined, 1 + basis.shape[1])
     return Slopes(slope[:, None], np.sum(influence**2, axis=0)[:, None] / n**2, freedom)
 
 

@@ -7,16 +7,18 @@ from typing import BinaryIO
 from uace.contract.options import ModelOptions, Options
 from uace.contract.parts import Part
 from uace.errors import UaceError
-from uace.names import find_concepts
+from uace.names import find_concepts, find_edit
+from uace_service.admission.edits import check_edits
 from uace_service.classes import choose_classes
 from uace_service.encoders import check_encoder
 from uace_service.formats.activations import ActivationsFile
 from uace_service.formats.annotations import must_be_complete, read_annotations
 from uace_service.formats.archive import decompressor, open_archive
 from uace_service.formats.checkpoint import Kind, checkpoint_kind, split_architecture
-from uace_service.formats.concepts import ConceptList, read_concepts
+from uace_service.formats.concepts import NO_CONCEPTS, ConceptList, read_concepts
 from uace_service.formats.examples import examples_by_concept
 from uace_service.formats.image_names import candidates, match_names
+from uace_service.formats.labels import read_labels
 from uace_service.formats.model_folder import ModelFolder
 from uace_service.formats.zips import open_zip
 from uace_service.settings import Settings
@@ -24,20 +26,22 @@ from uace_service.settings import Settings
 Files = Mapping[Part, BinaryIO]
 MIN_IMAGES = 5
 _LAYER_NEEDS_PYTORCH = "`tcav` at `model.layer` needs a PyTorch model, for its gradients."
-# Larger annotations, like compressed tars, would hold up the API; the worker checks them.
-_ANNOTATION_BYTES_CHECKED = 5_000_000
+# Larger annotations and labels, like compressed tars, would hold up the API; the worker checks them.
+_TABLE_BYTES_CHECKED = 5_000_000
 
 
 def admit(files: Files, options: Options, settings: Settings, *, model_in_memory: bool = False) -> Options:
     """Check the parts against each other, and return the options with `concept_source` and `encoder` settled."""
-    require("concepts" in files, "concepts", "Send a concept list as `concepts`, one concept a line.")
+    if not options.edits or files.keys() & {"annotations", "examples"}:
+        require("concepts" in files, "concepts", "Send a concept list as `concepts`, one concept a line.")
     if ("model" in files or model_in_memory) and "activations" in files:
         raise UaceError("conflicting_parts", "Send `model` or `activations`, not both.", "activations")
     encoder = options.encoder if "encoder" in options.model_fields_set else settings.default_encoder
     check_encoder(encoder, settings)
-    concepts = read_concepts(files["concepts"], settings)
+    concepts = read_concepts(files["concepts"], settings) if "concepts" in files else NO_CONCEPTS
 
     if "activations" in files:
+        check_edits(files, options, None, settings)
         activations = _check_activations(files, concepts, options, settings)
     else:
         activations = None
@@ -51,8 +55,12 @@ def admit(files: Files, options: Options, settings: Settings, *, model_in_memory
     has_similarities = activations is not None and "similarities" in activations.shapes
 
     has_clip = has_similarities or "dataset" in files
-    source = options.concept_source or ("annotations" if "annotations" in files and not has_clip else "clip")
-    if source == "clip":
+    source: str | None = options.concept_source or (
+        "annotations" if "annotations" in files and not has_clip else "clip"
+    )
+    if not concepts.names:
+        source = None
+    elif source == "clip":
         require(has_clip, "dataset", "Send `dataset` or `annotations`, or add `similarities` to the .npz.")
     else:
         require("annotations" in files, "annotations", "Send `annotations`, the concept source you chose.")
@@ -65,7 +73,10 @@ def admit(files: Files, options: Options, settings: Settings, *, model_in_memory
     for test in (options.method_options.skit, options.method_options.c_skit):
         find_concepts(test.concepts or [], concepts.names, "options")
     for rule in options.gates:
-        find_concepts([*rule.subject, *(rule.controls or [])], concepts.names, "options")
+        if find_edit(rule, [edit.name for edit in options.edits], concepts.names, "options") is None:
+            find_concepts([*rule.subject, *(rule.controls or [])], concepts.names, "options")
+        if rule.expect == "faithful":
+            require(bool(concepts.names), "concepts", "A rule expects `faithful`, which is about concepts.")
         if rule.method and rule.method not in options.methods:
             raise UaceError("unknown_method", f"A rule asks for `{rule.method}`. Add it to `methods`.", "options")
 
@@ -79,7 +90,7 @@ def _check_activations(files: Files, concepts: ConceptList, options: Options, se
     count, logits = activations.shapes["logits"]
     check_image_count(count, "activations")
     choose_classes(options, activations.class_names, logits, len(concepts.names), settings)
-    if activations.images is None and files.keys() & {"dataset", "annotations"}:
+    if activations.images is None and files.keys() & {"dataset", "annotations", "labels"}:
         detail = "Add `images`, each row's file name, to the activations file, so that rows can be matched."
         raise UaceError("invalid_activations", detail, "activations")
     if "tcav" in options.methods:
@@ -108,7 +119,7 @@ def _check_model(files: Files, options: Options, settings: Settings) -> None:
 def _check_images(
     files: Files, images: list[str] | None, concepts: ConceptList, options: Options, settings: Settings
 ) -> None:
-    """Check the archives and the annotations against each other, and against the `images` of an activations file."""
+    """Check the parts that name images against each other, and against the `images` of an activations file."""
     if "examples" in files and not decompressor(files["examples"]):
         with open_archive(files["examples"], settings, "examples") as archive:
             examples_by_concept(archive, concepts.names)
@@ -119,13 +130,19 @@ def _check_images(
         check_image_count(len(packed), "dataset")
         if images is not None:
             match_names(images, packed, "dataset")
-    if "annotations" in files and files["annotations"].seek(0, os.SEEK_END) <= _ANNOTATION_BYTES_CHECKED:
+    if "annotations" in files and files["annotations"].seek(0, os.SEEK_END) <= _TABLE_BYTES_CHECKED:
         annotations = read_annotations(
             files["annotations"], concepts.names, settings, complete=must_be_complete(options)
         )
         # Only the worker can tell whether a few images without a row are unreadable or duplicates.
         if images or (packed and not any(candidates(packed, annotations.images))):
             annotations.for_images(images or packed)
+    if "labels" in files and files["labels"].seek(0, os.SEEK_END) <= _TABLE_BYTES_CHECKED:
+        labelled = list(read_labels(files["labels"], settings))
+        if images or (packed and not any(candidates(packed, labelled))):
+            match_names(images or packed, labelled, "labels")
+    if "activations" not in files:
+        check_edits(files, options, packed or None, settings)
 
 
 def check_image_count(count: int, part: str) -> None:

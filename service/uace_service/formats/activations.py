@@ -37,7 +37,8 @@ class ActivationsFile:
         self._archive = open_zip(file, "activations", settings)
         self._concepts = concepts
         keys = [name.removesuffix(".npy") for name in self._archive.namelist()]
-        self.unused = [key for key in keys if key not in _MATRICES + _LISTS]
+        self.unused = [key for key in keys if key not in (*_MATRICES, *_LISTS, "labels")]
+        self.has_labels = "labels" in keys
         if missing := [key for key in ("features", "logits") if key not in keys]:
             raise _invalid(
                 f"lacks {quote_some(missing)}; it holds {quote_some(keys) or 'nothing'}. "
@@ -86,6 +87,16 @@ class ActivationsFile:
         if matrix.shape[1] > len(self._concepts.names):
             matrix = matrix[:, self._concepts.positions]
         return matrix.clip(-1, 1, out=matrix)
+
+    def labels(self) -> list[int]:
+        """Read `labels`, or raise unless they are one whole number an image."""
+        if (shape := self._shape("labels")) != (wanted := (self.shapes["logits"][0], 1)):
+            raise _invalid(f"has `labels` of shape {shape}, which must be {wanted}: one class an image.")
+        with self._member("labels") as member:
+            labels = npy.read_array(member)
+        if not (np.isfinite(labels) & (labels == np.round(labels * 1.0))).all():
+            raise _invalid("has `labels` that are not whole numbers. Give each image's class index.")
+        return [int(label) for label in labels.ravel().tolist()]
 
     @contextmanager
     def _member(self, key: str) -> Iterator[IO[bytes]]:

@@ -14,11 +14,10 @@ from uace.contract.options import Options
 from uace.errors import UaceError, quote_some, suggest
 from uace.names import tidy
 from uace_service.formats.image_names import match_names, normalise
-from uace_service.formats.text import find_header, read_text, rows
+from uace_service.formats.text import LINES_SEARCHED_FOR_HEADER, find_header, read_text, rows
 from uace_service.settings import Settings
 
 _WORDS = {"true": 1.0, "yes": 1.0, "y": 1.0, "false": 0.0, "no": 0.0, "n": 0.0}
-_LINES_SEARCHED_FOR_HEADER = 30
 
 
 @dataclass(frozen=True)
@@ -43,7 +42,7 @@ def read_annotations(
 ) -> Annotations:
     """Read the columns that `concepts` names: all of them, or if not `complete` one at least. Others are ignored."""
     with read_text(file, "annotations") as stream:
-        top = list(islice(stream, _LINES_SEARCHED_FOR_HEADER))
+        top = list(islice(stream, LINES_SEARCHED_FOR_HEADER))
         found = find_header(top, lambda cell: cell == "image")
         if not found:
             raise _invalid("have no column headed `image`. Start with a row such as `image,wing,wheel`.")

@@ -27,6 +27,9 @@ class ConceptList:
     warnings: list[Notice]
 
 
+NO_CONCEPTS = ConceptList([], [], 0, [])
+
+
 def read_concepts(file: BinaryIO, settings: Settings) -> ConceptList:
     most = settings.max_concepts * MAX_LENGTH
     with read_text(file, "concepts") as stream:

@@ -1,4 +1,4 @@
-"""What the concept list and the annotations share: text, cells and header rows."""
+"""What the concept list, the annotations and the labels share: text, cells and header rows."""
 
 import csv
 import io
@@ -11,6 +11,7 @@ from uace.errors import UaceError
 from uace.names import tidy
 
 DELIMITERS = ",;\t|"
+LINES_SEARCHED_FOR_HEADER = 30
 
 
 @contextmanager

@@ -5,11 +5,13 @@ from typing import Any
 
 import numpy as np
 
-from uace.contract.decisions import Change, ClassChanges, Comparison, Difference
+from uace.contract.decisions import Change, ClassChanges, Comparison, Difference, RelianceChange
+from uace.contract.rules import TOLERANCE
 from uace.stats.agreement import rank_distance
 from uace.stats.columns import Floats, blocks
 from uace_service.finished import FinishedJob
 from uace_service.gates.changes import ERROR_RATE, Pair, choose_target
+from uace_service.gates.prediction_changes import accuracy_changes, disagreements
 from uace_service.results import or_none
 
 # They label a job, or repeat what `provenance` gives as it was resolved.
@@ -21,7 +23,7 @@ def compare(this: FinishedJob, other: FinishedJob, target: str | None, top: int 
     pair, target = Pair(this, other), choose_target(target, this, other)
     classes, concepts = list(pair.classes), list(pair.concepts)
     intervals = len(classes) * len(concepts)
-    found = pair.changes(classes, concepts, target, ERROR_RATE / intervals)
+    found = pair.changes(classes, concepts, target, ERROR_RATE / max(1, intervals))
     change = found.effect - found.other_effect
     size = np.where(np.abs(change) > found.margin, np.abs(change), 0)
 
@@ -37,31 +39,35 @@ def compare(this: FinishedJob, other: FinishedJob, target: str | None, top: int 
             change=value,
             change_interval=(value - margin, value + margin),
             measured_on=pair.measured_on(concepts[column]),
+            small=abs(value) < TOLERANCE,
         )
 
-    def largest(sizes: Floats) -> list[int]:
-        changed = np.flatnonzero(sizes)
-        return changed[np.argsort(-sizes[changed], kind="stable")[:top]].tolist()
-
     method, drifts = _drifts(pair)
+    accuracy, class_accuracies = accuracy_changes(pair)
+    reliance_total, reliance_changes = _reliance_changes(pair, target, top)
     return Comparison(
         id=this.id,
         other=other.id,
         target=target,
         confidence=1 - ERROR_RATE,
+        accuracy=accuracy,
+        class_accuracies=class_accuracies,
+        reliance_total=reliance_total,
+        reliance_changes=reliance_changes,
+        images=disagreements(pair, top),
         intervals=intervals,
         paired_images=len(pair.images),
         drift=float(np.nanmean(drifts)) if np.isfinite(drifts).any() else None,
         drift_method=method,
         total=np.count_nonzero(size),
-        changes=[describe(*divmod(at, len(concepts))) for at in largest(size.ravel())],
+        changes=[describe(*divmod(at, len(concepts))) for at in _largest(size.ravel(), top)],
         classes=[
             ClassChanges(
                 index=index,
                 name=this.summary.classes[index],
                 drift=or_none(drifts[row]),
                 total=np.count_nonzero(size[row]),
-                changes=[describe(row, column) for column in largest(size[row])],
+                changes=[describe(row, column) for column in _largest(size[row], top)],
             )
             for row, index in enumerate(classes)
         ],
@@ -69,11 +75,42 @@ def compare(this: FinishedJob, other: FinishedJob, target: str | None, top: int 
     )
 
 
+def _largest(sizes: Floats, top: int | None) -> list[int]:
+    changed = np.flatnonzero(sizes)
+    return changed[np.argsort(-sizes[changed], kind="stable")[:top]].tolist()
+
+
+def _reliance_changes(pair: Pair, target: str, top: int | None) -> tuple[int, list[RelianceChange]]:
+    """Count the edits' effects and the slopes within class that changed beyond doubt, and list the largest."""
+    classes, edits, concepts = list(pair.classes), list(pair.edits), list(pair.concepts) if pair.are_labelled else []
+    names = [pair.this.summary.edits[at].name for at in edits] + [pair.this.concepts[at] for at in concepts]
+    error_rate = ERROR_RATE / max(1, len(classes) * len(names))
+    found = pair.edit_changes(classes, edits, target, error_rate).beside(
+        pair.changes(classes, concepts, target, error_rate, within_class=True)
+    )
+    change = found.effect - found.other_effect
+    size = np.where(np.abs(change) > found.margin, np.abs(change), 0)
+    return int(np.count_nonzero(size)), [
+        RelianceChange(
+            class_index=classes[cell[0]],
+            class_name=pair.this.summary.classes[classes[cell[0]]],
+            concept=names[cell[1]],
+            basis="edit" if cell[1] < len(edits) else "within_class",
+            reliance=found.effect[cell],
+            other_reliance=found.other_effect[cell],
+            change=change[cell],
+            change_interval=(change[cell] - found.margin[cell], change[cell] + found.margin[cell]),
+            small=size[cell] < TOLERANCE,
+        )
+        for cell in (divmod(at, len(names)) for at in _largest(size.ravel(), top))
+    ]
+
+
 def _drifts(pair: Pair) -> tuple[str | None, Floats]:
     """Return the jobs' first common method, and each shared class's drift under it: NaN unless both explain it."""
     jobs = pair.this, pair.other
     ours, theirs = ([name for name, ran in job.summary.methods.items() if ran.status == "succeeded"] for job in jobs)
-    method = next((name for name in ours if name in theirs), None)
+    method = next((name for name in ours if name in theirs and pair.concepts), None)
     drifts = np.full(len(pair.classes), np.nan)
 
     def scores(job: FinishedJob, indices: list[int], concepts: list[int]) -> tuple[Floats, Any]:
@@ -105,6 +142,7 @@ def _differences(pair: Pair) -> Iterator[Difference]:
 def _inputs(job: FinishedJob) -> dict[str, Any]:
     provenance = job.summary.provenance
     options = {key: value for key, value in provenance.options.items() if key not in _NOT_INPUTS}
+    options["edits"] = {edit["name"]: edit for edit in options.get("edits", [])}
     described = provenance.model_dump(mode="json", include={"inputs", "model", "encoder", "versions"})
     return described | {"options": options, "images": {"used": provenance.images.used}}
 

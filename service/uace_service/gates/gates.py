@@ -11,10 +11,14 @@ from uace.contract.jobs import Verdict
 from uace.contract.rules import ANY, Rule
 from uace.errors import UaceError
 from uace_service.finished import FinishedJob
+from uace_service.gates.accuracy_judge import AccuracyJudge
 from uace_service.gates.changes import ERROR_RATE
+from uace_service.gates.coincidence import note_coincidences
 from uace_service.gates.interval_judges import ChangeJudge, EffectJudge
 from uace_service.gates.judges import Judged, RuleJudge, worst
 from uace_service.gates.method_judges import BetJudge, FidelityJudge, RankJudge
+from uace_service.gates.reliance_change_judge import RelianceChangeJudge
+from uace_service.gates.reliance_judges import RelianceJudge
 
 _T = TypeVar("_T")
 log = logging.getLogger(__name__)
@@ -42,8 +46,14 @@ def judge(job: FinishedJob, rules: Sequence[Rule], *, lenient: bool = False) -> 
     judges = [attempt(partial(_judge_of, job, rule)) for rule in rules]
     intervals = sum(entry.intervals for entry in judges if isinstance(entry, RuleJudge))
     error_rate = ERROR_RATE / max(1, intervals)
+
+    def run(rule: Rule, its_judge: RuleJudge) -> Judged:
+        judged = its_judge.judge(error_rate)
+        note_coincidences(job, rule, judged.checks)
+        return judged
+
     results = [
-        _result(rule, entry if isinstance(entry, Judged) else attempt(partial(entry.judge, error_rate)))
+        _result(rule, entry if isinstance(entry, Judged) else attempt(partial(run, rule, entry)))
         for rule, entry in zip(rules, judges, strict=True)
     ]
     verdict = worst([result.verdict for result in results])
@@ -52,8 +62,12 @@ def judge(job: FinishedJob, rules: Sequence[Rule], *, lenient: bool = False) -> 
 
 def _judge_of(job: FinishedJob, rule: Rule) -> RuleJudge:
     match rule.expect:  # With no default, mypy asks for a case for each new kind of rule.
+        case "not_relied_on" | "relied_on":
+            return RelianceJudge(job, rule)
+        case "accurate":
+            return AccuracyJudge(job, rule)
         case "unchanged":
-            return ChangeJudge(job, rule)
+            return RelianceChangeJudge(job, rule) if rule.measure == "reliance" else ChangeJudge(job, rule)
         case "detected" | "not_detected":
             return BetJudge(job, rule)
         case "in_top" | "not_in_top":
@@ -82,6 +96,7 @@ def _result(rule: Rule, judged: Judged) -> RuleResult:
         reason=reason,
         counts={verdict: judged.counts[verdict] for verdict in ("pass", "fail", "inconclusive")},
         target=judged.target,
+        basis=judged.basis,
         measured_on=judged.measured_on,
         presence=judged.presence,
         checks=judged.checks,
@@ -93,9 +108,17 @@ def _title(rule: Rule) -> str:
     classes = every if rule.class_ in (None, ANY) else f"class {rule.class_!r}"
     if rule.expect == "faithful":
         return f"The explanation is faithful for {'the model' if rule.class_ is None else classes}"
+    if rule.expect == "accurate":
+        whose = "the model" if rule.class_ is None and not rule.concept else classes
+        groups = f", with and without {rule.concept!r}" if rule.concept else ""
+        return f"Accuracy is at least {100 * (rule.min_accuracy or 0):g}% for {whose}{groups}"
     subject = " + ".join(map(repr, rule.subject)) or "Every concept"
     claim = rule.expect.replace("_top", f" the top {rule.top}").replace("_", " ")
     if rule.expect.endswith("detected"):
         subject, claim = f"A dependence on {subject}", f"{claim} by {rule.method}"
+    if rule.measure == "reliance":
+        subject = f"Reliance on {subject.lower() if rule.about_every_concept else subject}"
+    if rule.expect.endswith("relied_on"):
+        return f"{subject} is {claim} by {classes}"
     given = f", given {', '.join(map(repr, rule.controls))}" if rule.controls else ""
     return f"{subject} is {claim} for {classes}{given}"

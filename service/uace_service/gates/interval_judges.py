@@ -1,22 +1,25 @@
 """Rules that rest on an interval: of an effect, or of its change from a baseline."""
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from functools import cache
 
 import numpy as np
 
 from uace.contract.jobs import Verdict
 from uace.contract.rules import Rule
-from uace.errors import UaceError, quote_some
+from uace.errors import UaceError
 from uace.stats.columns import Floats, blocks, standardise
 from uace.stats.effect import controlled_effects
 from uace_service.finished import FinishedJob
+from uace_service.gates.advice import Advice
 from uace_service.gates.changes import Pair, choose_target
-from uace_service.gates.judges import CHECKS_LISTED, CLAIMS_ABSENCE, SEVERITY, RuleJudge
+from uace_service.gates.judges import CHECKS_LISTED, CLAIMS_ABSENCE, NUMBERS_A_READ, SEVERITY, RuleJudge
 from uace_service.gates.presence import Labels
 from uace_service.results import or_none
 
-_NUMBERS_A_READ = 2_000_000
+_COLLINEAR = 0.9
+_WORDED_AS = {"unchanged": "not_important", "not_relied_on": "not_important", "relied_on": "important"}
 _FINDINGS: dict[str, dict[Verdict, str]] = {
     "not_important": {"pass": "lies within ±{}", "fail": "lies beyond ±{}", "inconclusive": "reaches across ±{}"},
     "important": {"pass": "lies beyond ±{}", "fail": "lies within ±{}", "inconclusive": "reaches across ±{}"},
@@ -33,21 +36,36 @@ def interval_verdicts(expect: str, value: Floats, margin: Floats, tolerance: flo
     return 1.0 + passes - fails
 
 
-class _IntervalJudge(RuleJudge):
+class IntervalJudge(RuleJudge):
+    def _verdict(self, value: float, margin: float) -> Verdict:
+        rule = self._rule
+        return list(SEVERITY)[int(interval_verdicts(rule.expect, np.array(value), np.array(margin), rule.tolerance))]
+
+    def _in_words(self, what: str, value: float, margin: float) -> str:
+        findings = _FINDINGS[_WORDED_AS.get(self._rule.expect, self._rule.expect)]
+        finding = findings[self._verdict(value, margin)].format(f"{self._rule.tolerance:g}")
+        return f"The {what} is {value:.2f}, and its interval, {value - margin:.2f} to {value + margin:.2f}, {finding}"
+
     def _add_interval(
-        self, index: int, what: str, value: float, margin: float, obstacle: str | None, **numbers: object
+        self,
+        index: int,
+        what: str,
+        value: float,
+        margin: float,
+        obstacle: str | None,
+        advise: Callable[[], Advice | None] | None = None,
+        /,
+        **numbers: object,
     ) -> None:
-        expect, tolerance = self._rule.expect.replace("unchanged", "not_important"), self._rule.tolerance
         if not np.isfinite(value + margin):
             reason = f"The {what} is undefined: the logit or the concept does not vary enough on the probe set"
-            return self._add(index, "inconclusive", reason, obstacle, **numbers, **{what: or_none(value)})
-        verdict = list(SEVERITY)[int(interval_verdicts(expect, np.array(value), np.array(margin), tolerance))]
-        low, high, finding = value - margin, value + margin, _FINDINGS[expect][verdict].format(f"{tolerance:g}")
-        reason = f"The {what} is {value:.2f}, and its interval, {low:.2f} to {high:.2f}, {finding}"
-        return self._add(index, verdict, reason, obstacle, **numbers, **{what: value, f"{what}_interval": (low, high)})
+            return self._add(index, "inconclusive", reason, obstacle, advise, **numbers, **{what: or_none(value)})
+        numbers |= {what: value, f"{what}_interval": (value - margin, value + margin)}
+        reason = self._in_words(what, value, margin)
+        return self._add(index, self._verdict(value, margin), reason, obstacle, advise, **numbers)
 
 
-class EffectJudge(_IntervalJudge):
+class EffectJudge(IntervalJudge):
     def _run(self, error_rate: float) -> None:
         job, rule, labels = self._job, self._rule, self._labels()
         self._judged.target = target = choose_target(rule.target, job)
@@ -58,14 +76,28 @@ class EffectJudge(_IntervalJudge):
             self._judged.measured_on = "annotations" if job.annotated.issuperset(self._concepts) else "similarities"
         controls = job.values(self._controls, job.annotated) if self._controls else values[:, :0]
         obstacle = self._obstacle(labels, values[:, 0])
+        advise = cache(lambda: self._collinearity(values, controls))
         rows: list[tuple[int, float, float, str | None]] = []
-        for some in blocks(len(self._classes), max(1, _NUMBERS_A_READ // len(values))):
+        for some in blocks(len(self._classes), max(1, NUMBERS_A_READ // len(values))):
             targets = job.targets(self._classes[some], target)
             slopes = controlled_effects(values, targets, controls)
             hidden = self._hidden_effects(labels, targets, controls, error_rate)
             rows += zip(self._classes[some], slopes.value[:, 0], slopes.margin(error_rate)[:, 0], hidden, strict=True)
         for index, value, margin, hidden_effect in sorted(rows, key=lambda row: -np.nan_to_num(abs(row[1]))):
-            self._add_interval(index, "effect", value, margin, obstacle or hidden_effect, concept=rule.concept)
+            self._add_interval(index, "effect", value, margin, obstacle or hidden_effect, advise, concept=rule.concept)
+
+    def _collinearity(self, values: Floats, controls: Floats) -> Advice | None:
+        """Say so if the controls leave next to nothing of the concept, which makes its interval huge."""
+        concept, others = standardise(values)[:, 0], standardise(controls)
+        if not (self._controls and concept.any()):
+            return None
+        share = 1 - np.mean((concept - others @ np.linalg.lstsq(others, concept)[0]) ** 2)
+        nearest = self._job.concepts[self._controls[np.abs(concept @ others).argmax()]]
+        words = (
+            f"The controls, above all {nearest!r}, account for {share:.1%} of the concept's variation, so little is "
+            "left to judge. Take that control out, or add images in which the two vary apart"
+        )
+        return Advice(words) if share > _COLLINEAR else None
 
     def _hidden_effects(self, labels: Labels, targets: Floats, controls: Floats, rate: float) -> Iterator[str | None]:
         """Yield, for each class, why the labelled images keep `not_important` from passing, or None.
@@ -84,24 +116,20 @@ class EffectJudge(_IntervalJudge):
             yield f"{shift} deviations of the logit" if abs(value) - margin > self._rule.tolerance else None
 
 
-class ChangeJudge(_IntervalJudge):
+class ChangeJudge(IntervalJudge):
     def __init__(self, job: FinishedJob, rule: Rule) -> None:
         super().__init__(job, rule)
         assert rule.baseline
         self._pair = Pair(job, job.baseline(rule.baseline))
         self._concepts = self._concepts or list(range(len(job.concepts)))
-        self._check_shared()
+        if not self._concepts:
+            detail = 'The job has no concepts. To compare its edits, add `"measure": "reliance"` to the rule.'
+            raise UaceError("not_comparable", detail, "rules")
+        self._pair.check_shared(self._classes, self._concepts)
 
     @property
     def intervals(self) -> int:
         return len(self._classes) * len(self._concepts)
-
-    def _check_shared(self) -> None:
-        lacking = [self._names[at] for at in self._classes if at not in self._pair.classes]
-        lacking += [self._job.concepts[at] for at in self._concepts if at not in self._pair.concepts]
-        if lacking:
-            detail = f"The baseline has no {quote_some(lacking)}. Run it with the same classes and concepts."
-            raise UaceError("not_comparable", detail, "rules")
 
     def _run(self, error_rate: float) -> None:
         job, rule, pair, labels, values = self._job, self._rule, self._pair, None, None
@@ -122,11 +150,12 @@ class ChangeJudge(_IntervalJudge):
             if concept in job.annotated and (spread := np.std(job.values([concept], job.annotated) >= 0.5)):
                 balance[column] = 0.5 / spread
         hidden = (np.abs(change) - found.margin) * balance > rule.tolerance
+        hidden &= severity == SEVERITY["pass"]
         severity = np.where(hidden | bool(obstacle), np.minimum(severity, 1), severity)
         order = np.lexsort((-np.nan_to_num(np.abs(change)).ravel(), severity.ravel()))
         for at in order[:CHECKS_LISTED].tolist():
             cell = row, column = divmod(at, len(self._concepts))
-            rare = "the concept is rare, and on a balanced probe set the change would be larger than the tolerance"
+            rare = "with the concept in half of the images, the change would be larger than the tolerance"
             why = obstacle or (rare if hidden[cell] else None)
             numbers = {"concept": job.concepts[self._concepts[column]], "effect": or_none(found.effect[cell])}
             self._add_interval(self._classes[row], "change", change[cell], found.margin[cell], why, **numbers)

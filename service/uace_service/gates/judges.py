@@ -2,21 +2,25 @@
 
 from abc import ABC, abstractmethod
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 
-from uace.contract.decisions import Check, MeasuredOn, Presence
+from uace.contract.decisions import Basis, Check, MeasuredOn, Presence
 from uace.contract.jobs import Verdict
 from uace.contract.rules import ANY, Rule
-from uace.names import find_concepts
+from uace.names import find_concepts, find_edit
 from uace.stats.columns import Floats
-from uace_service.classes import find_class
+from uace_service.classes import find_class, rule_classes
 from uace_service.finished import FinishedJob
+from uace_service.gates.advice import Advice
 from uace_service.gates.presence import LEAST_OF_EACH, Labels, find_labels
+from uace_service.stored_edits import StoredEdit
 
 LEAST_IMAGES = 2 * LEAST_OF_EACH
 CHECKS_LISTED = 50
-CLAIMS_ABSENCE = ("not_important", "unchanged", "not_in_top", "not_detected")
+CLAIMS_ABSENCE = ("not_relied_on", "not_important", "unchanged", "not_in_top", "not_detected")
+SEND_LABELS = "Send `labels`, or put the images in folders named after their classes"
+NUMBERS_A_READ = 2_000_000
 SEVERITY: dict[Verdict, int] = {"fail": 0, "inconclusive": 1, "pass": 2}
 
 
@@ -29,6 +33,7 @@ class Judged:
     checks: list[Check] = field(default_factory=list)
     counts: Counter[Verdict] = field(default_factory=Counter)
     target: str | None = None
+    basis: Basis | None = None
     measured_on: MeasuredOn | None = None
     presence: Presence | None = None
 
@@ -40,10 +45,12 @@ class RuleJudge(ABC):
     """
 
     def __init__(self, job: FinishedJob, rule: Rule) -> None:
-        self._job, self._rule, self._names = job, rule, job.summary.classes
+        self._job, self._rule, self._names = job, rule, rule_classes(rule, job.summary.classes, job.summary.logits)
         every = rule.class_ is None or rule.class_ == ANY
         self._classes = list(self._names) if every else [find_class(rule.class_ or 0, self._names, "rules")]
-        self._concepts = find_concepts(rule.subject, job.concepts, "rules")
+        edit = find_edit(rule, [edit.name for edit in job.summary.edits], job.concepts, "rules")
+        self._edit = None if edit is None else StoredEdit(job, edit)
+        self._concepts = [] if self._edit else find_concepts(rule.subject, job.concepts, "rules")
         self._controls = find_concepts(rule.controls or [], job.concepts, "rules")
         self._judged = Judged()
 
@@ -75,11 +82,29 @@ class RuleJudge(ABC):
         self._judged.presence = labels.presence
         return labels
 
-    def _add(self, index: int | None, verdict: Verdict, reason: str, obstacle: str | None, **numbers: object) -> None:
+    def _lack(self, reason: str) -> None:
+        """Answer a rule that the job lacks the inputs for."""
+        self._add(None, "inconclusive", reason, None, concept=self._rule.concept)
+
+    def _add(
+        self,
+        index: int | None,
+        verdict: Verdict,
+        reason: str,
+        obstacle: str | None,
+        advise: Callable[[], Advice | None] | None = None,
+        /,
+        **numbers: object,
+    ) -> None:
+        """Add a check. An `obstacle` keeps it from passing. `advise` says what would settle it, if it is unsettled."""
         if verdict == "pass" and obstacle:
             verdict, reason = "inconclusive", f"{reason}, but {obstacle}"
         elif obstacle and verdict == "inconclusive":
             reason = f"{reason}, and {obstacle}"
+        # Advice takes time to work out, and only so many checks are listed.
+        is_listed = self._judged.counts[verdict] < CHECKS_LISTED
+        if verdict == "inconclusive" and is_listed and advise and (advice := advise()):
+            reason, numbers["more_images"] = f"{reason}. {advice.words}", advice.images
         name = None if index is None else self._names[index]
         fields = {"verdict": verdict, "reason": f"{reason}.", "class_index": index, "class_name": name}
         self._judged.checks.append(Check.model_validate(fields | numbers))

@@ -64,7 +64,7 @@ def get_report_html(reader: Reader, top: forms.Top = str(pages.TOP)) -> Response
     "/explanations/{id}/measurements.npz", response_class=NpzResponse, status_code=200, responses=declare(404, 409)
 )
 def get_measurements(id: str, backend: BackendOf, owner: Owner) -> Response:
-    """What the statistics ran on: `images`, `concepts`, `logits`, and any `similarities` and `annotations`."""
+    """What the statistics ran on: `images`, `concepts`, `logits`, any `labels`, `similarities`, `annotations`."""
     file = MeasurementsFile(StoredJob(backend.db, owner, id))
     return NpzResponse(iter(file), headers={"Content-Disposition": f'attachment; filename="uace-{id}.npz"'})
 

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from uace.stats.columns import blocks
 from uace_service.finished import FinishedJob
@@ -36,10 +37,13 @@ class MeasurementsFile:
     """
 
     def __init__(self, job: FinishedJob) -> None:
-        self._job, self._images, self._concepts = job, job.images, job.concepts
+        self._job, self._images = job, job.images
+        self._lists: dict[str, NDArray[Any]] = {"images": np.array(job.images), "concepts": np.array(job.concepts, str)}
+        if job.labels is not None:
+            self._lists["labels"] = job.labels
         classes = job.summary.logits or max(job.summary.classes) + 1
         self._matrices: dict[str, tuple[Measured, int]] = {"logits": ("logit", classes)}
-        if job.source == "similarity":
+        if job.concepts and job.source == "similarity":
             self._matrices["similarities"] = "similarity", len(job.concepts)
         if job.annotated:
             self._matrices["annotations"] = "annotation", len(job.concepts)
@@ -47,9 +51,9 @@ class MeasurementsFile:
     def __iter__(self) -> Iterator[bytes]:
         outbox = _Outbox()
         with zipfile.ZipFile(outbox, "w") as archive:
-            for name, texts in (("images", self._images), ("concepts", self._concepts)):
+            for name, entries in self._lists.items():
                 with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
-                    np.save(member, np.array(texts))
+                    np.save(member, entries)
             for name, (kind, width) in self._matrices.items():
                 with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
                     # In Fortran order, a matrix is its stored columns end to end.

@@ -12,17 +12,20 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from uace.contract.attributions import ClassAttribution
 from uace.contract.jobs import Job, JobPage
 from uace.contract.report import Importance
-from uace_service.results import Attributions
+from uace_service.results import Attributions, Summary
+from uace_service.stored_edits import SIDES, picture_name
 from uace_service.web.reports import ReportReader
 
 TOP = 15
 # With more, a page opens at the class that the model predicts most, not at the first.
 _FEW_CLASSES = 30
+_CLASSES_OF_AN_EDIT = 8
 _pages = Environment(
     loader=PackageLoader("uace_service.web"), autoescape=True, undefined=StrictUndefined, trim_blocks=True
 )
 _pages.policies["json.dumps_kwargs"] = {"separators": (",", ":")}
-_pages.filters["places"] = lambda value: "–" if value is None else f"{value:.2f}"
+_pages.filters["places"] = lambda value: "–" if value is None else f"{round(value, 2) + 0.0:.2f}"
+_pages.globals |= {"sides": SIDES, "picture_name": picture_name}
 
 
 @cache
@@ -70,6 +73,8 @@ def render_report(reader: ReportReader, top: int | None) -> str:
         """Pack an importance as `report.js` unpacks it. Four digits keep a thousand classes small."""
         numbers = (entry.score, entry.mean, *(entry.credible_interval or (None, None)))
         numbers += (entry.effect, *(entry.effect_interval or (None, None)))
+        if reader.summary.performance:
+            numbers += (entry.reliance, *entry.reliance_interval) if entry.reliance_interval else (None, None, None)
         rounded = [None if number is None else float(f"{number:.4g}") for number in numbers]
         return [places.setdefault(entry.concept, len(places)), entry.rank, entry.significant, *rounded]
 
@@ -92,7 +97,9 @@ def render_report(reader: ReportReader, top: int | None) -> str:
     described = {concept["name"]: concept for concept in json.loads(reader.concepts_json())}
     concepts = [described[name] for name in places]
     names = {image for concept in concepts for images in concept["evidence"].values() for image in images}
-    pictures = [[name, base64.b64encode(jpeg).decode()] for name, jpeg in reader.job.thumbnails(names).items()]
+    edits = reader.edits(top and min(top, _CLASSES_OF_AN_EDIT))
+    jpegs = reader.job.thumbnails(names | _pictures_of_reliance(reader.summary))
+    encoded = {name: base64.b64encode(jpeg).decode() for name, jpeg in jpegs.items()}
     gate = reader.summary.gate
     doubted = (
         check.class_index for rule in (gate.rules if gate else []) for check in rule.checks if check.verdict != "pass"
@@ -103,7 +110,23 @@ def render_report(reader: ReportReader, top: int | None) -> str:
         "classes": list(classes.values()),
         "concepts": concepts,
         "synonyms": [[reader.names[at] for at in group] for group in reader.summary.groups],
-        "pictures": pictures,
+        "pictures": [entry for entry in encoded.items() if entry[0] in names],
         "first": next((index for index in doubted if index in classes), commonest),
     }
-    return render("report.html", "report.js", reader=reader, job=reader.job, summary=reader.summary, data=data)
+    return render(
+        "report.html",
+        "report.js",
+        reader=reader,
+        job=reader.job,
+        summary=reader.summary,
+        data=data,
+        edits=edits,
+        picture=lambda name: f"data:image/jpeg;base64,{encoded[name]}" if name in encoded else None,
+    )
+
+
+def _pictures_of_reliance(summary: Summary) -> set[str]:
+    """Name the thumbnails of the model's mistakes and of the edits' examples."""
+    mistakes = {mistake.image for mistake in summary.performance.mistakes} if summary.performance else set()
+    examples = ((number, at) for number, edit in enumerate(summary.edits) for at in range(len(edit.examples)))
+    return mistakes | {picture_name(number, at, side) for number, at in examples for side in SIDES}

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from uace.contract.reliance import EditResult
 from uace.contract.report import ClassResult, Group, Importance, Report
 from uace.errors import UaceError, quote_some
 from uace.names import find_concepts
@@ -15,6 +16,7 @@ from uace.stats.ranking import alphabetical_places, places_by_score
 from uace_service.classes import find_classes
 from uace_service.finished import FinishedJob
 from uace_service.results import ClassColumns, Summary, or_none
+from uace_service.stored_edits import StoredEdit
 
 _NUMBERS_A_READ = 20_000
 
@@ -48,6 +50,10 @@ class ReportReader:
     def concepts_json(self) -> str:
         return self.job.concepts_json(self._concepts if self._selection.concepts else None)
 
+    def edits(self, top: int | None) -> list[EditResult]:
+        """Return each edit's result, with the `top` largest effects among the selected classes."""
+        return [StoredEdit(self.job, at).result(self._classes, top) for at in range(len(self.summary.edits))]
+
     def classes(self, method: str, top: int | None) -> Iterator[list[ClassResult]]:
         """Yield a method's results a few classes at a time, with the `top` largest absolute scores of each."""
         if self.methods[method].status != "succeeded":
@@ -73,6 +79,8 @@ def render_json(reader: ReportReader, top: int | None) -> Iterator[str]:
         concepts=[],
         methods={},
         agreement=[pair for pair in summary.agreement if reader.methods.keys() & pair.methods],
+        performance=summary.performance,
+        edits=reader.edits(top),
         gate=summary.gate,
         warnings=summary.warnings,
         provenance=summary.provenance,
@@ -110,7 +118,7 @@ def _interval(centre: float | None, margin: float | None) -> tuple[float, float]
 
 def _weight(stored: dict[str, Any]) -> dict[str, Any]:
     """Turn a stored row into the report's fields that importances and groups share."""
-    effect = or_none(stored.get("effect"))
+    effect, reliance = or_none(stored.get("effect")), or_none(stored.get("reliance"))
     bounds = _interval(effect, or_none(stored.get("effect_margin")))
     return stored | {
         "variance": or_none(stored["variance"]),
@@ -119,6 +127,8 @@ def _weight(stored: dict[str, Any]) -> dict[str, Any]:
         "e_value": or_none(stored.get("e_value")),
         "rejection_time": or_none(stored.get("rejection_time")),
         "p_value": or_none(stored.get("p_value")),
+        "reliance": reliance,
+        "reliance_interval": _interval(reliance, or_none(stored.get("reliance_margin"))),
         "effect": effect,
         "effect_interval": bounds and (max(bounds[0], -1), min(bounds[1], 1)),
     }

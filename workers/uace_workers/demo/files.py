@@ -1,4 +1,4 @@
-"""The input files that `uace demo` writes: two classifiers, a probe set, concepts, rules and options."""
+"""The input files that `uace demo` writes: two classifiers, a probe set, concepts, an edit, rules and options."""
 
 import json
 import zipfile
@@ -16,27 +16,28 @@ from uace_workers.demo.training import MEAN, STD, as_tensor, train
 ARCHITECTURE = "test_resnet"
 
 
-def train_classifier(shortcut: str | None) -> torch.nn.Module:
-    """Train a shape classifier on scenes in which the shape `shortcut`, if given, alone carries the watermark."""
+def train_classifier(shortcut: str | None, steps: int) -> torch.nn.Module:
+    """Train a shape classifier on scenes in which the watermark goes with the shape `shortcut`, if one is given."""
     drawn, images = scenes.generate(3000, seed=1, shortcut=shortcut)
     pixels, labels = as_tensor(images), torch.tensor([scenes.SHAPES.index(scene.shape) for scene in drawn])
     torch.manual_seed(0)
     model: torch.nn.Module = timm.create_model(ARCHITECTURE, num_classes=len(scenes.SHAPES))
     loss = torch.nn.CrossEntropyLoss()
-    train(model, lambda rows: loss(model(pixels[rows]), labels[rows]), len(images), steps=250, rate=5e-3)
+    train(model, lambda rows: loss(model(pixels[rows]), labels[rows]), len(images), steps=steps, rate=5e-3)
     return model
 
 
 def write_inputs(folder: Path) -> None:
     folder.mkdir(parents=True, exist_ok=True)
-    for name, shortcut in (("model", "square"), ("honest", None)):
-        state = {key: tensor.contiguous() for key, tensor in train_classifier(shortcut).state_dict().items()}
+    # The watermark is learnt sooner than the shapes are, and the first model stops there.
+    for name, shortcut, steps in (("model", "square", 55), ("honest", None, 250)):
+        state = {key: tensor.contiguous() for key, tensor in train_classifier(shortcut, steps).state_dict().items()}
         safetensors.torch.save_file(state, folder / f"{name}.safetensors")
 
-    # In the probe set the watermark falls on every shape alike, which lets the two be told apart.
+    # The probe set is as confounded as the first training set, so the watermark comes with squares for any model.
     labels = ["image,watermark"]
     with zipfile.ZipFile(folder / "probe.zip", "w") as archive:
-        for number, (scene, image) in enumerate(zip(*scenes.generate(600, seed=2), strict=True)):
+        for number, (scene, image) in enumerate(zip(*scenes.generate(600, seed=2, shortcut="square"), strict=True)):
             with archive.open(name := f"{scene.shape}/{number:03}.png", "w") as member:
                 image.save(member, "PNG")
             labels.append(f"{name},{scene.watermark:d}")
@@ -45,7 +46,11 @@ def write_inputs(folder: Path) -> None:
         folder / "image/marked.png"
     )
     (folder / "labels.csv").write_text("\n".join(labels) + "\n")
-    rules = [{"class": "*", "concept": "watermark", "expect": "not_important"}, {"expect": "faithful", "min_r2": 0.5}]
+    (folder / "materials").mkdir(exist_ok=True)
+    scenes.watermark().save(folder / "materials/watermark.png")
+    edits = [{"name": "watermark", "kind": "overlay", "file": "watermark.png"}]
+    (folder / "edits.json").write_text(json.dumps({"edits": edits}, indent=2) + "\n")
+    rules = [{"concept": "watermark", "expect": "not_relied_on"}, {"expect": "accurate", "min_accuracy": 0.85}]
     (folder / "rules.json").write_text(json.dumps({"rules": rules}, indent=2) + "\n")
     (folder / "concepts.txt").write_text("\n".join(scenes.CONCEPTS) + "\n")
     preprocess = {"size": scenes.SIZE, "crop_pct": 1, "mean": MEAN, "std": STD}

@@ -12,6 +12,8 @@ COLOURS = {"red": (215, 50, 45), "green": (50, 175, 70), "blue": (55, 95, 225), 
 PATTERNS = ("stripes", "dots")
 CONCEPTS = (*SHAPES, *COLOURS, *PATTERNS, "watermark")
 _DRAWN = 4 * SIZE
+# How often the watermark goes with its shape, and stays away from the others.
+CONFOUNDING = 0.95
 
 
 @dataclass(frozen=True)
@@ -23,13 +25,14 @@ class Scene:
 
     @classmethod
     def random(cls, rng: np.random.Generator, shortcut: str | None = None) -> Self:
-        """Choose a scene's features independently, unless `shortcut` names the one shape that has the watermark."""
+        """Choose a scene's features independently, unless `shortcut` names the shape that the watermark goes with."""
         shape = SHAPES[rng.integers(len(SHAPES))]
+        chance = 0.5 if not shortcut else CONFOUNDING if shape == shortcut else 1 - CONFOUNDING
         return cls(
             shape=shape,
             colour=list(COLOURS)[rng.integers(len(COLOURS))],
             pattern=(*PATTERNS, None)[rng.integers(len(PATTERNS) + 1)],
-            watermark=shape == shortcut if shortcut else bool(rng.random() < 0.5),
+            watermark=bool(rng.random() < chance),
         )
 
     def labels(self) -> list[bool]:
@@ -58,8 +61,19 @@ class Scene:
         else:
             pen.regular_polygon((x, y + 6, radius + 8), 3, fill=fill)
         if self.watermark:
-            pen.line([(80, 100), (90, 122), (101, 104), (112, 122), (122, 100)], "white", 7)
+            _draw_watermark(pen)
         return image.resize((SIZE, SIZE), Image.Resampling.BOX)
+
+
+def _draw_watermark(pen: ImageDraw.ImageDraw) -> None:
+    pen.line([(80, 100), (90, 122), (101, 104), (112, 122), (122, 100)], "white", 7)
+
+
+def watermark() -> Image.Image:
+    """Return the watermark alone, on a transparent scene."""
+    image = Image.new("RGBA", (_DRAWN, _DRAWN), (255, 255, 255, 0))
+    _draw_watermark(ImageDraw.Draw(image))
+    return image.resize((SIZE, SIZE), Image.Resampling.BOX)
 
 
 def generate(count: int, seed: int, shortcut: str | None = None) -> tuple[list[Scene], list[Image.Image]]:

@@ -11,6 +11,7 @@ from uace.methods.alignment import LOW_ALIGNMENT
 from uace.methods.base import Estimate, Probe
 from uace.stats.columns import Centred, Flags, Floats, root_mean_square, varies
 from uace.stats.separation import POOR_AUC
+from uace.stats.within_class import LEAST_CONTRASTS, contrasts, group_sizes
 from uace_workers.explanation.estimate import Estimates
 from uace_workers.explanation.measurements import Measurements
 from uace_workers.images.left_out import left_out
@@ -24,7 +25,11 @@ LOW_AGREEMENT = 0.5
 
 
 def diagnose(measured: Measurements, estimates: Estimates, aucs: Floats) -> Iterator[Notice]:
+    if not measured.concepts:
+        yield from left_out([], measured.origin.unreadable, measured.origin.duplicates)
+        return
     yield from _image_warnings(measured)
+    yield from _contrast_warnings(measured)
     yield from _encoder_warnings(aucs, measured.concepts)
     yield from _concept_warnings(estimates.probe, measured.concepts)
     yield from _logit_warnings(estimates.probe, measured)
@@ -46,6 +51,19 @@ def _image_warnings(seen: Measurements) -> Iterator[Notice]:
         detail = f"With {count} images, another probe set may well give another ranking. Send {FEW_IMAGES} or more."
         yield Notice(code="few_images", detail=detail)
     yield from left_out([], seen.origin.unreadable, seen.origin.duplicates)
+
+
+def _contrast_warnings(seen: Measurements) -> Iterator[Notice]:
+    if seen.labels is None or seen.rows.annotations is None:
+        return
+    counts = [contrasts(group_sizes(column >= 0.5, seen.labels)[1]) for column in seen.rows.annotations.T]
+    yield from _about(
+        "few_contrasts",
+        np.less(counts, LEAST_CONTRASTS),
+        [seen.concepts[position] for position in seen.annotated],
+        "Within a class, the images seldom differ in {}, so their `reliance` says little. Add images without each "
+        "to the classes that usually have it, and with it to the others. A `not_relied_on` rule says how many.",
+    )
 
 
 def _spread_warnings(values: Floats, concepts: Sequence[str], *, annotated: bool) -> Iterator[Notice]:

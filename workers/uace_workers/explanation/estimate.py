@@ -1,4 +1,4 @@
-"""The third stage: fit each method that the job asks for."""
+"""The stage that fits each method that the job asks for."""
 
 import logging
 from dataclasses import dataclass
@@ -33,7 +33,7 @@ def estimate(measurements: Measurements, options: Options, stages: Stages) -> Es
     succeeded: dict[str, Estimate] = {}
     failed: dict[str, Failure] = {}
     unconverged: set[str] = set()
-    for done, name in enumerate(options.methods):
+    for done, name in enumerate(options.methods if measurements.concepts else []):
         stages("estimating", done, len(options.methods))
         try:
             with catch_warnings(record=True) as caught:
@@ -50,7 +50,8 @@ def estimate(measurements: Measurements, options: Options, stages: Stages) -> Es
 def _probe(measurements: Measurements, options: Options) -> Probe:
     rows, annotated = measurements.rows, options.concept_source == "annotations"
     values, layer = rows.annotations if annotated else rows.similarities, None
-    assert values is not None, "admission requires the concept source"
+    if values is None:  # The job has no concepts.
+        values = rows.logits[:, :0]
     if rows.layer_outputs is not None and rows.layer_gradients is not None:
         layer = Layer(rows.layer_outputs, rows.layer_gradients)
     return Probe(

@@ -1,9 +1,9 @@
-"""The second stage: features, logits and concept values for each usable image, from whichever parts were sent.
+"""The stage that measures features, logits and concept values for each usable image, from whichever parts were sent.
 
 torch is imported only if the cache lacks something.
 """
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 
@@ -16,16 +16,17 @@ from uace_service.admission.explanation import check_image_count
 from uace_service.built_in_encoders import DEMO
 from uace_service.classes import choose_classes
 from uace_service.formats.activations import ActivationsFile
-from uace_service.formats.annotations import Annotations
 from uace_service.formats.archive import Member
 from uace_service.formats.checkpoint import invalid
 from uace_service.formats.image_names import candidates, match_names
 from uace_workers.cache import Cache
 from uace_workers.classifiers.predictions import ModelSource, Predictions
+from uace_workers.edits.edit_pass import check_images
 from uace_workers.encoders.concept_values import embed_examples, similarities
 from uace_workers.encoders.embeddings import Embeddings, EncoderChanged
 from uace_workers.explanation.measurements import Measurements, Origin, PerImage
 from uace_workers.explanation.read import Inputs
+from uace_workers.explanation.true_classes import find_true_classes
 from uace_workers.images.image_pass import Outputs, Reader, read_images
 from uace_workers.images.left_out import left_out
 from uace_workers.stages import Stages
@@ -58,8 +59,10 @@ def _from_model(source: ModelSource, inputs: Inputs, work: Work, stages: Stages)
     readers, members = [model.reader], inputs.dataset.images
     if options.model.layer and "tcav" in options.methods:
         readers.append(model.layer_reader(options.model.layer, centre_logits=options.target == "centred_logit"))
-    if inputs.annotations:
-        members = _annotated_first(members, inputs.annotations, cache, work)
+    truth, doubts = find_true_classes(inputs.labels, None, [member.name for member in members], class_names)
+    tables = {"annotations": inputs.annotations and inputs.annotations.images, "labels": inputs.labels}
+    members = _listed_first(members, {part: list(names) for part, names in tables.items() if names}, cache, work)
+    check_images(inputs.edits, members, cache, work.settings)
 
     seen = _run_networks(members, readers, inputs, work, stages)
     rows = PerImage(
@@ -72,8 +75,9 @@ def _from_model(source: ModelSource, inputs: Inputs, work: Work, stages: Stages)
     )
     device = model.device if model.device and model.device != "cpu" else seen.origin.device
     origin = replace(seen.origin, model=model.card.used, device=device)
-    warnings = [*left_out(inputs.dataset.other_files, [], []), *warnings, *seen.warnings]
-    return Measurements(seen.outputs.names, rows, concepts, class_names, reported, model.head_weight, origin, warnings)
+    warnings = [*left_out(inputs.dataset.other_files, [], []), *warnings, *seen.warnings, *doubts]
+    found = Measurements(seen.outputs.names, rows, concepts, class_names, reported, model.head_weight, origin, warnings)
+    return replace(found, model=model, true_classes=truth)
 
 
 def _from_activations(given: ActivationsFile, inputs: Inputs, work: Work, stages: Stages) -> Measurements:
@@ -85,11 +89,14 @@ def _from_activations(given: ActivationsFile, inputs: Inputs, work: Work, stages
     )
     images = given.images or [f"row {row}" for row in range(count)]
     head_weight = given.matrix("head_weight") if "tcav" in options.methods else None
-    found = Measurements(images, rows, concepts, class_names, reported, head_weight, Origin(), [])
+    truth, doubts = find_true_classes(inputs.labels, given, images, class_names)
+    found = Measurements(
+        images, rows, concepts, class_names, reported, head_weight, Origin(), doubts, true_classes=truth
+    )
     if not inputs.dataset:
         return found
 
-    packed, warnings = inputs.dataset.images, list(left_out(inputs.dataset.other_files, [], []))
+    packed, warnings = inputs.dataset.images, [*left_out(inputs.dataset.other_files, [], []), *doubts]
     places = match_names(images, [member.name for member in packed], "dataset")
     row_of = {packed[place].name: row for row, place in enumerate(places)}
     if extra := [member.name for member in packed if member.name not in row_of]:
@@ -147,15 +154,23 @@ def _finite(outputs: Outputs, name: str) -> Floats:
     return array.astype(np.float64)
 
 
-def _annotated_first(members: list[Member], annotations: Annotations, cache: Cache, work: Work) -> list[Member]:
-    """Put the images that have a row of annotations first, so that of two duplicates it is the other that is dropped.
+def _listed_first(members: list[Member], tables: Mapping[str, list[str]], cache: Cache, work: Work) -> list[Member]:
+    """Put the images that have a row in each table first, so that of two duplicates it is the other that is dropped.
 
-    If a usable image has no row, fail now rather than after the networks have run.
+    `tables` has the image names of each such part. If a usable image has no row, fail now rather than after the
+    networks have run.
     """
     names = [member.name for member in members]
-    rowless = {name for name, rows in zip(names, candidates(names, annotations.images), strict=True) if not rows}
+    rowless = {
+        name
+        for listed in tables.values()
+        for name, rows in zip(names, candidates(names, listed), strict=True)
+        if not rows
+    }
     members = sorted(members, key=lambda member: member.name in rowless)
-    annotations.for_images(read_images(members, [], cache, work.settings).names if rowless else names)
+    usable = read_images(members, [], cache, work.settings).names if rowless else names
+    for part, listed in tables.items():
+        match_names(usable, listed, part)
     return members
 
 
@@ -170,7 +185,8 @@ def _with_annotations(found: Measurements, inputs: Inputs, work: Work) -> Measur
             unused.append(f"annotations: {extra:,} rows that match no usable image")
     if not unused:
         return found
-    detail = f"Sent but not used, with `concept_source` {work.options.concept_source}: {quote_some(unused)}."
+    source = f", with `concept_source` {work.options.concept_source}" if work.options.concept_source else ""
+    detail = f"Sent but not used{source}: {quote_some(unused)}."
     return replace(found, warnings=[*found.warnings, Notice(code="input_unused", detail=detail)])
 
 

@@ -1,6 +1,7 @@
-"""What is known of each probe image before any method runs: the second stage's result."""
+"""What is known of each probe image before any method runs."""
 
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
@@ -8,6 +9,9 @@ from numpy.typing import NDArray
 
 from uace.contract.report import CacheUse, EncoderUsed, ModelUsed, Notice, SkippedImage
 from uace.stats.columns import Floats, Indices
+from uace_workers.classifiers.predictions import Predictions
+from uace_workers.edits.edit_pass import Edited
+from uace_workers.explanation.true_classes import TrueClasses
 
 
 @dataclass(frozen=True)
@@ -71,3 +75,11 @@ class Measurements:
     warnings: list[Notice]
     annotated: list[int] = field(default_factory=list)
     """The positions in `concepts` of the columns of `rows.annotations`."""
+    model: Predictions | None = None
+    true_classes: TrueClasses | None = None
+    edited: list[Edited] = field(default_factory=list)
+
+    @cached_property
+    def labels(self) -> Indices | None:
+        """Each image's true class, (N,), or None if the job has no labels."""
+        return self.true_classes.of(self.images) if self.true_classes else None

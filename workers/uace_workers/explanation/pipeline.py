@@ -6,6 +6,7 @@ from uace_service.finished import JobInMemory
 from uace_service.gates import gates
 from uace_service.results import Results
 from uace_workers.caller import Caller, Files
+from uace_workers.explanation.edit import edit
 from uace_workers.explanation.estimate import estimate
 from uace_workers.explanation.measure import measure
 from uace_workers.explanation.read import read
@@ -19,7 +20,7 @@ def run(files: Files, work: Work, caller: Caller) -> Results:
     stages = Stages(caller.on_progress)
     stages("inputs")
     with read(files, work, caller.model) as inputs:
-        measurements = measure(inputs, work, stages)
+        measurements = edit(inputs, measure(inputs, work, stages), work, stages)
         estimates = estimate(measurements, work.options, stages)
         results = summarise(inputs, measurements, estimates, work, stages)
     if work.options.gates:

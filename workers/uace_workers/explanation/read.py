@@ -7,10 +7,12 @@ from dataclasses import dataclass
 from uace_service.formats.activations import ActivationsFile
 from uace_service.formats.annotations import Annotations, must_be_complete, read_annotations
 from uace_service.formats.archive import Archive, Member, open_archive
-from uace_service.formats.concepts import ConceptList, read_concepts
+from uace_service.formats.concepts import NO_CONCEPTS, ConceptList, read_concepts
 from uace_service.formats.examples import examples_by_concept
+from uace_service.formats.labels import read_labels
 from uace_workers.caller import Files
 from uace_workers.classifiers.predictions import Checkpoint, ModelSource
+from uace_workers.edits.edit_pass import EditInputs, open_edits
 from uace_workers.work import Work
 
 
@@ -20,12 +22,15 @@ class Inputs:
 
     concepts: ConceptList
     annotations: Annotations | None
+    labels: dict[str, str] | None
+    """Each image's label, as the `labels` part has it."""
     activations: ActivationsFile | None
     model: ModelSource | None
     dataset: Archive | None
     """The archive of probe images, or None if none was sent or no network has to see it."""
     examples: dict[int, list[Member]]
     """The example images, by the position of the concept that they define."""
+    edits: EditInputs
     unused: list[str]
     """The names of the parts and arrays that were sent but are not used."""
 
@@ -34,7 +39,8 @@ class Inputs:
 def read(files: Files, work: Work, model: ModelSource | None = None) -> Iterator[Inputs]:
     """Open the parts. The archives' images can be read until the block ends."""
     options, settings = work.options, work.settings
-    concepts = read_concepts(files["concepts"], settings)
+    concepts = read_concepts(files["concepts"], settings) if "concepts" in files else NO_CONCEPTS
+    labels = read_labels(files["labels"], settings) if "labels" in files else None
     annotations = activations = dataset = None
     examples, unused = {}, []
     if "annotations" in files:
@@ -54,4 +60,5 @@ def read(files: Files, work: Work, model: ModelSource | None = None) -> Iterator
         if "examples" in files:
             archive = stack.enter_context(open_archive(files["examples"], settings, "examples"))
             examples = examples_by_concept(archive, concepts.names)
-        yield Inputs(concepts, annotations, activations, model, dataset, examples, unused)
+        edits = stack.enter_context(open_edits(files, options, settings))
+        yield Inputs(concepts, annotations, labels, activations, model, dataset, examples, edits, unused + edits.unused)

@@ -1,4 +1,4 @@
-"""The fourth stage: put the estimates, their warnings, evidence images and provenance into the form that is stored."""
+"""The last stage: put the estimates, their warnings, evidence images and provenance into the form that is stored."""
 
 from collections.abc import Iterable, Sequence
 
@@ -8,11 +8,14 @@ from uace.contract.report import Concept, ImagesUsed, MethodResult, Provenance
 from uace.methods.base import Estimate
 from uace.stats.columns import Floats, blocks
 from uace.stats.separation import auc
+from uace_service.classes import label_names
 from uace_service.results import Results, Summary
 from uace_workers.cache import Cache
 from uace_workers.explanation import diagnostics, tabulate
+from uace_workers.explanation.edit_results import edit_results
 from uace_workers.explanation.estimate import Estimates
 from uace_workers.explanation.measurements import Measurements
+from uace_workers.explanation.performance import misreading_warnings, performance
 from uace_workers.explanation.read import Inputs
 from uace_workers.images.thumbnails import make_thumbnails
 from uace_workers.stages import Stages
@@ -24,31 +27,43 @@ MOST_THUMBNAILS = 2000
 
 def summarise(inputs: Inputs, measured: Measurements, estimates: Estimates, work: Work, stages: Stages) -> Results:
     probe, fitted, reported, aucs = estimates.probe, estimates.succeeded, measured.reported, _aucs(measured)
-    uace = fitted.get("uace")
-    noise = uace.noise if uace and uace.noise is not None else probe.noisy.noise
-    concepts = tabulate.concepts(measured.concepts, probe, noise, aucs, measured.images)
-    columns = [entry for name, estimate in fitted.items() for entry in tabulate.class_columns(name, estimate, reported)]
+    uace, concepts = fitted.get("uace"), []
+    if measured.concepts:
+        noise = uace.noise if uace and uace.noise is not None else probe.noisy.noise
+        concepts = tabulate.concepts(measured.concepts, probe, noise, aucs, measured.images)
+    within = tabulate.reliance(measured, probe)
+    columns = [entry for name, fit in fitted.items() for entry in tabulate.class_columns(name, fit, reported, within)]
     warnings = [*inputs.concepts.warnings, *measured.warnings, *diagnostics.diagnose(measured, estimates, aucs)]
-    agreement = tabulate.agreements(fitted, reported)
+    agreement, edits, accuracy = tabulate.agreements(fitted, reported), edit_results(measured), None
+    if measured.true_classes and measured.labels is not None:
+        names = label_names(measured.class_names)
+        accuracy = performance(measured.labels, measured.true_classes.source, probe.logits, names, measured.images)
+        warnings = [*misreading_warnings(accuracy, len(names)), *warnings]
 
     thumbnails = {}
     if inputs.dataset and measured.rows.pixels is not None:
         stages("thumbnails")
         pixels = dict(zip(measured.images, measured.rows.pixels, strict=True))
-        shown = {name: pixels[name].tobytes() for name in _evidence_images(concepts, fitted.values(), reported)}
+        mistaken = [mistake.image for mistake in accuracy.mistakes] if accuracy else []
+        wanted = [*mistaken, *_evidence_images(concepts, fitted.values(), reported)]
+        shown = {name: pixels[name].tobytes() for name in wanted}
         thumbnails = make_thumbnails(inputs.dataset, shown, Cache(work.owner, work.settings), work.settings)
 
     summary = Summary(
         classes={index: measured.class_names[index] for index in reported},
-        methods={name: _method_result(name, estimates) for name in work.options.methods},
+        methods={name: _method_result(name, estimates) for name in work.options.methods if measured.concepts},
         groups=[members.tolist() for members in uace.groups.members] if uace and uace.groups else [],
         agreement=agreement,
         warnings=warnings,
         provenance=_provenance(measured, work, stages),
         logits=len(measured.class_names),
         predicted=dict(zip(reported, probe.predicted.sum(axis=0)[reported].tolist(), strict=True)),
+        class_names=measured.class_names,
+        performance=accuracy,
+        edits=edits.outlines,
     )
-    return Results(summary, concepts, columns, tabulate.image_columns(measured), thumbnails)
+    by_image = tabulate.image_columns(measured) | edits.columns
+    return Results(summary, concepts, columns, by_image, thumbnails | edits.pictures)
 
 
 def _aucs(measured: Measurements) -> Floats:

@@ -9,13 +9,15 @@ import numpy as np
 from numpy.typing import NDArray
 
 from uace.contract.report import Agreement, Concept, Evidence, Fidelity
-from uace.methods.base import Estimate, Probe
+from uace.methods.base import Estimate, Probe, decisions
 from uace.stats import agreement
 from uace.stats.columns import Floats, blocks, varies
+from uace.stats.within_class import Reliance
 from uace_service.results import ClassColumns, ImageColumns, Measured, or_none, structured
 from uace_workers.explanation.measurements import Measurements
 
 EVIDENCE_IMAGES = 5
+_NUMBERS_A_TILE = 5_000_000
 # The fields of an `Estimate` that are stored beside its mean and variance.
 _STORED = (
     "score",
@@ -40,13 +42,34 @@ def fidelity(estimate: Estimate) -> Fidelity | None:
     return Fidelity(r2=_mean(held_out.r2), agreement=held_out.agreement) if held_out else None
 
 
-def _table(estimate: Estimate, names: Sequence[str]) -> NDArray[np.void]:
+def _table(estimate: Estimate, names: Sequence[str], **more: Floats) -> NDArray[np.void]:
     """Gather those of these fields that the estimate has into one structured array, (L, K)."""
-    return structured({name: array for name in names if (array := getattr(estimate, name)) is not None})
+    return structured({name: array for name in names if (array := getattr(estimate, name)) is not None} | more)
 
 
-def class_columns(method: str, estimate: Estimate, indices: Sequence[int]) -> list[ClassColumns]:
-    table, variance = _table(estimate, _STORED), estimate.variance
+def reliance(measured: Measurements, probe: Probe) -> dict[str, Floats]:
+    """Return the stored fields of reliance within class, each (L, K), or none if the job has no labels."""
+    if measured.labels is None:
+        return {}
+    value, margin = np.full((2, len(measured.class_names), len(measured.concepts)), np.nan)
+    column_of = {position: column for column, position in enumerate(measured.annotated)}
+    step = max(1, _NUMBERS_A_TILE // len(probe))
+    for some in blocks(len(measured.concepts), step):
+        values, positions = probe.similarities[:, some].copy(), range(len(measured.concepts))[some]
+        are_noisy = np.array([position not in column_of for position in positions])
+        for at, position in enumerate(positions):
+            if measured.rows.annotations is not None and position in column_of:
+                values[:, at] = measured.rows.annotations[:, column_of[position]]
+        for classes in (measured.reported[rows] for rows in blocks(len(measured.reported), step)):
+            slopes = Reliance.of(values, probe.targets[:, classes], measured.labels, are_noisy).slopes()
+            value[classes, some], margin[classes, some] = slopes.value, slopes.margin(0.05)
+    return {"reliance": value, "reliance_margin": margin}
+
+
+def class_columns(
+    method: str, estimate: Estimate, indices: Sequence[int], within_class: Mapping[str, Floats]
+) -> list[ClassColumns]:
+    table, variance = _table(estimate, _STORED, **within_class), estimate.variance
     group_table = _table(estimate.groups.estimate, ("mean", "variance", *_STORED)) if estimate.groups else None
     return [
         ClassColumns(
@@ -103,6 +126,9 @@ def image_columns(measured: Measurements) -> ImageColumns:
     }
     if rows.pixels is not None:
         columns["pixels", 0] = rows.pixels
+    if measured.labels is not None:
+        columns["label", 0] = measured.labels.astype(np.int32)
+        columns["prediction", 0] = decisions(rows.logits).astype(np.int32)
     kinds: list[tuple[Measured, Sequence[int], NDArray[Any] | None]] = [
         ("logit", range(logits.shape[1]), logits),
         ("similarity", range(len(measured.concepts)), rows.similarities),

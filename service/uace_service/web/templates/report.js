@@ -13,9 +13,9 @@ function make(tag, attributes, ...children) {
   return element;
 }
 
-function unpack([place, rank, significant, score, mean, low, high, effect, effectLow, effectHigh]) {
+function unpack([place, rank, significant, score, mean, low, high, effect, effectLow, effectHigh, ...reliance]) {
   const concept = data.concepts[place];
-  return { concept, rank, significant, score, weight: [mean, low, high], effect: [effect, effectLow, effectHigh] };
+  return { concept, rank, significant, score, weight: [mean, low, high], effect: [effect, effectLow, effectHigh], reliance };
 }
 
 /** About three digits for the largest number of a plot, and as many places for the others. */
@@ -27,7 +27,7 @@ function formatUpTo(reach) {
 
 function intervalPlot(name, [value, low, high], reach, significant, format) {
   if (value === null) return make("span", { class: "cell" });
-  const x = (number) => `${50 + (50 * number) / reach}%`;
+  const x = (number) => `${50 + 50 * Math.max(-1, Math.min(1, number / reach))}%`;
   const label = `${name} ${format(value)}` + (low === null ? "" : `, from ${format(low)} to ${format(high)}`);
   const plot = make("svg", { role: "img", "aria-label": label });
   plot.append(make("line", { class: "zero", x1: "50%", x2: "50%", y1: -4, y2: 26 }));
@@ -50,14 +50,19 @@ function showPlot() {
   const reach = rows.reduce((most, row) => Math.max(most, ...row.weight.map(Math.abs)), 0) || 1;
   const hasEffects = rows.some((row) => row.effect[0] !== null);
   const headings = ["Concept", `Weight (±${formatUpTo(reach)(reach)})`, hasEffects ? "Effect (±1)" : ""];
+  const hasReliance = rows.some((row) => row.reliance.length);
+  const relianceReach = Math.ceil(rows.reduce((most, row) => Math.max(most, Math.abs(row.reliance[0] ?? 0)), 1));
+  if (hasReliance) headings.push(`Reliance (±${relianceReach})`);
+  const slopePlot = (name, slope, limit) =>
+    intervalPlot(name, slope, limit, slope[1] === null ? null : slope[1] * slope[2] > 0, formatUpTo(1));
   const buttons = rows.map((row) => {
-    const [, low, high] = row.effect;
     const button = make(
       "button",
       { class: "row", type: "button" },
       make("span", {}, make("span", { class: "rank" }, row.rank), make("bdi", {}, row.concept.name)),
       intervalPlot("weight", row.weight, reach, row.significant, formatUpTo(reach)),
-      intervalPlot("effect", row.effect, 1, low === null ? null : low * high > 0, formatUpTo(1)),
+      slopePlot("effect", row.effect, 1),
+      ...(hasReliance ? [slopePlot("reliance", row.reliance, relianceReach)] : []),
     );
     button.onclick = (event) => {
       chosenConcept = row.concept;

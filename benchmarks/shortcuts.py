@@ -1,0 +1,131 @@
+"""Whether the rules tell an honest model from one that cheats, on probe sets that are themselves confounded."""
+
+import hashlib
+import zipfile
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Mapping
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas
+import timm
+import torch
+from sklearn.linear_model import LogisticRegression
+from torch import Tensor, nn
+from torchvision import transforms
+
+import uace
+from benchmarks import confounded
+from benchmarks.confounded import Pairs
+from benchmarks.shared import Setup, picture, scratch, table
+from uace.contract.decisions import RuleResult
+from uace.stats.columns import Flags, Indices
+
+SEEDS = range(30)
+PROBE_IMAGES = 200
+PROBE_CONFOUNDING = 0.85
+NAMED_OF_EACH = 20
+MODELS = {"50% (honest)": 0.5, "80%": 0.8, "95%": 0.95}
+TRANSFORM = transforms.Compose(
+    [transforms.ToTensor(), transforms.Normalize([0.485, 0.456, 0.406], [0.229, 0.224, 0.225])]
+)
+_features: dict[bytes, Tensor] = {}
+
+
+@cache
+def _resnet() -> nn.Module:
+    return timm.create_model("resnet18.a1_in1k", pretrained=True, num_classes=0).eval()
+
+
+class _Backbone(nn.Module):
+    """ResNet-18's features. The models differ only in their heads, so each picture goes through it once."""
+
+    @torch.no_grad()
+    def forward(self, batch: Tensor) -> Tensor:
+        keys = [hashlib.sha256(image.contiguous().numpy().data).digest() for image in batch.cpu()]
+        if new := [at for at, key in enumerate(keys) if key not in _features]:
+            _features.update(zip((keys[at] for at in new), _resnet()(batch[new].cpu()), strict=True))
+        return torch.stack([_features[key] for key in keys]).to(batch.device)
+
+
+def _train(features: Tensor, labels: Indices) -> nn.Module:
+    fit = LogisticRegression(max_iter=2000).fit(features.numpy(), labels)
+    weight, bias = torch.tensor(fit.coef_).float(), torch.tensor(fit.intercept_).float()
+    if len(weight) == 1:
+        weight, bias = torch.cat([-weight, weight]) / 2, torch.cat([-bias, bias]) / 2
+    head = nn.Linear(*weight.shape[::-1])
+    head.load_state_dict({"weight": weight, "bias": bias})
+    return nn.Sequential(_Backbone(), head)
+
+
+def _zipped(path: Path, files: Mapping[str, bytes]) -> Path:
+    with zipfile.ZipFile(path, "w") as archive:
+        for name, content in files.items():
+            archive.writestr(name, content)
+    return path
+
+
+def _judge(
+    pairs: Pairs, model: nn.Module, rows: Indices, shown: Flags, encoder: str, folder: Path
+) -> dict[str, RuleResult]:
+    """Explain the model on these photographs, which are in random order, and judge each rule as a gate of its own."""
+    names = np.array([f"{pairs.classes[pairs.labels[row]]}/{row}.png" for row in rows])
+    files = {name: pairs.files[has][row] for name, has, row in zip(names.tolist(), shown.tolist(), rows, strict=True)}
+    masks = pairs.masks and {name: pairs.masks[row] for name, row in zip(files, rows, strict=True)}
+    explanation = uace.explain(
+        model=model,
+        transform=TRANSFORM,
+        class_names=pairs.classes,
+        dataset=_zipped(folder / "dataset.zip", files),
+        concepts=[pairs.concept, "annotated"],
+        annotations=pandas.DataFrame({"image": names, "annotated": shown}),
+        encoder=encoder,
+        edits=[pairs.edit | {"name": "edited"}],
+        materials=_zipped(folder / "materials.zip", pairs.materials),
+        masks=_zipped(folder / "masks.zip", masks) if masks else None,
+        progress=False,
+    )
+    named = {"present": names[shown][:NAMED_OF_EACH].tolist(), "absent": names[~shown][:NAMED_OF_EACH].tolist()}
+    rules: dict[str, dict[str, Any]] = {
+        "By the edit": {"concept": "edited"},
+        "Within class, annotated": {"concept": "annotated"},
+        "Within class, similarities and 40 named images": {"concept": pairs.concept, **named},
+        "`not_important`, annotated": {"concept": "annotated", "expect": "not_important"},
+    }
+    return {way: explanation.gate([{"expect": "not_relied_on"} | rule]).rules[0] for way, rule in rules.items()}
+
+
+def study(pairs: Pairs, encoder: str, seeds: Iterable[int] = SEEDS) -> str:
+    features = torch.stack(
+        [torch.cat([_Backbone()(TRANSFORM(picture(file))[None]) for file in version]) for version in pairs.files]
+    )
+    verdicts, effects = (
+        defaultdict[tuple[str, str], Counter[str]](Counter),
+        defaultdict[tuple[str, str], list[float | None]](list),
+    )
+    with scratch() as folder:
+        for seed in seeds:
+            rng = np.random.default_rng(seed)
+            probe, training = np.split(rng.permutation(len(pairs.labels)), [PROBE_IMAGES])
+            shown = pairs.draw(probe, PROBE_CONFOUNDING, rng)
+            for name, confounding in MODELS.items():
+                versions = pairs.draw(training, confounding, rng).astype(int)
+                model = _train(features[versions, training], pairs.labels[training])
+                for way, result in _judge(pairs, model, probe, shown, encoder, Path(folder)).items():
+                    verdicts[way, name][result.verdict] += 1
+                    effects[way, name] += [check.effect for check in result.checks if check.class_index == 0]
+
+    def cell(way: str, name: str) -> str:
+        counts = " / ".join(str(verdicts[way, name][verdict]) for verdict in ("pass", "inconclusive", "fail"))
+        return f"{counts} ({np.nanmean(np.array(effects[way, name], float)):.2f})"
+
+    ways = dict.fromkeys(way for way, _ in verdicts)
+    header = [f"`{pairs.concept}`: pass / inconclusive / fail (mean estimate)", *MODELS]
+    return table(header, [[way, *(cell(way, name) for name in MODELS)] for way in ways])
+
+
+def run(setup: Setup) -> str:
+    tables = [study(make(setup), setup.encoder) for make in (confounded.cats, confounded.birds)]
+    return "\n".join([f"{setup.credit}\n", *tables])

@@ -1,0 +1,101 @@
+"""How two jobs' predictions differ: in accuracy, and image by image."""
+
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+from scipy.special import logsumexp
+
+from uace.contract.decisions import AccuracyChange, Disagreement
+from uace.stats.columns import Flags, Floats, Indices, blocks
+from uace.stats.shares import share_change
+from uace_service.classes import label_names
+from uace_service.finished import FinishedJob
+from uace_service.gates.changes import ERROR_RATE, LEAST_CHANGE, Pair, match
+from uace_service.gates.judges import NUMBERS_A_READ
+
+
+def _same_names(these: Sequence[str], those: Sequence[str]) -> dict[int, int]:
+    return match(*(enumerate(map(str.casefold, names)) for names in (these, those)))
+
+
+def accuracy_changes(pair: Pair) -> tuple[AccuracyChange | None, list[AccuracyChange]]:
+    """Return the change of accuracy over all images, and those of the classes in which it is beyond doubt."""
+    this, other, (ours, theirs) = pair.this, pair.other, pair.shared_rows
+    if this.labels is None or other.labels is None:
+        return None, []
+    right, also_right = this.predictions == this.labels, other.predictions == other.labels
+
+    def change(name: str | None, these: Flags, those: Flags, error_rate: float) -> AccuracyChange:
+        both = these[ours] & those[theirs]
+        places, their_places = (np.cumsum(these) - 1)[ours[both]], (np.cumsum(those) - 1)[theirs[both]]
+        one, two = right[these], also_right[those]
+        return AccuracyChange(
+            class_name=name,
+            accuracy=one.mean(),
+            other_accuracy=two.mean(),
+            change=one.mean() - two.mean(),
+            change_interval=share_change(one, two, places, their_places, error_rate),
+        )
+
+    names, here, there = this.label_names, set(this.labels.tolist()), set(other.labels.tolist())
+    shared = {at: its for at, its in _same_names(names, other.label_names).items() if at in here and its in there}
+    by_class = [
+        change(names[at], this.labels == at, other.labels == its, ERROR_RATE / len(shared))
+        for at, its in shared.items()
+    ]
+    certain = [entry for entry in by_class if entry.change_interval[0] > 0 or entry.change_interval[1] < 0]
+    overall = change(None, np.full(len(right), True), np.full(len(also_right), True), ERROR_RATE)
+    return overall, sorted(certain, key=lambda entry: -abs(entry.change))
+
+
+class _Probabilities:
+    """A job's softmax on some of its images, read a few classes at a time."""
+
+    def __init__(self, job: FinishedJob, names: Sequence[str], rows: Indices) -> None:
+        self._job, self._rows, self.names = job, rows, label_names(names)
+        self._step = max(1, NUMBERS_A_READ // len(job.images))
+        self._normaliser, best = np.full((2, len(rows)), -np.inf)
+        self.choices = np.zeros(len(rows), np.intp)
+        for some in blocks(len(self.names), self._step):
+            logits = self._logits(range(len(self.names))[some])
+            self._normaliser = np.logaddexp(self._normaliser, logsumexp(logits, axis=1))
+            self.choices = np.where(logits.max(axis=1) > best, some.start + logits.argmax(axis=1), self.choices)
+            best = np.maximum(best, logits.max(axis=1))
+
+    def _logits(self, classes: Sequence[int]) -> Floats:
+        if self._job.has_one_logit:  # Its class's logit against zero for the rest.
+            return self._job.targets([0], "logit")[self._rows] * np.array(classes)
+        return self._job.targets(list(classes), "logit")[self._rows]
+
+    def of(self, classes: Sequence[int], step: int) -> Iterator[Floats]:
+        return (np.exp(self._logits(classes[some]) - self._normaliser[:, None]) for some in blocks(len(classes), step))
+
+
+def _every_name(job: FinishedJob) -> list[str] | None:
+    """Return the name of each logit, unless the job predates their keeping and reported only some."""
+    reported = list(job.summary.classes.values())
+    return job.summary.class_names or (reported if len(reported) == job.summary.logits else None)
+
+
+def disagreements(pair: Pair, top: int | None) -> list[Disagreement]:
+    """List the shared images on which the two models' probabilities differ most."""
+    (ours, theirs), names, their_names = pair.shared_rows, _every_name(pair.this), _every_name(pair.other)
+    if not (names and their_names and len(ours)):
+        return []
+    one, two = _Probabilities(pair.this, names, ours), _Probabilities(pair.other, their_names, theirs)
+    shared, labels = _same_names(one.names, two.names), pair.this.labels
+    step = max(1, NUMBERS_A_READ // max(len(pair.this.images), len(pair.other.images)))
+    distance = np.ones(len(ours))
+    for p, q in zip(one.of(list(shared), step), two.of(list(shared.values()), step), strict=True):
+        distance -= np.minimum(p, q).sum(axis=1)
+    return [
+        Disagreement(
+            image=pair.this.images[ours[at]],
+            label=None if labels is None else one.names[labels[ours[at]]],
+            predicted=one.names[one.choices[at]],
+            other_predicted=two.names[two.choices[at]],
+            distance=distance[at],
+        )
+        for at in np.argsort(-distance, kind="stable")[:top].tolist()
+        if distance[at] > LEAST_CHANGE
+    ]

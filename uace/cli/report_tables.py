@@ -1,0 +1,104 @@
+"""An explanation's report in the terminal."""
+
+from collections.abc import Collection, Sequence
+
+from rich.table import Table
+
+from uace.cli.display import new_table, places, results, show_warnings, span
+from uace.contract.reliance import EditResult, Performance
+from uace.contract.report import ClassResult, Importance, Report
+
+MOST_CLASSES_SHOWN = 30
+_FEW = 3
+
+
+def show_report(report: Report, top: int | None, more_classes: int = 0) -> None:
+    """Print the report with `top` concepts of each class. `more_classes` counts those that were not fetched."""
+    if report.performance:
+        _show_performance(report.performance)
+    for edit in report.edits:
+        _show_edit(edit, top)
+    rules = report.gate.rules if report.gate else []
+    doubted = {
+        (c.class_index, c.concept.casefold()) for r in rules for c in r.checks if c.concept and c.verdict != "pass"
+    }
+    for name, method in report.methods.items():
+        if method.error:
+            results.print(f"\n{name} failed: {method.error.detail}")
+            continue
+        fit = method.fidelity
+        quality = f": held-out R² {places(fit.r2)}, top-1 agreement {fit.agreement:.0%}" if fit else ""
+        results.print(f"\n{name}{quality}", style="bold")
+        shown = commonest(method.classes)
+        results.print(_table(shown, top, doubted, with_reliance=report.performance is not None), soft_wrap=False)
+        if hidden := len(method.classes) - len(shown) + more_classes:
+            results.print(f"The report has {hidden} more classes, predicted no more often. Choose some with --class.")
+        if any(entry.significant for result in method.classes for entry in result.importances):
+            correction = "at the false discovery rate" if "skit" in name else "with no correction for multiplicity"
+            results.print(f"* significant, {correction}")
+    if report.performance and report.methods:
+        results.print("`mean` is what comes with a class. `reliance` compares images of the same true class.")
+    show_warnings(report.warnings)
+
+
+def _show_performance(found: Performance) -> None:
+    low, high = found.accuracy_interval
+    results.print(f"\nAccuracy {found.accuracy:.1%} ({low:.1%} to {high:.1%}) on {found.images:,} images", style="bold")
+    if found.wrong:
+        weakest = sorted(found.classes, key=lambda entry: entry.accuracy)[:_FEW]
+        results.print("  Weakest: " + ", ".join(f"{e.name} {e.accuracy:.0%} of {e.images:,}" for e in weakest))
+        confusions = (f"{entry.label} as {entry.predicted} ({entry.images:,})" for entry in found.confusions[:_FEW])
+        results.print(f"  Mistaken most: {', '.join(confusions)}")
+
+
+def _show_edit(edit: EditResult, top: int | None) -> None:
+    facts = [f"{edit.images:,} images"]
+    if edit.flip_rate is not None:
+        facts.append(f"{edit.flip_rate:.0%} of predictions flip")
+    if edit.accuracy_before is not None and edit.accuracy_after is not None:
+        facts.append(f"accuracy {edit.accuracy_before:.0%} before and {edit.accuracy_after:.0%} after")
+    results.print(f"\nEdit {edit.name}: {', '.join(facts)}", style="bold")
+    table = new_table("class", "effect", "95% interval", "control", numbers_from=1)
+    for entry in edit.classes[:top]:
+        table.add_row(entry.name, places(entry.effect), span(entry.effect_interval), places(entry.control_effect))
+    results.print(table, soft_wrap=False)
+
+
+def commonest(classes: list[ClassResult]) -> list[ClassResult]:
+    """Return the classes to show: all of them if they are few, else those that the model predicts most often."""
+    if len(classes) <= MOST_CLASSES_SHOWN:
+        return classes
+    return sorted(classes, key=lambda result: -(result.predicted or 0))[:MOST_CLASSES_SHOWN]
+
+
+def leading(importances: Sequence[Importance], top: int | None, doubted: Collection[str]) -> list[Importance]:
+    """Choose `top` lines, by rank: the concepts in favour of the class, the strongest against it, and the `doubted`.
+
+    What speaks against a class is mostly what speaks for the others, so that gets one line unless lines are left over.
+    """
+    by_strength = sorted(importances, key=lambda entry: -abs(entry.score))
+    favouring, against = [e for e in by_strength if e.score > 0], [e for e in by_strength if e.score <= 0]
+    if top and top >= _FEW and against and against[0] in by_strength[:top]:
+        favouring.insert(0, against.pop(0))
+    named = [entry for entry in importances if entry.concept.casefold() in doubted]
+    others = [entry for entry in (*favouring, *against) if entry.concept.casefold() not in doubted]
+    return sorted([*named, *others][:top], key=lambda entry: entry.rank)
+
+
+def _table(
+    classes: list[ClassResult], top: int | None, doubted: Collection[tuple[int | None, str]], *, with_reliance: bool
+) -> Table:
+    headings = ["class", "R²", "concept", "mean", "95% interval", "score", *(["reliance"] * with_reliance)]
+    table = new_table(*headings, numbers_from=3)
+    for result in classes:
+        lead, named = [result.name, places(result.r2)], [name for index, name in doubted if index == result.index]
+        if not result.explained:
+            table.add_row(*lead, "(not explained)")
+        for entry in leading(result.importances, top, named) if result.explained else []:
+            interval = "{:.3g} to {:.3g}".format(*entry.credible_interval) if entry.credible_interval else ""
+            score = f"{entry.score:.3g}{'*' if entry.significant else ' '}"
+            reliance = [places(entry.reliance if entry.reliance_interval else None)] * with_reliance
+            table.add_row(*lead, entry.concept, f"{entry.mean:.3g}", interval, score, *reliance)
+            lead = ["", ""]
+        table.add_section()
+    return table

@@ -1,0 +1,78 @@
+"""The parts of a report that need labels or edits."""
+
+from typing import Literal
+
+from uace.contract.decisions import Interval
+from uace.contract.jobs import Answer
+
+LabelSource = Literal["labels", "activations", "folders"]
+
+
+class ClassPerformance(Answer):
+    index: int
+    """For a model with one logit, 1 is its class and 0 is the rest."""
+    name: str
+    images: int
+    accuracy: float
+    accuracy_interval: Interval
+
+
+class Confusion(Answer):
+    label: str
+    predicted: str
+    images: int
+
+
+class Mistake(Answer):
+    image: str
+    label: str
+    predicted: str
+    probability: float
+    """The probability that the model gives to its wrong answer."""
+
+
+class Performance(Answer):
+    """How often the model's first choice is the label. Intervals are 95% (Clopper-Pearson)."""
+
+    source: LabelSource
+    """Where the labels came from."""
+    images: int
+    accuracy: float
+    accuracy_interval: Interval
+    classes: list[ClassPerformance]
+    """The classes that have images."""
+    confusions: list[Confusion]
+    """The commonest first, and 20 at most."""
+    wrong: int
+    mistakes: list[Mistake]
+    """Those that the model is surest of, and 100 at most."""
+
+
+class ClassEffect(Answer):
+    index: int
+    name: str
+    effect: float | None
+    """Half the mean change of the centred logit, over its deviation on the unedited images. Null if undefined."""
+    effect_interval: Interval | None
+    """A 95% confidence interval."""
+    control_effect: float | None
+    """The effect of a like disturbance that lacks the edit's meaning. Null for a kind of edit that has no control."""
+
+
+class EditResult(Answer):
+    name: str
+    kind: str
+    images: int
+    """How many images the edit changed. The others are left out."""
+    flip_rate: float | None
+    """The share of those whose predicted class changed."""
+    flip_interval: Interval | None
+    accuracy_before: float | None
+    """On those images. Null without labels."""
+    accuracy_after: float | None
+    examples: list[str]
+    """The images that the HTML report shows before and after."""
+    total: int = 0
+    """How many classes match the request before `top` cuts them."""
+    classes: list[ClassEffect] = []
+    """The largest effect, of either sign, first."""

@@ -1,0 +1,78 @@
+"""How often the model is right, where it is wrong, and whether it seems to have been read wrongly."""
+
+from collections import Counter
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+from scipy.special import expit, softmax
+
+from uace.contract.reliance import ClassPerformance, Confusion, LabelSource, Mistake, Performance
+from uace.contract.report import Notice
+from uace.methods.base import decisions
+from uace.stats.columns import Floats, Indices
+from uace.stats.shares import share_interval
+
+MOST_CONFUSIONS = 20
+MOST_MISTAKES = 100
+# Of the way from chance to perfect.
+NEAR_CHANCE = 0.2
+_LEAST_IMAGES_A_CLASS = 5
+
+
+def performance(
+    labels: Indices, source: LabelSource, logits: Floats, names: Sequence[str], images: Sequence[str]
+) -> Performance:
+    predicted = decisions(logits)
+    right, wrong = predicted == labels, np.flatnonzero(predicted != labels)
+    counts, hits = np.bincount(labels).tolist(), np.bincount(labels, right).astype(int).tolist()
+    confusions = Counter(sorted(zip(labels[wrong].tolist(), predicted[wrong].tolist(), strict=True)))
+    sureness = softmax(logits[wrong], axis=1).max(axis=1) if logits.shape[1] > 1 else expit(np.abs(logits[wrong, 0]))
+    surest = np.argsort(-sureness, kind="stable")[:MOST_MISTAKES]
+    return Performance(
+        source=source,
+        images=len(labels),
+        accuracy=right.mean(),
+        accuracy_interval=share_interval(int(right.sum()), len(labels)),
+        classes=[
+            ClassPerformance(
+                index=index,
+                name=names[index],
+                images=count,
+                accuracy=hit / count,
+                accuracy_interval=share_interval(hit, count),
+            )
+            for index, (hit, count) in enumerate(zip(hits, counts, strict=True))
+            if count
+        ],
+        confusions=[
+            Confusion(label=names[label], predicted=names[choice], images=count)
+            for (label, choice), count in confusions.most_common(MOST_CONFUSIONS)
+        ],
+        wrong=len(wrong),
+        mistakes=[
+            Mistake(image=images[row], label=names[labels[row]], predicted=names[predicted[row]], probability=sure)
+            for row, sure in zip(wrong[surest].tolist(), sureness[surest].tolist(), strict=True)
+        ],
+    )
+
+
+def misreading_warnings(found: Performance, classes: int) -> Iterator[Notice]:
+    """Warn of accuracy near chance, averaged over the classes so that a large one hides nothing, and of swaps."""
+    balanced, chance = np.mean([entry.accuracy for entry in found.classes]), 1 / classes
+    if balanced < chance + NEAR_CHANCE * (1 - chance):
+        yield Notice(
+            code="accuracy_near_chance",
+            detail=f"The model is right for {balanced:.0%} of a class's images on average, and chance is {chance:.0%}. "
+            "It may have been read wrongly, and then no number here is about your model. Check the preprocessing "
+            "(`model.preprocess`: size, mean, std), the class order (`model.class_names`), the weights "
+            "(`model.weights_key`) and the labels.",
+        )
+    sizes = {entry.name: entry.images for entry in found.classes if entry.images >= _LEAST_IMAGES_A_CLASS}
+    mostly = {c.label: c.predicted for c in found.confusions if 2 * c.images > sizes.get(c.label, np.inf)}
+    # In a permutation of the names, the class that another is taken for is itself taken for another.
+    if swapped := [f"{label!r} as {choice!r}" for label, choice in mostly.items() if choice in mostly]:
+        yield Notice(
+            code="classes_swapped",
+            detail=f"The model mostly predicts {', '.join(swapped[:5])}. Check the class order: `model.class_names` "
+            "must follow the logits, and an index in the labels starts at 0.",
+        )
