@@ -10,6 +10,7 @@ from PIL import Image, ImageOps
 from tests.support.samples import encoded, refusal, tarred, zipped
 from uace_service.formats.counterparts import counterparts
 from uace_service.formats.masks import open_mask_files, read_masks
+from uace_service.formats.masks_shapes import Outlines
 from uace_service.settings import Settings
 from uace_workers.edits.object_masks import draw_mask
 
@@ -85,6 +86,12 @@ def test_a_mask_follows_its_image_upright(orientation):
         assert np.array_equal(drawn(content, size=(20, 40), orientation=orientation), upright)
 
 
+@pytest.mark.parametrize(("size", "is_assumed"), [(None, True), ((20, 40), False), ((40, 20), False)])
+def test_shapes_without_a_size_cannot_tell_which_way_up_they_are(size, is_assumed):
+    outlines = Outlines("1.xml", [], size)
+    assert draw_mask(outlines, None, "1.jpg", (20, 40), 6, SETTINGS).orientation_assumed == is_assumed
+
+
 def coco(cat=None, image=None):
     return json.dumps(
         {
@@ -121,6 +128,7 @@ SHAPES = {
     "COCO in UTF-16 beside notes": zipped({"a.json": coco().decode().encode("utf-16"), "info.json": "{}"}),
     "COCO with its images": tarred({"train/_annotations.coco.json": coco(), "train/1.jpg": b"?"}),
     "COCO without sizes": coco(image={"width": None, "height": 0, "file_name": "C:\\data\\images\\1.jpg"}),
+    "COCO with ids of mixed types": coco({"image_id": 7.0, "category_id": 1.0, "bbox": [10, 4, 20, 6]}, {"id": "7"}),
     "COCO runs": coco({"segmentation": {"size": [20, 40], "counts": RUNS}, "bbox": [0, 0, 1, 1]}),
     "COCO packed runs": coco({"segmentation": {"size": [20, 40], "counts": PACKED_RUNS}}),
     "COCO polygon": coco({"segmentation": [[10, 4, 29.9, 4, 29.9, 9.9, 10, 9.9]], "bbox": [0, 0, 1, 1]}),
@@ -173,6 +181,7 @@ PHOTOGRAPH = np.random.default_rng(0).integers(256, size=(40, 80, 3), dtype=np.u
 ENTITIES = '<!DOCTYPE annotation [<!ENTITY name "cat">]>' + voc().replace("ball", "&name;")
 REFUSED = [
     (png(BOTH.T.copy()), "'1.png' is 20 × 40, and its image '1.jpg' is 40 × 20"),
+    (png(LABELS + 1), "several values but no zero"),
     (png(PHOTOGRAPH), "colours of a photograph"),
     (zipped({"1.png": encoded(Image.fromarray(LABELS), "JPEG")}), "it is a JPEG"),
     (zipped({"1.jpg": b"?"}), "holds no masks, only '1.jpg'"),

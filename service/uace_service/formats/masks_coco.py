@@ -22,9 +22,9 @@ def read_coco(name: str, content: bytes) -> list[Outlines]:
 
 
 def _outlines(document: dict[str, Any]) -> list[Outlines]:
-    names = {str(category["id"]): str(category["name"]) for category in document.get("categories") or []}
+    names = {_id(category["id"]): str(category["name"]) for category in document.get("categories") or []}
     images = {
-        str(image["id"]): Outlines(
+        _id(image["id"]): Outlines(
             normalise(image["file_name"]), [], stated_size(image.get("width"), image.get("height"))
         )
         for image in document["images"]
@@ -32,9 +32,9 @@ def _outlines(document: dict[str, Any]) -> list[Outlines]:
     if len(images) < len(document["images"]):
         raise ValueError("two images have the same `id`")
     for annotation in document["annotations"]:
-        if (image := str(annotation["image_id"])) not in images:
+        if (image := _id(annotation["image_id"])) not in images:
             continue  # A subset is often made by shortening `images` alone.
-        number = str(annotation.get("category_id", ""))
+        number = _id(annotation.get("category_id", ""))
         category = tuple(filter(None, (number, names.get(number))))
         segmentation = annotation.get("segmentation")
         if segmentation and isinstance(segmentation, dict):
@@ -42,6 +42,11 @@ def _outlines(document: dict[str, Any]) -> list[Outlines]:
         else:
             images[image].shapes.extend(_polygons(category, segmentation or []) or [_box(category, annotation["bbox"])])
     return list(images.values())
+
+
+def _id(given: Any) -> str:
+    """Return one spelling of an id, which scripts write as 7, 7.0 or "7", and not always alike within a file."""
+    return str(int(given) if isinstance(given, float) and given.is_integer() else given)
 
 
 def _box(category: tuple[str, ...], numbers: Any) -> Shape:

@@ -97,7 +97,8 @@ class Lens:
         self.is_grey = bool(rank == 1)
         if self.is_grey:
             brightest = (centre((255, 255, 255)) - offset)[:, None] / 255
-            self._to_grey, matrix = np.linalg.pinv(brightest) @ matrix, brightest
+            weights = np.linalg.pinv(brightest) @ matrix
+            self._to_grey, matrix = weights / weights.sum(), brightest
         elif rank != 3:
             raise NotAffine("it does not keep plain colours apart")
         self._matrix, self._inverse = matrix.astype(np.float32), np.linalg.pinv(matrix).astype(np.float32)

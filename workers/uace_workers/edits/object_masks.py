@@ -69,11 +69,13 @@ def draw_mask(
             f"{size[1]}. Give it the image's size or proportions."
         )
     picture = picture if fits_upright else picture.transpose(_TURNS[orientation])
-    return ObjectMask(picture.resize(size, Image.Resampling.NEAREST), fits_upright and fits_as_stored)
+    is_sizeless = isinstance(mask, Outlines) and mask.size is None
+    fits_both = orientation in _TURNS if is_sizeless else fits_upright and fits_as_stored
+    return ObjectMask(picture.resize(size, Image.Resampling.NEAREST), fits_both)
 
 
 def _unreadable(mask: Member, reason: Unreadable) -> Exception:
-    return invalid_masks(f"The mask {mask.name!r} cannot be used: {reason}. Repair it.")
+    return invalid_masks(f"The mask {mask.name!r} cannot be used: {reason}.")
 
 
 def _same_shape(one: Size, other: Size) -> bool:
@@ -110,7 +112,10 @@ def _from_picture(picture: Image.Image, category: int | str | None) -> Image.Ima
     if picture.has_transparency_data and not (alpha := np.asarray(picture.convert("RGBA"))[..., 3]).all():
         return _black_and_white(alpha)
     values = _values(picture.convert("RGB") if picture.mode == "P" and _is_renumbered(picture) else picture)
-    return _black_and_white(values.max(axis=2) if values.ndim == 3 else values)
+    levels = values.max(axis=2) if values.ndim == 3 else values
+    if 0 < levels.min() < levels.max():
+        raise Unreadable("it has several values but no zero, as a trimap has; give the object's value as `object`")
+    return _black_and_white(levels)
 
 
 def _values(picture: Image.Image) -> np.ndarray:
