@@ -26,7 +26,9 @@ def test_the_rules_in_the_manual_are_valid():
 
 
 def test_the_tutorials_rules_are_valid():
-    assert len(Options.parse({"gates": json.loads(examples("tutorial.md", "json")[0])}).gates) == 2
+    edits, rules = map(json.loads, examples("tutorial.md", "json"))
+    options = Options.parse(edits | {"gates": rules})
+    assert [rule.concept for rule in options.gates] == [edit.name for edit in options.edits]
 
 
 @pytest.mark.parametrize("owner", [uace.Client, uace.Explanation])

@@ -212,8 +212,10 @@ class Comparison(Answer):
     classes: list[ClassChanges]
     differences: list[Difference]
 
-    def to_dataframe(self) -> "pandas.DataFrame":
-        """Return one row for each change that is listed under a class, the largest first. It needs pandas."""
+    def to_dataframe(self, measure: Literal["effect", "reliance"] = "effect") -> "pandas.DataFrame":
+        """Return one row for each listed change of this measure, the largest first. It needs pandas."""
+        if measure == "reliance":
+            return _table(RelianceChange, self.reliance_changes)
         changes = [change for entry in self.classes for change in entry.changes]
         return _table(Change, sorted(changes, key=lambda change: -abs(change.change)))
 

@@ -53,7 +53,7 @@ def judge(job: FinishedJob, rules: Sequence[Rule], *, lenient: bool = False) -> 
         return judged
 
     results = [
-        _result(rule, entry if isinstance(entry, Judged) else attempt(partial(run, rule, entry)))
+        _result(job, rule, entry if isinstance(entry, Judged) else attempt(partial(run, rule, entry)))
         for rule, entry in zip(rules, judges, strict=True)
     ]
     verdict = worst([result.verdict for result in results])
@@ -78,7 +78,7 @@ def _judge_of(job: FinishedJob, rule: Rule) -> RuleJudge:
             return EffectJudge(job, rule)
 
 
-def _result(rule: Rule, judged: Judged) -> RuleResult:
+def _result(job: FinishedJob, rule: Rule, judged: Judged) -> RuleResult:
     first, total = judged.checks[0], judged.counts.total()
     reason = first.reason
     if total > 1 and first.class_name is not None:
@@ -91,7 +91,7 @@ def _result(rule: Rule, judged: Judged) -> RuleResult:
         reason = f"{trust} {reason}" if first.verdict == "pass" else f"{reason} {trust}"
     return RuleResult(
         rule=rule.model_dump(mode="json", exclude_none=True),
-        title=_title(rule),
+        title=_title(rule, reports_all=len(job.summary.classes) == job.summary.logits),
         verdict=first.verdict,
         reason=reason,
         counts={verdict: judged.counts[verdict] for verdict in ("pass", "fail", "inconclusive")},
@@ -103,8 +103,9 @@ def _result(rule: Rule, judged: Judged) -> RuleResult:
     )
 
 
-def _title(rule: Rule) -> str:
-    every = "any class" if rule.expect.startswith("not_") else "every class"
+def _title(rule: Rule, *, reports_all: bool) -> str:
+    which = "reported class" if rule.takes_edits and not reports_all else "class"
+    every = f"any {which}" if rule.expect.startswith("not_") else f"every {which}"
     classes = every if rule.class_ in (None, ANY) else f"class {rule.class_!r}"
     if rule.expect == "faithful":
         return f"The explanation is faithful for {'the model' if rule.class_ is None else classes}"

@@ -66,7 +66,9 @@ class RelianceJudge(IntervalJudge):
         if not np.isfinite(value + margin):
             return self._add(found.index, "inconclusive", f"The {what} is undefined", obstacle, found.advise, **numbers)
         verdict, reason = self._verdict(value, margin), self._in_words(what, value, margin)
-        reason += "" if found.control is None else f" (the control's effect is {found.control:.2f})"
+        if self._edit:
+            control = "" if found.control is None else f"the control's effect is {found.control:.2f}, and "
+            reason += f" ({control}{self._edit.outline.flip_rate:.0%} of predictions flip)"
         objection = found.not_small if abs(value) <= self._rule.tolerance else found.not_large
         if objection and verdict != "inconclusive":
             verdict, reason = "inconclusive", f"{reason}, but {objection}"
@@ -93,9 +95,8 @@ class RelianceJudge(IntervalJudge):
                 not_small = not_large = None
                 if abs(value) + margin <= tolerance < sizes[at]:
                     not_small = (
-                        f"single images move by {sizes[at]:.2f} on average, in ways that cancel, and "
-                        f"{outline.flip_rate:.0%} of the predictions flip. Use an edit that moves all images one way, "
-                        "such as a `background` with `against`"
+                        f"single images move by {sizes[at]:.2f} on average, in ways that cancel. Use an edit that "
+                        "moves all images one way, such as a `background` with `against`"
                     )
                 # A model that any disturbance moves is not shown to rely on this one. Nor is it cleared.
                 if self._rule.expect == "relied_on" and abs(value) - margin > tolerance and not is_own[at]:
