@@ -83,6 +83,8 @@ class RelianceJudge(IntervalJudge):
 
     def _by_edit(self, edit: StoredEdit, target: str, error_rate: float) -> Iterator[_Finding]:
         tolerance, outline = self._rule.tolerance, edit.outline
+        # About half of the images may have had such a scene already, and then hardly move.
+        is_diluted = outline.kind == "background" and not edit.definition["against"]
         for classes, targets in self._tiles(target):
             changes, control_changes = edit.changes(classes, target), edit.control_changes(classes, target)
             effect, sizes = EditEffect.of(changes, targets).slopes(), EditEffect.of(np.abs(changes), targets).value
@@ -93,10 +95,15 @@ class RelianceJudge(IntervalJudge):
                 is_own = (np.sign(effect.value) * excess.value > excess.margin(error_rate))[:, 0]
             for at, (value, margin) in enumerate(zip(effect.value[:, 0], effect.margin(error_rate)[:, 0], strict=True)):
                 not_small = not_large = None
-                if abs(value) + margin <= tolerance < sizes[at]:
+                if is_diluted and abs(value) + margin <= tolerance < 2 * sizes[at]:
+                    not_small = (
+                        f"single images move by {sizes[at]:.2f} on average, and those that had such a scene already "
+                        "would hide more. Give the edit `against`, a folder of the other kind of scene"
+                    )
+                elif abs(value) + margin <= tolerance < sizes[at]:
                     not_small = (
                         f"single images move by {sizes[at]:.2f} on average, in ways that cancel. Use an edit that "
-                        "moves all images one way, such as a `background` with `against`"
+                        "moves all images one way"
                     )
                 # A model that any disturbance moves is not shown to rely on this one. Nor is it cleared.
                 if self._rule.expect == "relied_on" and abs(value) - margin > tolerance and not is_own[at]:
