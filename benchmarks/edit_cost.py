@@ -55,7 +55,7 @@ def _write_materials(setup: Setup, folder: Path) -> None:
 def _timed(work: Callable[[], object]) -> dict[str, float]:
     wall, cpu = time.perf_counter(), time.process_time()
     work()
-    return {"wall": time.perf_counter() - wall, "cpu": time.process_time() - cpu}
+    return {"wall": time.perf_counter() - wall, "cpu": time.process_time() - cpu, "threads": torch.get_num_threads()}
 
 
 def _job(checkpoint: str, model: dict[str, Any], probe: Path, materials: Path) -> dict[str, float]:
@@ -63,7 +63,7 @@ def _job(checkpoint: str, model: dict[str, Any], probe: Path, materials: Path) -
     import uace_workers.in_process  # noqa: F401
 
     def explain() -> None:
-        parts = {"dataset": probe / "dataset", "masks": probe / "masks", "materials": materials}
+        parts: dict[str, Any] = {"dataset": probe / "dataset", "masks": probe / "masks", "materials": materials}
         result = uace.explain(model=checkpoint, edits=EDITS, options={"model": model}, progress=False, **parts)
         count = len(list(parts["dataset"].iterdir()))
         assert min(edit.images for edit in result.report.edits) >= 0.99 * count
@@ -101,21 +101,23 @@ def _speed(setup: Setup, folder: Path) -> str:
         [name, f"{side['wall']:.1f}", f"{side['cpu']:.1f}", job["wall"] / side["wall"], job["cpu"] / side["cpu"]]
         for name, side in (("The job", job), ("A plain loop", plain), ("The loop, channels-last", channels_last))
     ]
-    title = f"ResNet-18, {TIMED_IMAGES} images, {PASSES * TIMED_IMAGES:,} passes"
+    title = f"ResNet-18, {TIMED_IMAGES} images, {PASSES * TIMED_IMAGES:,} passes, {job['threads']:.0f} torch thread(s)"
     return table([title, "Seconds", "CPU seconds", "Job over it", "In CPU time"], rows)
 
 
 def _memory(setup: Setup, folder: Path) -> str:
-    """A tiny network hides no growth behind its own activations."""
-    torch.manual_seed(0)
-    checkpoint = str(folder / "tiny.safetensors")
-    safetensors.torch.save_file(timm.create_model("test_resnet", zero_init_last=False).state_dict(), checkpoint)
-    model, peaks = {"architecture": "timm:test_resnet", "preprocess": {"size": 224}}, []
+    """A tiny network hides no growth behind its own activations, and two classes tell pictures from logits."""
+    checkpoint, rows = str(folder / "tiny.safetensors"), []
+    model = {"architecture": "timm:test_resnet", "preprocess": {"size": 224}}
     for count in SIZES:
         _write_probe(setup, folder / str(count), count)
-        peaks.append(apart(_job, checkpoint, model, folder / str(count), folder / "materials", tuned=True)["peak"])
-    header = ["A tiny network at 224 px, 1,000 classes, one run", *(f"{count:,} images" for count in SIZES)]
-    return table(header, [["Peak MB", *peaks]], 0)
+    for classes in (2, 1000):
+        torch.manual_seed(0)
+        network = timm.create_model("test_resnet", num_classes=classes, zero_init_last=False)
+        safetensors.torch.save_file(network.state_dict(), checkpoint)
+        jobs = [apart(_job, checkpoint, model, folder / str(size), folder / "materials", tuned=True) for size in SIZES]
+        rows.append([f"{classes:,} classes", *(job["peak"] for job in jobs)])
+    return table(["Peak MB, with a tiny network at 224 px, one run", *(f"{size:,} images" for size in SIZES)], rows, 0)
 
 
 def run(setup: Setup) -> str:
