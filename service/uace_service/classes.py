@@ -74,8 +74,15 @@ def label_names(class_names: Sequence[str]) -> list[str]:
 
 def rule_classes(rule: Rule, reported: dict[int, str], logits: int | None) -> dict[int, str]:
     """Return the classes that a rule can be about. Those of `accurate` are labels, of which one logit has two."""
-    is_of_labels = rule.expect == "accurate" and logits == 1
-    return dict(enumerate(label_names(list(reported.values())))) if is_of_labels else reported
+    if rule.expect != "accurate" or logits != 1:
+        return reported
+    if str(rule.class_).isdecimal():
+        detail = (
+            f"With one logit, {rule.class_} could be the logit's index or a label. Give `*`, or the class's name "
+            "from `model.class_names`."
+        )
+        raise UaceError("ambiguous_class", detail, "rules")
+    return dict(enumerate(label_names(list(reported.values()))))
 
 
 def choose_classes(

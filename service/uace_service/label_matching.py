@@ -1,7 +1,7 @@
 """Which of the model's classes a label or a folder's name means. Order never decides."""
 
 import re
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Callable, Collection, Mapping, Sequence
 
 from uace.errors import quote_some, suggest
@@ -18,7 +18,7 @@ class UnmatchedError(Exception):
 
 
 def _loose(name: str) -> str:
-    return tidy(re.sub(r"[_-]", " ", name)).casefold()
+    return tidy(re.sub(r"_|(?<=\w)-(?=\w)", " ", name)).casefold()
 
 
 def _unnumbered(name: str) -> str:
@@ -38,12 +38,18 @@ def by_name(
         places = defaultdict(list)
         for index, name in enumerate(names):
             places[of_name(name)].append(index)
-        found |= {label: places.get(of_label(label), []) for label in labels if not found.get(label)}
+        # Nor is it dropped where it is all that tells two labels apart.
+        spelt = Counter(map(of_label, set(map(_loose, labels))))
+        unmatched = (label for label in labels if not found.get(label))
+        found |= {
+            label: [] if of_label is _unnumbered and spelt[of_label(label)] > 1 else places.get(of_label(label), [])
+            for label in unmatched
+        }
     if ids := [label for label in labels if not found[label] and _WORDNET_ID.match(label)]:
         known = wordnet()
         found |= {label: [known[label[:9]]] for label in ids if label[:9] in known}
     # Beside the one class of a model with one logit, one other name can only be the rest.
-    unknown = [label for label in labels if not found[label] and not _INDEX.fullmatch(label)]
+    unknown = [label for label in labels if not found[label] and not _INDEX.fullmatch(label.removeprefix("-"))]
     if len(class_names) == 1 and len(labels) == 2 and len(unknown) == 1 and [1] in found.values():
         found[unknown[0]] = [0]
     return found

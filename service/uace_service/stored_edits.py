@@ -41,8 +41,8 @@ class StoredEdit:
 
     @property
     def definition(self) -> dict[str, object]:
-        """The edit's options, without its name."""
-        return self.job.summary.provenance.options["edits"][self.number] | {"name": None}
+        """The edit's options, with the content of its materials in place of its name."""
+        return self.job.summary.provenance.options["edits"][self.number] | {"name": self.outline.materials_sha256}
 
     def changes(self, classes: Sequence[int], target: str) -> Floats:
         """Read each image's change of these classes' targets, (N, classes)."""

@@ -9,7 +9,6 @@ import safetensors.torch
 import torch
 from PIL import Image
 from playwright.sync_api import sync_playwright
-from torchvision.transforms import ToTensor
 
 import uace
 from benchmarks.servers import program
@@ -139,34 +138,6 @@ def test_the_command_line_puts_edits_and_accuracy_first(stack, case, jobs):
     ]
     done = stack.run("explain", *flags, "--url", stack.url, "--output", str(case[0] / "report.json"))
     assert (done.returncode, "predictions flip" in done.stdout) == (1, True), done.stderr
-
-
-def test_a_background_without_against_cannot_hide_reliance(tmp_path):
-    """The model sees only the scene. Most images have the blue one already, so the mean change is small."""
-    rng, mask = np.random.default_rng(0), Image.new("L", (8, 8))
-    mask.putpixel((0, 0), 255)
-    tints = {f"{at}.png": (0, int(rng.integers(200)), 200 * (at % 10 > 0) + at // 10) for at in range(300)}
-    (tmp_path / "masks").write_bytes(zipped(dict.fromkeys(tints, encoded(mask))))
-    colours = {"blue": (0, 0, 215), "black": (0, 0, 15)}
-    (tmp_path / "scenes").write_bytes(
-        zipped({f"{n}/0.png": encoded(Image.new("RGB", (8, 8), c)) for n, c in colours.items()})
-    )
-    model = torch.nn.Sequential(torch.nn.AdaptiveAvgPool2d(1), torch.nn.Flatten(), torch.nn.Linear(3, 1))
-    model[2].weight.data = torch.tensor([[0.0, 0, 1]])
-    edits = [{"name": "alone", "kind": "background", "folder": "blue"}]
-    found = uace.explain(
-        model=model,
-        transform=ToTensor(),
-        dataset={name: Image.new("RGB", (8, 8), colour) for name, colour in tints.items()},
-        masks=tmp_path / "masks",
-        materials=tmp_path / "scenes",
-        edits=[*edits, edits[0] | {"name": "paired", "against": "black"}],
-        progress=False,
-    )
-    rules = [{"concept": name, "expect": "not_relied_on", "tolerance": 0.3} for name in ("alone", "paired")]
-    alone, paired = found.gate(rules).rules
-    assert alone.checks[0].effect_interval[1] < 0.3
-    assert (alone.verdict, "`against`" in alone.reason, paired.verdict) == ("inconclusive", True, "fail")
 
 
 def test_edits_need_a_model(embedded):

@@ -70,6 +70,11 @@ def test_a_faulty_csv_is_refused_with_its_cause(written, code, words):
     assert (error.code, error.part, words in error.detail) == (code, "labels", True)
 
 
+def test_minus_one_is_not_one():
+    options = QUICK | {"model": {"class_names": ["0", "1", "2"]}}
+    assert "'-1'" in refusal(run, options, **BARE.parts, labels=table([-1, *CASE.labels[1:]])).detail
+
+
 def test_numbers_that_could_be_names_or_indices_are_refused():
     options = QUICK | {"model": {"class_names": ["1", "2", "3"]}}
     assert "mix names and indices" in refusal(run, options, **BARE.parts, labels=table(CASE.labels)).detail
@@ -99,6 +104,8 @@ def test_unusable_labels_in_an_activations_file_fail_no_job(labels):
         (["cat", "dogs"], ["cat", "dog", "cow"], ["labels_unused"]),
         (["crane", "cat"], ["crane", "cat", "crane"], ["labels_unused"]),
         (["3_star", "other"], ["1_star", "other"], ["labels_unused"]),
+        (["0 star", "1 star"], ["star", "moon"], ["labels_unused"]),
+        (["A-", "B"], ["A", "B"], ["labels_unused"]),
         (["photos", "photos"], ["cat", "dog"], []),
     ],
 )
@@ -121,6 +128,7 @@ def test_a_model_with_one_logit():
     for labels in (is_plane, is_plane * 1, np.where(is_plane, "plane", "ground")):
         job = in_memory(QUICK, **given, labels=table(labels))
         assert job.summary.performance.accuracy == np.mean((logit[:, 0] > 0) == is_plane)
+    assert refusal(judged, job, {"expect": "accurate", "min_accuracy": 0.5, "class": 0}).code == "ambiguous_class"
     checks = judged(job, {"expect": "accurate", "min_accuracy": 0.5, "class": "*"}).checks
     assert {check.class_name: check.accuracy for check in checks} == {
         "plane": np.mean(logit[is_plane] > 0),

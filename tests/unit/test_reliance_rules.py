@@ -5,7 +5,7 @@ import pytest
 from scipy import stats
 
 from tests.support.gating import confounded, in_memory, judged, rule
-from tests.support.samples import lines, parts, refusal, run
+from tests.support.samples import lines, npz, parts, refusal, run
 from uace import Rule
 from uace_service.gates.comparison import compare
 
@@ -98,12 +98,38 @@ def test_a_word_that_only_echoes_the_logit_does_not_fail_a_model():
 
 
 def test_a_rare_concept_that_matters_does_not_pass():
-    rare = np.arange(600) < 24
-    case = confounded(0, logits=HONEST.logits + np.outer(rare, [2.2, 0, 0]))
+    rare = (np.arange(600) < 72) & (HONEST.labels == 1)
+    case = confounded(0, logits=HONEST.logits + np.outer(rare, [1.7, 0, 0]))
     marks = lines(["image,sky", *(f"{name},{int(has)}" for name, has in zip(case.names, rare, strict=True))])
     result = judged(in_memory(QUICK, **case.parts, annotations=marks), rule("not_relied_on", "plane", "sky"))
     assert result.checks[0].effect_interval[1] < 0.2
     assert (result.verdict, "half of the images" in result.reason) == ("inconclusive", True)
+
+
+@pytest.mark.parametrize(("own_share", "words"), [(0.85, "own images it is"), (1, "only 0 of the class's own")])
+def test_other_classes_do_not_hide_a_classs_own_need(own_share, words):
+    """Ten classes, of which the first is recognised only with the sky."""
+    rng, labels = np.random.default_rng(0), np.arange(1000) % 10
+    sky = rng.random(1000) < np.where(labels == 0, own_share, 0.5)
+    logits = 4 * np.eye(10)[labels] + rng.normal(size=(1000, 10))
+    names = [f"{row}.jpg" for row in range(1000)]
+    marks = lines(["image,sky", *(f"{name},{int(has)}" for name, has in zip(names, sky, strict=True))])
+
+    def job(need, baseline=None):
+        arrays = logits - need * np.outer((labels == 0) & ~sky, np.eye(10)[0])
+        given = npz(features=arrays, logits=arrays, labels=labels, images=names)
+        return in_memory(QUICK, baseline, activations=given, concepts=b"sky", annotations=marks)
+
+    for given in (rule("not_relied_on", 0, "sky"), rule("unchanged", 0, "sky", baseline="b", measure="reliance")):
+        result = judged(job(4, job(0)), given)
+        assert (result.verdict, "lies within" in result.reason, words in result.reason) == ("inconclusive", True, True)
+        assert judged(job(4, job(0)), given | {"class": 1}).verdict == "pass"
+
+
+def test_a_change_on_named_images_is_judged_on_the_tag():
+    cheat = job_of(CHEAT, annotated=False, baseline=job_of(HONEST, annotated=False))
+    (check,) = judged(cheat, rule("unchanged", "plane", "sky", baseline="b", measure="reliance", **named(CHEAT))).checks
+    assert check.change == pytest.approx(slope(CHEAT) - slope(HONEST), abs=0.01)
 
 
 def test_the_images_that_are_asked_for_settle_the_rule():
@@ -140,7 +166,7 @@ def test_accuracy_overall_by_class_and_in_the_worst_group():
 
     lenient = {"expect": "accurate", "min_accuracy": 0.05, "concept": "sky"}
     assert judged(job, lenient).verdict == "pass"
-    assert judged(job_of(case, annotated=False), lenient | {"assume_present": True}).verdict == "inconclusive"
+    assert judged(job_of(case, annotated=False), lenient | named(case)).verdict == "inconclusive"
     empty = judged(job_of(confounded(0, together=1)), lenient | {"min_accuracy": 0.8}).checks[0]
     assert (empty.verdict, empty.more_images) == ("inconclusive", pytest.approx(np.log(0.05 / 12) / np.log(0.8), abs=2))
 
@@ -163,6 +189,13 @@ def test_a_comparison_leads_with_what_the_model_does():
     assert [entry.image for entry in found.images] == case.names[np.argsort(-distance)[:3]].tolist()
     assert found.images[0].distance == pytest.approx(distance.max(), abs=1e-6)
 
+    assert judged(
+        job_of(HONEST, baseline=honest), rule("unchanged", "*", "*", baseline="b", measure="reliance")
+    ).counts == {
+        "pass": 6,
+        "fail": 0,
+        "inconclusive": 12,
+    }, "only the two annotated concepts pass"
     for concept, verdict in (("sky", "fail"), ("*", "fail"), ("fur", "pass")):
         assert judged(cheat, rule("unchanged", "*", concept, baseline="b", measure="reliance")).verdict == verdict
     same = compare(honest, honest, None, None)

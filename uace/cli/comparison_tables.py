@@ -18,7 +18,7 @@ def show_comparison(comparison: Comparison) -> None:
     _show_changes("Reliance that changed", [change for change in comparison.reliance_changes if not change.small])
     _show_images(comparison)
     _show_changes("Correlations that changed", [change for change in comparison.changes if not change.small])
-    if all(change.small for change in changes):
+    if comparison.intervals and all(change.small for change in changes):
         results.print(f"\nNo reliance or correlation is shown to have changed by {TOLERANCE} or more.", style="bold")
     _show_changes("Small changes", [change for change in changes if change.small][:_FEW])
     results.print(

@@ -128,7 +128,7 @@ def _print_report(client: Client, job_id: str, chosen: dict[str, Any]) -> None:
     classes = next((method.classes for method in outline.methods.values() if method.classes), [])
     shown = [result.index for result in commonest(classes)]
     if any(result.truncated for result in classes):
-        whole = client.report(job_id, **dict(chosen, top="all", classes=shown))
+        whole = client.report(job_id, top="all", classes=shown, concepts=chosen["concepts"], methods=chosen["methods"])
         outline, hidden = outline.model_copy(update={"methods": whole.methods}), len(classes) - len(shown)
     else:
         hidden = 0

@@ -72,6 +72,8 @@ class EditResult(Answer):
     accuracy_after: float | None
     examples: list[str]
     """The images that the HTML report shows before and after."""
+    materials_sha256: str | None = None
+    """A digest of the overlay, font or scenes. Two jobs' edits are compared only if it is the same."""
     total: int = 0
     """How many classes match the request before `top` cuts them."""
     classes: list[ClassEffect] = []

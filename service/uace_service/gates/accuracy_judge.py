@@ -8,6 +8,7 @@ from uace.contract.jobs import Verdict
 from uace.stats.columns import Flags, Indices
 from uace.stats.shares import share_interval
 from uace_service.gates import advice
+from uace_service.gates.bases import too_few_edited
 from uace_service.gates.judges import SEND_LABELS, RuleJudge
 from uace_service.gates.tags import find_tag
 
@@ -35,11 +36,13 @@ class AccuracyJudge(RuleJudge):
             return self._lack(f"The job has no labels. {SEND_LABELS}, and submit it again")
         present = None
         if self._edit:
-            self._judged.basis = "edit"
+            self._judged.basis, obstacle = "edit", too_few_edited(self._edit) or obstacle
         elif self._concepts:
             tag = find_tag(job, self._rule, self._concepts[0], labels)
             self._judged.measured_on, self._judged.presence = tag.measured_on, tag.presence
-            present, obstacle, may_fail = tag.present, tag.doubt or obstacle, tag.is_credible
+            present, may_fail = tag.present, tag.is_credible
+            if tag.measured_on == "similarities":
+                obstacle = "a few mistakes of the encoder would fill a rare group. Send `annotations`, or add an edit"
         groups = self._groups(labels, present)
         for group in sorted(groups, key=lambda group: group.right.mean() if len(group.right) else 2):
             self._check(group, error_rate, obstacle, may_fail=may_fail)
@@ -75,8 +78,9 @@ class AccuracyJudge(RuleJudge):
         low, high = share_interval(hits, count, error_rate)
         verdict: Verdict = "pass" if low >= least else "fail" if high < least else "inconclusive"
         finding = {"pass": "lies above", "fail": "lies below", "inconclusive": "reaches across"}[verdict]
+        whose = "" if group.index is None else f" of {self._names[group.index]!r}"
         reason = (
-            f"The model is right for {hits:,} of {count:,} images{side} ({hits / count:.0%}), and the interval, "
+            f"The model is right for {hits:,} of {count:,} images{whose}{side}, and the interval, "
             f"{low:.1%} to {high:.1%}, {finding} {100 * least:g}%"
         )
         is_open = verdict == "inconclusive"

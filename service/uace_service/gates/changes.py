@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Hashable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import TypeVar
 
 import numpy as np
@@ -77,7 +78,7 @@ class Pair:
             self.concepts = {at: theirs for at, theirs in self.concepts.items() if at in self.annotated}
         self.edits = self._shared_edits()
         self.are_labelled = this.labels is not None and other.labels is not None
-        if not (self.concepts or self.edits or self.are_labelled):
+        if not (self.concepts or this.summary.edits or self.are_labelled):
             detail = "The jobs share no concept that both measure alike. Run both with one list and `concept_source`."
             raise UaceError("not_comparable", detail)
         # To pair images that merely share a name does no harm: their terms then do not covary.
@@ -95,7 +96,7 @@ class Pair:
             raise UaceError("not_comparable", detail, "rules")
 
     def _shared_edits(self) -> dict[int, int]:
-        """Match the edits that have the same name and the same definition."""
+        """Match the edits that have the same name, options and materials."""
         described = (
             [
                 (at, (edit.name.casefold(), repr(StoredEdit(job, at).definition)))
@@ -105,7 +106,7 @@ class Pair:
         )
         return match(*described)
 
-    @property
+    @cached_property
     def shared_rows(self) -> tuple[Indices, Indices]:
         ours, theirs = np.array(list(self.images.items()), np.intp).reshape(-1, 2).T
         return ours, theirs
@@ -113,7 +114,7 @@ class Pair:
     def measured_on(self, concept: int) -> MeasuredOn:
         return "annotations" if concept in self.annotated else "similarities"
 
-    def _target_tiles(self, classes: Sequence[int], target: str) -> Iterator[tuple[slice, list[int], Floats, Floats]]:
+    def target_tiles(self, classes: Sequence[int], target: str) -> Iterator[tuple[slice, list[int], Floats, Floats]]:
         """Yield a few classes at a time: their places in `classes`, the other job's indices, and both jobs' targets."""
         for rows in blocks(len(classes), self._step):
             theirs = [self.classes[at] for at in classes[rows]]
@@ -131,7 +132,7 @@ class Pair:
     def edit_changes(self, classes: Sequence[int], edits: Sequence[int], target: str, error_rate: float) -> Changes:
         """Compute the effects of these edits in both jobs, and the margin of each change."""
         found = np.empty((3, len(classes), len(edits)))
-        for rows, theirs, targets, their_targets in self._target_tiles(classes if edits else [], target):
+        for rows, theirs, targets, their_targets in self.target_tiles(classes if edits else [], target):
             for column, edit in enumerate(edits):
                 first = EditEffect.of(StoredEdit(self.this, edit).changes(classes[rows], target), targets)
                 second = EditEffect.of(StoredEdit(self.other, self.edits[edit]).changes(theirs, target), their_targets)
@@ -154,7 +155,7 @@ class Pair:
         """
         (ours, theirs), found = self.shared_rows, np.empty((3, len(classes), len(concepts)))
         labels, their_labels = self.this.labels, self.other.labels
-        for rows, _, targets, their_targets in self._target_tiles(classes if concepts else [], target):
+        for rows, _, targets, their_targets in self.target_tiles(classes if concepts else [], target):
             for columns in blocks(len(concepts), self._step):
                 values, their_values = self.values(concepts[columns])
                 if within_class:

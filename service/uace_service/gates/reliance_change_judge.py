@@ -2,19 +2,25 @@
 
 from collections import Counter
 from functools import partial
+from typing import Any
 
 import numpy as np
 
 from uace.contract.rules import Rule
 from uace.errors import quote_some
-from uace.stats.separation import two_groups
 from uace_service.finished import FinishedJob
 from uace_service.gates.advice import Advice, for_change, narrowing
-from uace_service.gates.changes import Pair, choose_target
+from uace_service.gates.bases import OnEdit, OnTag
+from uace_service.gates.changes import LEAST_CHANGE, Changes, Pair, choose_target
 from uace_service.gates.interval_judges import IntervalJudge, interval_verdicts
-from uace_service.gates.judges import CHECKS_LISTED, LEAST_IMAGES, SEND_LABELS, SEVERITY
-from uace_service.gates.tags import find_tag, too_few_contrasts
+from uace_service.gates.judges import CHECKS_LISTED, SEND_LABELS, SEVERITY
 from uace_service.results import or_none
+from uace_service.stored_edits import StoredEdit
+
+_Bases = tuple[OnEdit, OnEdit] | tuple[OnTag, OnTag]
+_UNSUPPORTED = (
+    "nothing shows that the encoder sees the concept. Annotate it in both jobs, or name the concepts that matter"
+)
 
 
 class RelianceChangeJudge(IntervalJudge):
@@ -32,62 +38,84 @@ class RelianceChangeJudge(IntervalJudge):
     def intervals(self) -> int:
         return len(self._classes) * (len(self._edits) + len(self._concepts))
 
-    def _run(self, error_rate: float) -> None:
-        job, rule, pair, judged = self._job, self._rule, self._pair, self._judged
-        names = [job.summary.edits[at].name for at in self._edits]
-        if lacking := [name for at, name in zip(self._edits, names, strict=True) if at not in pair.edits]:
-            return self._lack(
-                f"The baseline has no edit like {quote_some(lacking)}. Submit it again with the same edits"
-            )
+    def _lacking(self) -> str | None:
+        job, pair = self._job, self._pair
+        if unlike := [job.summary.edits[at].name for at in self._edits if at not in pair.edits]:
+            return f"The baseline has no edit like {quote_some(unlike)}. Give both jobs the same edits and materials"
+        dropped = [edit.name for at, edit in enumerate(pair.other.summary.edits) if at not in pair.edits.values()]
+        if dropped and self._rule.about_every_concept:
+            return f"The job lacks the baseline's edit {quote_some(dropped)}. Give both jobs the same edits"
         if self._concepts and not pair.are_labelled:
             which = "The job" if job.labels is None else "The baseline"
-            return self._lack(f"{which} has no labels. {SEND_LABELS}, and submit it again")
+            return f"{which} has no labels. {SEND_LABELS}, and submit it again"
+        return None
+
+    def _run(self, error_rate: float) -> None:
+        job, rule, pair, judged = self._job, self._rule, self._pair, self._judged
+        if lacking := self._lacking():
+            return self._lack(lacking)
         judged.target = target = choose_target(rule.target, job, pair.other)
         if not (self._edits and self._concepts):
             judged.basis = "edit" if self._edits else "within_class"
-        names += [job.concepts[at] for at in self._concepts]
-        found = pair.edit_changes(self._classes, self._edits, target, error_rate).beside(
-            pair.changes(self._classes, self._concepts, target, error_rate, within_class=True)
-        )
-        obstacles, stretch = zip(
-            *map(self._about_edit, self._edits), *map(self._about_concept, self._concepts), strict=True
-        )
-        change = found.effect - found.other_effect
+        # Under `*`, no images can be named, so nothing can support a tag that is cut from similarities.
+        untagged = [at for at in self._concepts if rule.about_every_concept and at not in pair.annotated]
+        tagged = sorted(set(self._concepts) - set(untagged))
+        names = [job.summary.edits[at].name for at in self._edits] + [job.concepts[at] for at in (*tagged, *untagged)]
+        bases = self._bases(tagged)
+        found, objections = self._changes(bases, target, error_rate)
+        found = found.beside(pair.changes(self._classes, untagged, target, error_rate, within_class=True))
+
+        change, few = found.effect - found.other_effect, self._obstacle(None, None)
+        obstacles = [one.obstacle or two.obstacle or few for one, two in bases] + [_UNSUPPORTED] * len(untagged)
+        is_blocked = np.tile(np.array(obstacles, bool), (len(self._classes), 1))
+        for cell in objections:
+            is_blocked[cell] = True
         severity = interval_verdicts("unchanged", change, found.margin, rule.tolerance)
-        reach = (np.abs(change) + found.margin) * stretch
-        hidden = (reach > rule.tolerance) & (severity == SEVERITY["pass"])
-        severity = np.where(hidden | np.array(obstacles, bool), np.minimum(severity, 1), severity)
+        severity = np.where(is_blocked, np.minimum(severity, 1), severity)
         for at in np.lexsort((-np.nan_to_num(np.abs(change)).ravel(), severity.ravel()))[:CHECKS_LISTED].tolist():
             cell = row, column = divmod(at, len(names))
-            rare = f"with the concept in half of the images, it could reach {reach[cell]:.2f}"
-            why = obstacles[column] or (rare if hidden[cell] else None)
+            why = obstacles[column] or objections.get(cell)
             advise = None if why else partial(self._advise, change[cell], found.margin[cell])
             numbers = {"concept": names[column], "effect": or_none(found.effect[cell])}
             self._add_interval(self._classes[row], "change", change[cell], found.margin[cell], why, advise, **numbers)
         judged.counts = Counter({name: int((severity == level).sum()) for name, level in SEVERITY.items()})
         return None
 
+    def _bases(self, concepts: list[int]) -> list[_Bases]:
+        """Return each edit's and each concept's basis, in this job and in the baseline."""
+        rule, pair, bases = self._rule, self._pair, list[_Bases]()
+        for at in self._edits:
+            bases.append(
+                (OnEdit(StoredEdit(pair.this, at), rule), OnEdit(StoredEdit(pair.other, pair.edits[at]), rule))
+            )
+        for at in concepts:
+            bases.append((ours := OnTag(pair.this, rule, at), OnTag(pair.other, rule, pair.concepts[at])))
+            if not rule.about_every_concept:
+                self._judged.measured_on, self._judged.presence = ours.tag.measured_on, ours.tag.presence
+        return bases
+
+    def _changes(self, bases: list[_Bases], target: str, rate: float) -> tuple[Changes, dict[tuple[int, int], str]]:
+        """Return the changes, (classes, bases), and by cell what keeps one from counting as small."""
+        pair, tolerance, objections = self._pair, self._rule.tolerance, {}
+        found = np.empty((3, len(self._classes), len(bases)))
+        for rows, theirs, targets, their_targets in pair.target_tiles(self._classes if bases else [], target):
+            for column, (one, two) in enumerate(bases):
+                first: Any
+                first, signs = one.fit(self._classes[rows], targets, target)
+                second, their_signs = two.fit(theirs, their_targets, target)
+                change, signs = first.minus(second, *pair.shared_rows), signs.less(their_signs)
+                margin = np.maximum(change.margin(rate)[:, 0], LEAST_CHANGE)
+                found[:, rows, column] = first.value.ravel(), second.value.ravel(), margin
+                for at, reach in enumerate(np.abs(change.value[:, 0]) + margin):
+                    why = signs.objection(at, tolerance)
+                    if isinstance(one, OnTag) and reach <= tolerance < (
+                        stretched := reach * max(one.stretch, two.stretch)
+                    ):
+                        why = why or one.too_rare(stretched)
+                    if why:
+                        objections[rows.start + at, column] = why
+        return Changes(*found), objections
+
     def _advise(self, change: float, margin: float) -> Advice | None:
         narrower_by = narrowing(change, margin, self._rule.tolerance)
         return for_change(narrower_by, len(self._job.images)) if np.isfinite(change + margin) else None
-
-    def _about_edit(self, edit: int) -> tuple[str | None, float]:
-        theirs = self._pair.other.summary.edits[self._pair.edits[edit]]
-        count = min(self._job.summary.edits[edit].images, theirs.images)
-        return f"the edit changed {count} images, and a pass needs {LEAST_IMAGES}" if count < LEAST_IMAGES else None, 1
-
-    def _about_concept(self, concept: int) -> tuple[str | None, float]:
-        """Return what keeps the concept from passing, and by how much its rarity shrinks a slope."""
-        pair, obstacle, spread = self._pair, self._obstacle(None, None), 0.5
-        for job, values in zip((pair.this, pair.other), pair.values([concept]), strict=True):
-            assert job.labels is not None
-            present = values[:, 0] >= 0.5 if concept in pair.annotated else values[:, 0] > two_groups(values[:, 0])[0]
-            obstacle, spread = obstacle or too_few_contrasts(present, job.labels), min(spread, present.std() or 0.5)
-        if not self._rule.about_every_concept:
-            assert pair.this.labels is not None
-            tag = find_tag(pair.this, self._rule, concept, pair.this.labels)
-            self._judged.measured_on, self._judged.presence = pair.measured_on(concept), tag.presence
-            obstacle = tag.doubt or too_few_contrasts(tag.present, pair.this.labels) or obstacle
-            if tag.measured_on != "similarities" and concept not in pair.annotated:
-                obstacle = obstacle or self._labels().obstacle(pair.values([concept])[0][:, 0], claims_absence=True)
-        return obstacle, 0.5 / spread

@@ -8,12 +8,11 @@ import numpy as np
 
 from uace.stats.columns import Floats, blocks
 from uace.stats.paired import EditEffect
-from uace.stats.within_class import Reliance
 from uace_service.gates import advice
+from uace_service.gates.bases import OnEdit, OnTag
 from uace_service.gates.changes import choose_target
 from uace_service.gates.interval_judges import IntervalJudge
 from uace_service.gates.judges import LEAST_IMAGES, NUMBERS_A_READ, SEND_LABELS
-from uace_service.gates.tags import Tag, find_tag, too_few_contrasts
 from uace_service.results import or_none
 from uace_service.stored_edits import StoredEdit
 
@@ -42,14 +41,14 @@ class RelianceJudge(IntervalJudge):
         target, obstacle = choose_target(rule.target, job), self._obstacle(None, None)
         if self._edit:
             judged.basis, what = "edit", "edit's effect"
-            findings = list(self._by_edit(self._edit, target, error_rate))
-            if (count := self._edit.outline.images) < LEAST_IMAGES:
-                obstacle = f"the edit changed {count} images, and a pass needs {LEAST_IMAGES}"
+            on_edit = OnEdit(self._edit, rule)
+            findings = list(self._by_edit(self._edit, on_edit, target, error_rate))
+            obstacle = on_edit.obstacle or obstacle
         elif job.labels is not None:
-            tag = find_tag(job, rule, self._concepts[0], job.labels)
-            judged.basis, judged.measured_on, judged.presence = "within_class", tag.measured_on, tag.presence
-            what, findings = "reliance within class", list(self._within_class(tag, target, error_rate))
-            obstacle = tag.doubt or too_few_contrasts(tag.present, job.labels) or obstacle
+            on_tag = OnTag(job, rule, self._concepts[0])
+            judged.basis, what = "within_class", "reliance within class"
+            judged.measured_on, judged.presence = on_tag.tag.measured_on, on_tag.tag.presence
+            findings, obstacle = list(self._within_class(on_tag, target, error_rate)), on_tag.obstacle or obstacle
         else:
             return self._lack(
                 f"The job has no labels, and no edit named {rule.concept!r}, so reliance cannot be told from "
@@ -81,41 +80,26 @@ class RelianceJudge(IntervalJudge):
         for some in blocks(len(self._classes), max(1, NUMBERS_A_READ // len(self._job.images))):
             yield self._classes[some], self._job.targets(self._classes[some], target)
 
-    def _by_edit(self, edit: StoredEdit, target: str, error_rate: float) -> Iterator[_Finding]:
+    def _by_edit(self, edit: StoredEdit, basis: OnEdit, target: str, error_rate: float) -> Iterator[_Finding]:
         tolerance, outline = self._rule.tolerance, edit.outline
-        # About half of the images may have had such a scene already, and then hardly move.
-        is_diluted = outline.kind == "background" and not edit.definition["against"]
         for classes, targets in self._tiles(target):
-            changes, control_changes = edit.changes(classes, target), edit.control_changes(classes, target)
-            effect, sizes = EditEffect.of(changes, targets).slopes(), EditEffect.of(np.abs(changes), targets).value
-            controls, is_own = np.full(len(classes), np.nan), np.full(len(classes), True)
+            fitted, signs = basis.fit(classes, targets, target)
+            effect, control_changes = fitted.slopes(), edit.control_changes(classes, target)
+            controls, is_beyond = np.full(len(classes), np.nan), np.full(len(classes), True)
             if control_changes is not None:
                 controls = EditEffect.of(control_changes, targets).value
-                excess = EditEffect.of(changes - control_changes, targets).slopes()
-                is_own = (np.sign(effect.value) * excess.value > excess.margin(error_rate))[:, 0]
+                excess = EditEffect.of(edit.changes(classes, target) - control_changes, targets).slopes()
+                is_beyond = (np.sign(effect.value) * excess.value > excess.margin(error_rate))[:, 0]
             for at, (value, margin) in enumerate(zip(effect.value[:, 0], effect.margin(error_rate)[:, 0], strict=True)):
-                not_small = not_large = None
-                if is_diluted and abs(value) + margin <= tolerance < 2 * sizes[at]:
-                    not_small = (
-                        f"single images move by {sizes[at]:.2f} on average, and those that had such a scene already "
-                        "would hide more. Give the edit `against`, a folder of the other kind of scene"
-                    )
-                elif abs(value) + margin <= tolerance < sizes[at]:
-                    not_small = (
-                        f"single images move by {sizes[at]:.2f} on average, in ways that cancel. Use an edit that "
-                        "moves all images one way"
-                    )
+                not_small, not_large = signs.objection(at, tolerance), None
                 # A model that any disturbance moves is not shown to rely on this one. Nor is it cleared.
-                if self._rule.expect == "relied_on" and abs(value) - margin > tolerance and not is_own[at]:
+                if self._rule.expect == "relied_on" and abs(value) - margin > tolerance and not is_beyond[at]:
                     not_large = "it is not clearly more than its control's. Use `pairs` that change nothing else"
                 advise = partial(advice.for_edit, value, margin, tolerance, outline.images, LEAST_IMAGES)
                 yield _Finding(classes[at], value, margin, advise, not_small, not_large, or_none(controls[at]))
 
-    def _within_class(self, tag: Tag, target: str, error_rate: float) -> Iterator[_Finding]:
-        job, rule, labels = self._job, self._rule, self._job.labels
-        assert labels is not None
-        # A slope is small for a rare concept, and on a tag with mistakes, however much the concept matters.
-        stretch = 0.5 / (tag.present.std() or 0.5) / tag.agreement
+    def _within_class(self, basis: OnTag, target: str, error_rate: float) -> Iterator[_Finding]:
+        job, rule, tag, labels, stretch = self._job, self._rule, basis.tag, basis.labels, basis.stretch
 
         def advise(value: float, margin: float) -> advice.Advice | None:
             if tag.doubt:
@@ -127,14 +111,14 @@ class RelianceJudge(IntervalJudge):
             return advice.within_class(narrower_by, tag.present, labels, job.label_names, rule.concept or "")
 
         for classes, targets in self._tiles(target):
-            slopes = Reliance.of(tag.present[:, None].astype(float), targets, labels).slopes()
-            for index, value, margin in zip(classes, slopes.value[:, 0], slopes.margin(error_rate)[:, 0], strict=True):
-                not_small = not_large = None
+            fitted, signs = basis.fit(classes, targets, target)
+            slopes = fitted.slopes()
+            for at, (value, margin) in enumerate(zip(slopes.value[:, 0], slopes.margin(error_rate)[:, 0], strict=True)):
+                not_small, not_large = signs.objection(at, rule.tolerance), None
                 if abs(value) + margin <= rule.tolerance < (reach := (abs(value) + margin) * stretch):
-                    mistakes = " and no mistakes of the encoder" if tag.agreement < 1 else ""
-                    not_small = f"with the concept in half of the images{mistakes}, it could reach {reach:.2f}"
+                    not_small = not_small or basis.too_rare(reach)
                 elif rule.expect == "relied_on" and tag.doubt:
                     not_small = "that may be only because the encoder misses the concept"
                 if not tag.is_credible:
                     not_large = "the similarities may be of something else"
-                yield _Finding(index, value, margin, partial(advise, value, margin), not_small, not_large)
+                yield _Finding(classes[at], value, margin, partial(advise, value, margin), not_small, not_large)

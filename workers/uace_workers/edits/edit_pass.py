@@ -45,6 +45,8 @@ class Edited:
     """The logits with `against` behind the object, or None if the pair is the unedited image."""
     control: Logits | None
     examples: list[Example]
+    materials: bytes
+    """A digest of the materials that all images share, or nothing."""
 
 
 @dataclass(frozen=True)
@@ -140,7 +142,8 @@ def run_edits(
         plan, rows = outcomes.plan, np.flatnonzero(outcomes.flag("changed"))
         logits = {variant: outcomes.logits(variant, rows, width) for variant in plan.edit.variants}
         examples = make_examples(plan, rows, subjects, subject_at, cache, settings)
-        edited.append(Edited(plan.edit, rows, logits["after"], logits.get("before"), logits.get("control"), examples))
+        sides = logits["after"], logits.get("before"), logits.get("control")
+        edited.append(Edited(plan.edit, rows, *sides, examples, plan.editor.materials))
         warnings += notices(plan, {name: outcomes.flag(name) for name in _FLAGS}, list(digests))
     hits = np.concatenate([outcomes.shelf.hit[outcomes.wanted] for outcomes in all_outcomes])
     use = CacheUse(hits=int(hits.sum()), misses=int((~hits).sum()))

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from functools import cache
 
 import numpy as np
-from PIL import Image, ImageDraw, ImageFont
+from PIL import Image, ImageChops, ImageDraw, ImageFont, ImageStat
 
 from uace.contract.edits import Edit
 from uace_service.formats.fonts import read_font
@@ -19,6 +19,8 @@ from uace_workers.images.decoding import decode_with_alpha
 _Box = tuple[int, int, int, int]
 # A shuffle that changes less of the layer than this is no control. Within its box, a solid disc changes by 0.43.
 _LEAST_CHANGE = 0.5
+# A layer that changes an image by less than this share of what its control does is on the image already.
+_ALREADY_THERE = 0.25
 
 
 def overlay(edit: Edit, materials: Materials, settings: Settings) -> Editor:
@@ -68,8 +70,10 @@ def _layer_editor(draw: Callable[[Size], Image.Image], opacity: float, materials
             return None
         layer, box, is_weak = found
         shuffled = _shuffled(layer, box, subject.random(b"shuffle"))
-        after, control = (subject.with_view(_laid_over(subject.view, each)) for each in (layer, shuffled))
-        return Variants(after, control=control, weak_control=is_weak)
+        after, control = (_laid_over(subject.view, each) for each in (layer, shuffled))
+        if _distance(after, subject.view) < _ALREADY_THERE * _distance(control, subject.view):
+            return None
+        return Variants(subject.with_view(after), control=subject.with_view(control), weak_control=is_weak)
 
     return Editor(apply, materials)
 
@@ -78,6 +82,10 @@ def _laid_over(view: Image.Image, layer: Image.Image) -> Image.Image:
     edited = view.copy()
     edited.paste(layer, mask=layer)
     return edited
+
+
+def _distance(one: Image.Image, other: Image.Image) -> float:
+    return sum(ImageStat.Stat(ImageChops.difference(one, other)).sum)
 
 
 def _shuffled(layer: Image.Image, box: _Box, random: np.random.Generator) -> Image.Image:

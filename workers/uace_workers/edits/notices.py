@@ -12,8 +12,8 @@ from uace_workers.cache import Arrays
 from uace_workers.edits.plans import Plan
 
 _WHY_UNCHANGED = {
-    "overlay": "Is the overlay transparent, or of the image's own colour?",
-    "text": "Is the text too small, transparent, or of the image's own colour?",
+    "overlay": "They may have the overlay already, or be of its colour, or it is transparent.",
+    "text": "They may have the text already, or be of its colour, or it is too small or transparent.",
     "background": "Their masks are empty, outside the model's crop, or cover all of it.",
     "erase": "Their masks are empty or outside the model's crop.",
     "pairs": "As the model sees them, the copies are the same as the originals.",

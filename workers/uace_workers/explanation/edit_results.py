@@ -89,5 +89,6 @@ def _outline(edited: Edited, choices: NDArray[np.int32], measured: Measurements)
         flip_interval=share_interval(flips, count) if count else None,
         accuracy_before=before,
         accuracy_after=after,
+        materials_sha256=edited.materials.hex() or None,
         examples=[example.image for example in edited.examples],
     )
