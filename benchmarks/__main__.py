@@ -16,6 +16,7 @@ PAGES = {
     "evidence": "photographs drift side_by_side planted calibration synonyms colours tags theory coco_tables birds",
     "gates": "decisions",
     "reliance": "shortcuts coverage",
+    "repair": "repairs",
     "edits": "watermarks edit_cost",
     "attributions": "shapley betting",
     "speed": "nightly estimator scale archives polling runtimes gpu",

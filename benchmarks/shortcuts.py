@@ -12,6 +12,7 @@ import numpy as np
 import pandas
 import timm
 import torch
+from numpy.typing import NDArray
 from sklearn.linear_model import LogisticRegression
 from torch import Tensor, nn
 from torchvision import transforms
@@ -50,7 +51,7 @@ class _Backbone(nn.Module):
         return torch.stack([_features[key] for key in keys]).to(batch.device)
 
 
-def _train(features: Tensor, labels: Indices) -> nn.Module:
+def train(features: Tensor, labels: Indices) -> nn.Module:
     fit = LogisticRegression(max_iter=2000).fit(features.numpy(), labels)
     weight, bias = torch.tensor(fit.coef_).float(), torch.tensor(fit.intercept_).float()
     if len(weight) == 1:
@@ -60,33 +61,44 @@ def _train(features: Tensor, labels: Indices) -> nn.Module:
     return nn.Sequential(_Backbone(), head)
 
 
-def _zipped(path: Path, files: Mapping[str, bytes]) -> Path:
+def zipped(path: Path, files: Mapping[str, bytes]) -> Path:
     with zipfile.ZipFile(path, "w") as archive:
         for name, content in files.items():
             archive.writestr(name, content)
     return path
 
 
-def _judge(
-    pairs: Pairs, model: nn.Module, rows: Indices, shown: Flags, encoder: str, folder: Path
-) -> dict[str, RuleResult]:
-    """Explain the model on these photographs, which are in random order, and judge each rule as a gate of its own."""
-    names = np.array([f"{pairs.classes[pairs.labels[row]]}/{row}.png" for row in rows])
+def _names(pairs: Pairs, rows: Indices) -> NDArray[np.str_]:
+    return np.array([f"{pairs.classes[pairs.labels[row]]}/{row}.png" for row in rows])
+
+
+def explain(
+    pairs: Pairs, model: nn.Module, rows: Indices, shown: Flags, folder: Path, **options: Any
+) -> uace.Explanation:
+    """Explain the model on these photographs. The concept is also there as `annotated`, and as the edit `edited`."""
+    names = _names(pairs, rows)
     files = {name: pairs.files[has][row] for name, has, row in zip(names.tolist(), shown.tolist(), rows, strict=True)}
     masks = pairs.masks and {name: pairs.masks[row] for name, row in zip(files, rows, strict=True)}
-    explanation = uace.explain(
+    return uace.explain(
         model=model,
         transform=TRANSFORM,
         class_names=pairs.classes,
-        dataset=_zipped(folder / "dataset.zip", files),
+        dataset=zipped(folder / "dataset.zip", files),
         concepts=[pairs.concept, "annotated"],
         annotations=pandas.DataFrame({"image": names, "annotated": shown}),
-        encoder=encoder,
+        options=options,
         edits=[pairs.edit | {"name": "edited"}],
-        materials=_zipped(folder / "materials.zip", pairs.materials),
-        masks=_zipped(folder / "masks.zip", masks) if masks else None,
+        materials=zipped(folder / "materials.zip", pairs.materials),
+        masks=zipped(folder / "masks.zip", masks) if masks else None,
         progress=False,
     )
+
+
+def _judge(
+    pairs: Pairs, model: nn.Module, rows: Indices, shown: Flags, encoder: str, folder: Path
+) -> dict[str, RuleResult]:
+    """Judge each rule as a gate of its own. The photographs are in random order."""
+    explanation, names = explain(pairs, model, rows, shown, folder, encoder=encoder), _names(pairs, rows)
     named = {"present": names[shown][:NAMED_OF_EACH].tolist(), "absent": names[~shown][:NAMED_OF_EACH].tolist()}
     rules: dict[str, dict[str, Any]] = {
         "By the edit": {"concept": "edited"},
@@ -97,10 +109,15 @@ def _judge(
     return {way: explanation.gate([{"expect": "not_relied_on"} | rule]).rules[0] for way, rule in rules.items()}
 
 
-def study(pairs: Pairs, encoder: str, seeds: Iterable[int] = SEEDS) -> str:
-    features = torch.stack(
+def features_of(pairs: Pairs) -> Tensor:
+    """Return each photograph's features without the concept and with it, (2, N, D)."""
+    return torch.stack(
         [torch.cat([_Backbone()(TRANSFORM(picture(file))[None]) for file in version]) for version in pairs.files]
     )
+
+
+def study(pairs: Pairs, encoder: str, seeds: Iterable[int] = SEEDS) -> str:
+    features = features_of(pairs)
     verdicts, effects = (
         defaultdict[tuple[str, str], Counter[str]](Counter),
         defaultdict[tuple[str, str], list[float | None]](list),
@@ -112,7 +129,7 @@ def study(pairs: Pairs, encoder: str, seeds: Iterable[int] = SEEDS) -> str:
             shown = pairs.draw(probe, PROBE_CONFOUNDING, rng)
             for name, confounding in MODELS.items():
                 versions = pairs.draw(training, confounding, rng).astype(int)
-                model = _train(features[versions, training], pairs.labels[training])
+                model = train(features[versions, training], pairs.labels[training])
                 for way, result in _judge(pairs, model, probe, shown, encoder, Path(folder)).items():
                     verdicts[way, name][result.verdict] += 1
                     effects[way, name] += [check.effect for check in result.checks if check.class_index == 0]

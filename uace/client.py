@@ -241,6 +241,10 @@ class Client:
         """Fetch the values that the statistics ran on, as an .npz's content. `numpy.load(io.BytesIO(...))` opens it."""
         return self._send("GET", f"/explanations/{_quoted(job_id)}/measurements.npz")
 
+    def repair(self, job_id: str) -> bytes:
+        """Fetch the last layer that `options.repair` refitted, as a safetensors file's content."""
+        return self._send("GET", f"/explanations/{_quoted(job_id)}/repair.safetensors")
+
     def encoders(self) -> list[Encoder]:
         """List the encoders that `options.encoder` may name."""
         return EncoderList.model_validate_json(self._send("GET", "/encoders")).items

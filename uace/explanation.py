@@ -23,7 +23,7 @@ if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
 Top = int | Literal["all"]
-FORMATS = ("json", "html", "csv", "npz")
+FORMATS = ("json", "html", "csv", "npz", "safetensors")
 
 
 class LocalJob(Protocol):
@@ -142,13 +142,14 @@ class Explanation:
         return plot_class(self._report(top, [class_name]), method, ax)
 
     def save(self, path: File, *, top: Top | None = None) -> None:
-        """Write the report as .html, .json or .csv, or the measurements as .npz.
+        """Write the report as .html, .json or .csv, the measurements as .npz, or the repair as .safetensors.
 
         `top` limits each class's concepts. By default a page has 15, and the other formats all.
         """
         if (format := Path(path).suffix.lower().removeprefix(".")) not in FORMATS:
             raise UaceError(
-                "invalid_parameter", "The path must end in .html, .json, .csv or .npz, which is its format."
+                "invalid_parameter",
+                "The path must end in .html, .json, .csv, .npz or .safetensors, which is its format.",
             )
         pieces = self._job.export(format, top)
         Path(path).parent.mkdir(parents=True, exist_ok=True)

@@ -26,16 +26,22 @@ def find_concepts(wanted: Sequence[str], names: Sequence[str], part: str) -> lis
     return list(dict.fromkeys(positions[tidy(name).casefold()] for name in wanted))
 
 
+def place_of(wanted: str, names: Sequence[str]) -> int | None:
+    """Return the position of the name that is typed like `wanted`, or None."""
+    typed = [tidy(name).casefold() for name in names]
+    return typed.index(key) if (key := tidy(wanted).casefold()) in typed else None
+
+
 def find_edit(rule: Rule, edits: Sequence[str], concepts: Sequence[str], part: str) -> int | None:
     """Return the position of the edit that the rule is about, or None if it is about concepts."""
-    wanted, names = tidy(rule.concept or "").casefold(), [tidy(name).casefold() for name in edits]
-    if rule.takes_edits and wanted in names:
-        return names.index(wanted)
-    if rule.subject and rule.concept and edits and wanted not in map(str.casefold, concepts):
+    edit = place_of(rule.concept or "", edits)
+    if rule.takes_edits and edit is not None:
+        return edit
+    if rule.subject and rule.concept and edits and place_of(rule.concept, concepts) is None:
         detail = (
             f"{rule.concept!r} is an edit, which `{rule.expect}` does not judge. Use `not_relied_on`, `relied_on`, "
             '`accurate`, or `unchanged` with `"measure": "reliance"`.'
-            if wanted in names
+            if edit is not None
             else f"No concept or edit is named {rule.concept[:120]!r}.{suggest(rule.concept, [*edits, *concepts])}"
         )
         raise UaceError("unknown_concept", detail, part)

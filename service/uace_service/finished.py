@@ -120,6 +120,12 @@ class FinishedJob(ABC):
         by_position = dict(zip(labels + others, read, strict=True))
         return np.column_stack([by_position[position] for position in positions]).astype(np.float64)
 
+    def repaired_head(self) -> bytes:
+        """Read the refitted last layer, as a safetensors file."""
+        if not self.summary.repair:
+            raise UaceError("not_found", "The job repaired nothing. Submit it with `options.repair`.", "id")
+        return self.columns("repair", [0])[0].tobytes()
+
     def method(self, name: str | None) -> str:
         """Return `name` if that method succeeded, and raise if not. With no name, return the job's first."""
         ran = [method for method, result in self.summary.methods.items() if result.status == "succeeded"]

@@ -12,7 +12,7 @@ from pydantic import BaseModel
 
 from uace.contract.attributions import AttributionReport
 from uace.contract.decisions import Gate
-from uace.contract.reliance import EditResult, Performance
+from uace.contract.reliance import EditResult, Performance, Repair
 from uace.contract.report import Agreement, Concept, MethodResult, Notice, Provenance
 
 Measured = Literal[
@@ -28,9 +28,10 @@ Measured = Literal[
     "control_change",
     "edit_predictions",
     "edit_effects",
+    "repair",
 ]
-# One entry an image, for a class's index or a concept's position. `images` is the names as JSON. `stored_edits`
-# describes the columns of edits.
+# One entry an image, for a class's index or a concept's position. `images` is the names as JSON, and `repair`
+# a file. `stored_edits` describes the columns of edits.
 ImageColumns = dict[tuple[Measured, int], NDArray[Any]]
 
 
@@ -67,6 +68,7 @@ class Summary(BaseModel):
     performance: Performance | None = None
     edits: list[EditResult] = []
     """Each edit's result, without its `classes`."""
+    repair: Repair | None = None
     gate: Gate | None = None
 
 

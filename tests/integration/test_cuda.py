@@ -94,6 +94,13 @@ def test_the_library_leaves_the_callers_model_and_flags_as_they_were(tiny_model,
     assert found.report.provenance.device == str(gpu())
 
 
+def test_edits_give_the_cpus_numbers(given):
+    options = OPTIONS | {"edits": [{"name": "text", "kind": "text", "text": "W", "size": 0.5}]}
+    cpu, cuda = (run(options, {"device": device}, **given).measurements for device in ("cpu", "auto"))
+    for field in ("effect", "control"):
+        np.testing.assert_allclose(cuda["edit_effects", 0][field], cpu["edit_effects", 0][field], atol=1e-3)
+
+
 def test_float16_is_near_float32(given):
     full, half = (run(OPTIONS, {"encoder_precision": precision}, **given) for precision in ("float32", "float16"))
     assert 1e-5 < np.abs(np.subtract(similarities(half), similarities(full))).max() < 5e-3

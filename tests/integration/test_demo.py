@@ -10,12 +10,15 @@ import zipfile
 
 import numpy as np
 import pytest
+import safetensors.torch
+import timm
 
 from benchmarks.servers import program
 from tests.support.manual import examples
-from tests.support.samples import ROOT, zipped
+from tests.support.samples import ROOT, refusal, zipped
 from tests.support.servers import call
 from uace import Client, Report
+from uace_workers.demo import scenes
 
 
 @pytest.fixture(scope="module")
@@ -145,3 +148,20 @@ def test_the_watermarks_region_and_concept_come_first(demo, embedded):
                     "watermark",
                     "watermark",
                 )
+
+
+def test_the_manuals_repair_loads_into_timm_and_passes_the_gate_on_new_images(demo, embedded, monkeypatch):
+    monkeypatch.chdir(folder := demo[0] / "uace-demo")
+    done = shell(examples("repair.md", "sh")[0], folder, demo, embedded)
+    assert (done.returncode, "The repair for 'watermark' helps." in done.stdout) == (1, True), done.stdout + done.stderr
+    model = timm.create_model("test_resnet", num_classes=3)
+    exec(examples("repair.md", "python")[0], {"model": model, "safetensors": safetensors})
+    safetensors.torch.save_file(model.state_dict(), "repaired.safetensors")
+
+    drawn, images = scenes.generate(300, seed=9, shortcut="square")
+    new = {f"{scene.shape}/{at}.png": image for at, (scene, image) in enumerate(zip(drawn, images, strict=True))}
+    options = json.loads((folder / "options.json").read_text()) | json.loads((folder / "edits.json").read_text())
+    with Client(embedded.url) as client:
+        job = client.submit(model="repaired.safetensors", dataset=new, materials="materials", options=options)
+        assert client.report(client.wait(job.id).id).gate.rules[0].verdict == "pass"
+        assert refusal(client.repair, job.id).code == "not_found"

@@ -43,7 +43,8 @@ def explain(
 
 
 def run(files: Mapping[str, Any], options: Options, url: str | None, output: Path, html: Path | None) -> Report:
-    flags.prepare_output(output, html)
+    head = output.with_name(f"{output.stem}.repair.safetensors") if options.repair else None
+    flags.prepare_output(output, html, head)
     with ExitStack() as stack:
         client = stack.enter_context(Client(url or stack.enter_context(throwaway()).url))
         job = client.submit(**files, options=options, idempotency_key=None)
@@ -60,6 +61,9 @@ def run(files: Mapping[str, Any], options: Options, url: str | None, output: Pat
         report = client.report(job.id, top=kept)
         if html:
             html.write_bytes(client.export(job.id, "html"))
+        if head:
+            head.write_bytes(client.repair(job.id))
+            messages.print(f"Saved the repaired last layer to {head}")
     output.write_text(report.model_dump_json(), encoding="utf-8")
     cut = f", with the {kept:,} strongest concepts of each class" if kept < len(report.concepts) else ""
     messages.print(f"Saved the report to {output}{cut}")

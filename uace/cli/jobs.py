@@ -87,7 +87,7 @@ def status(
 def report(
     job_id: flags.JobId,
     output: Annotated[
-        Path | None, typer.Option(dir_okay=False, help="Save it as .html, .csv or .json, or its measurements as .npz.")
+        Path | None, typer.Option(dir_okay=False, help="Save it as .html, .csv, .json, .npz or .safetensors.")
     ] = None,
     top: Annotated[str | None, typer.Option(help="How many concepts of each class, or `all`.")] = None,
     classes: flags.Classes = None,
@@ -98,8 +98,8 @@ def report(
     as_json: flags.Json = False,
 ) -> None:
     """Print a job's report, or save it."""
-    if output and output.suffix.lower() not in (*_FORMATS, ".npz"):
-        raise UaceError("invalid_parameter", "--output must end in .html, .csv, .json or .npz, which is its format.")
+    if output and output.suffix.lower() not in (*_FORMATS, ".npz", ".safetensors"):
+        raise UaceError("invalid_parameter", "--output must end in .html, .csv, .json, .npz or .safetensors.")
     chosen: dict[str, Any] = {
         "classes": [*(classes or []), *(class_index or [])],
         "concepts": concept or [],
@@ -110,6 +110,9 @@ def report(
         if output and output.suffix.lower() == ".npz":
             output.write_bytes(client.measurements(job_id))
             messages.print(f"Saved all of the job's measurements to {output}")
+        elif output and output.suffix.lower() == ".safetensors":
+            output.write_bytes(client.repair(job_id))
+            messages.print(f"Saved the repaired last layer to {output}")
         elif output:
             output.write_bytes(client.export(job_id, _FORMATS[output.suffix.lower()], **chosen))
             messages.print(f"Saved the report to {output}")

@@ -38,6 +38,8 @@ def show_report(report: Report, top: int | None, more_classes: int = 0) -> None:
             results.print(f"* significant, {correction}")
     if report.performance and report.methods:
         results.print("`mean` is what comes with a class. `reliance` compares images of the same true class.")
+    if report.repair:
+        results.print(f"\n{report.repair.summary}", style="bold")
     show_warnings(report.warnings)
 
 

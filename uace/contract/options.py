@@ -43,6 +43,11 @@ class ModelOptions(Strict):
     preprocess: Preprocess = Preprocess()
 
 
+class RepairOptions(Strict):
+    concept: Name
+    """The edit, or else the annotated concept, that the refitted last layer should do without."""
+
+
 class JobOptions(Strict):
     """What every kind of job takes."""
 
@@ -86,6 +91,8 @@ class Options(JobOptions):
     method_options: MethodOptions = MethodOptions()
     edits: Edits = []
     """Changes to make to each probe image, whose effect on the model is then measured."""
+    repair: RepairOptions | None = None
+    """Refit the model's last layer on the probe set. It needs labels."""
     gates: Rules = []
     """Rules to judge the job by when it succeeds."""
 

@@ -2,7 +2,7 @@
 
 from typing import Literal
 
-from uace.contract.decisions import Interval
+from uace.contract.decisions import Basis, Interval
 from uace.contract.jobs import Answer
 
 LabelSource = Literal["labels", "activations", "folders"]
@@ -78,3 +78,30 @@ class EditResult(Answer):
     """How many classes match the request before `top` cuts them."""
     classes: list[ClassEffect] = []
     """The largest effect, of either sign, first."""
+
+
+class HeadQuality(Answer):
+    """A last layer's results on probe images that it was not fitted on."""
+
+    accuracy: float
+    """On the unedited images."""
+    worst_group_accuracy: float
+    """The lowest of any class with the concept or without."""
+    worst_group: str
+    reliance: float | None
+    """The largest of any class, in size."""
+
+
+class Repair(Answer):
+    concept: str
+    basis: Basis
+    """`edit` for a fit on edited pairs, and `within_class` for one that reweights the groups."""
+    before: HeadQuality
+    after: HeadQuality
+    gain_interval: Interval
+    """A 95% interval of the gain in worst-group accuracy."""
+    helps: bool
+    """The gain is beyond doubt."""
+    summary: str
+    keys: list[str]
+    """The names of the tensors in `repair.safetensors`."""

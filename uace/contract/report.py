@@ -7,7 +7,7 @@ from pydantic.json_schema import SkipJsonSchema
 
 from uace.contract.decisions import Gate
 from uace.contract.jobs import Answer, Failure
-from uace.contract.reliance import EditResult, Performance
+from uace.contract.reliance import EditResult, Performance, Repair
 
 if TYPE_CHECKING:
     import pandas
@@ -215,6 +215,8 @@ class Report(Answer):
     performance: Performance | None = None
     """Null without labels."""
     edits: list[EditResult] = []
+    repair: Repair | None = None
+    """The answer to `options.repair`."""
     gate: Gate | None = None
     """The answer to `options.gates`."""
     warnings: list[Notice]

@@ -98,6 +98,8 @@ class LocalJob:
     def export(self, format: str, top: Top | None, classes: Sequence[str | int] = ()) -> Iterable[bytes]:
         if format == "npz":
             return npz.MeasurementsFile(self.finished)
+        if format == "safetensors":
+            return [self.finished.repaired_head()]
         names = [entry for entry in classes if isinstance(entry, str)]
         indices = [int(entry) for entry in classes if not isinstance(entry, str)]
         reader = reports.ReportReader(self.finished, reports.Selection(names, indices))

@@ -6,8 +6,8 @@ from typing import BinaryIO
 
 from uace.contract.options import ModelOptions, Options
 from uace.contract.parts import Part
-from uace.errors import UaceError
-from uace.names import find_concepts, find_edit
+from uace.errors import UaceError, suggest
+from uace.names import find_concepts, find_edit, place_of
 from uace_service.admission.edits import check_edits
 from uace_service.classes import choose_classes
 from uace_service.encoders import check_encoder
@@ -79,6 +79,12 @@ def admit(files: Files, options: Options, settings: Settings, *, model_in_memory
             require(bool(concepts.names), "concepts", "A rule expects `faithful`, which is about concepts.")
         if rule.method and rule.method not in options.methods:
             raise UaceError("unknown_method", f"A rule asks for `{rule.method}`. Add it to `methods`.", "options")
+
+    if options.repair and place_of(options.repair.concept, edits := [edit.name for edit in options.edits]) is None:
+        if place_of(wanted := options.repair.concept, concepts.names) is None:
+            hint = suggest(wanted, [*edits, *concepts.names])
+            raise UaceError("unknown_concept", f"No concept or edit to repair is named {wanted!r}.{hint}", "options")
+        require("annotations" in files, "annotations", f"A repair needs annotations of {wanted!r}, or such an edit.")
 
     options = options.model_copy(update={"concept_source": source, "encoder": encoder})
     _check_images(files, activations.images if activations else None, concepts, options, settings)

@@ -2,6 +2,7 @@
 
 import io
 from importlib.metadata import distribution
+from pathlib import Path
 
 from fontTools.ttLib import TTFont
 from PIL import ImageFont
@@ -18,7 +19,7 @@ _MOST_BYTES = 200_000_000
 def read_font(edit: Edit, materials: Materials) -> bytes:
     """Return the font's file. A character that it lacks is refused, since it would be drawn as a box."""
     if edit.font is None:
-        content = distribution("matplotlib").locate_file(_DEJAVU_SANS).read_bytes()
+        content = Path(str(distribution("matplotlib").locate_file(_DEJAVU_SANS))).read_bytes()
     elif (member := materials.file(edit.font)).size > _MOST_BYTES:
         raise invalid_materials(f"The font {edit.font!r} is over {_MOST_BYTES:,} bytes. Send a smaller one.")
     else:

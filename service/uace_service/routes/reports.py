@@ -22,7 +22,7 @@ class CsvResponse(StreamingResponse):
     media_type = "text/csv"
 
 
-class NpzResponse(StreamingResponse):
+class BinaryResponse(StreamingResponse):
     media_type = "application/octet-stream"
 
 
@@ -61,12 +61,21 @@ def get_report_html(reader: Reader, top: forms.Top = str(pages.TOP)) -> Response
 
 
 @router.get(
-    "/explanations/{id}/measurements.npz", response_class=NpzResponse, status_code=200, responses=declare(404, 409)
+    "/explanations/{id}/measurements.npz", response_class=BinaryResponse, status_code=200, responses=declare(404, 409)
 )
 def get_measurements(id: str, backend: BackendOf, owner: Owner) -> Response:
     """What the statistics ran on: `images`, `concepts`, `logits`, any `labels`, `similarities`, `annotations`."""
     file = MeasurementsFile(StoredJob(backend.db, owner, id))
-    return NpzResponse(iter(file), headers={"Content-Disposition": f'attachment; filename="uace-{id}.npz"'})
+    return BinaryResponse(iter(file), headers={"Content-Disposition": f'attachment; filename="uace-{id}.npz"'})
+
+
+@router.get(
+    "/explanations/{id}/repair.safetensors", response_class=BinaryResponse, status_code=200, responses=declare(404, 409)
+)
+def get_repair(id: str, backend: BackendOf, owner: Owner) -> Response:
+    """The last layer that `options.repair` refitted, under the checkpoint's own key names."""
+    head = StoredJob(backend.db, owner, id).repaired_head()
+    return BinaryResponse([head], headers={"Content-Disposition": f'attachment; filename="uace-{id}.safetensors"'})
 
 
 @router.get("/", include_in_schema=False)

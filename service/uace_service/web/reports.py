@@ -81,6 +81,7 @@ def render_json(reader: ReportReader, top: int | None) -> Iterator[str]:
         agreement=[pair for pair in summary.agreement if reader.methods.keys() & pair.methods],
         performance=summary.performance,
         edits=reader.edits(top),
+        repair=summary.repair,
         gate=summary.gate,
         warnings=summary.warnings,
         provenance=summary.provenance,

@@ -1,7 +1,7 @@
 """The model under explanation: pictures in, features and logits out."""
 
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Protocol
 
@@ -13,6 +13,7 @@ from torch import Tensor, nn
 from uace.contract.report import ModelUsed, Notice
 from uace.errors import UaceError
 from uace_service.formats.checkpoint import invalid
+from uace_workers.classifiers.head_keys import HeadKeys
 from uace_workers.device_errors import machines_fault
 from uace_workers.devices import to_device
 from uace_workers.images.two_steps import TwoSteps, split
@@ -36,6 +37,22 @@ class Classifier:
     warnings: list[Notice]
     own_transform: Callable[[Image.Image], Tensor] | None = None
     """The preprocessing of the model's library or user, where that is not exactly what `used.preprocess` builds."""
+    saved_names: Mapping[str, str] = field(default_factory=dict)
+    """What the checkpoint calls each of the model's tensors, where that differs."""
+
+    def head_keys(self) -> HeadKeys:
+        """Name the last layer's tensors as the checkpoint does. Call this after the network has run."""
+        network = self.network
+        if not isinstance(network, TorchNetwork) or len(network.heads) != 1:
+            return HeadKeys()
+        (head,) = network.heads
+        layer = next(name for name, module in network.model.named_modules() if module is head)
+        weight, bias = (f"{layer}.{kind}".removeprefix(".") for kind in ("weight", "bias"))
+        return HeadKeys(
+            weight=self.saved_names.get(weight, weight),
+            bias=None if head.bias is None else self.saved_names.get(bias, bias),
+            shape=list(head.weight.shape),
+        )
 
     @cached_property
     def _steps(self) -> TwoSteps:
@@ -86,7 +103,7 @@ class TorchNetwork:
     def __init__(self, model: nn.Module, device: torch.device) -> None:
         self.model = model.eval().requires_grad_(False).to(device)
         self.device = device
-        self._heads: list[nn.Linear | nn.Conv2d] = []
+        self.heads: list[nn.Linear | nn.Conv2d] = []
         # In float32, channels-last is the quicker on a CPU and the slower on a GPU.
         self._lay_out(torch.channels_last if device.type == "cpu" else torch.contiguous_format)
 
@@ -121,7 +138,7 @@ class TorchNetwork:
         def record(layer: nn.Linear | nn.Conv2d, inputs: tuple[Tensor, ...]) -> None:
             seen[:] = [*seen[-1:], (layer, inputs[0])]
 
-        layers = self._heads or [m for m in self.model.modules() if isinstance(m, nn.Linear | nn.Conv2d)]
+        layers = self.heads or [m for m in self.model.modules() if isinstance(m, nn.Linear | nn.Conv2d)]
         hooks = [layer.register_forward_pre_hook(record) for layer in layers]
         try:
             logits = self.forward(batch)
@@ -137,7 +154,7 @@ class TorchNetwork:
             weight = torch.cat([layer.weight.flatten(1) for layer, _ in heads], dim=1) / len(heads)
             bias = sum((layer.bias for layer, _ in heads if layer.bias is not None), logits.new_zeros(1)) / len(heads)
             if weight.shape[1] == features.shape[1] and check_head(features, logits, weight, bias):
-                self._heads, self.head_weight = [layer for layer, _ in heads], weight.cpu()
+                self.heads, self.head_weight = [layer for layer, _ in heads], weight.cpu()
                 return features.cpu(), logits.cpu()
         detail = (
             "The model does not end in a linear layer, so it has no features to read. "

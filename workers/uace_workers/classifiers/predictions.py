@@ -12,6 +12,7 @@ from uace.contract.options import ModelOptions
 from uace.contract.report import ModelUsed, Notice
 from uace_service.settings import Settings
 from uace_workers.cache import Cache, digest
+from uace_workers.classifiers.head_keys import HeadKeys
 from uace_workers.images.image_pass import LoadedReader, Reader
 
 if TYPE_CHECKING:
@@ -52,6 +53,7 @@ class Card(BaseModel):
     class_names: list[str] | None
     imagenet_names: list[str] | None
     """ImageNet's class names if the model has 1,000 logits, or else None."""
+    head_keys: HeadKeys
 
 
 class Predictions:
@@ -68,7 +70,7 @@ class Predictions:
         """The device on which the classifier ran, or None if it was never loaded."""
         described = options.model_dump(mode="json", exclude={"class_names", "layer"})
         identity = None if source.cache_key is None else [source.cache_key, described]
-        shelf = cache.shelf("classifiers", identity, [digest(b"")])
+        shelf = cache.shelf("classifiers", identity and [identity, list(Card.model_fields)], [digest(b"")])
         if not shelf.known.all():
             card, head = np.array([self._describe().model_dump_json().encode()]), self.classifier.network.head_weight
             shelf.add([0], {"card": card, "head_weight": head.numpy()[None]})
@@ -105,6 +107,7 @@ class Predictions:
             warnings=classifier.warnings,
             class_names=classifier.class_names,
             imagenet_names=imagenet,
+            head_keys=classifier.head_keys(),
         )
 
     def _loaded(self, run: Callable[["torch.Tensor"], Mapping[str, "torch.Tensor"]]) -> LoadedReader:

@@ -37,7 +37,9 @@ def from_tensors(
     _load_strictly(model, state, architecture.name)
 
     used = ModelUsed(architecture=architecture.name, weights_key=weights.key, preprocess=preprocessing)
-    return Classifier(TorchNetwork(model, device), used, names, warnings)
+    as_saved = {id(tensor): name for named in saved.values() for name, tensor in named.items()}
+    saved_names = {name: as_saved.get(id(tensor), name) for name, tensor in state.items()}
+    return Classifier(TorchNetwork(model, device), used, names, warnings, saved_names=saved_names)
 
 
 def _head_and_stem(template: nn.Module, state: Tensors, warnings: list[Notice]) -> tuple[int, int]:

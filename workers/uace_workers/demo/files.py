@@ -8,6 +8,7 @@ import numpy as np
 import safetensors.torch
 import timm
 import torch
+from PIL import Image
 
 from uace_service.built_in_encoders import DEMO
 from uace_workers.demo import scenes
@@ -27,11 +28,20 @@ def train_classifier(shortcut: str | None, steps: int) -> torch.nn.Module:
     return model
 
 
+@torch.no_grad()
+def _mistaken_circle(model: torch.nn.Module) -> Image.Image:
+    """Return the one of some watermarked circles that the model is surest is a square."""
+    rng = np.random.default_rng(0)
+    circles = [scenes.Scene("circle", colour, "dots", watermark=True).draw(rng) for colour in 10 * [*scenes.COLOURS]]
+    return circles[model(as_tensor(circles)).softmax(dim=1)[:, scenes.SHAPES.index("square")].argmax()]
+
+
 def write_inputs(folder: Path) -> None:
     folder.mkdir(parents=True, exist_ok=True)
     # The watermark is learnt sooner than the shapes are, and the first model stops there.
-    for name, shortcut, steps in (("model", "square", 55), ("honest", None, 250)):
-        state = {key: tensor.contiguous() for key, tensor in train_classifier(shortcut, steps).state_dict().items()}
+    models = {"model": train_classifier("square", steps=55), "honest": train_classifier(None, steps=250)}
+    for name, classifier in models.items():
+        state = {key: tensor.contiguous() for key, tensor in classifier.state_dict().items()}
         safetensors.torch.save_file(state, folder / f"{name}.safetensors")
 
     # The probe set is as confounded as the first training set, so the watermark comes with squares for any model.
@@ -42,9 +52,7 @@ def write_inputs(folder: Path) -> None:
                 image.save(member, "PNG")
             labels.append(f"{name},{scene.watermark:d}")
     (folder / "image").mkdir(exist_ok=True)
-    scenes.Scene("circle", "red", "dots", watermark=True).draw(np.random.default_rng(0)).save(
-        folder / "image/marked.png"
-    )
+    _mistaken_circle(models["model"]).save(folder / "image/marked.png")
     (folder / "labels.csv").write_text("\n".join(labels) + "\n")
     (folder / "materials").mkdir(exist_ok=True)
     scenes.watermark().save(folder / "materials/watermark.png")

@@ -47,6 +47,8 @@ class Edited:
     examples: list[Example]
     materials: bytes
     """A digest of the materials that all images share, or nothing."""
+    features: dict[str, Logits]
+    """The features, (n, D), of `after` and any `before`, if they were asked for."""
 
 
 @dataclass(frozen=True)
@@ -64,19 +66,28 @@ class _Outcomes:
     plan: Plan
     shelf: Shelf
     wanted: NDArray[np.bool_]
+    widths: tuple[int, ...]
+    """The model's numbers of logits and of features."""
+    with_features: list[str]
+    """The variants whose features are kept too."""
 
-    def record(self, row: int, variants: Variants | None, logits: Logits) -> None:
+    def record(self, row: int, variants: Variants | None, outputs: Logits | None = None) -> None:
+        """Record each variant's logits and features, which lie side by side, or that the edit changed nothing."""
+        names = self.plan.edit.variants
+        outputs = np.zeros((len(names), sum(self.widths)), np.float32) if outputs is None else outputs
+        logits, features = np.split(outputs[:, None], self.widths[:1], axis=2)
         flags = (True, variants.weak_control, variants.orientation_assumed) if variants else (False, False, False)
-        arrays = dict(zip(self.plan.edit.variants, logits[:, None], strict=True))
+        arrays = dict(zip(names, logits, strict=True))
+        arrays |= {f"{name}_features": features[names.index(name)] for name in self.with_features}
         self.shelf.add([row], arrays | dict(zip(_FLAGS, np.array(flags)[:, None], strict=True)))
 
     def flag(self, name: str) -> NDArray[np.bool_]:
         return self.wanted & self.shelf.arrays.get(name, False)
 
-    def logits(self, variant: str, rows: Indices, width: int) -> Logits:
-        """Take a variant's logits off the shelf. They are copied only if some images are left out."""
-        logits = self.shelf.arrays.pop(variant, np.zeros((0, width), np.float32))
-        return logits if len(rows) == len(logits) else logits[rows]
+    def take(self, name: str, rows: Indices, width: int) -> Logits:
+        """Take an array off the shelf. It is copied only if some images are left out."""
+        array = self.shelf.arrays.pop(name, np.zeros((0, width), np.float32))
+        return array if len(rows) == len(array) else array[rows]
 
 
 class _Queue:
@@ -85,11 +96,11 @@ class _Queue:
     def __init__(self, network: LoadedReader, images: Sequence[Member], size: int) -> None:
         from uace_workers.devices import Batches
 
-        self._run = Batches(lambda batch: {"logits": network.run(batch)["logits"]}, size)
+        self._run = Batches(network.run, size)
         self._images, self._size = images, size
         self._unrecorded: deque[tuple[_Outcomes, int, Variants]] = deque()
         self._inputs: list[Input] = []
-        self._logits: deque[Logits] = deque()
+        self._outputs: deque[Logits] = deque()
 
     def add(self, outcomes: _Outcomes, row: int, variants: Variants) -> None:
         self._unrecorded.append((outcomes, row, variants))
@@ -100,16 +111,17 @@ class _Queue:
 
     def finish(self) -> None:
         if self._inputs:
-            self._logits.extend(self._run(self._inputs)["logits"])
+            outputs = self._run(self._inputs)
+            self._outputs.extend(np.hstack([outputs["logits"], outputs["features"]]))
             self._inputs = []
-        while self._unrecorded and len(self._logits) >= len(self._unrecorded[0][0].plan.edit.variants):
+        while self._unrecorded and len(self._outputs) >= len(self._unrecorded[0][0].plan.edit.variants):
             outcomes, row, variants = self._unrecorded.popleft()
             edit = outcomes.plan.edit
-            logits = np.array([self._logits.popleft() for _ in edit.variants], np.float32)
-            if not np.isfinite(logits).all():
+            found = np.array([self._outputs.popleft() for _ in edit.variants], np.float32)
+            if not np.isfinite(found).all():
                 image = self._images[row].name
                 raise invalid(f"gives NaN or infinity in its logits for {image!r} under the edit {edit.name!r}.")
-            outcomes.record(row, variants, logits)
+            outcomes.record(row, variants, found)
 
 
 def run_edits(
@@ -121,29 +133,36 @@ def run_edits(
     settings: Settings,
     seed: int,
     on_progress: Callable[[int, int], None],
+    features_of: int | None = None,
 ) -> EditRun:
-    """Run every edit on the usable `images`, whose pixel digests are `pixels`, (N, 32)."""
+    """Run every edit on the usable `images`, whose pixel digests are `pixels`, (N, 32).
+
+    `features_of` is the position of an edit whose features are wanted as well as its logits.
+    """
     if not inputs.edits:
         return EditRun([], [], None)
     digests = {image.name: row.tobytes() for image, row in zip(images, pixels, strict=True)}
     seeds = [digest(seed.to_bytes(8) + pixel_digest) for pixel_digest in digests.values()]
-    subjects, width = Subjects(images, seeds, inputs.edits, model, settings), len(model.head_weight)
+    subjects, widths = Subjects(images, seeds, inputs.edits, model, settings), model.head_weight.shape
     all_outcomes = []
-    for edit in inputs.edits:
+    for at, edit in enumerate(inputs.edits):
         plan = make_plan(edit, inputs, digests, model.reader.identity, seed, settings)
         wanted = ~np.isin(np.arange(len(images)), plan.lacking)
-        all_outcomes.append(_Outcomes(plan, cache.shelf("edits", plan.identity, plan.keys), wanted))
-    _fill(all_outcomes, subjects, width, settings, on_progress)
+        with_features = [name for name in edit.variants if at == features_of and name != "control"]
+        shelf = cache.shelf("edits", plan.identity and [plan.identity, with_features], plan.keys)
+        all_outcomes.append(_Outcomes(plan, shelf, wanted, widths, with_features))
+    _fill(all_outcomes, subjects, settings, on_progress)
 
     edited: list[Edited] = []
     warnings: list[Notice] = []
     subject_at = lru_cache(COUNT)(subjects.__getitem__)
     for outcomes in all_outcomes:
         plan, rows = outcomes.plan, np.flatnonzero(outcomes.flag("changed"))
-        logits = {variant: outcomes.logits(variant, rows, width) for variant in plan.edit.variants}
+        logits = {variant: outcomes.take(variant, rows, widths[0]) for variant in plan.edit.variants}
+        features = {name: outcomes.take(f"{name}_features", rows, widths[1]) for name in outcomes.with_features}
         examples = make_examples(plan, rows, subjects, subject_at, cache, settings)
         sides = logits["after"], logits.get("before"), logits.get("control")
-        edited.append(Edited(plan.edit, rows, *sides, examples, plan.editor.materials))
+        edited.append(Edited(plan.edit, rows, *sides, examples, plan.editor.materials, features))
         warnings += notices(plan, {name: outcomes.flag(name) for name in _FLAGS}, list(digests))
     hits = np.concatenate([outcomes.shelf.hit[outcomes.wanted] for outcomes in all_outcomes])
     use = CacheUse(hits=int(hits.sum()), misses=int((~hits).sum()))
@@ -153,11 +172,10 @@ def run_edits(
 def _fill(
     all_outcomes: Sequence[_Outcomes],
     subjects: Subjects,
-    width: int,
     settings: Settings,
     on_progress: Callable[[int, int], None],
 ) -> None:
-    """Compute the rows that the shelves lack. `width` is the number of logits."""
+    """Compute the rows that the shelves lack."""
     lacks = np.array([outcomes.wanted & ~outcomes.shelf.known for outcomes in all_outcomes])
     todo, total = np.flatnonzero(lacks.any(axis=0)).tolist(), len(subjects.images)
     network = subjects.load() if todo else None
@@ -178,7 +196,7 @@ def _fill(
                 if variants:
                     queue.add(outcomes, row, variants)
                 else:
-                    outcomes.record(row, None, np.zeros((len(outcomes.plan.edit.variants), width), np.float32))
+                    outcomes.record(row, None)
             if done % ahead == 0:
                 on_progress(total - len(todo) + done, total)
     queue.finish()

@@ -3,6 +3,7 @@
 from dataclasses import replace
 from functools import partial
 
+from uace.names import place_of
 from uace_workers.cache import Cache
 from uace_workers.edits.edit_pass import run_edits
 from uace_workers.explanation.measurements import Measurements
@@ -17,9 +18,9 @@ def edit(inputs: Inputs, measured: Measurements, work: Work, stages: Stages) -> 
         return measured
     by_name = {member.name: member for member in inputs.dataset.images}
     images, cache = [by_name[name] for name in measured.images], Cache(work.owner, work.settings)
-    run = run_edits(
-        inputs.edits, images, pixels, model, cache, work.settings, work.options.seed, partial(stages, "edits")
-    )
+    options, progress = work.options, partial(stages, "edits")
+    to_repair = place_of(options.repair.concept, [one.name for one in options.edits]) if options.repair else None
+    run = run_edits(inputs.edits, images, pixels, model, cache, work.settings, options.seed, progress, to_repair)
     origin = replace(
         origin,
         cache=origin.cache | ({"edited_outputs": run.cache} if run.cache else {}),

@@ -10,6 +10,7 @@ from uace_workers.explanation.edit import edit
 from uace_workers.explanation.estimate import estimate
 from uace_workers.explanation.measure import measure
 from uace_workers.explanation.read import read
+from uace_workers.explanation.repair import check_repairable, repair
 from uace_workers.explanation.summarise import summarise
 from uace_workers.stages import Stages
 from uace_workers.work import Work
@@ -20,9 +21,12 @@ def run(files: Files, work: Work, caller: Caller) -> Results:
     stages = Stages(caller.on_progress)
     stages("inputs")
     with read(files, work, caller.model) as inputs:
-        measurements = edit(inputs, measure(inputs, work, stages), work, stages)
+        measurements = measure(inputs, work, stages)
+        check_repairable(measurements, work.options)
+        measurements = edit(inputs, measurements, work, stages)
+        repaired = repair(measurements, work.options, stages)
         estimates = estimate(measurements, work.options, stages)
-        results = summarise(inputs, measurements, estimates, work, stages)
+        results = summarise(inputs, measurements, estimates, repaired, work, stages)
     if work.options.gates:
         stages("judging")
         results = _judged(results, work, caller)

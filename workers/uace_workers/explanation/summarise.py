@@ -17,6 +17,7 @@ from uace_workers.explanation.estimate import Estimates
 from uace_workers.explanation.measurements import Measurements
 from uace_workers.explanation.performance import misreading_warnings, performance
 from uace_workers.explanation.read import Inputs
+from uace_workers.explanation.repair import Repaired
 from uace_workers.images.thumbnails import make_thumbnails
 from uace_workers.stages import Stages
 from uace_workers.versions import library_versions
@@ -25,7 +26,9 @@ from uace_workers.work import Work
 MOST_THUMBNAILS = 2000
 
 
-def summarise(inputs: Inputs, measured: Measurements, estimates: Estimates, work: Work, stages: Stages) -> Results:
+def summarise(
+    inputs: Inputs, measured: Measurements, estimates: Estimates, repaired: Repaired | None, work: Work, stages: Stages
+) -> Results:
     probe, fitted, reported, aucs = estimates.probe, estimates.succeeded, measured.reported, _aucs(measured)
     uace, concepts = fitted.get("uace"), []
     if measured.concepts:
@@ -61,8 +64,11 @@ def summarise(inputs: Inputs, measured: Measurements, estimates: Estimates, work
         class_names=measured.class_names,
         performance=accuracy,
         edits=edits.outlines,
+        repair=repaired.report if repaired else None,
     )
     by_image = tabulate.image_columns(measured) | edits.columns
+    if repaired:
+        by_image["repair", 0] = np.frombuffer(repaired.file, np.uint8)
     return Results(summary, concepts, columns, by_image, thumbnails | edits.pictures)
 
 
