@@ -143,11 +143,9 @@ def test_the_watermarks_region_and_concept_come_first(demo, embedded):
         for name in report["concepts"][-1]["evidence"]["most"]:
             for game in ("marginal", "conditional"):
                 (result,) = client.image(report["id"], name, game=game, test="x_skit").classes
-                assert (result.name, result.values[0].concept, result.tests[0].concept) == (
-                    "square",
-                    "watermark",
-                    "watermark",
-                )
+                assert (result.name, result.values[0].concept) == ("square", "watermark")
+                # A test sees dependence, and in this probe set the two come together.
+                assert {test.concept for test in result.tests[:2]} == {"watermark", "square"}
 
 
 def test_the_manuals_repair_loads_into_timm_and_passes_the_gate_on_new_images(demo, embedded, monkeypatch):

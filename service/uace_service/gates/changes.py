@@ -10,6 +10,7 @@ import numpy as np
 
 from uace.contract.decisions import MeasuredOn
 from uace.errors import UaceError, quote_some
+from uace.names import tidy
 from uace.stats.columns import Floats, Indices, blocks
 from uace.stats.effect import Sample, effect_changes
 from uace.stats.paired import EditEffect
@@ -99,7 +100,7 @@ class Pair:
         """Match the edits that have the same name, options and materials."""
         described = (
             [
-                (at, (edit.name.casefold(), repr(StoredEdit(job, at).definition)))
+                (at, (tidy(edit.name).casefold(), repr(StoredEdit(job, at).definition)))
                 for at, edit in enumerate(job.summary.edits)
             ]
             for job in (self.this, self.other)

@@ -8,6 +8,7 @@ import numpy as np
 
 from uace.contract.rules import Rule
 from uace.errors import quote_some
+from uace.names import tidy
 from uace_service.finished import FinishedJob
 from uace_service.gates.advice import Advice, for_change, narrowing
 from uace_service.gates.bases import OnEdit, OnTag
@@ -30,7 +31,7 @@ class RelianceChangeJudge(IntervalJudge):
         self._pair, self._edits = Pair(job, job.baseline(rule.baseline)), [self._edit.number] if self._edit else []
         if rule.about_every_concept:
             self._edits = list(range(len(job.summary.edits)))
-            edited = {edit.name.casefold() for edit in job.summary.edits}
+            edited = {tidy(edit.name).casefold() for edit in job.summary.edits}
             self._concepts = [at for at, name in enumerate(job.concepts) if name.casefold() not in edited]
         self._pair.check_shared(self._classes, self._concepts)
 
