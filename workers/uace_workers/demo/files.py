@@ -63,6 +63,6 @@ def write_inputs(folder: Path) -> None:
     (folder / "concepts.txt").write_text("\n".join(scenes.CONCEPTS) + "\n")
     preprocess = {"size": scenes.SIZE, "crop_pct": 1, "mean": MEAN, "std": STD}
     model = {"architecture": f"timm:{ARCHITECTURE}", "class_names": scenes.SHAPES, "preprocess": preprocess}
-    options = {"name": "demo", "model": model, "encoder": DEMO, "target": "centred_logit", "gates": rules}
+    options = {"name": "demo", "model": model, "encoder": DEMO, "target": "centred_logit", "seed": 1, "gates": rules}
     (folder / "attribution.json").write_text(json.dumps({"model": model, "grid": [4, 4]}, indent=2) + "\n")
     (folder / "options.json").write_text(json.dumps(options, indent=2) + "\n")
