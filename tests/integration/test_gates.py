@@ -96,7 +96,7 @@ def test_a_rare_concept_that_moves_the_logit_does_not_pass_on_its_small_correlat
     assert (check.verdict, "standard deviations" in check.reason) == ("inconclusive", True)
     before = finish(backend, {}, **parts(probe, images=names), annotations=csv)
     (result,) = gate(backend, job_id, rule("unchanged", concept="*", baseline=before)).rules
-    assert (result.verdict, result.checks[0].concept, "is rare" in result.reason) == ("inconclusive", "sky", True)
+    assert (result.verdict, result.checks[0].concept, "in half of" in result.reason) == ("inconclusive", "sky", True)
 
 
 def test_few_images_ties_and_unexplained_classes_never_pass(backend):

@@ -31,7 +31,7 @@ MARK = {"concept": "<i>mark</i>", "expect": "not_relied_on"}
 
 @pytest.fixture(scope="module")
 def case(tmp_path_factory):
-    """A model that follows a watermark and one that does not, and scenes without it. `swapped` mixes them up."""
+    """A model that follows a watermark and one that does not, and scenes, half with it. `swapped` mixes them up."""
     folder, (drawn, images) = tmp_path_factory.mktemp("reliance"), scenes.generate(150, seed=3)
     models = {"cheat": train_classifier("square", 40), "honest": train_classifier(None, 120)}
     for name, model in models.items():
@@ -61,7 +61,7 @@ def jobs(stack, case):
 def test_a_job_with_edits_alone_gives_the_numbers_of_a_plain_loop(stack, case, jobs):
     _, models, images, labels = case
     marked = [Image.alpha_composite(image.convert("RGBA"), scenes.watermark()).convert("RGB") for image in images]
-    changed = np.array([one.tobytes() != other.tobytes() for one, other in zip(images, marked, strict=True)])
+    changed = np.array([not scene.watermark for scene in scenes.generate(150, seed=3)[0]])
     with torch.no_grad():
         before, after = (models["cheat"](training.as_tensor(some)).double().numpy() for some in (images, marked))
     before, after = (logits - logits.mean(axis=1, keepdims=True) for logits in (before, after))
@@ -103,7 +103,7 @@ def test_rules_on_edits(stack, jobs):
             (cheat, MARK | {"expect": "relied_on", "class": "square", "tolerance": 0.1}, "pass", "control's effect"),
             (honest, MARK | {"expect": "relied_on", "class": "square"}, "fail", "within"),
             (honest, MARK | {"concept": "nothing", "tolerance": 1}, "inconclusive", "changed 0 images"),
-            (honest, MARK | {"concept": "swapped"}, "inconclusive", "in ways that cancel"),
+            (honest, MARK | {"concept": "swapped"}, "inconclusive", "on the class's own images"),
             (cheat, unchanged, "fail", "The change is"),
             (honest, unchanged, "pass", "The change is 0.00"),
             (honest, unchanged | {"concept": "*"}, "inconclusive", "changed 0 images"),

@@ -157,7 +157,8 @@ def test_packaging_changes_no_number(scene_job, scene_files, pack):
     results = run(**given, dataset=pack(clutter | files))
     assert means(clean).any()
     np.testing.assert_array_equal(means(results), means(clean))
-    assert results.summary.warnings == clean.summary.warnings
+    for found, expected in zip(results.summary.warnings, clean.summary.warnings, strict=True):
+        assert found == expected or found.code == expected.code == "labels_unused", "which quotes the folders"
 
 
 def test_unreadable_and_duplicate_images_are_skipped_and_named(scene_job, scene_files):

@@ -97,3 +97,12 @@ def test_unchanged_needs_the_same_edits_on_the_same_materials(tmp_path):
     assert (elsewhere.verdict, "materials" in elsewhere.reason) == ("inconclusive", True)
     without = explain(tmp_path, corner(0), pixels, [dim])
     assert [judged(without, "unchanged", name, honest).verdict for name in ("dim", "*")] == ["pass", "inconclusive"]
+
+
+def test_changes_that_cancel_do_not_pass(tmp_path):
+    others = {f"others/{at}.png": Image.fromarray(NOISE[at - 1]) for at in range(600)}
+    edits = [{"name": "swap", "kind": "pairs", "folder": "others"}]
+    result = judged(
+        explain(tmp_path, corner(1), NOISE, edits, others, labels=np.arange(600) % 2), "not_relied_on", "swap"
+    )
+    assert (result.verdict, "in ways that cancel" in result.reason) == ("inconclusive", True)

@@ -29,7 +29,7 @@ def show_report(report: Report, top: int | None, more_classes: int = 0) -> None:
         fit = method.fidelity
         quality = f": held-out R² {places(fit.r2)}, top-1 agreement {fit.agreement:.0%}" if fit else ""
         results.print(f"\n{name}{quality}", style="bold")
-        shown = commonest(method.classes)
+        shown = commonest(method.classes, more_classes)
         results.print(_table(shown, top, doubted, with_reliance=report.performance is not None), soft_wrap=False)
         if hidden := len(method.classes) - len(shown) + more_classes:
             results.print(f"The report has {hidden} more classes, predicted no more often. Choose some with --class.")
@@ -66,15 +66,15 @@ def _show_edit(edit: EditResult, top: int | None) -> None:
     results.print(table, soft_wrap=False)
 
 
-def commonest(classes: list[ClassResult]) -> list[ClassResult]:
+def commonest(classes: list[ClassResult], more_classes: int = 0) -> list[ClassResult]:
     """Return the classes to show: all of them if they are few, else those that the model predicts most often."""
-    if len(classes) <= MOST_CLASSES_SHOWN:
+    if len(classes) + more_classes <= MOST_CLASSES_SHOWN:
         return classes
     return sorted(classes, key=lambda result: -(result.predicted or 0))[:MOST_CLASSES_SHOWN]
 
 
 def leading(importances: Sequence[Importance], top: int | None, doubted: Collection[str]) -> list[Importance]:
-    """Choose `top` lines, by rank: the concepts in favour of the class, the strongest against it, and the `doubted`.
+    """Choose `top` lines, by rank: the concepts in favour of the class and the strongest against it. Add the `doubted`.
 
     What speaks against a class is mostly what speaks for the others, so that gets one line unless lines are left over.
     """
@@ -82,9 +82,9 @@ def leading(importances: Sequence[Importance], top: int | None, doubted: Collect
     favouring, against = [e for e in by_strength if e.score > 0], [e for e in by_strength if e.score <= 0]
     if top and top >= _FEW and against and against[0] in by_strength[:top]:
         favouring.insert(0, against.pop(0))
-    named = [entry for entry in importances if entry.concept.casefold() in doubted]
-    others = [entry for entry in (*favouring, *against) if entry.concept.casefold() not in doubted]
-    return sorted([*named, *others][:top], key=lambda entry: entry.rank)
+    chosen = [*favouring, *against][:top]
+    chosen += [entry for entry in importances if entry.concept.casefold() in doubted and entry not in chosen]
+    return sorted(chosen, key=lambda entry: entry.rank)
 
 
 def _table(

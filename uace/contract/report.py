@@ -1,12 +1,14 @@
 """The report of a finished explanation."""
 
 from collections.abc import Iterator
-from typing import TYPE_CHECKING, Any, Literal
+from typing import TYPE_CHECKING, Annotated, Any, Literal, get_args
 
+from pydantic import Field
 from pydantic.json_schema import SkipJsonSchema
 
 from uace.contract.decisions import Gate
 from uace.contract.jobs import Answer, Failure
+from uace.contract.parts import Part
 from uace.contract.reliance import EditResult, Performance, Repair
 
 if TYPE_CHECKING:
@@ -188,7 +190,8 @@ class ImagesUsed(Answer):
 
 
 class Provenance(Answer):
-    inputs: dict[str, str]
+    # Any key is read, so that a client outlives the parts that it knows.
+    inputs: Annotated[dict[str, str], Field(json_schema_extra={"propertyNames": {"enum": [*get_args(Part)]}})]
     """The artifact id, which is the SHA-256, of each part."""
     options: dict[str, Any]
     """The options with every default filled in."""

@@ -19,8 +19,9 @@ from uace_workers.images.decoding import decode_with_alpha
 _Box = tuple[int, int, int, int]
 # A shuffle that changes less of the layer than this is no control. Within its box, a solid disc changes by 0.43.
 _LEAST_CHANGE = 0.5
-# A layer that changes an image by less than this share of what its control does is on the image already.
-_ALREADY_THERE = 0.25
+# A layer that changes an image by less than this share of what its control does is on the image already. A shuffle
+# within the layer's box meets the same surroundings, so it is the finer measure, and catches see-through layers too.
+_ALREADY_THERE_IN_BOX, _ALREADY_THERE = 0.7, 0.25
 
 
 def overlay(edit: Edit, materials: Materials, settings: Settings) -> Editor:
@@ -71,7 +72,8 @@ def _layer_editor(draw: Callable[[Size], Image.Image], opacity: float, materials
         layer, box, is_weak = found
         shuffled = _shuffled(layer, box, subject.random(b"shuffle"))
         after, control = (_laid_over(subject.view, each) for each in (layer, shuffled))
-        if _distance(after, subject.view) < _ALREADY_THERE * _distance(control, subject.view):
+        share = _ALREADY_THERE_IN_BOX if box == layer.getbbox() else _ALREADY_THERE
+        if _distance(after, subject.view) < share * _distance(control, subject.view):
             return None
         return Variants(subject.with_view(after), control=subject.with_view(control), weak_control=is_weak)
 

@@ -17,7 +17,7 @@ from uace_workers.edits.object_masks import mask_digest
 from uace_workers.edits.registry import EDITORS
 
 # Raise it with any change to an edit, a control or the reading of masks that moves a pixel.
-VERSION = 2
+VERSION = 3
 # These keys only name things. It is the content of what they name that counts.
 _NAMES = {"name", "file", "font", "folder", "against", "partial"}
 
