@@ -22,7 +22,7 @@ from benchmarks import confounded
 from benchmarks.confounded import Pairs
 from benchmarks.shared import Setup, picture, scratch, table
 from uace.contract.decisions import RuleResult
-from uace.stats.columns import Flags, Indices
+from uace.stats.columns import Flags, Indices, blocks
 
 SEEDS = range(30)
 PROBE_IMAGES = 200
@@ -51,8 +51,8 @@ class _Backbone(nn.Module):
         return torch.stack([_features[key] for key in keys]).to(batch.device)
 
 
-def train(features: Tensor, labels: Indices) -> nn.Module:
-    fit = LogisticRegression(max_iter=2000).fit(features.numpy(), labels)
+def train(rows: Tensor, labels: Indices) -> nn.Module:
+    fit = LogisticRegression(max_iter=2000).fit(rows.numpy(), labels)
     weight, bias = torch.tensor(fit.coef_).float(), torch.tensor(fit.intercept_).float()
     if len(weight) == 1:
         weight, bias = torch.cat([-weight, weight]) / 2, torch.cat([-bias, bias]) / 2
@@ -109,15 +109,18 @@ def _judge(
     return {way: explanation.gate([{"expect": "not_relied_on"} | rule]).rules[0] for way, rule in rules.items()}
 
 
+def features(files: list[bytes]) -> Tensor:
+    batches = (torch.stack([TRANSFORM(picture(file)) for file in files[some]]) for some in blocks(len(files), 16))
+    return torch.cat([_Backbone()(batch) for batch in batches])
+
+
 def features_of(pairs: Pairs) -> Tensor:
     """Return each photograph's features without the concept and with it, (2, N, D)."""
-    return torch.stack(
-        [torch.cat([_Backbone()(TRANSFORM(picture(file))[None]) for file in version]) for version in pairs.files]
-    )
+    return torch.stack([features(version) for version in pairs.files])
 
 
 def study(pairs: Pairs, encoder: str, seeds: Iterable[int] = SEEDS) -> str:
-    features = features_of(pairs)
+    known = features_of(pairs)
     verdicts, effects = (
         defaultdict[tuple[str, str], Counter[str]](Counter),
         defaultdict[tuple[str, str], list[float | None]](list),
@@ -129,7 +132,7 @@ def study(pairs: Pairs, encoder: str, seeds: Iterable[int] = SEEDS) -> str:
             shown = pairs.draw(probe, PROBE_CONFOUNDING, rng)
             for name, confounding in MODELS.items():
                 versions = pairs.draw(training, confounding, rng).astype(int)
-                model = train(features[versions, training], pairs.labels[training])
+                model = train(known[versions, training], pairs.labels[training])
                 for way, result in _judge(pairs, model, probe, shown, encoder, Path(folder)).items():
                     verdicts[way, name][result.verdict] += 1
                     effects[way, name] += [check.effect for check in result.checks if check.class_index == 0]

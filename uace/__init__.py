@@ -7,6 +7,7 @@ from uace.activations import write_activations
 from uace.client import Client
 from uace.contract.attributions import AttributionOptions, AttributionReport, ImageConcepts
 from uace.contract.decisions import Comparison, Gate
+from uace.contract.discovery import Finding
 from uace.contract.edits import Edit
 from uace.contract.jobs import Job
 from uace.contract.options import Options
@@ -23,6 +24,7 @@ __all__ = [
     "Comparison",
     "Edit",
     "Explanation",
+    "Finding",
     "Gate",
     "ImageConcepts",
     "Job",

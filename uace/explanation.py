@@ -56,7 +56,7 @@ def explain(
     Args:
         model: A checkpoint's path, or a `torch.nn.Module` that ends in a linear layer. A module is copied, not changed.
         dataset: A folder or archive, a list of PIL images or paths, a dict of them by name, or a torch `Dataset`.
-        concepts: A list of strings, or a path.
+        concepts: A list of strings, or a path. With none, and no edits, the job is an audit: see `report.findings`.
         annotations: A CSV's path, or a DataFrame with one row an image and one column a concept.
         activations: Instead of `model`, the path of an .npz with its outputs.
         examples: A folder or archive with a folder of images for each concept that they define.
@@ -162,12 +162,14 @@ class Explanation:
 
     def __repr__(self) -> str:
         outline = self._report(1)
+        verdict = f": {outline.gate.outcome}" if outline.gate else ""
+        images = outline.provenance.images.used
+        if outline.discovery:
+            return f"<Audit of {images:,} images, with {len(outline.findings):,} findings{verdict}>"
         classes = outline.edits[0].total if outline.edits else len(next(iter(outline.methods.values())).classes)
         by = [
             f"{len(entries):,} {name}"
             for name, entries in (("concepts", outline.concepts), ("edits", outline.edits))
             if entries
         ]
-        verdict = f": {outline.gate.outcome}" if outline.gate else ""
-        images = outline.provenance.images.used
         return f"<Explanation of {classes:,} classes by {' and '.join(by)} on {images:,} images{verdict}>"

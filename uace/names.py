@@ -4,7 +4,7 @@ import re
 import unicodedata
 from collections.abc import Iterable, Mapping, Sequence, Set
 from numbers import Integral
-from typing import Any
+from typing import Any, Literal
 
 from uace.contract.rules import Rule
 from uace.errors import UaceError, quote_some, suggest
@@ -32,20 +32,31 @@ def place_of(wanted: str, names: Sequence[str]) -> int | None:
     return typed.index(key) if (key := tidy(wanted).casefold()) in typed else None
 
 
-def find_edit(rule: Rule, edits: Sequence[str], concepts: Sequence[str], part: str) -> int | None:
-    """Return the position of the edit that the rule is about, or None if it is about concepts."""
-    edit = place_of(rule.concept or "", edits)
+def find_subject(
+    rule: Rule, edits: Sequence[str], concepts: Sequence[str], tags: Sequence[str], part: str
+) -> tuple[Literal["edit", "tag"], int] | None:
+    """Return the edit, or discovery's tag, that the rule is about, by position, or None if it is about concepts."""
+    edit, tag = (place_of(rule.concept or "", names) for names in (edits, tags))
     if rule.takes_edits and edit is not None:
-        return edit
-    if rule.subject and rule.concept and edits and place_of(rule.concept, concepts) is None:
+        return "edit", edit
+    if not (rule.subject and rule.concept and (edits or tags)) or place_of(rule.concept, concepts) is not None:
+        return None
+    if tag is not None and rule.takes_edits and rule.expect != "unchanged":
+        return "tag", tag
+    if edit is not None:
         detail = (
             f"{rule.concept!r} is an edit, which `{rule.expect}` does not judge. Use `not_relied_on`, `relied_on`, "
             '`accurate`, or `unchanged` with `"measure": "reliance"`.'
-            if edit is not None
-            else f"No concept or edit is named {rule.concept[:120]!r}.{suggest(rule.concept, [*edits, *concepts])}"
         )
-        raise UaceError("unknown_concept", detail, part)
-    return None
+    elif tag is not None:
+        detail = (
+            f"{rule.concept!r} is one of discovery's tags, which `{rule.expect}` does not judge. Use `not_relied_on`, "
+            "`relied_on` or `accurate`, or put it in `concepts`."
+        )
+    else:
+        hint = suggest(rule.concept, [*edits, *concepts, *tags])
+        detail = f"No concept or edit is named {rule.concept[:120]!r}.{hint}"
+    raise UaceError("unknown_concept", detail, part)
 
 
 def ordered_class_names(given: Any, source: str) -> list[str]:

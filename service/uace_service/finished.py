@@ -14,7 +14,7 @@ from pydantic_core import to_json
 from uace.errors import UaceError
 from uace.stats.columns import Floats, Indices, blocks
 from uace_service.classes import label_names
-from uace_service.results import ClassColumns, Measured, Results, Summary
+from uace_service.results import ClassColumns, ImageTag, Measured, Results, Summary
 
 
 class FinishedJob(ABC):
@@ -86,7 +86,7 @@ class FinishedJob(ABC):
 
     @cached_property
     def predictions(self) -> Indices:
-        """The model's choice for each image, (N,), numbered as `labels` are. Only a job with labels has them."""
+        """The model's choice for each image, (N,), numbered as `labels` are. Jobs with labels and audits have it."""
         return self.columns("prediction", [0])[0].astype(np.intp)
 
     @property
@@ -97,6 +97,15 @@ class FinishedJob(ABC):
     def annotated(self) -> set[int]:
         """The positions of the concepts that have annotations."""
         return self.stored_positions("annotation")
+
+    @property
+    def image_tags(self) -> list[ImageTag]:
+        return self.summary.searched.tags if self.summary.searched else []
+
+    def tag_scores(self, names: Sequence[str]) -> Floats:
+        """Read these of the `image_tags`, (N, tags). A score is positive where the image has the tag."""
+        known = [tag.name for tag in self.image_tags]
+        return np.column_stack(self.columns("tag", [known.index(name) for name in names])).astype(np.float64)
 
     @property
     def source(self) -> Measured:

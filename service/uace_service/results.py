@@ -12,6 +12,8 @@ from pydantic import BaseModel
 
 from uace.contract.attributions import AttributionReport
 from uace.contract.decisions import Gate
+from uace.contract.discovery import Discovery, Finding
+from uace.contract.edits import Edit
 from uace.contract.reliance import EditResult, Performance, Repair
 from uace.contract.report import Agreement, Concept, MethodResult, Notice, Provenance
 
@@ -24,6 +26,7 @@ Measured = Literal[
     "annotation",
     "label",
     "prediction",
+    "tag",
     "edit_change",
     "control_change",
     "edit_predictions",
@@ -31,7 +34,7 @@ Measured = Literal[
     "repair",
 ]
 # One entry an image, for a class's index or a concept's position. `images` is the names as JSON, and `repair`
-# a file. `stored_edits` describes the columns of edits.
+# a file. A `tag` is positive where the image has it. `stored_edits` describes the columns of edits.
 ImageColumns = dict[tuple[Measured, int], NDArray[Any]]
 
 
@@ -45,6 +48,40 @@ class Outcome(ABC):
     @property
     def gate(self) -> Gate | None:
         return None
+
+
+class StandardEdit(BaseModel):
+    """An edit that discovery makes, with the words for its findings."""
+
+    edit: Edit
+    facet: str
+    context: bool = True
+    doing: str
+    """The start of a sentence, such as "Blurring the image"."""
+    cell: tuple[int, int] | None = None
+    """The row and column of the region that it covers."""
+
+
+class ImageTag(BaseModel):
+    """A concept that discovery marks the images with."""
+
+    name: str
+    facet: str
+    context: bool
+    sides: tuple[str, str] | None = None
+    """For a property of the pixels, what images below and above its cut are like. None if the encoder judges it."""
+    is_seen: bool
+    """Whether the images with it stand apart from the rest, as they would if it were really there."""
+
+
+class Searched(BaseModel):
+    """What discovery measured. A tag's position here is that of its column."""
+
+    terms: int
+    tags: list[ImageTag]
+    edits: dict[str, StandardEdit]
+    gaps: list[str]
+    """Sentences about what could not be measured."""
 
 
 class Summary(BaseModel):
@@ -67,9 +104,17 @@ class Summary(BaseModel):
     """Every logit's name, reported or not."""
     performance: Performance | None = None
     edits: list[EditResult] = []
-    """Each edit's result, without its `classes`."""
+    """Each edit's result, without its `classes`. The standard ones come last."""
+    searched: Searched | None = None
+    findings: list[Finding] = []
+    discovery: Discovery | None = None
     repair: Repair | None = None
     gate: Gate | None = None
+
+    @property
+    def own_edits(self) -> list[EditResult]:
+        """The edits of `options.edits`."""
+        return [edit for edit in self.edits if not edit.standard]
 
 
 @dataclass(frozen=True)

@@ -1,13 +1,14 @@
 """How the results of edits lie among a job's columns and thumbnails.
 
-For edit e of a model with L logits, `edit_change` has each image's change of logit j at position e(L + 1) + j, and
-that of its mean logit at j = L, with NaN where the image was not edited. `control_change` is the same for the
-control. At position e, `edit_predictions` has the predicted class before and after, (N, 2), with −1 for such an image,
-and `edit_effects` a table with one row for each reported class.
+At position e, `edit_predictions` has the predicted class before and after edit e, (N, 2), with −1 where the image was
+not edited, and `edit_effects` a table with one row for each reported class. For a model with L logits, `edit_change`
+has each edited image's change of logit j at position e(L + 1) + j, and that of its mean logit at j = L.
+`control_change` is the same for the control.
 """
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Literal
 
 import numpy as np
@@ -15,7 +16,7 @@ import numpy as np
 from uace.contract.reliance import ClassEffect, EditResult
 from uace.stats.columns import Floats, Indices
 from uace_service.finished import FinishedJob
-from uace_service.results import or_none
+from uace_service.results import StandardEdit, or_none
 
 Side = Literal["before", "after", "control"]
 SIDES: tuple[Side, ...] = ("before", "after", "control")
@@ -42,27 +43,36 @@ class StoredEdit:
     @property
     def definition(self) -> dict[str, object]:
         """The edit's options, with the content of its materials in place of its name."""
-        return self.job.summary.provenance.options["edits"][self.number] | {"name": self.outline.materials_sha256}
+        asked = self.job.summary.provenance.options["edits"]
+        options = self.standard.edit.model_dump(mode="json") if self.standard else asked[self.number]
+        return dict(sorted(options.items())) | {"name": self.outline.materials_sha256}
+
+    @property
+    def standard(self) -> StandardEdit | None:
+        searched = self.job.summary.searched
+        return searched.edits[self.outline.name] if searched and self.outline.standard else None
 
     def changes(self, classes: Sequence[int], target: str) -> Floats:
-        """Read each image's change of these classes' targets, (N, classes)."""
-        found = self._read("edit_change", classes, target)
-        assert found is not None
-        return found
+        """Read each image's change of these classes' targets, (N, classes), with NaN where it was not edited."""
+        return self._read("edit_change", classes, target)
 
-    def control_changes(self, classes: Sequence[int], target: str) -> Floats | None:
+    @cached_property
+    def has_control(self) -> bool:
+        logits = self.job.summary.logits or 0
+        return bool(self.job.stored_columns("control_change", [change_position(self.number, logits, logits)]))
+
+    def control_changes(self, classes: Sequence[int], target: str) -> Floats:
         return self._read("control_change", classes, target)
 
-    def _read(
-        self, kind: Literal["edit_change", "control_change"], classes: Sequence[int], target: str
-    ) -> Floats | None:
+    def _read(self, kind: Literal["edit_change", "control_change"], classes: Sequence[int], target: str) -> Floats:
         logits = self.job.summary.logits or 0
         positions = [change_position(self.number, logit, logits) for logit in (*classes, logits)]
-        if not (found := self.job.stored_columns(kind, positions)):
-            return None
-        *own, mean = (found[position].astype(np.float64) for position in positions)
-        return np.column_stack(own) - (mean[:, None] if target == "centred_logit" else 0)
+        *own, mean = (column.astype(np.float64) for column in self.job.columns(kind, positions))
+        changes = np.full((len(self.predictions), len(classes)), np.nan)
+        changes[self.predictions[:, 0] >= 0] = np.column_stack(own) - mean[:, None] * (target == "centred_logit")
+        return changes
 
+    @cached_property
     def predictions(self) -> Indices:
         return self.job.columns("edit_predictions", [self.number])[0].astype(np.intp)
 

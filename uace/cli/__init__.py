@@ -7,13 +7,13 @@ from typing import Annotated
 
 import typer
 
-from uace.cli import decisions, demo, encoders, explain, jobs, servers
+from uace.cli import audit, decisions, demo, encoders, explain, jobs, servers
 from uace.cli.display import show_error
 from uace.errors import UaceError
 from uace.version import __version__
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
-for module in (demo, explain, jobs, decisions, encoders, servers):
+for module in (demo, audit, explain, jobs, decisions, encoders, servers):
     app.add_typer(module.commands)
 
 

@@ -4,6 +4,7 @@ import json
 from collections.abc import Sequence
 
 from uace.cli.display import new_table, places, results
+from uace.cli.report_tables import show_findings
 from uace.contract.decisions import AccuracyChange, Change, Comparison, RelianceChange
 from uace.contract.rules import TOLERANCE
 
@@ -14,6 +15,10 @@ def show_comparison(comparison: Comparison) -> None:
     if comparison.accuracy:
         for entry in (comparison.accuracy, *comparison.class_accuracies[:_FEW]):
             results.print(_accuracy(entry), style="" if entry.class_name else "bold")
+    if comparison.findings is not None:
+        heading = "What this model learnt" if comparison.findings else "The audits' tags and edits show no change."
+        results.print(f"\n{heading}", style="bold")
+        show_findings(comparison.findings)
     changes: list[RelianceChange | Change] = [*comparison.reliance_changes, *comparison.changes]
     _show_changes("Reliance that changed", [change for change in comparison.reliance_changes if not change.small])
     _show_images(comparison)

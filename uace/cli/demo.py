@@ -1,4 +1,4 @@
-"""`uace demo`: find a planted shortcut, through the real service."""
+"""`uace demo`: find a planted shortcut and repair it, through the real service."""
 
 import shlex
 from pathlib import Path
@@ -10,6 +10,7 @@ from uace import full_install
 from uace.cli.display import messages, results, show_gate
 from uace.cli.explain import run
 from uace.cli.flags import read_edits
+from uace.cli.processes import throwaway
 from uace.cli.report_tables import show_report
 from uace.cli.requests import read_options
 from uace.contract.options import Options
@@ -23,37 +24,71 @@ def demo(
     folder: Annotated[Path, typer.Option(file_okay=False, help="Where to leave the files.")] = Path("uace-demo"),
     encoder: Annotated[str | None, typer.Option(help="In place of the demo's own, such as siglip-b-16.")] = None,
 ) -> None:
-    """Train a classifier that cheats, and catch it. Without --encoder, nothing is downloaded."""
+    """Train a classifier that cheats, then catch it and repair it. Without --encoder, nothing is downloaded."""
     write_inputs = full_install.load("uace_workers.demo.files:write_inputs", "The demo")
     messages.print("Training a shape classifier on scenes in which a watermark goes with squares, and an honest one.")
     write_inputs(folder)
-    messages.print("Starting a service, and asking it what the classifier relies on.")
-    options = read_options(Options, f"@{folder / 'options.json'}", {}, encoder=encoder)
     if encoder:
-        (folder / "options.json").write_text(options.model_dump_json(exclude_unset=True, indent=2), encoding="utf-8")
-    files = {part: folder / name for part, name in _FILES.items()}
-    edited = read_options(Options, f"@{folder / 'options.json'}", {}, edits=read_edits(f"@{folder / 'edits.json'}"))
-    report = run(
-        files | {"materials": folder / "materials"}, edited, None, folder / "report.json", folder / "report.html"
-    )
-    show_report(report, 3)
-    if report.gate:
-        show_gate(report.gate, results)
+        for path in (folder / "options.json", folder / "audit-options.json"):
+            options = read_options(Options, f"@{path}", {}, encoder=encoder)
+            path.write_text(options.model_dump_json(exclude_unset=True, indent=2), encoding="utf-8")
+    with throwaway() as service:
+        _audit(folder, service.url)
+        _gate_and_repair(folder, service.url)
+        _gate_again(folder, service.url)
 
-    (edit,), performance = report.edits, report.performance
-    assert performance
-    results.print(
-        f"\nThe model is right for {performance.accuracy:.0%} of the probe images. Adding the watermark to them flips "
-        f"{edit.flip_rate:.0%} of its predictions, and leaves it right for {edit.accuracy_after:.0%}.",
-        style="bold",
-    )
-    results.print(f"Open {folder / 'report.html'} to see the evidence.")
+    results.print(f"\nOpen {folder / 'audit.html'} and {folder / 'report.html'} to see the evidence.", style="bold")
     parts = " ".join(f"-F {part}=@{name}" for part, name in (_FILES | {"options": "options.json"}).items())
     results.print(
-        "\nTo repeat this by hand, without the edit, run `uace serve`, and in another terminal:\n\n"
+        "\nTo ask for each class's concepts by hand, run `uace serve`, and in another terminal:\n\n"
         f"  cd {shlex.quote(str(folder.resolve()))}\n"
         "  API=http://127.0.0.1:8000\n"
         f"  ID=$(curl -sS $API/explanations {parts} | cut -d'\"' -f4)\n"
         '  while curl -sS $API/explanations/$ID | grep -Eq \'"status":"(queued|running)"\'; do sleep 1; done\n'
         '  curl -sS "$API/explanations/$ID/report?class=square&top=3"'
     )
+
+
+def _step(heading: str) -> None:
+    results.print(f"\n== {heading}", style="bold cyan")
+
+
+def _with_the_edit(folder: Path, **more: object) -> Options:
+    return read_options(
+        Options, f"@{folder / 'options.json'}", {}, edits=read_edits(f"@{folder / 'edits.json'}"), **more
+    )
+
+
+def _audit(folder: Path, url: str) -> None:
+    _step("Audit: the checkpoint and its images go in, with no hint of what to look for")
+    files = {part: folder / _FILES[part] for part in ("model", "dataset")}
+    options = read_options(Options, f"@{folder / 'audit-options.json'}", {})
+    show_report(run(files, options, url, folder / "audit.json", folder / "audit.html"), 3)
+
+
+def _gate_and_repair(folder: Path, url: str) -> None:
+    _step("Gate: an edit adds the watermark to every image, and a rule judges what that does")
+    files = {part: folder / name for part, name in (_FILES | {"materials": "materials"}).items()}
+    options = _with_the_edit(folder, repair={"concept": "watermark"})
+    report = run(files, options, url, folder / "report.json", folder / "report.html")
+    (edit,), gate, repair = report.edits, report.gate, report.repair
+    assert gate
+    assert repair
+    results.print(f"\nAdding the watermark changes {edit.flip_rate:.0%} of the model's answers.")
+    show_gate(gate, results)
+    _step("Repair: the same job refitted the last layer on the edited pairs")
+    results.print(repair.summary)
+
+
+def _gate_again(folder: Path, url: str) -> None:
+    _step("Gate again: the repaired model, on images that it has never seen")
+    write_repaired = full_install.load("uace_workers.demo.files:write_repaired", "The demo")
+    write_repaired(folder / _FILES["model"], folder / "report.repair.safetensors", folder / "repaired.safetensors")
+    files = {
+        "model": folder / "repaired.safetensors",
+        "dataset": folder / "fresh.zip",
+        "materials": folder / "materials",
+    }
+    report = run(files, _with_the_edit(folder), url, folder / "repaired.json", None)
+    assert report.gate
+    show_gate(report.gate, results)

@@ -27,10 +27,8 @@ _WHOLE_REPORT_LIMIT = 1_000_000
 @takes_explanation
 def explain(
     request: Request,
-    url: Annotated[
-        str | None, typer.Option(envvar="UACE_URL", help="Without it, a service is started for this run.")
-    ] = None,
-    output: Annotated[Path, typer.Option(dir_okay=False, help="Where to save the report.")] = Path("report.json"),
+    url: flags.OptionalUrl = None,
+    output: flags.ReportPath = Path("report.json"),
     html: Annotated[Path | None, typer.Option(dir_okay=False, help="Save the HTML report too.")] = None,
     top: Annotated[int, typer.Option(min=1, help="How many concepts to print for each class.")] = 5,
     as_json: flags.Json = False,

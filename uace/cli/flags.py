@@ -14,6 +14,10 @@ DEFAULT_URL = "http://127.0.0.1:8000"
 
 
 Url = Annotated[str, typer.Option(envvar="UACE_URL", help="The service. UACE_API_KEY holds the key.")]
+OptionalUrl = Annotated[
+    str | None, typer.Option(envvar="UACE_URL", help="Without it, a service is started for this run.")
+]
+ReportPath = Annotated[Path, typer.Option(dir_okay=False, help="Where to save the report.")]
 JobId = Annotated[str, typer.Argument(metavar="ID", help="The job's id.", show_default=False)]
 Json = Annotated[bool, typer.Option("--json", callback=errors_as_json, help="Print the answer, or the error, as JSON.")]
 Timeout = Annotated[float | None, typer.Option(min=0, help="Seconds to wait for the job.", show_default="no limit")]
@@ -51,6 +55,16 @@ def read_edits(argument: str) -> Any:
     if not edits or not isinstance(edits, list):
         raise UaceError("invalid_edits", '--edits must be {"edits": [...]}, with one edit or more.')
     return edits
+
+
+def read_facets(argument: str) -> Any:
+    """Read `--facets`, bare or as `{"facets": {...}}`."""
+    given = read_json(argument, "facets")
+    is_wrapped = isinstance(given, dict) and given.keys() == {"facets"} and isinstance(given["facets"], dict)
+    facets = given["facets"] if is_wrapped else given
+    if not facets or not isinstance(facets, dict):
+        raise UaceError("invalid_options", '--facets must be like {"scanner": ["a grey strip", "a date stamp"]}.')
+    return facets
 
 
 def prepare_output(*paths: Path | None) -> None:

@@ -5,8 +5,10 @@ from collections.abc import Collection, Sequence
 from rich.table import Table
 
 from uace.cli.display import new_table, places, results, show_warnings, span
+from uace.contract.discovery import Finding
 from uace.contract.reliance import EditResult, Performance
 from uace.contract.report import ClassResult, Importance, Report
+from uace.errors import quote_some
 
 MOST_CLASSES_SHOWN = 30
 _FEW = 3
@@ -16,8 +18,14 @@ def show_report(report: Report, top: int | None, more_classes: int = 0) -> None:
     """Print the report with `top` concepts of each class. `more_classes` counts those that were not fetched."""
     if report.performance:
         _show_performance(report.performance)
+    if report.discovery:
+        results.print(f"\n{report.discovery.summary}")
+        show_findings(report.findings)
+        for gap in report.discovery.not_searched:
+            results.print(f"\nNot searched: {gap}", style="yellow")
     for edit in report.edits:
-        _show_edit(edit, top)
+        if not edit.standard:
+            _show_edit(edit, top)
     rules = report.gate.rules if report.gate else []
     doubted = {
         (c.class_index, c.concept.casefold()) for r in rules for c in r.checks if c.concept and c.verdict != "pass"
@@ -41,6 +49,17 @@ def show_report(report: Report, top: int | None, more_classes: int = 0) -> None:
     if report.repair:
         results.print(f"\n{report.repair.summary}", style="bold")
     show_warnings(report.warnings)
+
+
+def show_findings(findings: Sequence[Finding]) -> None:
+    for number, found in enumerate(findings, 1):
+        results.print(f"\n{number}. {found.summary}", style="bold" if found.context else "")
+        facts = (
+            [] if found.kind == "weak_group" else [f"Effect {places(found.effect)} ({span(found.effect_interval)})."]
+        )
+        facts += [f"It goes with {quote_some(found.also)}."] if found.also else []
+        facts += [found.fix] if found.context else ["That may be as it should be."]
+        results.print(f"   {' '.join(facts)}")
 
 
 def _show_performance(found: Performance) -> None:

@@ -5,14 +5,14 @@ from typing import TYPE_CHECKING, Any, Literal, Self
 
 from pydantic import model_validator
 
-from uace.contract.jobs import Answer, Verdict
+from uace.contract.discovery import Finding
+from uace.contract.jobs import Answer, Interval, Verdict
 from uace.errors import quote_some
 
 if TYPE_CHECKING:
     import pandas
 
-Interval = tuple[float, float]
-MeasuredOn = Literal["annotations", "named_images", "similarities"]
+MeasuredOn = Literal["annotations", "named_images", "similarities", "pixels"]
 Basis = Literal["edit", "within_class"]
 
 
@@ -44,7 +44,7 @@ class Check(Answer):
 class Presence(Answer):
     """How it is known that the probe set holds the concept."""
 
-    source: Literal["annotations", "named_images", "assumed", "unknown"]
+    source: Literal["annotations", "named_images", "pixels", "assumed", "unknown"]
     present: int | None = None
     absent: int | None = None
 
@@ -195,6 +195,8 @@ class Comparison(Answer):
     """Null unless both jobs have labels."""
     class_accuracies: list[AccuracyChange] = []
     """The classes whose accuracy changed beyond doubt, the largest change first."""
+    findings: list[Finding] | None = None
+    """What this model leans on more, or less, than the other. Null unless both jobs are audits."""
     reliance_total: int = 0
     reliance_changes: list[RelianceChange] = []
     """The changes of edits' effects and of reliance within class, the largest first."""

@@ -13,6 +13,7 @@ EditKind = Literal[
     "text",
     "background",
     "erase",
+    "cover",
     "pairs",
     "grey",
     "hue",
@@ -30,8 +31,9 @@ PositiveFraction = Annotated[float, Field(gt=0, le=1, strict=True)]
 _KEYS: dict[EditKind, tuple[set[str], str | None]] = {
     "overlay": ({"file", "box", "opacity"}, "file"),
     "text": ({"text", "font", "size", "position", "colour", "opacity"}, "text"),
-    "background": ({"folder", "against", "object", "partial"}, "folder"),
+    "background": ({"folder", "against", "colour", "object", "partial"}, None),
     "erase": ({"colour", "object", "partial"}, None),
+    "cover": ({"box", "colour"}, "box"),
     "pairs": ({"folder", "partial"}, "folder"),
     "grey": ({"strength"}, None),
     "hue": ({"strength"}, None),
@@ -63,7 +65,7 @@ class Edit(Strict):
     file: Name | None = None
     """For `overlay`: a picture in `materials`, usually a PNG with alpha."""
     box: tuple[Fraction, Fraction, Fraction, Fraction] = (0, 0, 1, 1)
-    """For `overlay`: the left, top, right and bottom that it is stretched to, as fractions of the view."""
+    """For `overlay` and `cover`: the left, top, right and bottom, as fractions of the view."""
     opacity: Fraction = 1
     """For `overlay` and `text`: a factor on their alpha."""
     text: Name | None = None
@@ -75,7 +77,8 @@ class Edit(Strict):
     position: tuple[Fraction, Fraction] = (0.5, 0.5)
     """For `text`: its centre, as fractions of the view from the left and from the top."""
     colour: Name | None = None
-    """A CSS name or `#rrggbb`. By default white for `text`, grey for `erase` and black for `border`."""
+    """A CSS name or `#rrggbb`. By default white for `text`, grey for `erase`, black for `border`, and the
+    view's mean colour for `cover`. For `background`, it takes the place of `folder`."""
     folder: Name | None = None
     """A folder in `materials`: of scenes for `background`, or of edited copies for `pairs`."""
     against: Name | None = None
@@ -98,6 +101,8 @@ class Edit(Strict):
             raise ValueError(f"`{self.kind}` does not take `{min(stray)}`, only `{'`, `'.join(sorted(taken))}`")
         if needed and needed not in given:
             raise ValueError(f"`{self.kind}` needs `{needed}`")
+        if self.kind == "background" and bool(self.folder) == bool(self.colour):
+            raise ValueError("`background` needs `folder` or `colour`, and not both")
         if self.name.strip() in ("", "*"):
             raise ValueError("give the edit a name other than `*`, by which rules can refer to it")
         if self.strength is not None:

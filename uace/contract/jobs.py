@@ -8,6 +8,7 @@ from pydantic import BaseModel, ConfigDict
 Status = Literal["queued", "running", "succeeded", "failed", "cancelled"]
 Verdict = Literal["pass", "fail", "inconclusive"]
 ACTIVE: tuple[Status, ...] = ("queued", "running")
+Interval = tuple[float, float]
 
 
 class Answer(BaseModel):

@@ -2,8 +2,9 @@
 
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import ConfigDict, Field, StrictInt, ValidationError, field_validator
+from pydantic import ConfigDict, Field, StrictBool, StrictInt, ValidationError, field_validator
 
+from uace.contract.discovery import Facets
 from uace.contract.edits import Edits
 from uace.contract.methods import MethodName, MethodOptions, Name, Strict, Text
 from uace.contract.parts import Part
@@ -45,7 +46,7 @@ class ModelOptions(Strict):
 
 class RepairOptions(Strict):
     concept: Name
-    """The edit, or else the annotated concept, that the refitted last layer should do without."""
+    """The edit, or else the annotated concept or the finding's, that the refitted last layer should do without."""
 
 
 class JobOptions(Strict):
@@ -91,6 +92,10 @@ class Options(JobOptions):
     method_options: MethodOptions = MethodOptions()
     edits: Edits = []
     """Changes to make to each probe image, whose effect on the model is then measured."""
+    discover: StrictBool | None = None
+    """Search for shortcuts that nobody named. By default, only a job with no concepts and no edits does."""
+    facets: Facets = {}
+    """More words to search by. One with the name of a built-in facet replaces it."""
     repair: RepairOptions | None = None
     """Refit the model's last layer on the probe set. It needs labels."""
     gates: Rules = []

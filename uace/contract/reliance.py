@@ -2,8 +2,8 @@
 
 from typing import Literal
 
-from uace.contract.decisions import Basis, Interval
-from uace.contract.jobs import Answer
+from uace.contract.decisions import Basis
+from uace.contract.jobs import Answer, Interval
 
 LabelSource = Literal["labels", "activations", "folders"]
 
@@ -62,6 +62,8 @@ class ClassEffect(Answer):
 class EditResult(Answer):
     name: str
     kind: str
+    standard: bool = False
+    """Whether discovery made it, on a sample of the images."""
     images: int
     """How many images the edit changed. The others are left out."""
     flip_rate: float | None

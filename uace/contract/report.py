@@ -7,6 +7,7 @@ from pydantic import Field
 from pydantic.json_schema import SkipJsonSchema
 
 from uace.contract.decisions import Gate
+from uace.contract.discovery import Discovery, Finding
 from uace.contract.jobs import Answer, Failure
 from uace.contract.parts import Part
 from uace.contract.reliance import EditResult, Performance, Repair
@@ -211,6 +212,10 @@ class Provenance(Answer):
 class Report(Answer):
     schema_version: Literal[1] = 1
     id: str
+    findings: list[Finding] = []
+    """What discovery found, the gravest first."""
+    discovery: Discovery | None = None
+    """Null if the job did not search."""
     concepts: list[Concept]
     methods: dict[str, MethodResult]
     """Empty in a job with no concepts."""

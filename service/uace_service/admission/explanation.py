@@ -7,9 +7,11 @@ from typing import BinaryIO
 from uace.contract.options import ModelOptions, Options
 from uace.contract.parts import Part
 from uace.errors import UaceError, suggest
-from uace.names import find_concepts, find_edit, place_of
+from uace.names import find_concepts, find_subject, place_of
 from uace_service.admission.edits import check_edits
 from uace_service.classes import choose_classes
+from uace_service.discovery.battery import standard_edits
+from uace_service.discovery.vocabulary import tag_names
 from uace_service.encoders import check_encoder
 from uace_service.formats.activations import ActivationsFile
 from uace_service.formats.annotations import must_be_complete, read_annotations
@@ -31,13 +33,20 @@ _TABLE_BYTES_CHECKED = 5_000_000
 
 
 def admit(files: Files, options: Options, settings: Settings, *, model_in_memory: bool = False) -> Options:
-    """Check the parts against each other, and return the options with `concept_source` and `encoder` settled."""
-    if not options.edits or files.keys() & {"annotations", "examples"}:
+    """Check the parts against each other, and return the options with the defaults that depend on them settled."""
+    is_unguided = "concepts" not in files and not options.edits and "dataset" in files
+    options = options.model_copy(update={"discover": is_unguided if options.discover is None else options.discover})
+    if not (options.edits or options.discover) or files.keys() & {"annotations", "examples"}:
         require("concepts" in files, "concepts", "Send a concept list as `concepts`, one concept a line.")
     if ("model" in files or model_in_memory) and "activations" in files:
         raise UaceError("conflicting_parts", "Send `model` or `activations`, not both.", "activations")
     encoder = options.encoder if "encoder" in options.model_fields_set else settings.default_encoder
     check_encoder(encoder, settings)
+    options = options.model_copy(update={"encoder": encoder})
+    if options.discover:
+        require("dataset" in files, "dataset", "Discovery looks at the images. Send a zip or tar of them as `dataset`.")
+    elif options.facets:
+        raise UaceError("invalid_options", 'Only discovery uses `facets`. Add `"discover": true`.', "options")
     concepts = read_concepts(files["concepts"], settings) if "concepts" in files else NO_CONCEPTS
 
     if "activations" in files:
@@ -72,21 +81,23 @@ def admit(files: Files, options: Options, settings: Settings, *, model_in_memory
 
     for test in (options.method_options.skit, options.method_options.c_skit):
         find_concepts(test.concepts or [], concepts.names, "options")
+    edits = [*(edit.name for edit in options.edits), *standard_edits(options, has_masks="masks" in files)]
+    tags = tag_names(options) if options.discover else []
     for rule in options.gates:
-        if find_edit(rule, [edit.name for edit in options.edits], concepts.names, "options") is None:
+        if find_subject(rule, edits, concepts.names, tags, "options") is None:
             find_concepts([*rule.subject, *(rule.controls or [])], concepts.names, "options")
         if rule.expect == "faithful":
             require(bool(concepts.names), "concepts", "A rule expects `faithful`, which is about concepts.")
         if rule.method and rule.method not in options.methods:
             raise UaceError("unknown_method", f"A rule asks for `{rule.method}`. Add it to `methods`.", "options")
 
-    if options.repair and place_of(options.repair.concept, edits := [edit.name for edit in options.edits]) is None:
+    if options.repair and place_of(options.repair.concept, [*edits, *tags]) is None:
         if place_of(wanted := options.repair.concept, concepts.names) is None:
-            hint = suggest(wanted, [*edits, *concepts.names])
+            hint = suggest(wanted, [*edits, *concepts.names, *tags])
             raise UaceError("unknown_concept", f"No concept or edit to repair is named {wanted!r}.{hint}", "options")
         require("annotations" in files, "annotations", f"A repair needs annotations of {wanted!r}, or such an edit.")
 
-    options = options.model_copy(update={"concept_source": source, "encoder": encoder})
+    options = options.model_copy(update={"concept_source": source})
     _check_images(files, activations.images if activations else None, concepts, options, settings)
     return options
 

@@ -37,8 +37,8 @@ class AccuracyJudge(RuleJudge):
         present = None
         if self._edit:
             self._judged.basis, obstacle = "edit", too_few_edited(self._edit) or obstacle
-        elif self._concepts:
-            tag = find_tag(job, self._rule, self._concepts[0], labels)
+        elif self._tagged is not None:
+            tag = find_tag(job, self._rule, self._tagged, labels)
             self._judged.measured_on, self._judged.presence = tag.measured_on, tag.presence
             present, may_fail = tag.present, tag.is_credible
             if tag.measured_on == "similarities":
@@ -53,7 +53,7 @@ class AccuracyJudge(RuleJudge):
         if self._is_of_the_model:
             yield _Group(None, None, right)
             return
-        edited = self._edit.predictions() if self._edit else None
+        edited = self._edit.predictions if self._edit else None
         for index in self._classes:
             own = labels == index
             if edited is not None:

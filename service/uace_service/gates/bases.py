@@ -13,6 +13,7 @@ from uace.stats.within_class import Reliance
 from uace_service.finished import FinishedJob
 from uace_service.gates.judges import LEAST_IMAGES
 from uace_service.gates.tags import find_tag, too_few_contrasts
+from uace_service.results import ImageTag
 from uace_service.stored_edits import StoredEdit
 
 LEAST_OWN_CONTRASTS = 5
@@ -58,7 +59,7 @@ class OnEdit:
     def __init__(self, edit: StoredEdit, rule: Rule) -> None:
         self._edit, self._tolerance = edit, rule.tolerance
         self.obstacle = too_few_edited(edit)
-        self._true_classes = edit.predictions()[:, 0] if edit.job.labels is None else edit.job.labels
+        self._true_classes = edit.predictions[:, 0] if edit.job.labels is None else edit.job.labels
 
     def fit(self, classes: Sequence[int], targets: Floats, target: str) -> tuple[EditEffect, Signs]:
         changes, edit = self._edit.changes(classes, target), self._edit
@@ -82,9 +83,9 @@ def too_few_edited(edit: StoredEdit) -> str | None:
 
 
 class OnTag:
-    def __init__(self, job: FinishedJob, rule: Rule, position: int) -> None:
+    def __init__(self, job: FinishedJob, rule: Rule, concept: ImageTag | int) -> None:
         assert job.labels is not None
-        self._job, self.labels, self.tag = job, job.labels, find_tag(job, rule, position, job.labels)
+        self._job, self.labels, self.tag = job, job.labels, find_tag(job, rule, concept, job.labels)
         self.obstacle = self.tag.doubt or too_few_contrasts(self.tag.present, self.labels)
         self.stretch = 0.5 / (float(self.tag.present.std()) or 0.5) / self.tag.agreement
         """By how much the concept's rarity and the tag's mistakes shrink a slope."""

@@ -6,9 +6,12 @@ from typing import Any
 import numpy as np
 
 from uace.contract.decisions import Change, ClassChanges, Comparison, Difference, RelianceChange
+from uace.contract.discovery import Finding
 from uace.contract.rules import TOLERANCE
 from uace.stats.agreement import rank_distance
 from uace.stats.columns import Floats, blocks
+from uace_service.discovery.scope import Baseline, Scope, Side
+from uace_service.discovery.search import search_changes
 from uace_service.finished import FinishedJob
 from uace_service.gates.changes import ERROR_RATE, Pair, choose_target
 from uace_service.gates.prediction_changes import accuracy_changes, disagreements
@@ -52,6 +55,7 @@ def compare(this: FinishedJob, other: FinishedJob, target: str | None, top: int 
         confidence=1 - ERROR_RATE,
         accuracy=accuracy,
         class_accuracies=class_accuracies,
+        findings=_findings(pair),
         reliance_total=reliance_total,
         reliance_changes=reliance_changes,
         images=disagreements(pair, top),
@@ -75,6 +79,14 @@ def compare(this: FinishedJob, other: FinishedJob, target: str | None, top: int 
     )
 
 
+def _findings(pair: Pair) -> list[Finding] | None:
+    this, other = pair.this, pair.other
+    if not (this.summary.searched and other.summary.searched) or this.has_one_logit != other.has_one_logit:
+        return None
+    baseline = Baseline(Side(other, pair.classes), pair.shared_rows, pair.edits)
+    return search_changes(Scope(Side(this, {at: at for at in pair.classes}), baseline))
+
+
 def _largest(sizes: Floats, top: int | None) -> list[int]:
     changed = np.flatnonzero(sizes)
     return changed[np.argsort(-sizes[changed], kind="stable")[:top]].tolist()
@@ -82,7 +94,8 @@ def _largest(sizes: Floats, top: int | None) -> list[int]:
 
 def _reliance_changes(pair: Pair, target: str, top: int | None) -> tuple[int, list[RelianceChange]]:
     """Count the edits' effects and the slopes within class that changed beyond doubt, and list the largest."""
-    classes, edits, concepts = list(pair.classes), list(pair.edits), list(pair.concepts) if pair.are_labelled else []
+    classes, concepts = list(pair.classes), list(pair.concepts) if pair.are_labelled else []
+    edits = [at for at in pair.edits if not pair.this.summary.edits[at].standard]
     names = [pair.this.summary.edits[at].name for at in edits] + [pair.this.concepts[at] for at in concepts]
     error_rate = ERROR_RATE / max(1, len(classes) * len(names))
     found = pair.edit_changes(classes, edits, target, error_rate).beside(
@@ -142,6 +155,7 @@ def _differences(pair: Pair) -> Iterator[Difference]:
 def _inputs(job: FinishedJob) -> dict[str, Any]:
     provenance = job.summary.provenance
     options = {key: value for key, value in provenance.options.items() if key not in _NOT_INPUTS}
+    options["discover"] = bool(options.get("discover"))
     options["edits"] = {edit["name"]: edit for edit in options.get("edits", [])}
     described = provenance.model_dump(mode="json", include={"inputs", "model", "encoder", "versions"})
     return described | {"options": options, "images": {"used": provenance.images.used}}

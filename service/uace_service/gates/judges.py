@@ -8,12 +8,13 @@ from dataclasses import dataclass, field
 from uace.contract.decisions import Basis, Check, MeasuredOn, Presence
 from uace.contract.jobs import Verdict
 from uace.contract.rules import ANY, Rule
-from uace.names import find_concepts, find_edit
+from uace.names import find_concepts, find_subject
 from uace.stats.columns import Floats
 from uace_service.classes import find_class, rule_classes
 from uace_service.finished import FinishedJob
 from uace_service.gates.advice import Advice
 from uace_service.gates.presence import LEAST_OF_EACH, Labels, find_labels
+from uace_service.results import ImageTag
 from uace_service.stored_edits import StoredEdit
 
 LEAST_IMAGES = 2 * LEAST_OF_EACH
@@ -48,9 +49,14 @@ class RuleJudge(ABC):
         self._job, self._rule, self._names = job, rule, rule_classes(rule, job.summary.classes, job.summary.logits)
         every = rule.class_ is None or rule.class_ == ANY
         self._classes = list(self._names) if every else [find_class(rule.class_ or 0, self._names, "rules")]
-        edit = find_edit(rule, [edit.name for edit in job.summary.edits], job.concepts, "rules")
-        self._edit = None if edit is None else StoredEdit(job, edit)
-        self._concepts = [] if self._edit else find_concepts(rule.subject, job.concepts, "rules")
+        edits, tags = [edit.name for edit in job.summary.edits], [tag.name for tag in job.image_tags]
+        kind, position = find_subject(rule, edits, job.concepts, tags, "rules") or (None, 0)
+        self._edit = StoredEdit(job, position) if kind == "edit" else None
+        self._concepts = [] if kind else find_concepts(rule.subject, job.concepts, "rules")
+        self._tagged: ImageTag | int | None = (
+            job.image_tags[position] if kind == "tag" else next(iter(self._concepts), None)
+        )
+        """What marks the images with the rule's concept: a tag of discovery's, or a concept's position."""
         self._controls = find_concepts(rule.controls or [], job.concepts, "rules")
         self._judged = Judged()
 

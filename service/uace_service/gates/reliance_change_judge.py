@@ -30,8 +30,8 @@ class RelianceChangeJudge(IntervalJudge):
         assert rule.baseline
         self._pair, self._edits = Pair(job, job.baseline(rule.baseline)), [self._edit.number] if self._edit else []
         if rule.about_every_concept:
-            self._edits = list(range(len(job.summary.edits)))
-            edited = {tidy(edit.name).casefold() for edit in job.summary.edits}
+            self._edits = list(range(len(job.summary.own_edits)))
+            edited = {tidy(edit.name).casefold() for edit in job.summary.own_edits}
             self._concepts = [at for at, name in enumerate(job.concepts) if name.casefold() not in edited]
         self._pair.check_shared(self._classes, self._concepts)
 
@@ -43,9 +43,11 @@ class RelianceChangeJudge(IntervalJudge):
         job, pair = self._job, self._pair
         if unlike := [job.summary.edits[at].name for at in self._edits if at not in pair.edits]:
             return f"The baseline has no edit like {quote_some(unlike)}. Give both jobs the same edits and materials"
-        dropped = [edit.name for at, edit in enumerate(pair.other.summary.edits) if at not in pair.edits.values()]
+        dropped = [edit.name for at, edit in enumerate(pair.other.summary.own_edits) if at not in pair.edits.values()]
         if dropped and self._rule.about_every_concept:
             return f"The job lacks the baseline's edit {quote_some(dropped)}. Give both jobs the same edits"
+        if not (self._edits or self._concepts):
+            return "`*` stands for the job's own concepts and edits, and it has none. Name a standard edit instead"
         if self._concepts and not pair.are_labelled:
             which = "The job" if job.labels is None else "The baseline"
             return f"{which} has no labels. {SEND_LABELS}, and submit it again"

@@ -44,8 +44,8 @@ class RelianceJudge(IntervalJudge):
             on_edit = OnEdit(self._edit, rule)
             findings = list(self._by_edit(self._edit, on_edit, target, error_rate))
             obstacle = on_edit.obstacle or obstacle
-        elif job.labels is not None:
-            on_tag = OnTag(job, rule, self._concepts[0])
+        elif job.labels is not None and self._tagged is not None:
+            on_tag = OnTag(job, rule, self._tagged)
             judged.basis, what = "within_class", "reliance within class"
             judged.measured_on, judged.presence = on_tag.tag.measured_on, on_tag.tag.presence
             findings, obstacle = list(self._within_class(on_tag, target, error_rate)), on_tag.obstacle or obstacle
@@ -84,9 +84,10 @@ class RelianceJudge(IntervalJudge):
         tolerance, outline = self._rule.tolerance, edit.outline
         for classes, targets in self._tiles(target):
             fitted, signs = basis.fit(classes, targets, target)
-            effect, control_changes = fitted.slopes(), edit.control_changes(classes, target)
+            effect = fitted.slopes()
             controls, is_beyond = np.full(len(classes), np.nan), np.full(len(classes), True)
-            if control_changes is not None:
+            if edit.has_control:
+                control_changes = edit.control_changes(classes, target)
                 controls = EditEffect.of(control_changes, targets).value
                 excess = EditEffect.of(edit.changes(classes, target) - control_changes, targets).slopes()
                 is_beyond = (np.sign(effect.value) * excess.value > excess.margin(error_rate))[:, 0]

@@ -14,6 +14,7 @@ from uace.stats.separation import auc, best_cut, two_groups
 from uace.stats.within_class import LEAST_CONTRASTS, contrasts, group_sizes, less_class_means
 from uace_service.finished import FinishedJob
 from uace_service.gates.presence import LEAST_AUC, LEAST_OF_EACH, find_labels
+from uace_service.results import ImageTag
 
 # The share of the similarities' variance that a cut must explain for them to count as two groups. A flat spread has it.
 TWO_GROUPS = 0.75
@@ -35,17 +36,26 @@ class Tag:
     """The share of a difference within class that survives the tag's mistakes."""
 
 
-def find_tag(job: FinishedJob, rule: Rule, position: int, classes: Indices) -> Tag:
-    """Tag the job's images, whose true classes are `classes`. `assume_present` counts for nothing here."""
-    labels = find_labels(job, rule.model_copy(update={"assume_present": False}), [position])
-    values = job.values([position], job.annotated)[:, 0]
+def find_tag(job: FinishedJob, rule: Rule, concept: ImageTag | int, classes: Indices) -> Tag:
+    """Tag the job's images, whose true classes are `classes`. `assume_present` counts for nothing here.
+
+    `concept` is a position in the concept list, or one of discovery's tags, whose scores are cut at zero.
+    """
+    found = concept if isinstance(concept, ImageTag) else None
+    positions = [] if isinstance(concept, ImageTag) else [concept]
+    labels = find_labels(job, rule.model_copy(update={"assume_present": False}), positions)
+    values = (job.tag_scores([found.name]) if found else job.values(positions, job.annotated))[:, 0]
     shown = np.full(len(values), np.nan) if labels.shown is None else labels.shown
     known = ~np.isnan(shown)
-    if known.all() or position in job.annotated:
+    if known.all() or job.annotated.intersection(positions):
         measured_on: MeasuredOn = "named_images" if rule.present and known.all() else "annotations"
         return Tag(np.where(known, shown == 1, values >= 0.5), measured_on, labels.presence)
 
-    cut, explained = two_groups(values)
+    cut, explained = (0.0, float(found.is_seen)) if found else two_groups(values)
+    if found and found.sides and not known.any():
+        presence = Presence(source="pixels", present=np.sum(values > 0), absent=np.sum(values <= 0))
+        doubt = None if found.is_seen else "the images do not fall into two groups by it. Add some that differ more"
+        return Tag(values > 0, "pixels", presence, doubt)
     if not known.any():
         unchecked = f"nothing shows that the encoder sees the concept. {_REMEDY}"
         return Tag(values > cut, "similarities", labels.presence, unchecked, is_credible=explained >= TWO_GROUPS)

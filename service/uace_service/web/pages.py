@@ -3,7 +3,7 @@
 import base64
 import hashlib
 import json
-from functools import cache
+from functools import cache, partial
 from importlib.resources import files
 from typing import Any
 
@@ -25,7 +25,7 @@ _pages = Environment(
 )
 _pages.policies["json.dumps_kwargs"] = {"separators": (",", ":")}
 _pages.filters["places"] = lambda value: "–" if value is None else f"{round(value, 2) + 0.0:.2f}"
-_pages.globals |= {"sides": SIDES, "picture_name": picture_name}
+_pages.globals |= {"sides": SIDES, "picture_name": picture_name, "as_json": partial(json.dumps, ensure_ascii=False)}
 
 
 @cache
@@ -98,7 +98,10 @@ def render_report(reader: ReportReader, top: int | None) -> str:
     concepts = [described[name] for name in places]
     names = {image for concept in concepts for images in concept["evidence"].values() for image in images}
     edits = reader.edits(top and min(top, _CLASSES_OF_AN_EDIT))
-    jpegs = reader.job.thumbnails(names | _pictures_of_reliance(reader.summary))
+    findings = reader.findings()
+    examples = _examples(reader.summary, {entry.concept for entry in findings if entry.kind == "edit"})
+    evidence = [*examples.values(), *(entry.images + entry.other_images for entry in findings)]
+    jpegs = reader.job.thumbnails(names.union(_pictures_of_reliance(reader.summary), *evidence))
     encoded = {name: base64.b64encode(jpeg).decode() for name, jpeg in jpegs.items()}
     gate = reader.summary.gate
     doubted = (
@@ -120,13 +123,25 @@ def render_report(reader: ReportReader, top: int | None) -> str:
         job=reader.job,
         summary=reader.summary,
         data=data,
+        title=reader.job.name or ("Audit" if reader.summary.discovery else "Explanation"),
         edits=edits,
+        findings=findings,
+        examples=examples,
         picture=lambda name: f"data:image/jpeg;base64,{encoded[name]}" if name in encoded else None,
     )
+
+
+def _examples(summary: Summary, edits: set[str]) -> dict[str, list[str]]:
+    """Name the thumbnails of three images before and after each of these edits."""
+    return {
+        edit.name: [picture_name(number, at, side) for at in range(3) for side in SIDES[:2]]
+        for number, edit in enumerate(summary.edits)
+        if edit.name in edits
+    }
 
 
 def _pictures_of_reliance(summary: Summary) -> set[str]:
     """Name the thumbnails of the model's mistakes and of the edits' examples."""
     mistakes = {mistake.image for mistake in summary.performance.mistakes} if summary.performance else set()
-    examples = ((number, at) for number, edit in enumerate(summary.edits) for at in range(len(edit.examples)))
+    examples = ((number, at) for number, edit in enumerate(summary.own_edits) for at in range(len(edit.examples)))
     return mistakes | {picture_name(number, at, side) for number, at in examples for side in SIDES}

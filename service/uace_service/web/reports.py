@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from uace.contract.discovery import Finding
 from uace.contract.reliance import EditResult
 from uace.contract.report import ClassResult, Group, Importance, Report
 from uace.errors import UaceError, quote_some
@@ -51,8 +52,14 @@ class ReportReader:
         return self.job.concepts_json(self._concepts if self._selection.concepts else None)
 
     def edits(self, top: int | None) -> list[EditResult]:
-        """Return each edit's result, with the `top` largest effects among the selected classes."""
-        return [StoredEdit(self.job, at).result(self._classes, top) for at in range(len(self.summary.edits))]
+        """Return each edit's result, with the `top` largest effects among the selected classes. Regions have maps."""
+        stored = (StoredEdit(self.job, at) for at in range(len(self.summary.edits)))
+        return [edit.result(self._classes, top) for edit in stored if not (edit.standard and edit.standard.cell)]
+
+    def findings(self) -> list[Finding]:
+        """Return the findings about the selected classes. One logit stands for two."""
+        is_whole = len(self._classes) == len(self.summary.classes)
+        return [entry for entry in self.summary.findings if is_whole or entry.class_index in self._classes]
 
     def classes(self, method: str, top: int | None) -> Iterator[list[ClassResult]]:
         """Yield a method's results a few classes at a time, with the `top` largest absolute scores of each."""
@@ -76,6 +83,8 @@ def render_json(reader: ReportReader, top: int | None) -> Iterator[str]:
     summary = reader.summary
     outline = Report(
         id=reader.job.id,
+        findings=reader.findings(),
+        discovery=summary.discovery,
         concepts=[],
         methods={},
         agreement=[pair for pair in summary.agreement if reader.methods.keys() & pair.methods],

@@ -1,4 +1,4 @@
-"""The input files that `uace demo` writes: two classifiers, a probe set, concepts, an edit, rules and options."""
+"""The input files that `uace demo` writes: two classifiers, two probe sets, concepts, an edit, rules and options."""
 
 import json
 import zipfile
@@ -36,6 +36,21 @@ def _mistaken_circle(model: torch.nn.Module) -> Image.Image:
     return circles[model(as_tensor(circles)).softmax(dim=1)[:, scenes.SHAPES.index("square")].argmax()]
 
 
+def _write_probe(path: Path, count: int, seed: int) -> list[str]:
+    """Write scenes in a folder for each shape, and return their annotations as lines of CSV."""
+    lines = []
+    with zipfile.ZipFile(path, "w") as archive:
+        for number, (scene, image) in enumerate(zip(*scenes.generate(count, seed, shortcut="square"), strict=True)):
+            with archive.open(name := f"{scene.shape}/{number:03}.png", "w") as member:
+                image.save(member, "PNG")
+            lines.append(f"{name},{scene.watermark:d}")
+    return lines
+
+
+def write_repaired(checkpoint: Path, head: Path, path: Path) -> None:
+    safetensors.torch.save_file(safetensors.torch.load_file(checkpoint) | safetensors.torch.load_file(head), path)
+
+
 def write_inputs(folder: Path) -> None:
     folder.mkdir(parents=True, exist_ok=True)
     # The watermark is learnt sooner than the shapes are, and the first model stops there.
@@ -45,12 +60,8 @@ def write_inputs(folder: Path) -> None:
         safetensors.torch.save_file(state, folder / f"{name}.safetensors")
 
     # The probe set is as confounded as the first training set, so the watermark comes with squares for any model.
-    labels = ["image,watermark"]
-    with zipfile.ZipFile(folder / "probe.zip", "w") as archive:
-        for number, (scene, image) in enumerate(zip(*scenes.generate(600, seed=2, shortcut="square"), strict=True)):
-            with archive.open(name := f"{scene.shape}/{number:03}.png", "w") as member:
-                image.save(member, "PNG")
-            labels.append(f"{name},{scene.watermark:d}")
+    labels = ["image,watermark", *_write_probe(folder / "probe.zip", 600, seed=2)]
+    _write_probe(folder / "fresh.zip", 300, seed=3)
     (folder / "image").mkdir(exist_ok=True)
     _mistaken_circle(models["model"]).save(folder / "image/marked.png")
     (folder / "labels.csv").write_text("\n".join(labels) + "\n")
@@ -58,11 +69,19 @@ def write_inputs(folder: Path) -> None:
     scenes.watermark().save(folder / "materials/watermark.png")
     edits = [{"name": "watermark", "kind": "overlay", "file": "watermark.png"}]
     (folder / "edits.json").write_text(json.dumps({"edits": edits}, indent=2) + "\n")
-    rules = [{"concept": "watermark", "expect": "not_relied_on"}, {"expect": "accurate", "min_accuracy": 0.85}]
+    rules = [{"concept": "watermark", "expect": "not_relied_on"}, {"expect": "accurate", "min_accuracy": 0.8}]
     (folder / "rules.json").write_text(json.dumps({"rules": rules}, indent=2) + "\n")
     (folder / "concepts.txt").write_text("\n".join(scenes.CONCEPTS) + "\n")
     preprocess = {"size": scenes.SIZE, "crop_pct": 1, "mean": MEAN, "std": STD}
     model = {"architecture": f"timm:{ARCHITECTURE}", "class_names": scenes.SHAPES, "preprocess": preprocess}
     options = {"name": "demo", "model": model, "encoder": DEMO, "target": "centred_logit", "seed": 1, "gates": rules}
+    # The demo's encoder reads only these words, so they stand in for the built-in vocabulary.
+    words = {"artefacts": ["watermark"], "pattern": scenes.PATTERNS, "colour": list(scenes.COLOURS)}
+    facets = {
+        name: {"concepts": concepts, "prompt": "{}", "none": scenes.SHAPES, "context": name != "colour"}
+        for name, concepts in words.items()
+    }
+    audit = {"name": "demo audit", "model": model, "encoder": DEMO, "facets": facets}
+    (folder / "audit-options.json").write_text(json.dumps(audit, indent=2) + "\n")
     (folder / "attribution.json").write_text(json.dumps({"model": model, "grid": [4, 4]}, indent=2) + "\n")
     (folder / "options.json").write_text(json.dumps(options, indent=2) + "\n")

@@ -49,6 +49,7 @@ class Edited:
     """A digest of the materials that all images share, or nothing."""
     features: dict[str, Logits]
     """The features, (n, D), of `after` and any `before`, if they were asked for."""
+    is_standard: bool = False
 
 
 @dataclass(frozen=True)

@@ -4,7 +4,7 @@ import io
 from collections.abc import Callable
 
 import numpy as np
-from PIL import Image, ImageEnhance, ImageFilter, ImageOps
+from PIL import Image, ImageEnhance, ImageFilter, ImageOps, ImageStat
 
 from uace.contract.edits import Edit
 from uace_service.formats.materials import Materials
@@ -72,6 +72,14 @@ def border(subject: Subject, edit: Edit) -> Image.Image:
     if 2 * width < min(view.size):
         framed.paste(ImageOps.crop(view, width), (width, width))
     return framed
+
+
+def cover(subject: Subject, edit: Edit) -> Image.Image:
+    covered = subject.view.copy()
+    left, top, right, bottom = (round(share * side) for share, side in zip(edit.box, 2 * covered.size, strict=True))
+    mean = tuple(map(round, ImageStat.Stat(covered, subject.unpadded).mean))
+    covered.paste(edit.colour or mean, (left, top, right, bottom))
+    return covered
 
 
 def flip(subject: Subject, edit: Edit) -> Image.Image:

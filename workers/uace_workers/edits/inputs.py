@@ -10,6 +10,7 @@ from uace.contract.options import Options
 from uace.contract.parts import Part
 from uace.errors import UaceError, quote_some
 from uace_service.admission.edits import Offer, check_contents, check_passes, offer_for
+from uace_service.discovery.battery import BACKGROUND
 from uace_service.formats.archive import Member
 from uace_service.formats.counterparts import counterparts, possible_counterparts
 from uace_service.formats.masks import Mask, open_mask_files, read_masks
@@ -35,7 +36,10 @@ class EditInputs:
 def open_edits(files: Mapping[Part, BinaryIO], options: Options, settings: Settings) -> Iterator[EditInputs]:
     """Open the materials and the masks, which can be read until the block ends."""
     edits = options.edits
-    needed = {"materials": any(e.needs_materials for e in edits), "masks": any(e.needs_masks for e in edits)}
+    needed = {
+        "materials": any(edit.needs_materials for edit in edits),
+        "masks": any(edit.needs_masks for edit in edits) or bool(options.discover and "masks" in files),
+    }
     with ExitStack() as stack:
         materials = Materials([])
         if needed["materials"]:
@@ -50,6 +54,8 @@ def check_images(inputs: EditInputs, images: Sequence[Member], cache: Cache, set
     check_passes(inputs.edits, len(images), settings)
     for edit in inputs.edits:
         check_contents(edit, inputs.materials, inputs.masks, names)
+    if inputs.masks:  # Discovery may be all that uses them.
+        check_contents(BACKGROUND.edit, inputs.materials, inputs.masks, names)
     _check_pictures(inputs, cache, settings)
     for edit in inputs.edits:
         if offer := offer_for(edit, inputs.materials, inputs.masks):

@@ -36,9 +36,19 @@ class _Scenes:
         return subject.with_view(Image.composite(self._fitted(place, subject.view.size), subject.view, surroundings))
 
 
+class _Plain:
+    digest = b""
+
+    def __init__(self, colour: str) -> None:
+        self._colour = colour
+
+    def behind(self, subject: Subject, surroundings: Image.Image) -> Input:
+        plain = Image.new("RGB", subject.view.size, self._colour)
+        return subject.with_view(Image.composite(plain, subject.view, surroundings))
+
+
 def background(edit: Edit, materials: Materials, settings: Settings) -> Editor:
-    assert edit.folder
-    scenes = _Scenes(edit.folder, materials, settings)
+    scenes = _Scenes(edit.folder, materials, settings) if edit.folder else _Plain(edit.colour or "grey")
     others = _Scenes(edit.against, materials, settings) if edit.against else None
 
     def apply(subject: Subject, mask: Mask | None) -> Variants | None:

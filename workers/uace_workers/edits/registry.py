@@ -14,6 +14,7 @@ EDITORS: dict[EditKind, Callable[[Edit, Materials, Settings], Editor]] = {
     "text": layers.text,
     "background": objects.background,
     "erase": objects.erase,
+    "cover": filtering(filters.cover),
     "pairs": pairs.pairs,
     "grey": filtering(filters.grey),
     "hue": filtering(filters.hue),

@@ -66,7 +66,9 @@ class Embeddings:
             encoder.prepare, lambda batch: {"embeddings": encoder.embed_images(batch)}, str(encoder.device)
         )
 
-    def of_concepts(self, concepts: Sequence[str], prompts: Sequence[str]) -> tuple[Floats, CacheUse]:
+    def of_concepts(
+        self, concepts: Sequence[str], prompts: Sequence[str], part: str = "concepts"
+    ) -> tuple[Floats, CacheUse]:
         """Return the concepts' unit vectors, (K, E), and how much of them came from the cache.
 
         Each is the direction of the mean of its prompts' unit embeddings.
@@ -77,7 +79,7 @@ class Embeddings:
         shelf = self._cache.shelf("text_embeddings", self._identity(), [digest(text.encode()) for text in texts])
         if missing := np.flatnonzero(~shelf.known).tolist():
             encoder, new = self._encoder, [texts[row] for row in missing]
-            _check_texts(encoder, [(concepts[row % len(concepts)], texts[row]) for row in missing])
+            _check_texts(encoder, [(concepts[row % len(concepts)], texts[row]) for row in missing], part)
             self._progress("concepts", len(texts) - len(missing), len(texts))
             for places, embeddings in encoder.embed_texts(new):
                 shelf.add([missing[place] for place in places], {"embeddings": embeddings.numpy()})
@@ -88,15 +90,15 @@ class Embeddings:
         return total / np.maximum(np.linalg.norm(total, axis=1, keepdims=True), 1e-12), use
 
 
-def _check_texts(encoder: "Encoder", prompted: Sequence[tuple[str, str]]) -> None:
+def _check_texts(encoder: "Encoder", prompted: Sequence[tuple[str, str]], part: str) -> None:
     """Refuse the (concept, text) pairs of which the encoder would read only a part."""
     if unread := [concept for concept, text in prompted if not (encoder.can_read(concept) and encoder.can_read(text))]:
         detail = (
             f"With the prompt, the encoder has no tokens for some or all of {quote_some(list(dict.fromkeys(unread)))}. "
             "Write them in plain words of its language, give `examples` of them, or choose another encoder."
         )
-        raise UaceError("concept_unreadable", detail, "concepts")
+        raise UaceError("concept_unreadable", detail, part)
     if overlong := [concept for concept, text in prompted if encoder.is_too_long(text)]:
         limit = f"the encoder's limit of {encoder.most_tokens} tokens"
         detail = f"With the prompt, {quote_some(list(dict.fromkeys(overlong)))} would pass {limit}. Use fewer words."
-        raise UaceError("concept_too_long", detail, "concepts")
+        raise UaceError("concept_too_long", detail, part)

@@ -1,29 +1,109 @@
-"""The stage of a job with edits: run the classifier on the edited copies of the usable images."""
+"""The stage of a job with edits: run the classifier on edited copies of the usable images.
 
+Discovery's standard edits run on a sample, which bounds what an audit costs.
+"""
+
+from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
 
+import numpy as np
+
+from uace.contract.edits import Edit
+from uace.contract.report import CacheUse
+from uace.errors import UaceError
 from uace.names import place_of
+from uace.stats.columns import Indices
+from uace_service.discovery.battery import USUAL_SIDE, standard_edits
 from uace_workers.cache import Cache
-from uace_workers.edits.edit_pass import run_edits
+from uace_workers.edits.edit_pass import EditRun, run_edits
 from uace_workers.explanation.measurements import Measurements
 from uace_workers.explanation.read import Inputs
 from uace_workers.stages import Stages
 from uace_workers.work import Work
 
+# The sample is a quarter of the images, within these bounds.
+LEAST_SAMPLE, MOST_SAMPLE = 48, 400
+
 
 def edit(inputs: Inputs, measured: Measurements, work: Work, stages: Stages) -> Measurements:
-    model, pixels, origin = measured.model, measured.rows.pixels, measured.origin
-    if not (work.options.edits and model and inputs.dataset and pixels is not None):
+    options, everything = work.options, np.arange(len(measured.images))
+    if not measured.model:
+        return _with_gap(measured, "Edits and regions need the model itself, and the job has its activations.")
+    run = partial(_run, inputs, work, stages)
+    measured = run(measured, options.edits, everything)
+    if not options.discover:
+        return measured
+    side = (
+        min(preprocess.size)
+        if (preprocess := measured.origin.model and measured.origin.model.preprocess)
+        else USUAL_SIDE
+    )
+    standard = standard_edits(options, has_masks=bool(inputs.edits.masks), side=side)
+    # A repair needs pairs of all images.
+    whole = place_of(options.repair.concept, list(standard)) if options.repair else None
+    listed = [entry.edit for entry in standard.values()]
+    try:
+        found = run(measured, [] if whole is None else [listed.pop(whole)], everything, are_standard=True)
+        found = run(found, listed, _sample(measured), are_standard=True)
+    except UaceError as error:
+        if error.code != "edit_unsupported" or whole is not None:
+            raise
+        gap = "Edits and regions need the picture that the model sees, which its preprocessing does not give back."
+        return _with_gap(measured, gap)
+    assert found.searched
+    return replace(found, searched=found.searched.model_copy(update={"edits": standard}))
+
+
+def _with_gap(measured: Measurements, gap: str) -> Measurements:
+    if not (searched := measured.searched):
+        return measured
+    return replace(measured, searched=searched.model_copy(update={"gaps": [*searched.gaps, gap]}))
+
+
+def _sample(measured: Measurements) -> Indices:
+    """Take images from each class in turn. Their pixels alone choose them, so that two models get the same ones."""
+    assert measured.rows.pixels is not None
+    order, labels = np.lexsort(measured.rows.pixels.T), measured.labels
+    if labels is not None:
+        turns = np.empty(len(order), np.intp)
+        for label in np.unique(labels):
+            own = labels[order] == label
+            turns[own] = np.arange(own.sum())
+        order = order[np.argsort(turns, kind="stable")]
+    return np.sort(order[: np.clip(len(order) // 4, LEAST_SAMPLE, MOST_SAMPLE)])
+
+
+def _run(
+    inputs: Inputs,
+    work: Work,
+    stages: Stages,
+    measured: Measurements,
+    edits: Sequence[Edit],
+    rows: Indices,
+    *,
+    are_standard: bool = False,
+) -> Measurements:
+    """Add the results of these edits on these images."""
+    model, pixels, origin, options = measured.model, measured.rows.pixels, measured.origin, work.options
+    if not (edits and model and inputs.dataset and pixels is not None):
         return measured
     by_name = {member.name: member for member in inputs.dataset.images}
-    images, cache = [by_name[name] for name in measured.images], Cache(work.owner, work.settings)
-    options, progress = work.options, partial(stages, "edits")
-    to_repair = place_of(options.repair.concept, [one.name for one in options.edits]) if options.repair else None
-    run = run_edits(inputs.edits, images, pixels, model, cache, work.settings, options.seed, progress, to_repair)
+    images, cache = [by_name[measured.images[row]] for row in rows], Cache(work.owner, work.settings)
+    to_repair = place_of(options.repair.concept, [one.name for one in edits]) if options.repair else None
+    given, progress = replace(inputs.edits, edits=list(edits)), partial(stages, "edits")
+    run = run_edits(given, images, pixels[rows], model, cache, work.settings, options.seed, progress, to_repair)
     origin = replace(
         origin,
-        cache=origin.cache | ({"edited_outputs": run.cache} if run.cache else {}),
+        cache=origin.cache | _cache_use(run, origin.cache.get("edited_outputs")),
         device=model.device if model.device and model.device != "cpu" else origin.device,
     )
-    return replace(measured, edited=run.edited, origin=origin, warnings=[*measured.warnings, *run.warnings])
+    edited = [replace(one, rows=rows[one.rows], is_standard=are_standard) for one in run.edited]
+    warnings = [*measured.warnings, *([] if are_standard else run.warnings)]
+    return replace(measured, edited=[*measured.edited, *edited], origin=origin, warnings=warnings)
+
+
+def _cache_use(run: EditRun, earlier: CacheUse | None) -> dict[str, CacheUse]:
+    uses = [use for use in (run.cache, earlier) if use]
+    total = CacheUse(hits=sum(use.hits for use in uses), misses=sum(use.misses for use in uses))
+    return {"edited_outputs": total} if uses else {}

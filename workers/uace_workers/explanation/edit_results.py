@@ -44,7 +44,9 @@ def edit_results(measured: Measurements) -> EditResults:
                 changes = _changes(after - before, edited, measured)
                 logits = (*measured.reported, len(measured.class_names))
                 positions = [change_position(number, logit, logits[-1]) for logit in logits]
-                found.columns.update({(kind, at): column for at, column in zip(positions, changes, strict=True)})
+                found.columns.update(
+                    {(kind, at): column[edited.rows] for at, column in zip(positions, changes, strict=True)}
+                )
                 effects[kind] = _effects(changes, measured)
         effect, margin = effects["edit_change"]
         control = effects["control_change"][0] if "control_change" in effects else np.full_like(effect, np.nan)
@@ -84,6 +86,7 @@ def _outline(edited: Edited, choices: NDArray[np.int32], measured: Measurements)
     return EditResult(
         name=edited.edit.name,
         kind=edited.edit.kind,
+        standard=edited.is_standard,
         images=count,
         flip_rate=flips / count if count else None,
         flip_interval=share_interval(flips, count) if count else None,

@@ -3,31 +3,27 @@
 torch is imported only if the cache lacks something.
 """
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
-from functools import partial
+from collections.abc import Mapping
+from dataclasses import replace
 
 import numpy as np
 
 from uace.contract.report import Notice, SkippedImage
 from uace.errors import quote_some
-from uace.stats.columns import Floats
 from uace_service.admission.explanation import check_image_count
-from uace_service.built_in_encoders import DEMO
 from uace_service.classes import choose_classes
 from uace_service.formats.activations import ActivationsFile
 from uace_service.formats.archive import Member
-from uace_service.formats.checkpoint import invalid
 from uace_service.formats.image_names import candidates, match_names
 from uace_workers.cache import Cache
 from uace_workers.classifiers.predictions import ModelSource, Predictions
 from uace_workers.edits.edit_pass import check_images
-from uace_workers.encoders.concept_values import embed_examples, similarities
-from uace_workers.encoders.embeddings import Embeddings, EncoderChanged
+from uace_workers.encoders.embeddings import EncoderChanged
 from uace_workers.explanation.measurements import Measurements, Origin, PerImage
+from uace_workers.explanation.networks import finite, run_networks
 from uace_workers.explanation.read import Inputs
 from uace_workers.explanation.true_classes import find_true_classes
-from uace_workers.images.image_pass import Outputs, Reader, read_images
+from uace_workers.images.image_pass import read_images
 from uace_workers.images.left_out import left_out
 from uace_workers.stages import Stages
 from uace_workers.work import Work
@@ -64,14 +60,13 @@ def _from_model(source: ModelSource, inputs: Inputs, work: Work, stages: Stages)
     members = _listed_first(members, {part: list(names) for part, names in tables.items() if names}, cache, work)
     check_images(inputs.edits, members, cache, work.settings)
 
-    seen = _run_networks(members, readers, inputs, work, stages)
+    seen = run_networks(members, readers, inputs, work, stages, has_labels=truth is not None)
     rows = PerImage(
-        features=_finite(seen.outputs, "features"),
-        logits=_finite(seen.outputs, "logits"),
-        similarities=seen.similarities,
-        layer_outputs=_finite(seen.outputs, "layer") if len(readers) > 1 else None,
-        layer_gradients=_finite(seen.outputs, "gradients") if len(readers) > 1 else None,
-        pixels=seen.outputs.arrays["pixels"],
+        features=finite(seen.outputs, "features"),
+        logits=finite(seen.outputs, "logits"),
+        layer_outputs=finite(seen.outputs, "layer") if len(readers) > 1 else None,
+        layer_gradients=finite(seen.outputs, "gradients") if len(readers) > 1 else None,
+        **seen.rows,
     )
     device = model.device if model.device and model.device != "cpu" else seen.origin.device
     origin = replace(seen.origin, model=model.card.used, device=device)
@@ -102,56 +97,11 @@ def _from_activations(given: ActivationsFile, inputs: Inputs, work: Work, stages
     if extra := [member.name for member in packed if member.name not in row_of]:
         detail = f"In the dataset but not in the activations file, and so left out: {quote_some(extra)}."
         warnings.append(Notice(code="files_ignored", detail=detail))
-    seen = _run_networks([member for member in packed if member.name in row_of], [], inputs, work, stages)
+    members = [member for member in packed if member.name in row_of]
+    seen = run_networks(members, [], inputs, work, stages, has_labels=truth is not None)
     rows = rows.keep_only(np.array([row_of[name] for name in seen.outputs.names]))
-    rows = replace(rows, similarities=seen.similarities, pixels=seen.outputs.arrays["pixels"])
+    rows = replace(rows, **seen.rows)
     return replace(found, images=seen.outputs.names, rows=rows, origin=seen.origin, warnings=warnings + seen.warnings)
-
-
-@dataclass(frozen=True)
-class _Seen:
-    outputs: Outputs
-    similarities: Floats | None
-    origin: Origin
-    warnings: list[Notice]
-
-
-def _run_networks(
-    members: Sequence[Member], readers: list[Reader], inputs: Inputs, work: Work, stages: Stages
-) -> _Seen:
-    """Pass the images once through the `readers` and, if it is the concept source, the encoder."""
-    options, settings, cache = work.options, work.settings, Cache(work.owner, work.settings)
-
-    def read_all(readers: list[Reader]) -> tuple[Outputs, Origin]:
-        outputs = read_images(members, readers, cache, settings, partial(stages, "images"))
-        check_image_count(len(outputs.names), "dataset")
-        return outputs, Origin(cache=outputs.cache, unreadable=outputs.unreadable, duplicates=outputs.duplicates)
-
-    if options.concept_source != "clip":
-        outputs, origin = read_all(readers)
-        return _Seen(outputs, None, origin, [])
-
-    encoder = Embeddings(options.encoder, cache, settings, stages)
-    worded = [name for position, name in enumerate(inputs.concepts.names) if position not in inputs.examples]
-    texts, texts_cached = encoder.of_concepts(worded, options.prompts)
-    examples = embed_examples(inputs.examples, encoder.reader, cache, settings)
-    outputs, origin = read_all([*readers, encoder.reader])
-    use = {"text_embeddings": texts_cached} | outputs.cache
-    origin = replace(origin, encoder=encoder.used, device=encoder.device or "cpu", cache=use)
-    warnings = []
-    if options.encoder == DEMO and DEMO not in settings.encoders:
-        detail = "The `demo` encoder knows only the demo's scenes. On other images these numbers mean nothing."
-        warnings.append(Notice(code="demo_encoder", detail=detail))
-    return _Seen(outputs, similarities(_finite(outputs, "embeddings"), texts, examples), origin, warnings)
-
-
-def _finite(outputs: Outputs, name: str) -> Floats:
-    """Take an array out of `outputs`, which frees its memory, and return it in float64."""
-    array = outputs.arrays.pop(name)
-    if (bad := np.flatnonzero(~np.isfinite(array).all(axis=1))).size:
-        images = quote_some([outputs.names[row] for row in bad])
-        raise invalid(f"gives NaN or infinity in its {name} for {images}. Training may have diverged.")
-    return array.astype(np.float64)
 
 
 def _listed_first(members: list[Member], tables: Mapping[str, list[str]], cache: Cache, work: Work) -> list[Member]:

@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 
 from uace.contract.report import CacheUse, EncoderUsed, ModelUsed, Notice, SkippedImage
 from uace.stats.columns import Floats, Indices
+from uace_service.results import Searched
 from uace_workers.classifiers.predictions import Predictions
 from uace_workers.edits.edit_pass import Edited
 from uace_workers.explanation.true_classes import TrueClasses
@@ -44,6 +45,10 @@ class PerImage:
     """The gradient of the predicted class's logit at that inner layer, (N, P)."""
     pixels: NDArray[np.uint8] | None = None
     """The SHA-256 of each decoded picture, (N, 32)."""
+    terms: NDArray[np.float32] | None = None
+    """For discovery: each image's similarity to each text of the vocabulary, (N, texts)."""
+    properties: Floats | None = None
+    """For discovery: the properties of each image's pixels, (N, P)."""
 
     def _arrays(self) -> dict[str, NDArray[Any]]:
         return {name: array for name, array in vars(self).items() if array is not None}
@@ -78,6 +83,9 @@ class Measurements:
     model: Predictions | None = None
     true_classes: TrueClasses | None = None
     edited: list[Edited] = field(default_factory=list)
+    searched: Searched | None = None
+    tag_scores: Floats | None = None
+    """A score for each of the tags of `searched`, (N, T), which is positive where the image has it."""
 
     @cached_property
     def labels(self) -> Indices | None:

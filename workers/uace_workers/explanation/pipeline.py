@@ -6,12 +6,14 @@ from uace_service.finished import JobInMemory
 from uace_service.gates import gates
 from uace_service.results import Results
 from uace_workers.caller import Caller, Files
+from uace_workers.explanation.discover import discover
 from uace_workers.explanation.edit import edit
 from uace_workers.explanation.estimate import estimate
 from uace_workers.explanation.measure import measure
 from uace_workers.explanation.read import read
 from uace_workers.explanation.repair import check_repairable, repair
 from uace_workers.explanation.summarise import summarise
+from uace_workers.explanation.tag import tag
 from uace_workers.stages import Stages
 from uace_workers.work import Work
 
@@ -22,11 +24,13 @@ def run(files: Files, work: Work, caller: Caller) -> Results:
     stages("inputs")
     with read(files, work, caller.model) as inputs:
         measurements = measure(inputs, work, stages)
+        measurements = tag(measurements, work.options)
         check_repairable(measurements, work.options)
         measurements = edit(inputs, measurements, work, stages)
         repaired = repair(measurements, work.options, stages)
         estimates = estimate(measurements, work.options, stages)
         results = summarise(inputs, measurements, estimates, repaired, work, stages)
+        results = discover(inputs, measurements, results, work, stages)
     if work.options.gates:
         stages("judging")
         results = _judged(results, work, caller)

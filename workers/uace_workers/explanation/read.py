@@ -53,7 +53,11 @@ def read(files: Files, work: Work, model: ModelSource | None = None) -> Iterator
         model = Checkpoint(files["model"], work.inputs["model"])
 
     with ExitStack() as stack:
-        if activations is None or (options.concept_source == "clip" and "similarities" not in activations.shapes):
+        if (
+            activations is None
+            or options.discover
+            or (options.concept_source == "clip" and "similarities" not in activations.shapes)
+        ):
             dataset = stack.enter_context(open_archive(files["dataset"], settings))
         elif "dataset" in files:
             unused.append("dataset")

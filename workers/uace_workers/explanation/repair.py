@@ -62,10 +62,19 @@ def _examples(measured: Measurements, concept: str) -> tuple["Examples", Floats]
         logits = np.vstack([rows.logits[edited.rows] if edited.before is None else edited.before, edited.after])
         has_concept = np.repeat([False, True], len(edited.rows))
         return Examples(features.astype(float), np.tile(edited.rows, 2), has_concept, True), logits.astype(float)
-    position = place_of(concept, measured.concepts)
-    if rows.annotations is None or position not in measured.annotated:
-        raise _refuse(f"annotations of {concept!r}, or an edit of that name.")
-    present = rows.annotations[:, measured.annotated.index(position)] >= 0.5
+    position, tags = place_of(concept, measured.concepts), measured.searched.tags if measured.searched else []
+    tag = place_of(concept, [entry.name for entry in tags])
+    if rows.annotations is not None and position in measured.annotated:
+        present = rows.annotations[:, measured.annotated.index(position)] >= 0.5
+    elif (
+        tag is not None
+        and measured.tag_scores is not None
+        and (tags[tag].is_seen or (tags[tag].sides and measured.tag_scores[:, tag].any()))
+    ):
+        present = measured.tag_scores[:, tag] > 0
+    else:
+        unseen = "" if tag is None else " Discovery does not see it in these images."
+        raise _refuse(f"annotations of {concept!r}, or an edit of that name.{unseen}")
     return Examples(rows.features, np.arange(len(present)), present, False), rows.logits
 
 

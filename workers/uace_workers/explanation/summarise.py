@@ -64,6 +64,7 @@ def summarise(
         class_names=measured.class_names,
         performance=accuracy,
         edits=edits.outlines,
+        searched=measured.searched,
         repair=repaired.report if repaired else None,
     )
     by_image = tabulate.image_columns(measured) | edits.columns

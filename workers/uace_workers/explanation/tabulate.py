@@ -128,11 +128,13 @@ def image_columns(measured: Measurements) -> ImageColumns:
         columns["pixels", 0] = rows.pixels
     if measured.labels is not None:
         columns["label", 0] = measured.labels.astype(np.int32)
+    if measured.labels is not None or measured.searched:
         columns["prediction", 0] = decisions(rows.logits).astype(np.int32)
     kinds: list[tuple[Measured, Sequence[int], NDArray[Any] | None]] = [
         ("logit", range(logits.shape[1]), logits),
         ("similarity", range(len(measured.concepts)), rows.similarities),
         ("annotation", measured.annotated, rows.annotations),
+        ("tag", range(len(measured.searched.tags) if measured.searched else 0), measured.tag_scores),
     ]
     for kind, positions, array in kinds:
         if array is not None:

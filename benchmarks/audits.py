@@ -1,0 +1,164 @@
+"""Whether an audit finds a planted shortcut, beside two plain rankings of the same words."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import pandas
+import torch
+from torch import nn
+
+import uace
+from benchmarks import plantings
+from benchmarks.networks import similarities
+from benchmarks.shared import Setup, scratch, table
+from benchmarks.shortcuts import MODELS, PROBE_CONFOUNDING, TRANSFORM, features, train, zipped
+from uace.stats.columns import Flags, Floats, Indices
+from uace.stats.many_tests import p_values
+from uace.stats.within_class import Reliance
+from uace_service.discovery.leads import LEAST_EFFECT
+from uace_service.discovery.vocabulary import built_in, texts_of
+
+FIRST = 3
+NULL_MODELS = 10
+# The findings that count as naming each planting.
+NAMES = {
+    "scene": {"sea", "forest", "branches"},
+    "corner stamp": {"logo or stamp", "watermark", "label", "bottom right covered"},
+    "colour cast": {"blue tint", "warmth", "saturation"},
+    "blur": {"blur", "motion blur", "sharpness", "blur added"},
+    "border": {"border", "plain margins", "border added"},
+    "object": {"ball", "cat"},
+    "ruler": {"ruler"},
+    "bars": {"cage or fence", "stripes"},
+    "grain": {"grain", "sharpness"},
+}
+WAYS = ("Audit", "B2T-style", "Plain similarities")
+HONEST, *CHEATERS = MODELS
+# Each of the vocabulary's texts, with its concept and whether that is context.
+_TERMS = {
+    text: (name, facet.context)
+    for facet in built_in().values()
+    for text, name in zip(
+        texts_of(facet), (name for name, terms in facet.concepts.items() for _ in terms), strict=False
+    )
+}
+
+
+@dataclass(frozen=True)
+class World:
+    name: str
+    kind: str
+    classes: list[str]
+    files: dict[str, bytes]
+    labels: Indices
+    shown: Flags
+    models: dict[str, nn.Module]
+
+    def audit(self, model: nn.Module, encoder: str, folder: Path) -> uace.Explanation:
+        dataset = zipped(folder / "dataset.zip", self.files)
+        given = {"transform": TRANSFORM, "class_names": self.classes, "encoder": encoder, "progress": False}
+        return uace.explain(model=model, dataset=dataset, **given)  # type: ignore[arg-type]
+
+
+def worlds(setup: Setup, name: str, kinds: Sequence[str], *, for_design: bool = False) -> Iterator[World]:
+    given = plantings.photographs(setup, name)
+    (probe, training), seed = plantings.halves(given)[:: -1 if for_design else 1], 100 * for_design
+    for kind in kinds:
+        versions, labels = plantings.plant(given, kind).files, given.labels[training]
+        shown, models = plantings.draw(given.labels[probe], PROBE_CONFOUNDING, np.random.default_rng(seed)), {}
+        for model, confounding in MODELS.items():
+            planted = plantings.draw(labels, confounding, np.random.default_rng(seed + 1)).tolist()
+            models[model] = train(
+                features([versions[has][row] for has, row in zip(planted, training, strict=True)]), labels
+            )
+        names = [f"{given.classes[given.labels[row]]}/{row}.jpg" for row in probe]
+        files = {name: versions[has][row] for name, has, row in zip(names, shown.tolist(), probe, strict=True)}
+        yield World(name, kind, given.classes, files, given.labels[probe], shown, models)
+
+
+def _ranked(scores: Floats, kept: Flags | bool = True) -> list[tuple[str, bool]]:
+    """List the concepts of the terms that are kept, by their best score in any class, (classes, terms)."""
+    best, named = np.where(kept, scores, -np.inf).max(axis=0), list(_TERMS.values())
+    return list(dict.fromkeys(named[at] for at in np.argsort(-best) if np.isfinite(best[at])))
+
+
+def _b2t(values: Floats, logits: Floats, labels: Indices) -> list[tuple[str, bool]]:
+    """Score a term by its mean similarity to a class's mistaken images, less that to the others."""
+    right = logits.argmax(axis=1) == labels
+    sides = [(values[(labels == at) & ~right], values[(labels == at) & right]) for at in np.unique(labels)]
+    scores = [wrong.mean(axis=0) - others.mean(axis=0) for wrong, others in sides if len(wrong) and len(others)]
+    return _ranked(np.array(scores))[:FIRST] if scores else []
+
+
+def _plain(values: Floats, logits: Floats, labels: Indices) -> list[tuple[str, bool]]:
+    """Take the slope within class on each raw similarity, and keep those that pass Bonferroni's correction."""
+    slopes = Reliance.of(values, logits, labels).slopes()
+    return _ranked(np.abs(slopes.value), p_values(slopes) < 0.05 / slopes.value.size)
+
+
+def _null_findings(world: World, encoder: str, folder: Path) -> Iterator[bool]:
+    """Audit models whose logits are the class and pure noise. Whatever is found is false."""
+    dataset, rng = (
+        zipped(folder / "dataset.zip", world.files),
+        np.random.default_rng(list(map(ord, world.name + world.kind))),
+    )
+    for _ in range(NULL_MODELS):
+        logits = np.eye(len(world.classes))[world.labels] + rng.normal(size=(len(world.labels), len(world.classes)))
+        np.savez(folder / "null.npz", features=logits, logits=logits, images=list(world.files))
+        given = {"class_names": world.classes, "encoder": encoder, "progress": False}
+        yield bool(uace.explain(activations=folder / "null.npz", dataset=dataset, **given).report.findings)  # type: ignore[arg-type]
+
+
+def judge(world: World, encoder: str, folder: Path) -> Iterator[dict[str, object]]:
+    values = similarities(encoder, world.files, list(_TERMS))
+    for name, model in world.models.items():
+        with torch.no_grad():
+            logits = model[-1](features(list(world.files.values()))).double().numpy()  # type: ignore[index]
+        logits -= logits.mean(axis=1, keepdims=True)
+        findings = world.audit(model, encoder, folder).report.findings
+        audit = [(entry.concept, entry.context and entry.kind == "reliance") for entry in findings]
+        truth = Reliance.of(world.shown[:, None].astype(float), logits, world.labels).value[0, 0]
+        print(f"{world.name}, {world.kind}, {name}: {truth:.2f}, {[(f.kind, f.concept) for f in findings]}", flush=True)
+        lists = audit, _b2t(values, logits, world.labels), _plain(values, logits, world.labels)
+        for way, listed in zip(WAYS, lists, strict=True):
+            yield {
+                **{"dataset": world.name, "kind": world.kind, "model": name, "way": way, "leans": truth > LEAST_EFFECT},
+                "found": any(concept in NAMES[world.kind] for concept, _ in listed[:FIRST]),
+                "alarm": any(is_context for _, is_context in listed),
+            }
+
+
+def tables(results: pandas.DataFrame, nulls: Sequence[bool]) -> str:
+    def count(rows: pandas.DataFrame, model: str, column: str) -> str:
+        chosen = rows[rows["model"] == model][column]
+        return f"{chosen.sum()} of {len(chosen)}"
+
+    def line(rows: pandas.DataFrame) -> list[str]:
+        return [*(count(rows, model, "found") for model in CHEATERS[::-1]), count(rows, HONEST, "alarm")]
+
+    headings = [*(f"Found, {model}" for model in CHEATERS[::-1]), "Honest models with an alarm"]
+    held_out, audits = results["kind"].isin(plantings.HELD_OUT), results[results["way"] == WAYS[0]]
+    groups = {"All nine": results, "Six used in design": results[~held_out], "Three held out": results[held_out]}
+    by_way = [[group, way, *line(rows[rows["way"] == way])] for group, rows in groups.items() for way in WAYS]
+    parts = [(part, rows) for column in ("kind", "dataset") for part, rows in audits.groupby(column, sort=False)]
+    leaning = audits[audits["leans"] & (audits["model"] != HONEST)]
+    return (
+        table(["Kinds", "Way", *headings], by_way)
+        + "\n"
+        + table(["The audit alone", *headings], [[part, *line(rows)] for part, rows in parts])
+        + f"\nOf the {len(leaning)} cheaters whose true reliance is over {LEAST_EFFECT}, the audit named the shortcut "
+        f"of {leaning['found'].sum()}. Of {len(nulls)} models whose logits are the class and pure noise, {sum(nulls)} "
+        "had a finding.\n"
+    )
+
+
+def run(setup: Setup) -> str:
+    rows, nulls = [], []
+    with scratch() as folder:
+        for name in plantings.DATASETS:
+            for world in worlds(setup, name, plantings.KINDS):
+                rows += judge(world, setup.encoder, Path(folder))
+                nulls += _null_findings(world, setup.encoder, Path(folder))
+    return f"{setup.credit}\n\n{tables(pandas.DataFrame(rows), nulls)}"

@@ -1,0 +1,1 @@
+"""Finding shortcuts that nobody named: what is searched by, and the search itself."""

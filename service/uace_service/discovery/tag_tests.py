@@ -1,0 +1,93 @@
+"""The tests on tags: whether a class's score follows one within class, and whether its accuracy does."""
+
+from functools import partial
+
+import numpy as np
+from scipy.stats import fisher_exact
+
+from uace.stats.columns import Flags, Floats, Indices
+from uace.stats.many_tests import p_values
+from uace.stats.shares import share_change
+from uace.stats.within_class import Reliance, contrasts, group_sizes, less_class_means
+from uace_service.discovery.leads import EVIDENCE_IMAGES, LEAST_EFFECT, Lead, Tally
+from uace_service.discovery.scope import LEAST_OF_A_CLASS, Scope, Side
+from uace_service.results import ImageTag
+
+LEAST_CONTRASTS = 10
+LEAST_GAP = 0.15
+_NO_ROWS = np.empty(0, np.intp)
+
+
+def _scores(side: Side, tags: list[ImageTag]) -> Floats:
+    return side.job.tag_scores([tag.name for tag in tags])
+
+
+def testable(scope: Scope) -> list[ImageTag]:
+    """Return the tags that are measured or seen, and that vary within a class, in every job of the scope."""
+
+    def of(side: Side) -> list[ImageTag]:
+        seen = [tag for tag in side.job.image_tags if tag.is_seen or tag.sides]
+        sizes = (group_sizes(_scores(side, [tag])[:, 0] > 0, side.true_classes)[1] for tag in seen)
+        return [tag for tag, size in zip(seen, sizes, strict=True) if contrasts(size) >= LEAST_CONTRASTS]
+
+    tags = of(scope.side)
+    theirs = of(scope.baseline.side) if scope.baseline else tags
+    return [tag for tag in tags if tag.name in {other.name for other in theirs}]
+
+
+def _evidence(scores: Floats, among: Flags) -> tuple[Indices, Indices]:
+    """Return the clearest images with the tag and without. Those of one class differ in little else."""
+    order = np.lexsort((-np.abs(scores), ~among))
+    return order[scores[order] > 0][:EVIDENCE_IMAGES], order[scores[order] <= 0][:EVIDENCE_IMAGES]
+
+
+def _cost(tag: ImageTag, index: int, effect: float, side: Side) -> float:
+    """Return the accuracy where the tag points to the true class, less that where it points away, within class."""
+    helped = ((_scores(side, [tag])[:, 0] > 0) == (effect > 0)) == side.own(index)
+    centred = less_class_means(helped[:, None].astype(float), side.true_classes)[:, 0]
+    return float(centred @ (side.job.predictions == side.true_classes) / (centred @ centred))
+
+
+def _fit(tags: list[ImageTag], classes: list[int], side: Side) -> Reliance:
+    return Reliance.of((_scores(side, tags) > 0).astype(float), side.targets(classes), side.true_classes)
+
+
+def reliance(scope: Scope, tags: list[ImageTag]) -> Tally:
+    tally = Tally(names=[tag.name for tag in tags])
+    for some_tags in (tags[columns] for columns in scope.tiles(len(tags))):
+        for classes in (scope.classes[rows] for rows in scope.tiles(len(scope.classes))):
+            found = scope.measure(partial(_fit, some_tags, classes))
+            slopes, margin, p = found.slopes, found.slopes.margin(0.05), p_values(found.slopes)
+            tally.count(slopes, mirrored=scope.mirrors)
+            for row, column in np.argwhere((np.abs(slopes.value) > LEAST_EFFECT) & (p < 0.05)).tolist():
+                tag, index, cell = some_tags[column], classes[row], (row, column)
+                scores, effect = _scores(scope.side, [tag])[:, 0], float(slopes.value[cell])
+                interval, cost = (effect - margin[cell], effect + margin[cell]), partial(_cost, tag, index, effect)
+                numbers = effect, interval, p[cell], scope.cost(cost), found.now[cell]
+                shown = _evidence(scores, scope.side.own(index))
+                tally.leads.append(Lead("reliance", tag, index, *numbers, *shown, present=scores > 0))
+    return tally
+
+
+def weak_groups(scope: Scope, tags: list[ImageTag]) -> Tally:
+    """Test each class's accuracy with each tag against that without, by Fisher's exact test."""
+    tally, job, labels = Tally(), scope.job, scope.side.true_classes
+    right = job.predictions == labels
+    for tag in tags:
+        scores = _scores(scope.side, [tag])[:, 0]
+        for index in scope.classes:
+            own = labels == index
+            having, lacking = right[own & (scores > 0)], right[own & (scores <= 0)]
+            if min(len(having), len(lacking)) < LEAST_OF_A_CLASS:
+                continue
+            tally.tests += 1
+            if abs(gap := having.mean() - lacking.mean()) < LEAST_GAP:
+                continue
+            p_value = fisher_exact([[side.sum(), (~side).sum()] for side in (having, lacking)]).pvalue
+            interval = share_change(having, lacking, _NO_ROWS, _NO_ROWS, 0.05)
+            # The weaker side shows its mistakes.
+            shown = _evidence(scores, own & (right == ((scores > 0) == (gap > 0))))
+            numbers = gap, interval, p_value, abs(gap) * own.mean(), gap
+            mistakes = frozenset(np.flatnonzero(own & ~right & ((scores > 0) == (gap < 0))).tolist())
+            tally.leads.append(Lead("weak_group", tag, index, *numbers, *shown, scores > 0, mistakes))
+    return tally

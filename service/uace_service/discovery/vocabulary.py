@@ -1,0 +1,62 @@
+"""What discovery tags images with: facets of words, which the encoder judges, and properties of the pixels."""
+
+import tomllib
+from functools import cache
+from importlib.resources import files
+
+from uace.contract.discovery import Facet
+from uace.contract.options import Options
+from uace.errors import UaceError
+from uace.names import place_of, tidy
+from uace_service.built_in_encoders import DEMO
+from uace_service.results import ImageTag
+
+# By name: the facet, and what images with a low value and with a high one are like.
+_PROPERTIES = {
+    "brightness": ("lighting", "are dark", "are bright"),
+    "contrast": ("lighting", "have low contrast", "have high contrast"),
+    "sharpness": ("image quality", "are soft or blurred", "are sharp or grainy"),
+    "saturation": ("image quality", "have little colour", "have strong colours"),
+    "warmth": ("lighting", "are bluish", "are warm in colour"),
+    "greenness": ("lighting", "are not greenish", "are greenish"),
+    "image size": ("image quality", "have few pixels", "have many pixels"),
+    "aspect ratio": ("image quality", "are tall or square", "are wide"),
+    "plain margins": ("artefacts", "have no border", "have a plain border"),
+}
+PROPERTIES = [
+    ImageTag(name=name, facet=facet, context=True, sides=(low, high), is_seen=False)
+    for name, (facet, low, high) in _PROPERTIES.items()
+]
+
+
+@cache
+def built_in() -> dict[str, Facet]:
+    text = files("uace_service.discovery").joinpath("vocabulary.toml").read_text(encoding="utf-8")
+    return {name: Facet.model_validate(facet) for name, facet in tomllib.loads(text).items()}
+
+
+def facets_for(options: Options) -> dict[str, Facet]:
+    """Return the user's facets, and what they leave of the built-in ones, which the demo's encoder cannot read."""
+    own = [name for facet in options.facets.values() for name in facet.concepts]
+    seen = {tag.name for tag in PROPERTIES}
+    for name in own:
+        if (typed := tidy(name).casefold()) in seen:
+            detail = f"`facets` has {name!r} twice, or it is a property of the pixels. Give each concept its own name."
+            raise UaceError("invalid_options", detail, "options")
+        seen.add(typed)
+    kept = {
+        name: facet.model_copy(update={"concepts": concepts})
+        for name, facet in (built_in() if options.encoder != DEMO else {}).items()
+        if place_of(name, list(options.facets)) is None
+        and (concepts := {concept: terms for concept, terms in facet.concepts.items() if concept not in seen})
+    }
+    return options.facets | kept
+
+
+def texts_of(facet: Facet) -> list[str]:
+    """List what the encoder embeds: each concept's terms in turn, and then the texts for none of them."""
+    return [*(facet.prompt.replace("{}", term) for terms in facet.concepts.values() for term in terms), *facet.none]
+
+
+def tag_names(options: Options) -> list[str]:
+    return [*(name for facet in facets_for(options).values() for name in facet.concepts), *_PROPERTIES]

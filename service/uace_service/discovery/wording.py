@@ -1,0 +1,110 @@
+"""A finding in plain words, with its rule and its fix."""
+
+from typing import Any
+
+from uace.contract.discovery import Finding
+from uace_service.discovery.edit_tests import takes_away
+from uace_service.discovery.leads import Lead
+from uace_service.discovery.merging import Story
+from uace_service.discovery.scope import Scope
+from uace_service.results import ImageTag
+from uace_service.stored_edits import StoredEdit
+
+_LEAST_COST = 0.02
+
+
+def finding(story: Story, scope: Scope) -> Finding:
+    lead, source, job = story.lead, story.lead.source, scope.job
+    names = job.label_names
+    name = names[lead.class_index]
+    described = source if isinstance(source, ImageTag) else source.standard
+    # A sentence speaks of the weaker group, and of the side of a property that raises the class.
+    is_of_the_rest = lead.effect > 0 if lead.kind == "weak_group" else lead.is_a_property and lead.now < 0
+    shown = (lead.other_rows, lead.rows) if is_of_the_rest else (lead.rows, lead.other_rows)
+    context = described.context if described else isinstance(source, StoredEdit) and source.outline.kind != "erase"
+    rule: dict[str, Any] = {"expect": "not_relied_on", "concept": lead.name}
+    if scope.baseline:
+        summary = _change(lead, name)
+    elif isinstance(source, StoredEdit):
+        summary = _edit(lead, source, name)
+    elif lead.kind == "reliance":
+        summary = _reliance(lead, _images(source, is_of_the_rest), name)
+    else:
+        summary, least = _weak_group(lead, _images(source, is_of_the_rest), name, scope)
+        rule |= {"expect": "accurate", "min_accuracy": least}
+    # An index would be ambiguous for one logit, and a name for two classes that share it.
+    if not job.has_one_logit:
+        rule["class"] = name if names.count(name) == 1 else lead.class_index
+    return Finding(
+        kind=lead.kind,
+        concept=lead.name,
+        facet=described.facet if described else "edits",
+        context=context,
+        class_index=lead.class_index,
+        class_name=name,
+        effect=lead.effect,
+        effect_interval=lead.interval,
+        p_value=lead.p_value,
+        cost=lead.cost,
+        images=[job.images[row] for row in shown[0]],
+        other_images=[job.images[row] for row in shown[1]],
+        also=story.also,
+        summary=summary,
+        rule=rule,
+        fix=_fix(lead, name, has_labels=job.labels is not None),
+    )
+
+
+def _images(tag: ImageTag, is_of_the_rest: bool) -> str:
+    if tag.sides:
+        return f"that {tag.sides[not is_of_the_rest]}"
+    return f"{'without' if is_of_the_rest else 'with'} {tag.name!r} ({tag.facet})"
+
+
+def _reliance(lead: Lead, images: str, name: str) -> str:
+    way = "more" if lead.raises else "less"
+    cost = (
+        f", and where that misleads it, accuracy is {100 * lead.cost:.0f} points lower"
+        if (lead.cost or 0) >= _LEAST_COST
+        else ""
+    )
+    return f"To the model, images {images} look {way} like {name!r} than others of their class do{cost}."
+
+
+def _edit(lead: Lead, edit: StoredEdit, name: str) -> str:
+    doing = edit.standard.doing if edit.standard else f"The edit {lead.name!r}"
+    way = "more" if lead.effect > 0 else "less"
+    if takes_away(edit):
+        others = ", more than covering the middle does" if edit.outline.kind == "cover" else ""
+        return f"{doing} makes images of {name!r} look {way} like their class to the model{others}."
+    flips = f", and changes {edit.outline.flip_rate:.0%} of its answers" if edit.outline.flip_rate else ""
+    return f"{doing} makes images look {way} like {name!r} to the model{flips}."
+
+
+def _weak_group(lead: Lead, images: str, name: str, scope: Scope) -> tuple[str, float]:
+    """Return the sentence, and for the rule an accuracy halfway between the group's and that of the rest."""
+    assert lead.present is not None
+    labels = scope.side.true_classes
+    right, own, is_weak = scope.job.predictions == labels, labels == lead.class_index, lead.present == (lead.effect < 0)
+    weak, rest = right[own & is_weak], right[own & ~is_weak]
+    sentence = (
+        f"The model is right for only {weak.sum():,} of {len(weak):,} images of {name!r} {images}, against "
+        f"{rest.sum():,} of {len(rest):,} others."
+    )
+    return sentence, round(float(weak.mean() + rest.mean()) / 2, 2)
+
+
+def _change(lead: Lead, name: str) -> str:
+    source, before = lead.source, lead.now - lead.effect
+    what = f"{lead.name!r} ({source.facet})" if isinstance(source, ImageTag) else f"the edit {lead.name!r}"
+    way = "more" if abs(lead.now) > abs(before) else "less"
+    return f"For {name!r}, this model reacts {way} to {what} than the other does: {lead.now:.2f} against {before:.2f}."
+
+
+def _fix(lead: Lead, name: str, *, has_labels: bool) -> str:
+    repair = f"{'' if has_labels else 'send labels and '}refit the last layer with `repair` on {lead.name!r}"
+    if lead.kind == "weak_group":
+        return f"Train on more images of {name!r} like these, or {repair}."
+    if isinstance(lead.source, ImageTag):
+        return f"Train on images in which it does not go with the class, or {repair}."
+    return f"Train with this edit on images of every class, or {repair}."

@@ -1,0 +1,228 @@
+"""Audits of models whose shortcuts are known."""
+
+import numpy as np
+import pandas
+import pytest
+from PIL import Image, ImageStat
+from scipy import stats
+from torchvision.transforms import Compose, ToTensor
+
+import uace
+from tests.support.audits import CLASSES, FACETS, audit, first, logits, model, probe
+from tests.support.samples import encoded, refusal, zipped
+
+PROBE, CHEAT = probe(), model(watermark=0.8)
+
+
+@pytest.fixture(scope="module")
+def cheat():
+    return audit(CHEAT, PROBE.images)
+
+
+@pytest.fixture(scope="module")
+def honest():
+    return audit(model(), PROBE.images)
+
+
+def test_the_shortcut_comes_first_with_the_slope_and_cost_of_a_plain_regression(cheat):
+    found, scores = cheat.report.findings[0], logits(CHEAT, PROBE.images.values())
+    assert (found.kind, found.concept, found.facet, found.context) == ("reliance", "watermark", "artefacts", True)
+    assert (found.class_index, found.class_name) == (0, "red")
+
+    def slope(y, x):
+        return np.linalg.lstsq(np.column_stack([x, np.eye(2)[PROBE.labels]]), y)[0][0]
+
+    assert found.effect == pytest.approx(slope(stats.zscore(scores[:, 0]), stats.zscore(PROBE.marked * 1.0)), abs=1e-5)
+    assert found.cost == pytest.approx(
+        slope(scores.argmax(axis=1) == PROBE.labels, PROBE.marked == (PROBE.labels == 0))
+    )
+    assert set(found.images) <= set(PROBE.names[PROBE.marked & (PROBE.labels == 0)])
+    assert set(found.other_images) <= set(PROBE.names[~PROBE.marked & (PROBE.labels == 0)])
+    assert len(found.images) == len(found.other_images) == 6
+    assert [entry.kind for entry in cheat.report.findings if entry.concept == "watermark"] == ["reliance", "weak_group"]
+
+
+def test_a_weak_group_has_fishers_p_value_and_shows_its_mistakes(cheat):
+    found = first(cheat.report.findings, "weak_group")
+    right, own = logits(CHEAT, PROBE.images.values()).argmax(axis=1) == PROBE.labels, PROBE.labels == found.class_index
+    having, lacking = right[own & PROBE.marked], right[own & ~PROBE.marked]
+    assert found.effect == pytest.approx(having.mean() - lacking.mean())
+    assert found.p_value == pytest.approx(stats.fisher_exact(pandas.crosstab(PROBE.marked[own], right[own])).pvalue)
+    weak = min(having, lacking, key=np.mean)
+    assert f"only {weak.sum()} of {len(weak)} images of {found.class_name!r}" in found.summary
+    assert set(found.images) <= set(PROBE.names[own & ~right])
+
+
+def test_the_map_is_the_effect_of_covering_each_region():
+    few = probe(48, seed=1)
+    report, plain = audit(CHEAT, few.images).report, logits(CHEAT, few.images.values())[:, 0]
+    for row, column in np.ndindex(3, 3):
+        covered = [image.copy() for name, image in few.images.items() if name.startswith("red")]
+        for image in covered:
+            box = [round(32 * share) for share in (0.3 * column, 0.3 * row, 0.3 * column + 0.4, 0.3 * row + 0.4)]
+            image.paste(tuple(map(round, ImageStat.Stat(image).mean)), box)
+        expected = np.mean(logits(CHEAT, covered)[:, 0] - plain[few.labels == 0]) / (2 * plain.std())
+        assert report.discovery.regions[0].effects[row][column] == pytest.approx(expected, abs=1e-4)
+    assert ("bottom right covered", "red") in [(entry.concept, entry.class_name) for entry in report.findings]
+
+
+def test_an_honest_model_has_no_finding_about_context_and_the_summary_says_what_was_tried(honest):
+    assert [entry.concept for entry in honest.report.findings if entry.context] == []
+    discovery = honest.report.discovery
+    assert {"watermark", "stripes", "brightness"} <= set(discovery.tags)
+    assert "8 edits and 8 regions" in discovery.summary
+    assert f"{discovery.smallest_effect:.2f}" in discovery.summary
+    assert {(edit.standard, edit.images <= 50) for edit in honest.report.edits} == {(True, True)}
+
+
+def test_no_findings_rule_passes_on_its_own_job(cheat):
+    verdicts = {(entry.kind, entry.concept): cheat.gate([entry.rule]).verdict for entry in cheat.report.findings}
+    assert "pass" not in verdicts.values()
+    assert verdicts["reliance", "watermark"] == verdicts["weak_group", "watermark"] == "fail"
+
+
+def test_a_tag_passes_only_once_named_images_support_it(cheat, honest):
+    rule = cheat.report.findings[0].rule
+    (unsupported,) = honest.gate([rule]).rules
+    assert (unsupported.verdict, "name 20 `present`" in unsupported.reason) == ("inconclusive", True)
+    named = {"present": PROBE.names[PROBE.marked][:40].tolist(), "absent": PROBE.names[~PROBE.marked][:40].tolist()}
+    assert (honest.gate([rule | named]).verdict, cheat.gate([rule | named]).verdict) == ("pass", "fail")
+    assert honest.gate([first(cheat.report.findings, "edit").rule]).verdict == "pass"
+
+
+def test_blur_is_found_with_no_word_and_its_rule_passes_only_where_some_images_are_blurred(honest):
+    mixed = probe(blurred=0.4, together=0.5)
+    report = audit(model(sharpness=3), mixed.images, options={"facets": {}}).report
+    found = first(report.findings, "reliance")
+    assert (report.provenance.encoder, report.discovery.terms) == (None, 0)
+    assert (found.concept, found.class_name) == ("sharpness", "red")
+    assert set(found.other_images) <= set(mixed.names[mixed.soft])
+    rule = found.rule | {"tolerance": 0.4}
+    assert audit(model(), mixed.images).gate([rule]).verdict == "pass"
+    assert "two groups" in honest.gate([rule | {"concept": "brightness"}]).rules[0].reason
+
+
+def test_a_comparison_finds_what_was_learnt_and_nothing_between_equals(cheat, honest):
+    learnt, unlearnt = cheat.compare(honest).findings, honest.compare(cheat).findings
+    assert (learnt[0].concept, learnt[0].class_name, "reacts more" in learnt[0].summary) == ("watermark", "red", True)
+    assert learnt[0].effect == pytest.approx(cheat.report.findings[0].effect, abs=0.1)
+    assert (unlearnt[0].concept, "reacts less" in unlearnt[0].summary) == ("watermark", True)
+    assert "bottom right covered" in [entry.concept for entry in learnt]
+    assert cheat.compare(audit(CHEAT, PROBE.images)).findings == []
+    assert cheat.compare(audit(CHEAT, probe(seed=5).images)).findings == []
+
+
+def test_without_labels_it_says_what_it_could_not_look_for_and_runs_no_encoder():
+    report = audit(CHEAT, list(PROBE.images.values())).report
+    assert report.discovery.not_searched[0].startswith("Without labels")
+    assert (report.provenance.encoder, report.discovery.tags) == (None, [])
+    assert {(entry.kind, entry.cost) for entry in report.findings} == {("edit", None)}
+    assert "bottom right covered" in [entry.concept for entry in report.findings]
+
+
+def test_a_concept_that_never_leaves_its_class_is_named_as_not_searched():
+    report = audit(CHEAT, probe(together=1).images).report
+    assert "watermark" not in report.discovery.tags
+    assert "'watermark'" in report.discovery.not_searched[0]
+    assert report.findings[0].concept == "bottom right covered"
+
+
+def test_one_logit_has_the_findings_of_two(cheat):
+    single = audit(model(watermark=0.8, logits=1), PROBE.images, ["blue"], labels=PROBE.labels.tolist())
+    assert single.report.findings[0].effect == pytest.approx(cheat.report.findings[0].effect)
+    assert {single.gate([entry.rule]).verdict for entry in single.report.findings} <= {"fail", "inconclusive"}
+    assert "bottom right covered" in [entry.concept for entry in single.report.findings]
+
+
+def test_names_and_order_change_no_finding(cheat):
+    renamed = {name.replace("/", "/x"): image for name, image in reversed(PROBE.images.items())}
+    again = audit(CHEAT, renamed).report
+    assert [(f.concept, f.effect) for f in again.findings] == [(f.concept, f.effect) for f in cheat.report.findings]
+
+
+def test_activations_are_searched_by_tags_alone_and_noise_seldom_has_a_finding(tmp_path):
+    (tmp_path / "images.zip").write_bytes(zipped({name: encoded(image) for name, image in PROBE.images.items()}))
+
+    def findings(scores):
+        np.savez(tmp_path / "outputs.npz", features=scores, logits=scores, images=PROBE.names)
+        parts = {"activations": tmp_path / "outputs.npz", "dataset": tmp_path / "images.zip"}
+        options = {"facets": FACETS, "encoder": "demo"}
+        report = uace.explain(**parts, class_names=CLASSES, options=options, progress=False).report
+        assert "need the model itself" in report.discovery.not_searched[0]
+        return report.findings
+
+    rng = np.random.default_rng(0)
+    assert findings(logits(CHEAT, PROBE.images.values()))[0].concept == "watermark"
+    assert sum(bool(findings(np.eye(2)[PROBE.labels] + rng.normal(size=(200, 2)))) for _ in range(40)) <= 4
+
+
+def test_a_preprocessing_that_allows_no_edits_still_has_its_tags_searched():
+    given = {"dataset": PROBE.images, "class_names": CLASSES, "options": {"facets": FACETS}, "progress": False}
+    report = uace.explain(
+        model=CHEAT, transform=Compose([ToTensor(), lambda x: x**0.8]), encoder="demo", **given
+    ).report
+    assert (report.findings[0].concept, report.edits) == ("watermark", [])
+    assert "preprocessing" in report.discovery.not_searched[0]
+
+
+def test_annotations_and_own_edits_are_searched_too():
+    marks = pandas.DataFrame({"image": PROBE.names, "Logo": PROBE.marked})
+    edits = [{"name": "corner", "kind": "cover", "box": [0.6, 0.7, 1, 1], "colour": "white"}]
+    options = {"discover": True, "facets": {}, "concept_source": "annotations"}
+    report = audit(CHEAT, PROBE.images, options=options, concepts=["Logo"], annotations=marks, edits=edits).report
+    found = {entry.concept: entry for entry in report.findings if entry.kind != "weak_group"}
+    assert (found["Logo"].facet, found["corner"].facet, report.edits[0].images) == ("annotations", "edits", 200)
+    assert report.methods["uace"].status == "succeeded"
+
+
+def test_masks_add_the_background_to_the_battery(tmp_path):
+    mask = Image.new("L", (32, 32))
+    mask.paste(255, (0, 0, 32, 23))
+    (tmp_path / "masks.zip").write_bytes(zipped(dict.fromkeys(PROBE.images, encoded(mask))))
+    report = audit(CHEAT, PROBE.images, masks=tmp_path / "masks.zip").report
+    assert ("background removed", "red") in [(entry.concept, entry.class_name) for entry in report.findings]
+    (tmp_path / "masks.zip").write_bytes(zipped({"other.png": encoded(mask)}))
+    assert refusal(audit, CHEAT, PROBE.images, masks=tmp_path / "masks.zip").code == "image_mismatch"
+
+
+@pytest.mark.parametrize(("concept", "basis"), [("Watermark", "within_class"), ("bottom right covered", "edit")])
+def test_a_finding_can_be_repaired_by_its_name(concept, basis):
+    repair = audit(CHEAT, PROBE.images, options={"repair": {"concept": concept}}).report.repair
+    assert (repair.basis, repair.helps, repair.after.accuracy) == (basis, True, 1)
+
+
+@pytest.mark.parametrize(
+    ("options", "code", "words"),
+    [
+        ({"facets": {"a": ["ruler"], "b": ["Ruler "]}}, "invalid_options", "twice"),
+        ({"facets": {"a": ["Sharpness"]}}, "invalid_options", "property of the pixels"),
+        ({"facets": {"a": []}}, "invalid_options", "facets.a.concepts"),
+        ({"facets": {"a": [" "]}}, "invalid_options", "blank"),
+        ({"facets": {"a": {"concepts": ["b"], "prompt": "a photo"}}}, "invalid_options", "put {}"),
+        ({"facets": {"a": ["red " * 100]}}, "concept_too_long", "fewer words"),
+        ({"discover": False}, "missing_part", "concepts"),
+        ({"gates": [{"expect": "not_relied_on", "concept": "watermrk"}]}, "unknown_concept", "watermark"),
+        ({"gates": [{"expect": "not_important", "concept": "watermark"}]}, "unknown_concept", "not_relied_on"),
+        ({"repair": {"concept": "image size"}}, "cannot_repair", "does not see"),
+    ],
+)
+def test_refusals_name_their_cause(options, code, words):
+    error = refusal(audit, CHEAT, probe(20).images, options=options)
+    assert (error.code, words in error.detail) == (code, True), error.detail
+
+
+def test_unchanged_on_every_concept_cannot_pass_an_audit_on_nothing(cheat, honest):
+    rule = {"expect": "unchanged", "measure": "reliance", "concept": "*"}
+    assert cheat.gate([rule], baseline=honest).verdict == "inconclusive"
+    assert cheat.gate([rule | {"concept": "bottom right covered"}], baseline=honest).verdict != "pass"
+    assert refusal(cheat.gate, [rule | {"measure": "effect"}], baseline=honest).code == "not_comparable"
+
+
+def test_the_page_opens_on_the_findings_and_users_words_stay_text(tmp_path):
+    facets = {"<i>marks": FACETS["artefacts"] | {"concepts": {"<script>x": ["watermark"]}}}
+    labels = [["<b>red", "blue"][label] for label in PROBE.labels]
+    audit(CHEAT, PROBE.images, ["<b>red", "blue"], {"facets": facets}, labels=labels).save(tmp_path / "page.html")
+    page = (tmp_path / "page.html").read_text()
+    assert page.index('id="findings"') < page.index('id="verdict"')
+    assert "&lt;script&gt;x" in page
+    assert not any(markup in page for markup in ("<script>x", "<i>marks", "<b>red"))

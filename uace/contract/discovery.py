@@ -1,0 +1,122 @@
+"""Discovery: the words that it may search by, and what it finds."""
+
+from typing import Annotated, Any, Literal
+
+from pydantic import AfterValidator, BeforeValidator, Field, StrictBool, field_validator
+
+from uace.contract.jobs import Answer, Interval
+from uace.contract.methods import Name, Strict
+
+FindingKind = Literal["reliance", "edit", "weak_group"]
+MOST_TERMS = 2000
+Terms = Annotated[list[Name], Field(min_length=1, max_length=50)]
+
+
+def _named_by_their_terms(given: Any) -> Any:
+    is_list = isinstance(given, list) and all(isinstance(term, str) for term in given)
+    return {term: [term] for term in given} if is_list else given
+
+
+class Facet(Strict):
+    """Alternatives, such as settings. Each is judged against the others, and against none of them."""
+
+    concepts: Annotated[dict[Name, Terms], Field(min_length=1), BeforeValidator(_named_by_their_terms)]
+    """Each concept's terms, by its name. In a plain list, each term is a concept."""
+    prompt: Name = "a photo with {}."
+    """The text that the encoder embeds, with `{}` where a term goes."""
+    none: Terms = ["a photo."]
+    """Whole texts for images that show none of the concepts."""
+    context: StrictBool = True
+    """Whether its concepts should seldom matter to a class, as a setting or a watermark should not."""
+
+    @field_validator("prompt")
+    @classmethod
+    def _has_a_slot(cls, prompt: str) -> str:
+        if "{}" not in prompt:
+            raise ValueError('put {} where a term goes, as in "a photo with {}"')
+        return prompt
+
+    @field_validator("concepts")
+    @classmethod
+    def _none_is_blank(cls, concepts: dict[str, list[str]]) -> dict[str, list[str]]:
+        if any(text.strip() in ("", "*") for name, terms in concepts.items() for text in (name, *terms)):
+            raise ValueError("a concept or a term is blank, or `*`")
+        return concepts
+
+    @property
+    def terms(self) -> int:
+        return sum(map(len, self.concepts.values()))
+
+
+def _from_lists(given: Any) -> Any:
+    """Take a plain list of terms for a facet."""
+    if not isinstance(given, dict):
+        return given
+    return {name: {"concepts": facet} if isinstance(facet, list) else facet for name, facet in given.items()}
+
+
+def _not_too_many(facets: dict[str, Facet]) -> dict[str, Facet]:
+    if (terms := sum(facet.terms + len(facet.none) for facet in facets.values())) > MOST_TERMS:
+        raise ValueError(f"the facets have {terms:,} terms; keep {MOST_TERMS:,} at most")
+    return facets
+
+
+Facets = Annotated[dict[Name, Facet], BeforeValidator(_from_lists), AfterValidator(_not_too_many)]
+
+
+class Finding(Answer):
+    kind: FindingKind
+    """`reliance` compares a class's images with the concept and without, and `edit` images before and after an edit.
+    A `weak_group` is a class with or without the concept, for which the model is less often right."""
+    concept: str
+    """The name of a tag or of an edit."""
+    facet: str
+    context: bool
+    """True for what should seldom matter, such as setting, lighting or artefacts."""
+    class_index: int
+    """For a model with one logit, 1 is its class and 0 is the rest."""
+    class_name: str
+    effect: float
+    """On the scale of `reliance`. For a weak group, the class's accuracy with the concept less that without."""
+    effect_interval: Interval
+    """A 95% confidence interval, not corrected for the search."""
+    p_value: float
+    """Not corrected for the search."""
+    cost: float | None
+    """Accuracy where the concept points to the true class, less that where it points away. Null without labels."""
+    images: list[str]
+    """Clear cases of the images that `summary` speaks of, or those that the edit moved most."""
+    other_images: list[str]
+    """Clear cases of the images that they are compared with. Empty for an edit."""
+    also: list[str]
+    """Concepts and edits that were found too, and cannot be told from this one on these images."""
+    summary: str
+    rule: dict[str, Any]
+    """A gate's rule that guards against it."""
+    fix: str
+
+
+class RegionMap(Answer):
+    class_index: int
+    class_name: str
+    images: int
+    effects: list[list[float | None]]
+    """By row and column of the view: the effect of covering that region, on the class's own images."""
+
+
+class Discovery(Answer):
+    """What was searched."""
+
+    summary: str
+    false_discovery_rate: float
+    tests: int
+    terms: int
+    """How many terms of the vocabulary the images were tagged by."""
+    tags: list[str]
+    """The concepts that enough images have, and enough lack, to be tested."""
+    edits: list[str]
+    smallest_effect: float | None
+    """The smallest effect that the typical test would have found four times in five."""
+    not_searched: list[str]
+    """Sentences about what could not be looked for, and why."""
+    regions: list[RegionMap]

@@ -1,0 +1,29 @@
+"""The stage that ends an audit: search its results, and add the findings and their pictures."""
+
+from dataclasses import replace
+
+from uace_service.discovery.search import search
+from uace_service.finished import JobInMemory
+from uace_service.results import Results
+from uace_workers.cache import Cache
+from uace_workers.caller import no_baseline
+from uace_workers.explanation.measurements import Measurements
+from uace_workers.explanation.read import Inputs
+from uace_workers.images.thumbnails import make_thumbnails
+from uace_workers.stages import Stages
+from uace_workers.work import Work
+
+
+def discover(inputs: Inputs, measured: Measurements, results: Results, work: Work, stages: Stages) -> Results:
+    if not (measured.searched and inputs.dataset and measured.rows.pixels is not None):
+        return results
+    stages("searching")
+    findings, discovery = search(JobInMemory(work.id, results, no_baseline))
+    pixels = dict(zip(measured.images, measured.rows.pixels, strict=True))
+    shown = {name: pixels[name].tobytes() for entry in findings for name in (*entry.images, *entry.other_images)}
+    thumbnails = make_thumbnails(inputs.dataset, shown, Cache(work.owner, work.settings), work.settings)
+    provenance = results.provenance.model_copy(update={"seconds": stages.seconds()})
+    summary = results.summary.model_copy(
+        update={"findings": findings, "discovery": discovery, "provenance": provenance}
+    )
+    return replace(results, summary=summary, thumbnails=results.thumbnails | thumbnails)

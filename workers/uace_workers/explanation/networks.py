@@ -1,0 +1,86 @@
+"""The one pass of a job's images through the classifier, the encoder and the measures of their pixels."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from uace.contract.report import Notice
+from uace.errors import quote_some
+from uace.stats.columns import Floats
+from uace_service.admission.explanation import check_image_count
+from uace_service.built_in_encoders import DEMO
+from uace_service.discovery.vocabulary import PROPERTIES, facets_for, texts_of
+from uace_service.formats.archive import Member
+from uace_service.formats.checkpoint import invalid
+from uace_workers.cache import Cache
+from uace_workers.encoders.concept_values import embed_examples, similarities
+from uace_workers.encoders.embeddings import Embeddings
+from uace_workers.explanation.measurements import Origin
+from uace_workers.explanation.read import Inputs
+from uace_workers.images import properties
+from uace_workers.images.image_pass import Outputs, Reader, read_images
+from uace_workers.stages import Stages
+from uace_workers.work import Work
+
+
+@dataclass(frozen=True)
+class Seen:
+    outputs: Outputs
+    rows: dict[str, Any]
+    """The fields of `PerImage` that do not come from the classifier."""
+    origin: Origin
+    warnings: list[Notice]
+
+
+def run_networks(
+    members: Sequence[Member], readers: list[Reader], inputs: Inputs, work: Work, stages: Stages, *, has_labels: bool
+) -> Seen:
+    """Pass the images through the `readers`, and through the encoder if concepts or tags need it. Tags need labels."""
+    options, settings, cache = work.options, work.settings, Cache(work.owner, work.settings)
+    has_words = options.concept_source == "clip" and not (
+        inputs.activations and "similarities" in inputs.activations.shapes
+    )
+    wants_tags = bool(options.discover) and has_labels
+    terms = [text for facet in facets_for(options).values() for text in texts_of(facet)] if wants_tags else []
+
+    def read_all(readers: list[Reader]) -> Seen:
+        readers = [*readers, *([properties.READER] if wants_tags else [])]
+        outputs = read_images(members, readers, cache, settings, partial(stages, "images"))
+        check_image_count(len(outputs.names), "dataset")
+        rows: dict[str, Any] = {"pixels": outputs.arrays["pixels"]}
+        if wants_tags:
+            rows["properties"] = np.column_stack([outputs.arrays[tag.name] for tag in PROPERTIES]).astype(float)
+        origin = Origin(cache=outputs.cache, unreadable=outputs.unreadable, duplicates=outputs.duplicates)
+        return Seen(outputs, rows, origin, [])
+
+    if not (has_words or terms):
+        return read_all(readers)
+
+    encoder = Embeddings(options.encoder, cache, settings, stages)
+    worded = [name for at, name in enumerate(inputs.concepts.names) if has_words and at not in inputs.examples]
+    texts, texts_cached = encoder.of_concepts(worded, options.prompts)
+    vocabulary, terms_cached = encoder.of_concepts(terms, ["{}"], "options")
+    examples = embed_examples(inputs.examples, encoder.reader, cache, settings)
+    seen = read_all([*readers, encoder.reader])
+    embeddings, use = finite(seen.outputs, "embeddings"), {}
+    if has_words:
+        seen.rows["similarities"], use["text_embeddings"] = similarities(embeddings, texts, examples), texts_cached
+    if terms:
+        seen.rows["terms"], use["vocabulary"] = (embeddings @ vocabulary.T).astype(np.float32), terms_cached
+    if options.encoder == DEMO and DEMO not in settings.encoders:
+        detail = "The `demo` encoder knows only the demo's scenes. On other images these numbers mean nothing."
+        seen.warnings.append(Notice(code="demo_encoder", detail=detail))
+    origin = replace(seen.origin, encoder=encoder.used, device=encoder.device or "cpu", cache=use | seen.outputs.cache)
+    return replace(seen, origin=origin)
+
+
+def finite(outputs: Outputs, name: str) -> Floats:
+    """Take an array out of `outputs`, which frees its memory, and return it in float64."""
+    array = outputs.arrays.pop(name)
+    if (bad := np.flatnonzero(~np.isfinite(array).all(axis=1))).size:
+        images = quote_some([outputs.names[row] for row in bad])
+        raise invalid(f"gives NaN or infinity in its {name} for {images}. Training may have diverged.")
+    return array.astype(np.float64)

@@ -1,0 +1,78 @@
+"""The stage that starts an audit: mark each image with the vocabulary's concepts and the properties of its pixels."""
+
+import re
+from collections.abc import Iterable, Iterator
+from dataclasses import replace
+
+import numpy as np
+from numpy.typing import NDArray
+
+from uace.contract.discovery import Facet
+from uace.contract.options import Options
+from uace.names import place_of
+from uace.stats.columns import Floats, Indices
+from uace.stats.tagging import Cuts, tag_by_words
+from uace_service.discovery.vocabulary import PROPERTIES, facets_for
+from uace_service.gates.judges import SEND_LABELS
+from uace_service.results import ImageTag, Searched
+from uace_workers.explanation.measurements import Measurements
+
+_Column = tuple[ImageTag, Floats]
+
+
+def tag(measured: Measurements, options: Options) -> Measurements:
+    if not options.discover:
+        return measured
+    rows, labels, facets = measured.rows, measured.labels, facets_for(options)
+    if labels is None or rows.properties is None:
+        gap = (
+            "Without labels, what the model leans on cannot be told from what comes with a class, so no concepts and "
+            f"no weak groups were looked for, and no costs are known. {SEND_LABELS}."
+        )
+        return replace(measured, searched=Searched(terms=0, tags=[], edits={}, gaps=[gap]))
+    cuts = Cuts.of(rows.properties, labels)
+    columns = [
+        (known.model_copy(update={"is_seen": bool(is_seen)}), scores)
+        for known, is_seen, scores in zip(PROPERTIES, cuts.are_two_groups, cuts.scores.T, strict=True)
+    ]
+    if rows.terms is not None:
+        columns += _by_words(rows.terms, facets, labels, [measured.class_names[at] for at in measured.reported])
+    columns = _with_annotations(columns, measured)
+    terms = sum(facet.terms for facet in facets.values())
+    searched = Searched(terms=terms, tags=[entry for entry, _ in columns], edits={}, gaps=[])
+    scores = np.column_stack([column for _, column in columns])
+    return replace(measured, searched=searched, tag_scores=scores, rows=replace(rows, terms=None))
+
+
+def _by_words(
+    terms: NDArray[np.float32], facets: dict[str, Facet], labels: Indices, class_names: list[str]
+) -> Iterator[_Column]:
+    # A concept, like "none of these", is as near to an image as its best text is.
+    sizes = [[*map(len, facet.concepts.values()), len(facet.none)] for facet in facets.values()]
+    best = np.maximum.reduceat(terms, np.cumsum([0, *np.concatenate(sizes)])[:-1], axis=1).astype(float)
+    scores, are_seen = tag_by_words(np.split(best, np.cumsum([len(of) for of in sizes])[:-1], axis=1), labels)
+    concepts = [(facet, name) for facet in facets for name in facets[facet].concepts]
+    subjects = _heads(class_names)
+    for (facet, name), is_seen, column in zip(concepts, are_seen, scores.T, strict=True):
+        # A cat is no companion to a model that has a class for cats.
+        context = facets[facet].context and subjects.isdisjoint(
+            _heads([name, *facets[facet].concepts[name]] * (facet == "companions"))
+        )
+        yield ImageTag(name=name, facet=facet, context=context, is_seen=is_seen), column
+
+
+def _heads(phrases: Iterable[str]) -> set[str]:
+    """Return each phrase's last word, without a plural's s."""
+    return {word.removesuffix("s") for phrase in phrases for word in re.findall(r"[^\W_]+", phrase.casefold())[-1:]}
+
+
+def _with_annotations(columns: list[_Column], measured: Measurements) -> list[_Column]:
+    """Add the annotated concepts. One takes the place, and the facet, of a tag of the same name."""
+    columns, annotations = list(columns), measured.rows.annotations
+    for position, values in zip(measured.annotated, [] if annotations is None else annotations.T, strict=True):
+        name, facet, context = measured.concepts[position], "annotations", False
+        if (place := place_of(name, [entry.name for entry, _ in columns])) is not None:
+            known, _ = columns.pop(place)
+            facet, context = known.facet, known.context
+        columns.append((ImageTag(name=name, facet=facet, context=context, is_seen=True), (values >= 0.5) - 0.5))
+    return columns

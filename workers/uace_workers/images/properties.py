@@ -1,0 +1,62 @@
+"""What an encoder misses, measured on the pixels: one number for each of the vocabulary's `PROPERTIES`."""
+
+import numpy as np
+from numpy.typing import NDArray
+from PIL import Image, ImageFilter
+
+from uace_workers.images.image_pass import LoadedReader, Reader
+
+# Raise it with any change to a measure.
+VERSION = 3
+_SIDE = 224
+# In levels of 255. JPEG leaves this much ripple in a flat area.
+_FLAT = 3
+_STEP = 12
+
+
+def _border(grey: NDArray[np.float32]) -> float:
+    """Return 1 if two opposite sides each have a flat strip that ends in a straight edge, and else 0."""
+
+    def has_strip(rows: NDArray[np.float32]) -> bool:
+        is_flat = np.abs(rows - np.median(rows[0])).mean(axis=1) < _FLAT
+        width = int(is_flat.argmin())
+        return 0 < width < _SIDE / 3 and bool(np.mean(np.abs(rows[width + 1] - rows[0]) > _STEP) > 0.5)
+
+    return float(any(has_strip(rows) and has_strip(rows[::-1]) for rows in (grey, grey.T)))
+
+
+def _by_tile(detail: NDArray[np.float32]) -> NDArray[np.float32]:
+    """Return the deviation in each of 4 × 4 tiles."""
+    return detail.reshape(4, _SIDE // 4, 4, _SIDE // 4).std(axis=(1, 3))
+
+
+def measure(picture: Image.Image) -> dict[str, float]:
+    small = picture.resize((_SIDE, _SIDE), Image.Resampling.BILINEAR)
+    luma, colours = small.convert("L"), np.asarray(small, np.float32)
+    grey = np.asarray(luma, np.float32)
+    near, far = (np.asarray(luma.filter(ImageFilter.GaussianBlur(radius)), np.float32) for radius in (1, 4))
+    red, green, blue = np.log(colours.mean(axis=(0, 1)) + 1)
+    return {
+        "brightness": float(grey.mean()),
+        "contrast": float(grey.std()),
+        # Fine detail over coarse detail, which contrast does not change. Nor does a crisp stamp move the median.
+        "sharpness": float(np.median(np.log((_by_tile(grey - near) + 0.1) / (_by_tile(near - far) + 0.1)))),
+        "saturation": float(np.ptp(colours, axis=2).mean()),
+        "warmth": float(red - blue),
+        "greenness": float(green - (red + blue) / 2),
+        "image size": float(np.log(picture.width * picture.height)),
+        "aspect ratio": float(np.log(picture.width / picture.height)),
+        "plain margins": _border(grey),
+    }
+
+
+def _load() -> LoadedReader:
+    import torch
+
+    def prepare(picture: Image.Image) -> dict[str, torch.Tensor]:
+        return {name: torch.tensor(value) for name, value in measure(picture).items()}
+
+    return LoadedReader(prepare, lambda batch: batch, "cpu")
+
+
+READER = Reader("image_properties", VERSION, _load)
