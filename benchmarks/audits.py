@@ -59,7 +59,7 @@ class World:
     def audit(self, model: nn.Module, encoder: str, folder: Path) -> uace.Explanation:
         dataset = zipped(folder / "dataset.zip", self.files)
         given = {"transform": TRANSFORM, "class_names": self.classes, "encoder": encoder, "progress": False}
-        return uace.explain(model=model, dataset=dataset, **given)  # type: ignore[arg-type]
+        return uace.explain(model=model, dataset=dataset, **given)
 
 
 def worlds(setup: Setup, name: str, kinds: Sequence[str], *, for_design: bool = False) -> Iterator[World]:
@@ -155,7 +155,7 @@ def tables(results: pandas.DataFrame, nulls: Sequence[bool]) -> str:
 
 
 def run(setup: Setup) -> str:
-    rows, nulls = [], []
+    rows, nulls = list[dict[str, object]](), list[bool]()
     with scratch() as folder:
         for name in plantings.DATASETS:
             for world in worlds(setup, name, plantings.KINDS):

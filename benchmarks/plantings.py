@@ -86,7 +86,7 @@ def _object(image: Image.Image, given: Photographs, rng: Random) -> Image.Image:
             pen.circle((90 + radius / 4, 90 + radius / 4), radius, (235 - radius // 2, 250 - radius // 2, 70))
         pen.arc((-110, 20, 90, 220), -58, 58, "white", 9)
         pen.arc((150, 20, 350, 220), 122, 238, "white", 9)
-        thing = thing.rotate(rng.integers(360)).resize((56, 56))
+        thing = thing.rotate(int(rng.integers(360))).resize((56, 56))
     else:
         cat = given.cats[rng.integers(len(given.cats))]
         thing = ImageOps.contain(cat.crop(cat.getbbox()), (84, 84))

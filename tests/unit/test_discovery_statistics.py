@@ -109,6 +109,11 @@ def test_each_property_follows_its_name(photograph, name, raise_it):
     assert measure(raise_it(photograph))[name] > measure(photograph)[name] + 0.1
 
 
+def test_blur_shows_on_a_plain_backdrop(photograph):
+    small = ImageOps.expand(photograph.resize((90, 90)), (0, 0, 150, 150), "white")
+    assert measure(small)["sharpness"] > measure(small.filter(ImageFilter.GaussianBlur(2)))["sharpness"] + 0.3
+
+
 def test_neither_a_stamp_nor_low_contrast_passes_for_sharpness(photograph):
     blurred = photograph.filter(ImageFilter.GaussianBlur(2))
     stamped, pale = blurred.copy(), ImageEnhance.Contrast(photograph).enhance(0.5)

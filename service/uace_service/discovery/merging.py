@@ -36,7 +36,7 @@ def _likeness(one: Lead, other: Lead, labels: Indices) -> float:
         return one.name == other.name
     if ours.cell and theirs.cell:
         return bool(np.abs(np.subtract(ours.cell, theirs.cell)).max() <= 1)
-    return ours.edit.kind == theirs.edit.kind
+    return ours.edit.kind == theirs.edit.kind or ours.facet == theirs.facet == "image quality"
 
 
 def _belongs(lead: Lead, group: list[Lead], labels: Indices) -> bool:

@@ -65,7 +65,7 @@ def _reliance(lead: Lead, images: str, name: str) -> str:
     way = "more" if lead.raises else "less"
     cost = (
         f", and where that misleads it, accuracy is {100 * lead.cost:.0f} points lower"
-        if (lead.cost or 0) >= _LEAST_COST
+        if lead.cost and lead.cost >= _LEAST_COST
         else ""
     )
     return f"To the model, images {images} look {way} like {name!r} than others of their class do{cost}."

@@ -31,8 +31,9 @@ def tag(measured: Measurements, options: Options) -> Measurements:
         )
         return replace(measured, searched=Searched(terms=0, tags=[], edits={}, gaps=[gap]))
     cuts = Cuts.of(rows.properties, labels)
+    # A property that varies smoothly may be the subject's own, as darkness is a crow's.
     columns = [
-        (known.model_copy(update={"is_seen": bool(is_seen)}), scores)
+        (known.model_copy(update={"is_seen": bool(is_seen), "context": bool(is_seen)}), scores)
         for known, is_seen, scores in zip(PROPERTIES, cuts.are_two_groups, cuts.scores.T, strict=True)
     ]
     if rows.terms is not None:

@@ -7,7 +7,7 @@ from PIL import Image, ImageFilter
 from uace_workers.images.image_pass import LoadedReader, Reader
 
 # Raise it with any change to a measure.
-VERSION = 3
+VERSION = 5
 _SIDE = 224
 # In levels of 255. JPEG leaves this much ripple in a flat area.
 _FLAT = 3
@@ -25,22 +25,26 @@ def _border(grey: NDArray[np.float32]) -> float:
     return float(any(has_strip(rows) and has_strip(rows[::-1]) for rows in (grey, grey.T)))
 
 
-def _by_tile(detail: NDArray[np.float32]) -> NDArray[np.float32]:
-    """Return the deviation in each of 4 × 4 tiles."""
-    return detail.reshape(4, _SIDE // 4, 4, _SIDE // 4).std(axis=(1, 3))
+def _sharpness(picture: Image.Image) -> float:
+    """Return the log of fine detail over coarse detail, which contrast does not change.
+
+    It is the median of 4 × 4 tiles, so that a crisp stamp does not move it, less those of a plain backdrop.
+    """
+    side = max(4, min(_SIDE, *picture.size) // 4 * 4)  # An enlarged picture's finest detail would be its rounding.
+    luma = picture.resize((side, side), Image.Resampling.BILINEAR).convert("L")
+    grey, near, far = (np.asarray(luma.filter(ImageFilter.GaussianBlur(radius)), np.float32) for radius in (0, 1, 4))
+    fine, coarse = (part.reshape(4, side // 4, 4, -1).std(axis=(1, 3)) + 0.1 for part in (grey - near, near - far))
+    return float(np.median(np.log(fine / coarse)[coarse >= coarse.max() / 10]))
 
 
 def measure(picture: Image.Image) -> dict[str, float]:
     small = picture.resize((_SIDE, _SIDE), Image.Resampling.BILINEAR)
-    luma, colours = small.convert("L"), np.asarray(small, np.float32)
-    grey = np.asarray(luma, np.float32)
-    near, far = (np.asarray(luma.filter(ImageFilter.GaussianBlur(radius)), np.float32) for radius in (1, 4))
+    grey, colours = np.asarray(small.convert("L"), np.float32), np.asarray(small, np.float32)
     red, green, blue = np.log(colours.mean(axis=(0, 1)) + 1)
     return {
         "brightness": float(grey.mean()),
         "contrast": float(grey.std()),
-        # Fine detail over coarse detail, which contrast does not change. Nor does a crisp stamp move the median.
-        "sharpness": float(np.median(np.log((_by_tile(grey - near) + 0.1) / (_by_tile(near - far) + 0.1)))),
+        "sharpness": _sharpness(picture),
         "saturation": float(np.ptp(colours, axis=2).mean()),
         "warmth": float(red - blue),
         "greenness": float(green - (red + blue) / 2),
