@@ -14,6 +14,7 @@ from uace_service.built_in_encoders import SIGLIP
 # By the page of the docs that they fill. A page's name stands for all of its studies.
 PAGES = {
     "evidence": "photographs drift side_by_side planted calibration synonyms colours tags theory coco_tables birds",
+    "audits": "findings audit_cost",
     "gates": "decisions",
     "reliance": "shortcuts coverage",
     "repair": "repairs",

@@ -67,6 +67,14 @@ def test_the_demo_finds_the_watermark_and_its_curl_commands_repeat_it(demo, embe
     assert repeated.methods["uace"].classes[0].importances[0].mean == pytest.approx(first.mean, rel=1e-4)
 
 
+def test_the_demo_goes_from_a_finding_to_a_passed_gate(demo):
+    folder, printed = demo
+    found = Report.model_validate_json((folder / "uace-demo/audit.json").read_bytes()).findings[0]
+    assert (found.kind, found.concept, found.class_name) == ("reliance", "watermark", "square")
+    story = re.findall(r"1\. To the model|Verdict: \w+|The repair for 'watermark' helps", printed)
+    assert story == ["1. To the model", "Verdict: fail", "The repair for 'watermark' helps", "Verdict: pass"]
+
+
 def test_the_readme_blocks_the_cheat_and_ships_the_honest_model(demo, embedded):
     (script,) = re.findall(r"```sh\n(cd uace-demo.*?)```", (ROOT / "README.md").read_text(), re.DOTALL)
     done = shell(script, demo[0], demo, embedded)
@@ -86,6 +94,9 @@ def test_the_readmes_own_model_commands(demo, embedded):
     )
     (explain,) = re.findall(r"^uace explain.*?\n(?=```)", readme, re.DOTALL | re.MULTILINE)
     assert "watermark" in shell(explain, demo[0] / "uace-demo", demo, embedded).stdout
+    (audit,) = re.findall(r"^uace audit.*?\n(?=```)", readme, re.DOTALL | re.MULTILINE)
+    audit = audit.replace("options.json", "audit-options.json --html own.html")
+    assert "with 'watermark'" in shell(audit, demo[0] / "uace-demo", demo, embedded).stdout
     submit, poll, fetch = re.findall(r"^curl (?:.*\\\n)*.*", readme, re.MULTILINE)
     submit = re.sub("'options=.*'", "options=@options.json", submit)
     job = embedded.wait(json.loads(shell(submit, demo[0] / "uace-demo", demo, embedded).stdout)["id"])

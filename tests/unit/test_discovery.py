@@ -81,6 +81,15 @@ def test_no_findings_rule_passes_on_its_own_job(cheat):
     assert verdicts["reliance", "watermark"] == verdicts["weak_group", "watermark"] == "fail"
 
 
+def test_a_slight_lean_counts_only_for_what_goes_with_the_class_and_its_rule_is_stricter():
+    slight = audit(model(watermark=0.1), PROBE.images)
+    found = first(slight.report.findings, "reliance")
+    assert (found.concept, 0.1 < found.effect < 0.2, found.rule["tolerance"]) == ("watermark", True, 0.1)
+    assert "pass" not in [slight.gate([entry.rule]).verdict for entry in slight.report.findings]
+    unconfounded = audit(model(watermark=0.1), probe(together=0.5).images).report
+    assert "watermark" not in [entry.concept for entry in unconfounded.findings]
+
+
 def test_a_tag_passes_only_once_named_images_support_it(cheat, honest):
     rule = cheat.report.findings[0].rule
     (unsupported,) = honest.gate([rule]).rules

@@ -206,7 +206,8 @@ class Provenance(Answer):
     seconds: dict[str, float]
     """How long each stage took."""
     cache: dict[str, CacheUse] = {}
-    """What was reused and computed: `classifier_outputs`, `edited_outputs`, `image_embeddings`, `text_embeddings`."""
+    """What was reused and computed: `classifier_outputs`, `edited_outputs`, `image_embeddings`, `text_embeddings`,
+    and in an audit `vocabulary` and `image_properties`."""
 
 
 class Report(Answer):

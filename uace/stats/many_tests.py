@@ -29,7 +29,7 @@ def threshold(leaders: Floats, tests: int, rate: float) -> float:
     """Return the largest p-value to report, given that of each finding that is left after merging.
 
     It is the largest t for which t · tests / (findings at or under t) is at most `rate`. Plain Benjamini-Hochberg
-    would count ten synonyms of one true finding as ten, and so let in more false ones (Katsevich et al., 2023).
+    would count ten synonyms of one true finding as ten, and so let in more false ones.
     """
     allowed = rate * np.arange(1, len(leaders) + 1) / max(tests, 1)
     return float(allowed[np.sort(leaders) <= allowed].max(initial=0))

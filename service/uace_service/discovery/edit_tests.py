@@ -11,7 +11,7 @@ from uace.stats.effect import Slopes
 from uace.stats.many_tests import p_values
 from uace.stats.paired import EditEffect
 from uace_service.discovery.battery import GRID
-from uace_service.discovery.leads import EVIDENCE_IMAGES, LEAST_EFFECT, Lead, Tally
+from uace_service.discovery.leads import EVIDENCE_IMAGES, LEAST_EFFECT, LEAST_FOR_A_SHORTCUT, Lead, Tally
 from uace_service.discovery.scope import Measure, Scope, Side
 from uace_service.results import or_none
 from uace_service.stored_edits import StoredEdit
@@ -123,7 +123,7 @@ def regions(scope: Scope) -> tuple[Tally, list[RegionMap]]:
         tally.names.append(edit.stored.outline.name)
         for row, cells in enumerate(np.nan_to_num(np.abs(maps))):
             is_a_loss = bool(scope.baseline) or found.now[row, 0] < 0
-            if is_a_loss and cells[cell] > max(LEAST_EFFECT, STANDS_OUT * np.median(cells), cells[_MIDDLE]):
+            if is_a_loss and cells[cell] > max(LEAST_FOR_A_SHORTCUT, STANDS_OUT * np.median(cells), cells[_MIDDLE]):
                 tally.leads.append(edit.lead(found, row))
     sampled = np.any([edit.stored.predictions[:, 0] >= 0 for edit in covers], axis=0)
     return tally, [

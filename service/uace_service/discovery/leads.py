@@ -12,8 +12,8 @@ from uace.stats.effect import Slopes
 from uace_service.results import ImageTag
 from uace_service.stored_edits import StoredEdit
 
-# A finding's rule has this tolerance, and so cannot pass on the job that found it.
-LEAST_EFFECT = TOLERANCE
+# The least effect to report, and that for what has the shape of a shortcut: it is in the images, and goes with a class.
+LEAST_EFFECT, LEAST_FOR_A_SHORTCUT = TOLERANCE, TOLERANCE / 2
 EVIDENCE_IMAGES = 6
 
 

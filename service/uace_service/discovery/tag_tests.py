@@ -9,12 +9,13 @@ from uace.stats.columns import Flags, Floats, Indices
 from uace.stats.many_tests import p_values
 from uace.stats.shares import share_change
 from uace.stats.within_class import Reliance, contrasts, group_sizes, less_class_means
-from uace_service.discovery.leads import EVIDENCE_IMAGES, LEAST_EFFECT, Lead, Tally
+from uace_service.discovery.leads import EVIDENCE_IMAGES, LEAST_EFFECT, LEAST_FOR_A_SHORTCUT, Lead, Tally
 from uace_service.discovery.scope import LEAST_OF_A_CLASS, Scope, Side
 from uace_service.results import ImageTag
 
 LEAST_CONTRASTS = 10
 LEAST_GAP = 0.15
+GOES_WITH_A_CLASS = 0.4
 _NO_ROWS = np.empty(0, np.intp)
 
 
@@ -48,6 +49,12 @@ def _cost(tag: ImageTag, index: int, effect: float, side: Side) -> float:
     return float(centred @ (side.job.predictions == side.true_classes) / (centred @ centred))
 
 
+def _is_a_shortcut(tag: ImageTag, scores: Floats, own: Flags, effect: float) -> bool:
+    """Return whether the tag is context that goes with the class, in the direction in which the model uses it."""
+    together = np.corrcoef(scores > 0, own)[0, 1] if not own.all() else 0
+    return tag.context and bool(np.sign(effect) * together > GOES_WITH_A_CLASS)
+
+
 def _fit(tags: list[ImageTag], classes: list[int], side: Side) -> Reliance:
     return Reliance.of((_scores(side, tags) > 0).astype(float), side.targets(classes), side.true_classes)
 
@@ -59,9 +66,11 @@ def reliance(scope: Scope, tags: list[ImageTag]) -> Tally:
             found = scope.measure(partial(_fit, some_tags, classes))
             slopes, margin, p = found.slopes, found.slopes.margin(0.05), p_values(found.slopes)
             tally.count(slopes, mirrored=scope.mirrors)
-            for row, column in np.argwhere((np.abs(slopes.value) > LEAST_EFFECT) & (p < 0.05)).tolist():
+            for row, column in np.argwhere((np.abs(slopes.value) > LEAST_FOR_A_SHORTCUT) & (p < 0.05)).tolist():
                 tag, index, cell = some_tags[column], classes[row], (row, column)
                 scores, effect = _scores(scope.side, [tag])[:, 0], float(slopes.value[cell])
+                if abs(effect) <= LEAST_EFFECT and not _is_a_shortcut(tag, scores, scope.side.own(index), effect):
+                    continue
                 interval, cost = (effect - margin[cell], effect + margin[cell]), partial(_cost, tag, index, effect)
                 numbers = effect, interval, p[cell], scope.cost(cost), found.now[cell]
                 shown = _evidence(scores, scope.side.own(index))

@@ -3,6 +3,7 @@
 from typing import Any
 
 from uace.contract.discovery import Finding
+from uace.contract.rules import TOLERANCE
 from uace_service.discovery.edit_tests import takes_away
 from uace_service.discovery.leads import Lead
 from uace_service.discovery.merging import Story
@@ -11,6 +12,7 @@ from uace_service.results import ImageTag
 from uace_service.stored_edits import StoredEdit
 
 _LEAST_COST = 0.02
+_TOLERANCES = (TOLERANCE, 0.1, 0.05, 0.02)
 
 
 def finding(story: Story, scope: Scope) -> Finding:
@@ -23,6 +25,8 @@ def finding(story: Story, scope: Scope) -> Finding:
     shown = (lead.other_rows, lead.rows) if is_of_the_rest else (lead.rows, lead.other_rows)
     context = described.context if described else isinstance(source, StoredEdit) and source.outline.kind != "erase"
     rule: dict[str, Any] = {"expect": "not_relied_on", "concept": lead.name}
+    if lead.kind != "weak_group" and not scope.baseline and (tolerance := _tolerance(lead)) < TOLERANCE:
+        rule["tolerance"] = tolerance
     if scope.baseline:
         summary = _change(lead, name)
     elif isinstance(source, StoredEdit):
@@ -53,6 +57,16 @@ def finding(story: Story, scope: Scope) -> Finding:
         rule=rule,
         fix=_fix(lead, name, has_labels=job.labels is not None),
     )
+
+
+def _tolerance(lead: Lead) -> float:
+    """Return the widest tolerance with which the rule cannot pass on this job.
+
+    A rule heeds the effect on a class's own images only as far as its interval lies beyond the tolerance.
+    """
+    is_on_its_own = isinstance(lead.source, StoredEdit) and takes_away(lead.source)
+    size = 0.9 * min(map(abs, lead.interval)) if is_on_its_own else abs(lead.effect)
+    return next((tolerance for tolerance in _TOLERANCES if tolerance < size), 0)
 
 
 def _images(tag: ImageTag, is_of_the_rest: bool) -> str:
