@@ -70,6 +70,8 @@ class ImageTag(BaseModel):
     context: bool
     sides: tuple[str, str] | None = None
     """For a property of the pixels, what images below and above its cut are like. None if the encoder judges it."""
+    definition: str = ""
+    """A digest of the encoder and the facet, or `annotations`. Two jobs' tags are compared only if it is the same."""
     is_seen: bool
     """Whether the images with it stand apart from the rest, as they would if it were really there."""
 

@@ -52,6 +52,11 @@ class StoredEdit:
         searched = self.job.summary.searched
         return searched.edits[self.outline.name] if searched and self.outline.standard else None
 
+    @property
+    def takes_away(self) -> bool:
+        """Whether it removes whatever is there. That moves classes opposite ways, so each is judged on its own."""
+        return bool(self.standard) and self.outline.kind in ("cover", "background")
+
     def changes(self, classes: Sequence[int], target: str) -> Floats:
         """Read each image's change of these classes' targets, (N, classes), with NaN where it was not edited."""
         return self._read("edit_change", classes, target)

@@ -3,13 +3,15 @@
 import numpy as np
 import pandas
 import pytest
+import torch
 from PIL import Image, ImageStat
 from scipy import stats
 from torchvision.transforms import Compose, ToTensor
 
 import uace
-from tests.support.audits import CLASSES, FACETS, audit, first, logits, model, probe
+from tests.support.audits import CLASSES, FACETS, Cues, audit, first, logits, model, probe
 from tests.support.samples import encoded, refusal, zipped
+from uace_workers.demo import scenes
 
 PROBE, CHEAT = probe(), model(watermark=0.8)
 
@@ -115,6 +117,8 @@ def test_a_comparison_finds_what_was_learnt_and_nothing_between_equals(cheat, ho
     learnt, unlearnt = cheat.compare(honest).findings, honest.compare(cheat).findings
     assert (learnt[0].concept, learnt[0].class_name, "reacts more" in learnt[0].summary) == ("watermark", "red", True)
     assert learnt[0].effect == pytest.approx(cheat.report.findings[0].effect, abs=0.1)
+    assert -unlearnt[0].cost == pytest.approx(learnt[0].cost)
+    assert learnt[0].cost > 0.5
     assert (unlearnt[0].concept, "reacts less" in unlearnt[0].summary) == ("watermark", True)
     assert "bottom right covered" in [entry.concept for entry in learnt]
     assert cheat.compare(audit(CHEAT, PROBE.images)).findings == []
@@ -122,7 +126,9 @@ def test_a_comparison_finds_what_was_learnt_and_nothing_between_equals(cheat, ho
 
 
 def test_without_labels_it_says_what_it_could_not_look_for_and_runs_no_encoder():
-    report = audit(CHEAT, list(PROBE.images.values())).report
+    unlabelled = audit(CHEAT, list(PROBE.images.values()))
+    report, (rule,) = unlabelled.report, unlabelled.gate([{"expect": "not_relied_on", "concept": "watermark"}]).rules
+    assert (rule.verdict, "no labels" in rule.reason) == ("inconclusive", True)
     assert report.discovery.not_searched[0].startswith("Without labels")
     assert (report.provenance.encoder, report.discovery.tags) == (None, [])
     assert {(entry.kind, entry.cost) for entry in report.findings} == {("edit", None)}
@@ -141,6 +147,60 @@ def test_one_logit_has_the_findings_of_two(cheat):
     assert single.report.findings[0].effect == pytest.approx(cheat.report.findings[0].effect)
     assert {single.gate([entry.rule]).verdict for entry in single.report.findings} <= {"fail", "inconclusive"}
     assert "bottom right covered" in [entry.concept for entry in single.report.findings]
+
+
+@pytest.mark.parametrize("logits", [1, 2])
+@pytest.mark.parametrize("weight", [0.15, 0.25, -0.25])
+def test_no_rule_passes_on_its_own_job_where_only_a_region_can_tell(honest, logits, weight):
+    given = probe(together=1)
+    job = audit(model(weight, logits=logits), given.images, CLASSES[-logits:], labels=given.labels.tolist())
+    assert ("bottom right covered" in [entry.concept for entry in job.report.findings]) == (weight > 0)
+    learnt = [entry for entry in job.compare(honest).findings or [] if "reacts more" in entry.summary]
+    assert "pass" not in [job.gate([entry.rule]).verdict for entry in (*job.report.findings, *learnt)]
+
+
+def many_classes(classes, each, /, **options):
+    """Audit a model that knows its last class by the watermark alone."""
+    rng, head = np.random.default_rng(0), torch.nn.Linear(3, classes)
+    head.weight.data = torch.tensor(rng.normal(size=(classes, 3)) * [1, 0, 0], dtype=torch.float32)
+    head.weight.data[-1], head.bias.data = torch.tensor([0, 5.0, 0]), torch.zeros(classes)
+    drawn = {
+        f"c{label}/{at}.png": scenes.Scene("circle", CLASSES[at % 2], None, label == classes - 1).draw(rng)
+        for label, at in np.ndindex(classes, each)
+    }
+    return audit(torch.nn.Sequential(Cues(), head), drawn, [f"c{at}" for at in range(classes)], options)
+
+
+def test_one_class_of_ten_has_its_region_found():
+    report = many_classes(10, 20).report
+    assert ("bottom right covered", "c9") in [(entry.concept, entry.class_name) for entry in report.findings]
+
+
+def test_a_class_that_the_sample_misses_is_named_and_never_cleared():
+    rule = {"expect": "not_relied_on", "concept": "bottom right covered", "class": "c39"}
+    job, chosen = many_classes(40, 5), many_classes(40, 5, classes=["c39"])
+    assert any(gap.startswith("Regions were tried on too few") for gap in job.report.discovery.not_searched)
+    assert "0 of the class's own images" in job.gate([rule]).rules[0].reason
+    assert "pass" not in (job.gate([rule]).verdict, chosen.gate([rule]).verdict)
+    assert chosen.report.discovery.regions[0].images == 5
+
+
+def test_an_unlike_edit_under_a_findings_name_does_not_clear_the_model():
+    edits = [{"name": "Watermark", "kind": "text", "text": "W", "position": [0.2, 0.2], "size": 0.3}]
+    job = audit(CHEAT, PROBE.images, options={"discover": True}, edits=edits)
+    rules = [entry.rule for entry in job.report.findings if entry.concept == "watermark"]
+    assert [job.gate([rule]).verdict for rule in rules] == ["inconclusive"] * 2
+
+
+def test_a_model_does_not_differ_from_itself_for_being_measured_otherwise(cheat):
+    other_words = {"artefacts": FACETS["artefacts"] | {"concepts": {"watermark": ["dots"]}}}
+    only_red = {name: image for name, image in PROBE.images.items() if name.startswith("red")}
+    for other in (
+        audit(CHEAT, list(PROBE.images.values())),
+        audit(CHEAT, PROBE.images, options={"facets": other_words}),
+    ):
+        assert cheat.compare(other).findings == []
+    assert "blue" not in [entry.class_name for entry in cheat.compare(audit(CHEAT, only_red)).findings]
 
 
 def test_names_and_order_change_no_finding(cheat):
@@ -190,6 +250,10 @@ def test_masks_add_the_background_to_the_battery(tmp_path):
     (tmp_path / "masks.zip").write_bytes(zipped(dict.fromkeys(PROBE.images, encoded(mask))))
     report = audit(CHEAT, PROBE.images, masks=tmp_path / "masks.zip").report
     assert ("background removed", "red") in [(entry.concept, entry.class_name) for entry in report.findings]
+    (tmp_path / "masks.zip").write_bytes(zipped(dict.fromkeys(PROBE.names[:8], encoded(mask))))
+    report = audit(CHEAT, PROBE.images, masks=tmp_path / "masks.zip").report
+    assert (report.edits[-1].name, report.edits[-1].images) == ("background removed", 8)
+    assert report.discovery.not_searched[0].startswith("The background was tried on too few")
     (tmp_path / "masks.zip").write_bytes(zipped({"other.png": encoded(mask)}))
     assert refusal(audit, CHEAT, PROBE.images, masks=tmp_path / "masks.zip").code == "image_mismatch"
 
@@ -205,6 +269,7 @@ def test_a_finding_can_be_repaired_by_its_name(concept, basis):
     [
         ({"facets": {"a": ["ruler"], "b": ["Ruler "]}}, "invalid_options", "twice"),
         ({"facets": {"a": ["Sharpness"]}}, "invalid_options", "property of the pixels"),
+        ({"facets": {"a": {"Border added": ["a frame"]}}}, "invalid_options", "standard edit"),
         ({"facets": {"a": []}}, "invalid_options", "facets.a.concepts"),
         ({"facets": {"a": [" "]}}, "invalid_options", "blank"),
         ({"facets": {"a": {"concepts": ["b"], "prompt": "a photo"}}}, "invalid_options", "put {}"),

@@ -49,10 +49,14 @@ class Facet(Strict):
 
 
 def _from_lists(given: Any) -> Any:
-    """Take a plain list of terms for a facet."""
+    """Take a facet that is given as its concepts alone."""
+
+    def is_bare(facet: Any) -> bool:
+        return isinstance(facet, list) or (isinstance(facet, dict) and facet.keys().isdisjoint(Facet.model_fields))
+
     if not isinstance(given, dict):
         return given
-    return {name: {"concepts": facet} if isinstance(facet, list) else facet for name, facet in given.items()}
+    return {name: {"concepts": facet} if is_bare(facet) else facet for name, facet in given.items()}
 
 
 def _not_too_many(facets: dict[str, Facet]) -> dict[str, Facet]:
@@ -90,6 +94,8 @@ class Finding(Answer):
     """Clear cases of the images that they are compared with. Empty for an edit."""
     also: list[str]
     """Concepts and edits that were found too, and cannot be told from this one on these images."""
+    other_classes: list[str]
+    """The classes that it moves the same way. If there are any, the rule is about every class."""
     summary: str
     rule: dict[str, Any]
     """A gate's rule that guards against it."""

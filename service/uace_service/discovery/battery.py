@@ -9,6 +9,8 @@ from uace_service.results import StandardEdit
 
 GRID = 3
 USUAL_SIDE = 224
+# With fewer, a test on a class's own images seldom survives the correction for the search.
+IMAGES_OF_A_CLASS = 10
 _PLACES = (("top left", "top", "top right"), ("left", "middle", "right"), ("bottom left", "bottom", "bottom right"))
 # The regions overlap, since a model still sees a stamp of which most is covered.
 _WINDOW = 0.4

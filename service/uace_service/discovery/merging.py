@@ -10,6 +10,7 @@ from uace.stats.many_tests import threshold
 from uace.stats.within_class import less_class_means
 from uace_service.discovery.leads import Lead
 from uace_service.results import ImageTag
+from uace_service.stored_edits import StoredEdit
 
 FALSE_DISCOVERY_RATE = 0.05
 LEAST_CORRELATION = 0.4
@@ -20,6 +21,7 @@ _ALMOST, _NEARLY = 0.85, 0.6
 class Story:
     lead: Lead
     also: list[str]
+    other_classes: list[int]
 
 
 def _likeness(one: Lead, other: Lead, labels: Indices) -> float:
@@ -40,13 +42,14 @@ def _likeness(one: Lead, other: Lead, labels: Indices) -> float:
 
 
 def _belongs(lead: Lead, group: list[Lead], labels: Indices) -> bool:
-    """What raises one class must lower another, which is no news. If it raises two, that is."""
+    """One cause moves many classes. But two classes may each be weak, or each have a stamp in the same place."""
     first = group[0]
     if 2 * len(lead.mistakes & set().union(*(other.mistakes for other in group))) > len(lead.mistakes):
         return True
     if abs(likeness := _likeness(first, lead, labels)) < LEAST_CORRELATION:
         return False
-    return first.class_index == lead.class_index or first.effect * likeness * lead.effect < 0
+    is_of_its_class = lead.kind == "weak_group" or (isinstance(lead.source, StoredEdit) and lead.source.takes_away)
+    return not is_of_its_class or first.class_index == lead.class_index or first.effect * likeness * lead.effect < 0
 
 
 def _spokesman(group: list[Lead], named: Collection[str]) -> Lead:
@@ -79,5 +82,8 @@ def stories(leads: Sequence[Lead], tests: int, labels: Indices) -> list[Story]:
     for group in sorted(groups, key=lambda group: group[0].kind == "weak_group"):
         if sure := [lead for lead in group if lead.p_value <= level]:
             lead = _spokesman(sure, [story.lead.name for story in found])
-            found.append(Story(lead, list(dict.fromkeys(other.name for other in sure if other.name != lead.name))))
+            also = dict.fromkeys(other.name for other in sure if other.name != lead.name)
+            # A class that falls has often only made room for the one that rises.
+            alike = [other for other in sure if other.name == lead.name and other.effect / lead.effect > _NEARLY]
+            found.append(Story(lead, list(also), [other.class_index for other in alike if other is not lead]))
     return found

@@ -71,7 +71,16 @@ class Scope:
     @cached_property
     def classes(self) -> list[int]:
         """The classes that have enough images to be searched."""
-        return [at for at in self.side.classes if self.side.own(at).sum() >= LEAST_OF_A_CLASS]
+        return [at for at in self.side.classes if min(side.own(at).sum() for side in self.sides) >= LEAST_OF_A_CLASS]
+
+    @property
+    def sides(self) -> list[Side]:
+        return [self.side, *([self.baseline.side] if self.baseline else [])]
+
+    @property
+    def has_like_classes(self) -> bool:
+        """Whether all jobs have labels, or none. A class's own images are otherwise not the same thing in each."""
+        return len({side.job.labels is None for side in self.sides}) == 1
 
     @property
     def mirrors(self) -> bool:
@@ -89,10 +98,9 @@ class Scope:
             return Measure(now, now.value)
         return Measure(ours.minus(fit(self.baseline.side), *self.baseline.rows), now.value)
 
-    def cost(self, of: Callable[[Side], float]) -> float | None:
-        """Return a loss of accuracy, less the baseline's, or None without labels."""
-        sides = [self.side, *([self.baseline.side] if self.baseline else [])]
-        if any(side.job.labels is None for side in sides):
+    def cost(self, of: Callable[[float, Side], float], effect: float, now: float) -> float | None:
+        """Return a loss of accuracy, less the baseline's, or None without labels. `of` gets each job's own effect."""
+        if any(side.job.labels is None for side in self.sides):
             return None
-        ours, *theirs = (float(np.nan_to_num(of(side))) for side in sides)
+        ours, *theirs = (float(np.nan_to_num(of(*pair))) for pair in zip((now, now - effect), self.sides, strict=False))
         return ours - sum(theirs)

@@ -32,6 +32,16 @@ def search(job: FinishedJob) -> tuple[list[Finding], Discovery]:
     if scarce := [job.label_names[index] for index in scope.side.classes if index not in scope.classes]:
         whose = "have" if job.labels is not None else "are predicted for"
         gaps.append(f"Classes that {whose} under {LEAST_OF_A_CLASS} images were left out: {quote_some(scarce, 3)}.")
+    for what, edits in (
+        ("Regions were", edit_tests.covers(scope)),
+        ("The background was", edit_tests.backgrounds(scope)),
+    ):
+        if few := edit_tests.too_few_sampled(scope, edits):
+            names = quote_some([job.label_names[at] for at in few], 3)
+            gaps.append(
+                f"{what} tried on too few images to find much for {names}. "
+                "Send more, with any masks, or name fewer classes in `options.classes`."
+            )
     if rare := [tag.name for tag in job.image_tags if tag.is_seen and tag not in tags]:
         gaps.append(
             f"Too few images differ from the rest of their class in {quote_some(rare)} to tell whether the model "
@@ -86,13 +96,13 @@ def _summary(findings: int, scope: Scope, tallies: Sequence[Tally], smallest: fl
     if smallest is None:
         return "Nothing could be searched, so this says nothing about the model."
     tags, edits, regions = (len(tally.names) for tally in tallies)
-    known = len(scope.job.image_tags)
+    known = len(scope.job.image_tags) * (scope.job.labels is not None)
     searched = [f"the {tags:,} of {known:,} concepts that vary in them"] * bool(known)
     searched += [_some(count, noun) for count, noun in ((edits, "edit"), (regions, "region")) if count]
     listed = " and ".join(filter(None, [", ".join(searched[:-1]), searched[-1]]))
     classes = _some(len(scope.classes), "class")
     return (
-        f"{_some(findings, 'finding') if findings else 'Nothing found'} in {len(scope.job.images):,} images of "
+        f"{_some(findings, 'finding') if findings else 'Nothing found'} in {len(scope.job.images):,} images, for "
         f"{classes}. The search tried {listed}, at a false discovery rate of {FALSE_DISCOVERY_RATE:.0%}. "
         f"It would usually find an effect of {smallest:.2f} or more."
     )

@@ -24,7 +24,7 @@ def _scores(side: Side, tags: list[ImageTag]) -> Floats:
 
 
 def testable(scope: Scope) -> list[ImageTag]:
-    """Return the tags that are measured or seen, and that vary within a class, in every job of the scope."""
+    """Return the tags that are measured or seen, and that vary within a class, alike in every job of the scope."""
 
     def of(side: Side) -> list[ImageTag]:
         seen = [tag for tag in side.job.image_tags if tag.is_seen or tag.sides]
@@ -33,7 +33,7 @@ def testable(scope: Scope) -> list[ImageTag]:
 
     tags = of(scope.side)
     theirs = of(scope.baseline.side) if scope.baseline else tags
-    return [tag for tag in tags if tag.name in {other.name for other in theirs}]
+    return [tag for tag in tags if (tag.name, tag.definition) in {(other.name, other.definition) for other in theirs}]
 
 
 def _evidence(scores: Floats, among: Flags) -> tuple[Indices, Indices]:
@@ -71,8 +71,8 @@ def reliance(scope: Scope, tags: list[ImageTag]) -> Tally:
                 scores, effect = _scores(scope.side, [tag])[:, 0], float(slopes.value[cell])
                 if abs(effect) <= LEAST_EFFECT and not _is_a_shortcut(tag, scores, scope.side.own(index), effect):
                     continue
-                interval, cost = (effect - margin[cell], effect + margin[cell]), partial(_cost, tag, index, effect)
-                numbers = effect, interval, p[cell], scope.cost(cost), found.now[cell]
+                interval, cost = (effect - margin[cell], effect + margin[cell]), partial(_cost, tag, index)
+                numbers = effect, interval, p[cell], scope.cost(cost, effect, found.now[cell]), found.now[cell]
                 shown = _evidence(scores, scope.side.own(index))
                 tally.leads.append(Lead("reliance", tag, index, *numbers, *shown, present=scores > 0))
     return tally

@@ -9,6 +9,7 @@ from uace.contract.options import Options
 from uace.errors import UaceError
 from uace.names import place_of, tidy
 from uace_service.built_in_encoders import DEMO
+from uace_service.discovery.battery import standard_edits
 from uace_service.results import ImageTag
 
 # By name: the facet, and what images with a low value and with a high one are like.
@@ -38,10 +39,10 @@ def built_in() -> dict[str, Facet]:
 def facets_for(options: Options) -> dict[str, Facet]:
     """Return the user's facets, and what they leave of the built-in ones, which the demo's encoder cannot read."""
     own = [name for facet in options.facets.values() for name in facet.concepts]
-    seen = {tag.name for tag in PROPERTIES}
+    seen = {*_PROPERTIES, *standard_edits(Options(discover=True), has_masks=True)}
     for name in own:
         if (typed := tidy(name).casefold()) in seen:
-            detail = f"`facets` has {name!r} twice, or it is a property of the pixels. Give each concept its own name."
+            detail = f"`facets` has {name!r} twice, or it names a standard edit or a property of the pixels. Rename it."
             raise UaceError("invalid_options", detail, "options")
         seen.add(typed)
     kept = {

@@ -4,7 +4,6 @@ from typing import Any
 
 from uace.contract.discovery import Finding
 from uace.contract.rules import TOLERANCE
-from uace_service.discovery.edit_tests import takes_away
 from uace_service.discovery.leads import Lead
 from uace_service.discovery.merging import Story
 from uace_service.discovery.scope import Scope
@@ -12,7 +11,7 @@ from uace_service.results import ImageTag
 from uace_service.stored_edits import StoredEdit
 
 _LEAST_COST = 0.02
-_TOLERANCES = (TOLERANCE, 0.1, 0.05, 0.02)
+_TOLERANCES = (0.1, 0.05)
 
 
 def finding(story: Story, scope: Scope) -> Finding:
@@ -25,8 +24,9 @@ def finding(story: Story, scope: Scope) -> Finding:
     shown = (lead.other_rows, lead.rows) if is_of_the_rest else (lead.rows, lead.other_rows)
     context = described.context if described else isinstance(source, StoredEdit) and source.outline.kind != "erase"
     rule: dict[str, Any] = {"expect": "not_relied_on", "concept": lead.name}
-    if lead.kind != "weak_group" and not scope.baseline and (tolerance := _tolerance(lead)) < TOLERANCE:
-        rule["tolerance"] = tolerance
+    # With the default tolerance, the rule of a slight finding would pass on the job that found it.
+    if lead.kind != "weak_group" and abs(lead.now) <= TOLERANCE and not _has_lessened(lead):
+        rule["tolerance"] = next((tolerance for tolerance in _TOLERANCES if tolerance < abs(lead.now)), 0)
     if scope.baseline:
         summary = _change(lead, name)
     elif isinstance(source, StoredEdit):
@@ -37,7 +37,7 @@ def finding(story: Story, scope: Scope) -> Finding:
         summary, least = _weak_group(lead, _images(source, is_of_the_rest), name, scope)
         rule |= {"expect": "accurate", "min_accuracy": least}
     # An index would be ambiguous for one logit, and a name for two classes that share it.
-    if not job.has_one_logit:
+    if not (job.has_one_logit or story.other_classes):
         rule["class"] = name if names.count(name) == 1 else lead.class_index
     return Finding(
         kind=lead.kind,
@@ -53,20 +53,11 @@ def finding(story: Story, scope: Scope) -> Finding:
         images=[job.images[row] for row in shown[0]],
         other_images=[job.images[row] for row in shown[1]],
         also=story.also,
+        other_classes=[names[index] for index in story.other_classes],
         summary=summary,
         rule=rule,
         fix=_fix(lead, name, has_labels=job.labels is not None),
     )
-
-
-def _tolerance(lead: Lead) -> float:
-    """Return the widest tolerance with which the rule cannot pass on this job.
-
-    A rule heeds the effect on a class's own images only as far as its interval lies beyond the tolerance.
-    """
-    is_on_its_own = isinstance(lead.source, StoredEdit) and takes_away(lead.source)
-    size = 0.9 * min(map(abs, lead.interval)) if is_on_its_own else abs(lead.effect)
-    return next((tolerance for tolerance in _TOLERANCES if tolerance < size), 0)
 
 
 def _images(tag: ImageTag, is_of_the_rest: bool) -> str:
@@ -88,7 +79,7 @@ def _reliance(lead: Lead, images: str, name: str) -> str:
 def _edit(lead: Lead, edit: StoredEdit, name: str) -> str:
     doing = edit.standard.doing if edit.standard else f"The edit {lead.name!r}"
     way = "more" if lead.effect > 0 else "less"
-    if takes_away(edit):
+    if edit.takes_away:
         others = ", more than covering the middle does" if edit.outline.kind == "cover" else ""
         return f"{doing} makes images of {name!r} look {way} like their class to the model{others}."
     flips = f", and changes {edit.outline.flip_rate:.0%} of its answers" if edit.outline.flip_rate else ""
@@ -108,15 +99,22 @@ def _weak_group(lead: Lead, images: str, name: str, scope: Scope) -> tuple[str, 
     return sentence, round(float(weak.mean() + rest.mean()) / 2, 2)
 
 
+def _has_lessened(lead: Lead) -> bool:
+    """Return whether a comparison's model reacts less than its baseline. Outside a comparison, it has not."""
+    return abs(lead.now) < abs(lead.now - lead.effect)
+
+
 def _change(lead: Lead, name: str) -> str:
     source, before = lead.source, lead.now - lead.effect
     what = f"{lead.name!r} ({source.facet})" if isinstance(source, ImageTag) else f"the edit {lead.name!r}"
-    way = "more" if abs(lead.now) > abs(before) else "less"
+    way = "less" if _has_lessened(lead) else "more"
     return f"For {name!r}, this model reacts {way} to {what} than the other does: {lead.now:.2f} against {before:.2f}."
 
 
 def _fix(lead: Lead, name: str, *, has_labels: bool) -> str:
     repair = f"{'' if has_labels else 'send labels and '}refit the last layer with `repair` on {lead.name!r}"
+    if _has_lessened(lead) and abs(lead.now) <= TOLERANCE:
+        return "Nothing is needed. The rule guards against its return."
     if lead.kind == "weak_group":
         return f"Train on more images of {name!r} like these, or {repair}."
     if isinstance(lead.source, ImageTag):

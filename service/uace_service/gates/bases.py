@@ -1,7 +1,8 @@
 """The two bases on which a job's reliance is judged, and the ways in which a small number on each can mislead."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 
@@ -53,6 +54,14 @@ def _own(job: FinishedJob, true_classes: Indices, classes: Sequence[int]) -> Fla
     return true_classes[:, None] == np.array([1] if job.has_one_logit else classes)
 
 
+def _on_own_images(
+    job: FinishedJob, own: Flags, effect: Callable[[Flags], tuple[Floats, Floats]]
+) -> tuple[Floats, Floats]:
+    """Return the effect on each class's own images, and its margin. Of one logit's two classes, take the surer."""
+    sides = [effect(own), *([effect(~own)] if job.has_one_logit else [])]
+    return max(sides, key=lambda side: np.nan_to_num(abs(side[0][0]) - side[1][0], nan=-np.inf))
+
+
 class OnEdit:
     stretch = 1.0
 
@@ -73,8 +82,21 @@ class OnEdit:
             else None
             for size in sizes
         ]
-        own = own_change(changes, targets, _own(edit.job, self._true_classes, classes))
-        return EditEffect.of(changes, targets), Signs(*own, sizes * (not is_diluted), spots)
+        own = _own(edit.job, self._true_classes, classes)
+        if not edit.takes_away:
+            on_own = _on_own_images(edit.job, own, partial(own_change, changes, targets))
+            return EditEffect.of(changes, targets), Signs(*on_own, sizes * (not is_diluted), spots)
+        # What it takes away may be in the class's own images alone, so those get no benefit of the doubt.
+        edited, sure = ~np.isnan(changes), np.zeros(len(classes))
+        on_own = _on_own_images(edit.job, own, lambda rows: (own_change(changes, targets, rows)[0], sure))
+        counts = np.min([(rows & edited).sum(axis=0) for rows in (own, ~own)[: 1 + edit.job.has_one_logit]], axis=0)
+        spots = [
+            f"its sample has only {count} of the class's own images. Name the class in `options.classes`"
+            if count < LEAST_OWN_CONTRASTS
+            else None
+            for count in counts.tolist()
+        ]
+        return EditEffect.of(changes, targets), Signs(*on_own, sizes, spots)
 
 
 def too_few_edited(edit: StoredEdit) -> str | None:
@@ -99,7 +121,9 @@ class OnTag:
             else None
             for have, lack in zip(own[present].sum(axis=0).tolist(), own[~present].sum(axis=0).tolist(), strict=True)
         ]
-        signs = Signs(*own_difference(present, targets, own), np.zeros(len(classes)), spots)
+        signs = Signs(
+            *_on_own_images(self._job, own, partial(own_difference, present, targets)), np.zeros(len(classes)), spots
+        )
         return Reliance.of(present[:, None].astype(float), targets, self.labels), signs
 
     def too_rare(self, reach: float) -> str:

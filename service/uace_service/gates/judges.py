@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from uace.contract.decisions import Basis, Check, MeasuredOn, Presence
 from uace.contract.jobs import Verdict
 from uace.contract.rules import ANY, Rule
-from uace.names import find_concepts, find_subject
+from uace.names import find_concepts, find_subject, place_of
 from uace.stats.columns import Floats
 from uace_service.classes import find_class, rule_classes
 from uace_service.finished import FinishedJob
@@ -79,6 +79,9 @@ class RuleJudge(ABC):
         """Return the reason why no check of this rule may pass, or None if there is none."""
         if (images := self._job.summary.provenance.images.used) < LEAST_IMAGES:
             return f"the probe set has {images} images, and a pass needs {LEAST_IMAGES}"
+        found = [entry.concept for entry in self._job.summary.findings if entry.kind != "edit"]
+        if self._edit and self._rule.expect != "relied_on" and place_of(self._edit.outline.name, found) is not None:
+            return "the audit has a finding on the images' own concept of that name, which the edit may not resemble"
         if labels is None or values is None:
             return None
         return labels.obstacle(values, claims_absence=self._rule.expect in CLAIMS_ABSENCE)

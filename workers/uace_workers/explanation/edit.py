@@ -19,11 +19,9 @@ from uace_workers.cache import Cache
 from uace_workers.edits.edit_pass import EditRun, run_edits
 from uace_workers.explanation.measurements import Measurements
 from uace_workers.explanation.read import Inputs
+from uace_workers.explanation.samples import samples
 from uace_workers.stages import Stages
 from uace_workers.work import Work
-
-# The sample is a quarter of the images, within these bounds.
-LEAST_SAMPLE, MOST_SAMPLE = 48, 400
 
 
 def edit(inputs: Inputs, measured: Measurements, work: Work, stages: Stages) -> Measurements:
@@ -45,7 +43,8 @@ def edit(inputs: Inputs, measured: Measurements, work: Work, stages: Stages) -> 
     listed = [entry.edit for entry in standard.values()]
     try:
         found = run(measured, [] if whole is None else [listed.pop(whole)], everything, are_standard=True)
-        found = run(found, listed, _sample(measured), are_standard=True)
+        for edits, rows in samples(listed, measured, inputs.edits.masks):
+            found = run(found, edits, rows, are_standard=True)
     except UaceError as error:
         if error.code != "edit_unsupported" or whole is not None:
             raise
@@ -61,19 +60,6 @@ def _with_gap(measured: Measurements, gap: str) -> Measurements:
     return replace(measured, searched=searched.model_copy(update={"gaps": [*searched.gaps, gap]}))
 
 
-def _sample(measured: Measurements) -> Indices:
-    """Take images from each class in turn. Their pixels alone choose them, so that two models get the same ones."""
-    assert measured.rows.pixels is not None
-    order, labels = np.lexsort(measured.rows.pixels.T), measured.labels
-    if labels is not None:
-        turns = np.empty(len(order), np.intp)
-        for label in np.unique(labels):
-            own = labels[order] == label
-            turns[own] = np.arange(own.sum())
-        order = order[np.argsort(turns, kind="stable")]
-    return np.sort(order[: np.clip(len(order) // 4, LEAST_SAMPLE, MOST_SAMPLE)])
-
-
 def _run(
     inputs: Inputs,
     work: Work,
@@ -86,7 +72,7 @@ def _run(
 ) -> Measurements:
     """Add the results of these edits on these images."""
     model, pixels, origin, options = measured.model, measured.rows.pixels, measured.origin, work.options
-    if not (edits and model and inputs.dataset and pixels is not None):
+    if not (edits and len(rows) and model and inputs.dataset and pixels is not None):
         return measured
     by_name = {member.name: member for member in inputs.dataset.images}
     images, cache = [by_name[measured.images[row]] for row in rows], Cache(work.owner, work.settings)

@@ -12,9 +12,10 @@ from uace.contract.options import Options
 from uace.names import place_of
 from uace.stats.columns import Floats, Indices
 from uace.stats.tagging import Cuts, tag_by_words
-from uace_service.discovery.vocabulary import PROPERTIES, facets_for
+from uace_service.discovery.vocabulary import PROPERTIES, facets_for, tag_names, texts_of
 from uace_service.gates.judges import SEND_LABELS
 from uace_service.results import ImageTag, Searched
+from uace_workers.cache import digest
 from uace_workers.explanation.measurements import Measurements
 
 _Column = tuple[ImageTag, Floats]
@@ -29,7 +30,9 @@ def tag(measured: Measurements, options: Options) -> Measurements:
             "Without labels, what the model leans on cannot be told from what comes with a class, so no concepts and "
             f"no weak groups were looked for, and no costs are known. {SEND_LABELS}."
         )
-        return replace(measured, searched=Searched(terms=0, tags=[], edits={}, gaps=[gap]))
+        # They have no columns. With their names, a rule on one says that it needs labels.
+        tags = [ImageTag(name=name, facet="", context=False, is_seen=False) for name in tag_names(options)]
+        return replace(measured, searched=Searched(terms=0, tags=tags, edits={}, gaps=[gap]))
     cuts = Cuts.of(rows.properties, labels)
     # A property that varies smoothly may be the subject's own, as darkness is a crow's.
     columns = [
@@ -37,7 +40,7 @@ def tag(measured: Measurements, options: Options) -> Measurements:
         for known, is_seen, scores in zip(PROPERTIES, cuts.are_two_groups, cuts.scores.T, strict=True)
     ]
     if rows.terms is not None:
-        columns += _by_words(rows.terms, facets, labels, [measured.class_names[at] for at in measured.reported])
+        columns += _by_words(rows.terms, facets, labels, measured)
     columns = _with_annotations(columns, measured)
     terms = sum(facet.terms for facet in facets.values())
     searched = Searched(terms=terms, tags=[entry for entry, _ in columns], edits={}, gaps=[])
@@ -46,20 +49,24 @@ def tag(measured: Measurements, options: Options) -> Measurements:
 
 
 def _by_words(
-    terms: NDArray[np.float32], facets: dict[str, Facet], labels: Indices, class_names: list[str]
+    terms: NDArray[np.float32], facets: dict[str, Facet], labels: Indices, measured: Measurements
 ) -> Iterator[_Column]:
     # A concept, like "none of these", is as near to an image as its best text is.
     sizes = [[*map(len, facet.concepts.values()), len(facet.none)] for facet in facets.values()]
     best = np.maximum.reduceat(terms, np.cumsum([0, *np.concatenate(sizes)])[:-1], axis=1).astype(float)
     scores, are_seen = tag_by_words(np.split(best, np.cumsum([len(of) for of in sizes])[:-1], axis=1), labels)
     concepts = [(facet, name) for facet in facets for name in facets[facet].concepts]
-    subjects = _heads(class_names)
+    subjects, encoder = _heads(measured.class_names[at] for at in measured.reported), measured.origin.encoder
+    assert encoder
+    digests = {
+        name: digest(f"{encoder.weights_sha256}{texts_of(facet)}".encode()).hex()[:16] for name, facet in facets.items()
+    }
     for (facet, name), is_seen, column in zip(concepts, are_seen, scores.T, strict=True):
         # A cat is no companion to a model that has a class for cats.
         context = facets[facet].context and subjects.isdisjoint(
             _heads([name, *facets[facet].concepts[name]] * (facet == "companions"))
         )
-        yield ImageTag(name=name, facet=facet, context=context, is_seen=is_seen), column
+        yield ImageTag(name=name, facet=facet, context=context, definition=digests[facet], is_seen=is_seen), column
 
 
 def _heads(phrases: Iterable[str]) -> set[str]:
@@ -75,5 +82,10 @@ def _with_annotations(columns: list[_Column], measured: Measurements) -> list[_C
         if (place := place_of(name, [entry.name for entry, _ in columns])) is not None:
             known, _ = columns.pop(place)
             facet, context = known.facet, known.context
-        columns.append((ImageTag(name=name, facet=facet, context=context, is_seen=True), (values >= 0.5) - 0.5))
+        columns.append(
+            (
+                ImageTag(name=name, facet=facet, context=context, definition="annotations", is_seen=True),
+                (values >= 0.5) - 0.5,
+            )
+        )
     return columns
