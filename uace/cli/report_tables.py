@@ -58,7 +58,7 @@ def show_findings(findings: Sequence[Finding]) -> None:
             [] if found.kind == "weak_group" else [f"Effect {places(found.effect)} ({span(found.effect_interval)})."]
         )
         facts += [f"The same holds for {quote_some(found.other_classes)}."] if found.other_classes else []
-        facts += [f"It goes with {quote_some(found.also)}."] if found.also else []
+        facts += [f"Related: {quote_some(found.also)}."] if found.also else []
         facts += [found.fix] if found.context else ["That may be as it should be."]
         results.print(f"   {' '.join(facts)}")
 

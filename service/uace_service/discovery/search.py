@@ -42,7 +42,7 @@ def search(job: FinishedJob) -> tuple[list[Finding], Discovery]:
                 f"{what} tried on too few images to find much for {names}. "
                 "Send more, with any masks, or name fewer classes in `options.classes`."
             )
-    if rare := [tag.name for tag in job.image_tags if tag.is_seen and tag not in tags]:
+    if rare := [tag.name for tag in job.image_tags if tag not in tags and tag_tests.is_common_context(tag, job)]:
         gaps.append(
             f"Too few images differ from the rest of their class in {quote_some(rare)} to tell whether the model "
             "leans on that. Add images that break the pattern."

@@ -11,6 +11,7 @@ from uace.stats.shares import share_change
 from uace.stats.within_class import Reliance, contrasts, group_sizes, less_class_means
 from uace_service.discovery.leads import EVIDENCE_IMAGES, LEAST_EFFECT, LEAST_FOR_A_SHORTCUT, Lead, Tally
 from uace_service.discovery.scope import LEAST_OF_A_CLASS, Scope, Side
+from uace_service.finished import FinishedJob
 from uace_service.results import ImageTag
 
 LEAST_CONTRASTS = 10
@@ -34,6 +35,13 @@ def testable(scope: Scope) -> list[ImageTag]:
     tags = of(scope.side)
     theirs = of(scope.baseline.side) if scope.baseline else tags
     return [tag for tag in tags if (tag.name, tag.definition) in {(other.name, other.definition) for other in theirs}]
+
+
+def is_common_context(tag: ImageTag, job: FinishedJob) -> bool:
+    if not (tag.is_seen and tag.context):
+        return False
+    present = job.tag_scores([tag.name]) > 0
+    return bool(min(present.sum(), (~present).sum()) >= LEAST_CONTRASTS)
 
 
 def _evidence(scores: Floats, among: Flags) -> tuple[Indices, Indices]:

@@ -2,11 +2,15 @@
 
 from typing import Any
 
+import numpy as np
+
 from uace.contract.discovery import Finding
 from uace.contract.rules import TOLERANCE
+from uace.methods.base import FOLDS
 from uace_service.discovery.leads import Lead
 from uace_service.discovery.merging import Story
 from uace_service.discovery.scope import Scope
+from uace_service.finished import FinishedJob
 from uace_service.results import ImageTag
 from uace_service.stored_edits import StoredEdit
 
@@ -56,7 +60,7 @@ def finding(story: Story, scope: Scope) -> Finding:
         other_classes=[names[index] for index in story.other_classes],
         summary=summary,
         rule=rule,
-        fix=_fix(lead, name, has_labels=job.labels is not None),
+        fix=_fix(lead, name, job),
     )
 
 
@@ -111,12 +115,13 @@ def _change(lead: Lead, name: str) -> str:
     return f"For {name!r}, this model reacts {way} to {what} than the other does: {lead.now:.2f} against {before:.2f}."
 
 
-def _fix(lead: Lead, name: str, *, has_labels: bool) -> str:
-    repair = f"{'' if has_labels else 'send labels and '}refit the last layer with `repair` on {lead.name!r}"
+def _fix(lead: Lead, name: str, job: FinishedJob) -> str:
     if _has_lessened(lead) and abs(lead.now) <= TOLERANCE:
         return "Nothing is needed. The rule guards against its return."
+    can_repair = job.labels is not None and np.bincount(job.labels, minlength=len(job.label_names)).min() >= FOLDS
+    repair = f", or refit the last layer with `repair` on {lead.name!r}" if can_repair else ""
     if lead.kind == "weak_group":
-        return f"Train on more images of {name!r} like these, or {repair}."
+        return f"Train on more images of {name!r} like these{repair}."
     if isinstance(lead.source, ImageTag):
-        return f"Train on images in which it does not go with the class, or {repair}."
-    return f"Train with this edit on images of every class, or {repair}."
+        return f"Train on images in which it does not go with the class{repair}."
+    return f"Train with this edit on images of every class{repair}."
