@@ -20,7 +20,7 @@ PAGES = {
     "repair": "repairs",
     "edits": "watermarks edit_cost",
     "attributions": "shapley betting",
-    "speed": "nightly estimator scale archives polling runtimes gpu",
+    "speed": "nightly estimator scale archives polling crowding soak runtimes gpu",
 }
 STUDIES = {study: page for page, studies in PAGES.items() for study in studies.split()}
 

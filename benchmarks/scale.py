@@ -11,7 +11,7 @@ from benchmarks.rig import hardware, production, time_and_memory, time_job
 from benchmarks.shared import Setup, scratch, table
 
 
-def _activations(folder: Path, images: int, concepts: int, classes: int) -> dict[str, Path]:
+def activations(folder: Path, images: int, concepts: int, classes: int) -> dict[str, Path]:
     """512 features. Everything is a noisy view of 100 latent factors, so that every class is explained."""
     rng = np.random.default_rng(0)
     latent = rng.standard_normal((images, 100), np.float32)
@@ -38,7 +38,7 @@ def run(setup: Setup) -> str:
     rows, stored, read = [], [], []
     with scratch() as name:
         for images, concepts, classes in ((10_000, 730, 50), (100_000, 730, 50), (1000, 4750, 1000)):
-            files, jobs = _activations(Path(name), images, concepts, classes), []
+            files, jobs = activations(Path(name), images, concepts, classes), []
             for _ in range(setup.runs):
                 with production() as stack:
                     jobs.append(time_job(stack, {}, **files))

@@ -17,6 +17,14 @@ def tidy(cell: str) -> str:
     return " ".join(unicodedata.normalize("NFC", _INVISIBLE.sub("", cell)).split())
 
 
+def is_a_name(text: str) -> bool:
+    """Return whether the text is not empty, and has no control character or half of a surrogate pair.
+
+    `isprintable` would also refuse the joiners of Persian and of emoji, and whatever is newer than Python's Unicode.
+    """
+    return bool(text) and not any(unicodedata.category(character) in ("Cc", "Cs") for character in text)
+
+
 def find_concepts(wanted: Sequence[str], names: Sequence[str], part: str) -> list[int]:
     """Return the position in `names` of each wanted concept, once. An unknown one is blamed on `part`."""
     positions = {name.casefold(): position for position, name in enumerate(names)}

@@ -57,5 +57,8 @@ class Transport:
         if response.headers.get("content-type") == "application/problem+json":
             problem = Problem.model_validate_json(response.content)
             raise UaceError(problem.code, problem.detail, problem.part)
+        if response.status_code == 413:
+            detail = f"A proxy before {self._http.base_url} refused the upload's size. Ask to have its limit raised."
+            raise UaceError("upload_too_large", detail)
         detail = f"{self._http.base_url} answered {response.status_code}. Is it the URL of a uace service?"
         raise UaceError("unexpected_response", detail)

@@ -6,7 +6,7 @@ import socket
 import uvicorn
 
 from uace.errors import UaceError
-from uace_service import process
+from uace_service import process, stalls
 from uace_service.app import create_app
 from uace_service.backend import Backend
 from uace_service.lifeline import stop_with_parent
@@ -30,7 +30,12 @@ def serve(backend: Backend, listener: socket.socket, *, embedded: bool) -> None:
     logging.getLogger(__name__).info("Listening on %s port %d", *listener.getsockname()[:2])
     app = create_app(backend)
     config = uvicorn.Config(
-        logged(app), interface="asgi3", log_config=None, access_log=False, timeout_graceful_shutdown=10
+        logged(app),
+        http=stalls.protocol(settings.stall_seconds),
+        interface="asgi3",
+        log_config=None,
+        access_log=False,
+        timeout_graceful_shutdown=10,
     )
     server = uvicorn.Server(config)
     app.state.is_stopping = lambda: server.should_exit

@@ -53,6 +53,8 @@ class Settings(BaseSettings):
 
     lease_seconds: Annotated[float, Field(ge=2)] = 15
     max_attempts: PositiveInt = 3
+    parallel_reads: PositiveInt = 3
+    stall_seconds: PositiveFloat = 60
 
     max_upload_bytes: ByteSize = ByteSize(10 * GB)
     max_unpacked_bytes: ByteSize = ByteSize(30 * GB)
@@ -65,6 +67,7 @@ class Settings(BaseSettings):
     max_attribution_images: PositiveInt = 1000
     max_model_calls: PositiveInt = 2_000_000
     max_queued_jobs: PositiveInt = 1000
+    max_open_reads: PositiveInt = 32
     max_job_seconds: PositiveFloat = 12 * 3600
     max_job_memory_bytes: ByteSize = ByteSize(16 * GB)
 

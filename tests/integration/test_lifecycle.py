@@ -12,7 +12,7 @@ from benchmarks.servers import until
 from tests.support.samples import TINY_MODEL, parts, problem, slow_job, zipped
 from tests.support.servers import Stack, gone
 from uace_workers.runtime.launcher import Launcher
-from uace_workers.runtime.supervisor import run_job
+from uace_workers.runtime.supervisor import run_next_job
 
 
 def estimating(stack, job_id, attempt):
@@ -103,9 +103,10 @@ def test_what_a_warm_child_holds_fails_no_job(tmp_path, scene_files, tiny_checkp
         backend, children = stack.start(worker=False).backend, Launcher(warm_seconds=600)
         given = {"model": tiny_checkpoint, "dataset": zipped(scene_files), "concepts": b"red"}
         with_torch = stack.submit({"model": TINY_MODEL, "encoder": "demo"}, **given)
-        run_job(backend, with_torch, children, threading.Event())
+        run_next_job(backend, children, threading.Event())
         tight = replace(backend, settings=backend.settings.model_copy(update={"max_job_memory_bytes": 400e6}))
-        run_job(tight, light := stack.submit(**parts()), children, threading.Event())
+        light = stack.submit(**parts())
+        run_next_job(tight, children, threading.Event())
         child = children.take()
         assert [stack.job(job_id)["status"] for job_id in (with_torch, light)] == ["succeeded"] * 2
         assert not any("torch" in area.path for area in psutil.Process(child.process.pid).memory_maps())

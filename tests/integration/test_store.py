@@ -257,3 +257,23 @@ def test_the_sqlite_broker_gives_its_connections_back(backend):
             assert pool.checkedout() == 0
     finally:
         gc.enable()
+
+
+def test_owners_take_turns_and_each_keeps_its_own_order(backend):
+    queued = {
+        queue(backend, seed, owner=owner): f"{owner}{seed}"
+        for owner, count in (("a", 4), ("b", 2), ("c", 1))
+        for seed in range(count)
+    }
+    order = []
+    while claim := jobs.claim_next(backend.db, backend.settings):
+        order.append(queued[claim.id])
+        if len(order) > 1:  # The first goes on running.
+            jobs.succeed(backend.db, claim, RESULTS, results.write)
+    assert order == ["a0", "b0", "c0", "b1", "a1", "a2", "a3"]
+
+
+def test_workers_that_claim_at_once_take_each_job_once(backend):
+    queued = [queue(backend, seed, owner="ab"[seed % 2]) for seed in range(4)]
+    claims = in_parallel(lambda: jobs.claim_next(backend.db, backend.settings))
+    assert sorted(claim.id for claim in claims if claim) == sorted(queued)

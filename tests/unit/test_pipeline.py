@@ -279,3 +279,9 @@ def test_a_damaged_activations_file_is_refused_or_gives_the_same_numbers(data):
     damaged[data.draw(st.integers(0, len(damaged) - 1))] ^= data.draw(st.integers(1, 255))
     with suppress(UaceError):
         np.testing.assert_array_equal(means(run(**clean | {"activations": bytes(damaged)})), means(run(**clean)))
+
+
+def test_names_with_joiners_and_new_emoji_are_kept_and_control_characters_refused():
+    names = ["\u0645\u06cc\u200c\u0631\u0648\u0645", "\U0001f415\u200d\U0001f9ba", "\U0001fae9"]
+    assert list(run(**parts(class_names=names)).summary.classes.values()) == names
+    assert refusal(run, **parts(class_names=["a", "b", "c\x07"])).code == "invalid_activations"

@@ -12,7 +12,7 @@ from numpy.lib import format as npy
 from numpy.typing import NDArray
 
 from uace.errors import UaceError, quote_some
-from uace.names import tidy
+from uace.names import is_a_name, tidy
 from uace_service.formats.concepts import ConceptList
 from uace_service.formats.image_names import normalise
 from uace_service.formats.npy_lock import NPY_LOCK
@@ -135,7 +135,7 @@ class ActivationsFile:
         with self._member(key) as member:
             entries: list[Any] = npy.read_array(member).ravel().tolist()
             names = [tidy(entry.decode() if isinstance(entry, bytes) else str(entry)) for entry in entries]
-        if bad := [name for name in names if not name or not name.isprintable()]:
+        if bad := [name for name in names if not is_a_name(name)]:
             raise _invalid(f"has empty or unprintable names in `{key}`: {quote_some(bad)}. Correct them.")
         return names
 

@@ -8,6 +8,7 @@ from fastapi import FastAPI, Request, Response
 from fastapi.exceptions import RequestValidationError
 from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect
+from starlette.routing import Match
 
 from uace.contract.jobs import Problem
 from uace.errors import UaceError, describe_errors
@@ -28,6 +29,7 @@ _STATUS = {
     "upload_too_large": 413,
     "unsupported_media_type": 415,
     "queue_full": 429,
+    "too_many_reads": 429,
     "internal_error": 500,
     "database_unavailable": 503,
     "not_ready": 503,
@@ -65,6 +67,16 @@ def _translate(request: Request, error: Exception) -> UaceError:
     return UaceError("internal_error", "The service failed unexpectedly. The operator's log has the cause.")
 
 
+def _methods(request: Request) -> list[str]:
+    """List the methods that this path takes. Starlette would name only those of the first route that has the path."""
+    asked = {key: request.scope[key] for key in ("type", "path", "root_path", "headers")}
+    return [
+        method
+        for method in ("GET", "HEAD", "POST", "DELETE")
+        if any(route.matches(asked | {"method": method})[0] is Match.FULL for route in request.app.routes)
+    ]
+
+
 def _respond(request: Request, error: Exception) -> Response:
     failure = _translate(request, error)
     status = _STATUS.get(failure.code, 422)
@@ -76,6 +88,10 @@ def _respond(request: Request, error: Exception) -> Response:
         part=failure.part,
     )
     headers = _HEADERS.get(status) or getattr(error, "headers", None)
+    if failure.code == "too_many_reads":
+        headers = {"Retry-After": "5"}
+    if status == 405:
+        headers = {"Allow": ", ".join(_methods(request))}
     if status == 401 and request.method == "GET" and "text/html" in request.headers.get("accept", ""):
         headers = {"WWW-Authenticate": 'Basic realm="uace: any name, and the API key as the password"'}
     return Response(problem.model_dump_json(), status, headers, MEDIA_TYPE)

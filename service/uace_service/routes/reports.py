@@ -8,14 +8,15 @@ from fastapi.responses import HTMLResponse, StreamingResponse
 from uace.contract.report import Report
 from uace_service.routes import forms
 from uace_service.routes.access import BackendOf, Owner
+from uace_service.routes.lane import InLane
 from uace_service.routes.problems import declare
 from uace_service.store import listing
-from uace_service.store.stored_job import StoredJob
 from uace_service.web import pages, spreadsheet
 from uace_service.web.npz import MeasurementsFile
 from uace_service.web.reports import ReportReader, Selection, render_json
 
 router = APIRouter(tags=["reports"], responses=declare(401, 403, 422, 503))
+_IN_LANE = declare(404, 409, 429)
 
 
 class CsvResponse(StreamingResponse):
@@ -26,55 +27,52 @@ class BinaryResponse(StreamingResponse):
     media_type = "application/octet-stream"
 
 
-def _reader(
+async def _reader(
     id: str,
-    backend: BackendOf,
-    owner: Owner,
+    reading: InLane,
     classes: Annotated[list[str], Query(default_factory=list, alias="class", description="Names or indices.")],
     class_index: Annotated[list[int], Query(default_factory=list, description="For names that are numbers.")],
     concept: Annotated[list[str], Query(default_factory=list)],
     method: Annotated[list[str], Query(default_factory=list)],
 ) -> ReportReader:
-    return ReportReader(StoredJob(backend.db, owner, id), Selection(classes, class_index, concept, method))
+    return await reading.run(lambda: ReportReader(reading.job(id), Selection(classes, class_index, concept, method)))
 
 
 Reader = Annotated[ReportReader, Depends(_reader)]
 
 
-@router.get("/explanations/{id}/report", response_model=Report, responses=declare(404, 409))
-def get_report(reader: Reader, top: forms.Top = "25") -> Response:
+@router.get("/explanations/{id}/report", response_model=Report, responses=_IN_LANE)
+async def get_report(reader: Reader, reading: InLane, top: forms.Top = "25") -> Response:
     """Each class's concept importances. 409 until the job has succeeded."""
-    return StreamingResponse(render_json(reader, forms.parse_top(top)), media_type="application/json")
+    return StreamingResponse(reading.stream(render_json(reader, forms.parse_top(top))), media_type="application/json")
 
 
-@router.get("/explanations/{id}/report.csv", response_class=CsvResponse, status_code=200, responses=declare(404, 409))
-def get_report_csv(reader: Reader, top: forms.Top = "all") -> Response:
+@router.get("/explanations/{id}/report.csv", response_class=CsvResponse, status_code=200, responses=_IN_LANE)
+async def get_report_csv(reader: Reader, reading: InLane, top: forms.Top = "all") -> Response:
     """The report as CSV, with one row an importance, for spreadsheets."""
     download = {"Content-Disposition": f'attachment; filename="uace-{reader.job.id}.csv"'}
-    return CsvResponse(spreadsheet.render_csv(reader, forms.parse_top(top)), headers=download)
+    return CsvResponse(reading.stream(spreadsheet.render_csv(reader, forms.parse_top(top))), headers=download)
 
 
-@router.get("/explanations/{id}/report.html", response_class=HTMLResponse, responses=declare(404, 409))
-def get_report_html(reader: Reader, top: forms.Top = str(pages.TOP)) -> Response:
+@router.get("/explanations/{id}/report.html", response_class=HTMLResponse, responses=_IN_LANE)
+async def get_report_html(reader: Reader, reading: InLane, top: forms.Top = str(pages.TOP)) -> Response:
     """The report as one self-contained page."""
-    return HTMLResponse(pages.render_report(reader, forms.parse_top(top)))
+    return HTMLResponse(await reading.run(lambda: pages.render_report(reader, forms.parse_top(top))))
 
 
-@router.get(
-    "/explanations/{id}/measurements.npz", response_class=BinaryResponse, status_code=200, responses=declare(404, 409)
-)
-def get_measurements(id: str, backend: BackendOf, owner: Owner) -> Response:
+@router.get("/explanations/{id}/measurements.npz", response_class=BinaryResponse, status_code=200, responses=_IN_LANE)
+async def get_measurements(id: str, reading: InLane) -> Response:
     """What the statistics ran on: `images`, `concepts`, `logits`, any `labels`, `similarities`, `annotations`."""
-    file = MeasurementsFile(StoredJob(backend.db, owner, id))
-    return BinaryResponse(iter(file), headers={"Content-Disposition": f'attachment; filename="uace-{id}.npz"'})
+    file = await reading.run(lambda: MeasurementsFile(reading.job(id)))
+    return BinaryResponse(
+        reading.stream(file), headers={"Content-Disposition": f'attachment; filename="uace-{id}.npz"'}
+    )
 
 
-@router.get(
-    "/explanations/{id}/repair.safetensors", response_class=BinaryResponse, status_code=200, responses=declare(404, 409)
-)
-def get_repair(id: str, backend: BackendOf, owner: Owner) -> Response:
+@router.get("/explanations/{id}/repair.safetensors", response_class=BinaryResponse, status_code=200, responses=_IN_LANE)
+async def get_repair(id: str, reading: InLane) -> Response:
     """The last layer that `options.repair` refitted, under the checkpoint's own key names."""
-    head = StoredJob(backend.db, owner, id).repaired_head()
+    head = await reading.run(lambda: reading.job(id).repaired_head())
     return BinaryResponse([head], headers={"Content-Disposition": f'attachment; filename="uace-{id}.safetensors"'})
 
 

@@ -25,6 +25,7 @@ class Waiter:
 
     async def settle(self, job: Job) -> Job:
         """Wait until the job ends or the time in `Prefer: wait` runs out, and return the job as it then is."""
+        self._response.headers["Vary"] = "Prefer"
         if asked := _WAIT.search(",".join(self._request.headers.getlist("prefer"))):
             seconds, started = min(int(asked[1]), MOST_SECONDS), time.monotonic()
             self._response.headers["Preference-Applied"] = f"wait={seconds}"

@@ -25,7 +25,7 @@ from uace_service.blobs import Blobs
 from uace_service.results import Outcome
 from uace_service.settings import Settings
 from uace_service.store import artifacts, counters, listing
-from uace_service.store.database import insert, now
+from uace_service.store.database import first_row, insert, now
 from uace_service.store.tables import job_inputs, job_tags, jobs, owners
 
 _Outcome = TypeVar("_Outcome", bound=Outcome)
@@ -103,6 +103,29 @@ def create(db: sa.Engine, blobs: Blobs, submission: Submission, settings: Settin
 def _inputs(connection: sa.Connection, job_id: str) -> dict[Part, str]:
     query = sa.select(job_inputs).where(job_inputs.c.job_id == job_id).order_by(job_inputs.c.part)
     return {row.part: row.artifact_id for row in connection.execute(query)}
+
+
+def claim_next(db: sa.Engine, settings: Settings) -> Claim | None:
+    """Start the oldest queued job of the owner whose turn it is, or return None if no job is queued.
+
+    That is the owner with the fewest jobs running and, among those, the one whose last job started longest ago.
+    """
+    its, queued = jobs.alias(), jobs.c.status == "queued"
+    first = (
+        sa.select(jobs.c.owner, sa.func.min(jobs.c.number).label("number"))
+        .where(queued)
+        .group_by(jobs.c.owner)
+        .subquery()
+    )
+    owned = its.c.owner == first.c.owner
+    running = sa.select(sa.func.count()).where(owned, its.c.status == "running").scalar_subquery()
+    started = sa.select(its.c.started_at).where(owned, its.c.started_at.is_not(None)).order_by(its.c.number.desc())
+    turn = running, started.limit(1).scalar_subquery().nulls_first(), first.c.number
+    query = sa.select(jobs.c.id).join(first, jobs.c.number == first.c.number).order_by(*turn).limit(1)
+    while row := first_row(db, query):
+        if claimed := claim(db, row.id, settings):  # Another worker may have been quicker.
+            return claimed
+    return None
 
 
 def claim(db: sa.Engine, job_id: str, settings: Settings) -> Claim | None:

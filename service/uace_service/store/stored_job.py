@@ -1,8 +1,8 @@
 """A succeeded explanation, read from the database."""
 
 import logging
-from collections.abc import Collection, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Collection, Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager
 from typing import Any, Self
 
 import sqlalchemy as sa
@@ -34,10 +34,15 @@ class StoredJob(FinishedJob):
     It holds no connection between reads, so none waits on a computation or a slow client.
     """
 
-    def __init__(self, db: sa.Engine, owner: str, job_id: str) -> None:
-        """Open the job, or raise unless it is this owner's and has succeeded."""
-        self._db, self._owner, self.id = db, owner, job_id
-        with _reading(db) as connection:
+    def __init__(
+        self, db: sa.Engine, owner: str, job_id: str, before_reading: Callable[[], None] = lambda: None
+    ) -> None:
+        """Open the job, or raise unless it is this owner's and has succeeded.
+
+        `before_reading` is called before each read, and may raise to end the work.
+        """
+        self._db, self._owner, self.id, self._before_reading = db, owner, job_id, before_reading
+        with self._connect() as connection:
             job = listing.get_succeeded(connection, owner, job_id, "explanation")
             self.concepts = results.read_concept_names(connection, job_id)
             self.summary = Summary.model_validate(summaries.read(connection, job_id))
@@ -51,39 +56,51 @@ class StoredJob(FinishedJob):
             listing.check_baseline(connection, owner, job_id)
         return cls(db, owner, job_id)
 
+    def _connect(self) -> AbstractContextManager[sa.Connection]:
+        self._before_reading()
+        return _reading(self._db)
+
     def _check_not_deleted(self, connection: sa.Connection) -> None:
         """Raise if the job has been deleted. Call this when rows are missing, or they would pass for never stored."""
         listing.get(connection, self._owner, self.id)
 
     def stored_columns(self, kind: Measured, positions: Sequence[int]) -> dict[int, NDArray[Any]]:
-        with _reading(self._db) as connection:
+        with self._connect() as connection:
             found = measurements.read(connection, self.id, kind, positions)
             if len(found) < len(set(positions)):
                 self._check_not_deleted(connection)
         return found
 
     def stored_positions(self, kind: Measured) -> set[int]:
-        with _reading(self._db) as connection:
-            return measurements.positions(connection, self.id, kind)
+        with self._connect() as connection:
+            found = measurements.positions(connection, self.id, kind)
+            self._check_not_deleted(connection)
+        return found
 
     def classes(self, method: str, indices: Sequence[int]) -> list[ClassColumns]:
-        with _reading(self._db) as connection:
+        with self._connect() as connection:
             found = {entry.class_index: entry for entry in results.read_classes(connection, self.id, method, indices)}
             if len(found) < len(set(indices)):
                 self._check_not_deleted(connection)
         return [found[index] for index in indices]
 
     def alignments(self) -> Floats:
-        with _reading(self._db) as connection:
-            return results.read_alignments(connection, self.id)
+        with self._connect() as connection:
+            found = results.read_alignments(connection, self.id)
+            self._check_not_deleted(connection)
+        return found
 
     def concepts_json(self, positions: Sequence[int] | None) -> str:
-        with _reading(self._db) as connection:
-            return results.read_concepts_json(connection, self.id, positions)
+        with self._connect() as connection:
+            found = results.read_concepts_json(connection, self.id, positions)
+            self._check_not_deleted(connection)
+        return found
 
     def thumbnails(self, names: Collection[str]) -> dict[str, bytes]:
-        with _reading(self._db) as connection:
-            return measurements.read_thumbnails(connection, self.id, names)
+        with self._connect() as connection:
+            found = measurements.read_thumbnails(connection, self.id, names)
+            self._check_not_deleted(connection)
+        return found
 
     def baseline(self, job_id: str) -> FinishedJob:
         return self.as_baseline(self._db, self._owner, job_id)

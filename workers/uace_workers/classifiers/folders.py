@@ -8,7 +8,7 @@ from typing import Any
 import torch
 
 from uace.contract.options import ModelOptions
-from uace.names import tidy
+from uace.names import is_a_name, tidy
 from uace_service.formats.checkpoint import checkpoint_kind, invalid, split_architecture
 from uace_service.formats.model_folder import ModelFolder
 from uace_service.formats.zips import DAMAGE
@@ -66,6 +66,6 @@ def _labels(config: dict[str, Any]) -> list[str] | None:
     # By index: JSON sorts the keys as "1", "10", "2".
     listed = [labels[str(index)] for index in range(len(labels))] if isinstance(labels, dict) else labels
     names = [tidy(str(label)) for label in listed]
-    if not all(name.isprintable() and name for name in names):
+    if not all(map(is_a_name, names)):
         raise ValueError("a label is empty or unprintable")
     return names

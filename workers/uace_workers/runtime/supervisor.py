@@ -43,8 +43,8 @@ _MEMORY = ("memory_limit", "out_of_memory")
 _UNSOUND = (*_MEMORY, "time_limit", "device_unavailable", "internal_error", "method_failed")
 
 
-def run_job(backend: Backend, job_id: str, launcher: Launcher, stopping: threading.Event) -> None:
-    claim = None if stopping.is_set() else jobs.claim(backend.db, job_id, backend.settings)
+def run_next_job(backend: Backend, launcher: Launcher, stopping: threading.Event) -> None:
+    claim = None if stopping.is_set() else jobs.claim_next(backend.db, backend.settings)
     if claim is None:
         return
     logs.context.set({"job_id": claim.id} | ({"request_id": claim.request_id} if claim.request_id else {}))

@@ -20,7 +20,7 @@ from uace_service.store import counters
 from uace_service.store.database import OUTAGE
 from uace_service.store.schema import check_schema
 from uace_workers.runtime.launcher import Launcher
-from uace_workers.runtime.supervisor import run_job
+from uace_workers.runtime.supervisor import run_next_job
 
 log = logging.getLogger(__name__)
 
@@ -39,9 +39,9 @@ def work(*, embedded: bool) -> None:
             stopping.wait(counters.HEARTBEAT_SECONDS)
 
     def compute(job_id: str) -> None:
-        logs.context.set({"job_id": job_id})
+        """Each queued job sends one message, and each message starts one job: that of the owner whose turn it is."""
         try:
-            run_job(backend, job_id, launcher, stopping)
+            run_next_job(backend, launcher, stopping)
         except OUTAGE as error:
             log.warning("The database failed, so the reconciler will queue the job again: %s", error)
         finally:
