@@ -4,7 +4,7 @@ services:
     # Decoding processes hand pictures over in shared memory, of which Docker gives 64 MB.
     shm_size: 8gb
     environment:
-      UACE_DEVICE: cuda
+      UACE_DEVICE: ${UACE_DEVICE:-cuda}
     deploy:
       resources:
         reservations:

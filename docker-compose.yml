@@ -5,11 +5,11 @@ x-uace: &uace
   restart: unless-stopped
   env_file: .env
   environment:
-    UACE_DATABASE_URL: postgresql://uace@postgres/uace
-    # Outside the URL, the password may hold any character.
+    UACE_DATABASE_URL: ${UACE_DATABASE_URL:-postgresql://uace@postgres/uace}
+    # Outside the URL, the password needs no escaping. In .env, one with $ or # needs single quotes.
     PGPASSWORD: ${POSTGRES_PASSWORD:?Put POSTGRES_PASSWORD in .env}
-    UACE_BROKER_URL: redis://redis:6379/0
-    UACE_REQUIRE_KEYS: "true"
+    UACE_BROKER_URL: ${UACE_BROKER_URL:-redis://redis:6379/0}
+    UACE_REQUIRE_KEYS: ${UACE_REQUIRE_KEYS:-true}
   volumes:
     - files:/data
     - models:/models

@@ -20,7 +20,7 @@ READS = 32
 def run(setup: Setup) -> str:
     data = setup.data / "cifar10-clip"
     with scratch() as folder, production() as stack:
-        flooder, other = (keys.create(stack.backend.db, owner)[1] for owner in ("flooder", "other"))
+        flooder, other = (keys.create(stack.backend.db, owner) for owner in ("flooder", "other"))
         with Client(stack.url, api_key=flooder) as client:
             big = activations(Path(folder), images=2000, concepts=500, classes=1000)
             one, two = (client.wait(client.submit(**big, options={"seed": seed}).id).id for seed in (0, 1))  # type: ignore[arg-type]

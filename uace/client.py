@@ -9,7 +9,7 @@ from urllib.parse import quote
 
 from uace.contract.attributions import AttributionOptions, AttributionReport, ImageConcepts
 from uace.contract.decisions import Comparison, Gate
-from uace.contract.jobs import ACTIVE, Encoder, EncoderList, Job, JobPage, Status
+from uace.contract.jobs import ACTIVE, Encoder, EncoderList, Job, JobPage, Links, Status
 from uace.contract.options import JobOptions, Options
 from uace.contract.parts import AttributionParts, ExplanationParts, Part
 from uace.contract.report import Report
@@ -117,7 +117,8 @@ class Client:
 
     def _of_job(self, method: str, job_id: str, route: str = "", **arguments: Any) -> bytes:
         """Call a route under the job's own path, which depends on its kind."""
-        return self._send(method, self.get(job_id).links.self + route, **arguments)
+        job = self.get(job_id)  # Its own links may have a proxy's prefix, which the URL has too.
+        return self._send(method, Links.of(job.kind, job.id).self + route, **arguments)
 
     def get(self, job_id: str, *, wait: int = 0) -> Job:
         """Fetch the job. With `wait`, the service holds its answer for up to that many seconds, until the job ends."""

@@ -84,10 +84,10 @@ class Folder:
         with self.open(key) as file:
             return file.read(length)
 
-    def entries(self, prefix: str) -> list[Entry]:
+    def entries(self, prefix: str, start_of_name: str = "") -> list[Entry]:
         found = []
         for folder, _, names in os.walk(self._root / prefix):
-            for name in names:
+            for name in (name for name in names if name.startswith(start_of_name)):
                 with suppress(FileNotFoundError):
                     status = (path := Path(folder, name)).stat()
                     found.append(Entry(path.relative_to(self._root).as_posix(), status.st_size, status.st_mtime))
@@ -137,8 +137,9 @@ class Bucket:
     def read(self, key: str, length: int) -> bytes:
         return bytes(self._store.get_range(key, start=0, length=length)) if length else b""
 
-    def entries(self, prefix: str) -> list[Entry]:
+    def entries(self, prefix: str, start_of_name: str = "") -> list[Entry]:
         listed = self._store.list(prefix).collect()
+        listed = [item for item in listed if item["path"].rpartition("/")[2].startswith(start_of_name)]
         return [Entry(item["path"], item["size"], item["last_modified"].timestamp()) for item in listed]
 
     def size(self, key: str) -> int:

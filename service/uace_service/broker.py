@@ -47,6 +47,10 @@ class Broker:
         options: dict[str, Any] = {"connect_args": {"timeout": 30}}
         if not self._embedded:
             options = {"socket_connect_timeout": 2, "socket_timeout": 10}
+        if url.startswith("sentinel://"):
+            options["master_name"] = settings.sentinel_master
+        if url.startswith("rediss://") and "ssl_cert_reqs=" not in url:  # Left alone, kombu accepts any certificate.
+            url += f"{'&' if '?' in url else '?'}ssl_cert_reqs=required"
         self.celery = Celery("uace", set_as_current=False)
         self.celery.conf.update(
             # Unlike `broker_url`, these are not overridden by another project's CELERY_BROKER_URL.

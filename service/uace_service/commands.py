@@ -1,8 +1,10 @@
 """What `uace api`, `uace migrate`, `uace check` and `uace keys` do. The command line has parsed their arguments."""
 
+import base64
 import socket
 import sys
 
+from uace.errors import UaceError
 from uace_service import process
 from uace_service.backend import Backend, open_backend
 from uace_service.settings import load_settings
@@ -46,6 +48,15 @@ def create_key(owner: str) -> None:
 def list_keys() -> None:
     for key in keys.list_all(_open().db):
         print(key.id, key.owner, f"{key.created_at:%Y-%m-%d}", "revoked" if key.revoked_at else "active")
+
+
+@process.command
+def webhook_secret(owner: str) -> None:
+    settings = load_settings()
+    if not settings.webhook_hosts:
+        raise UaceError("invalid_settings", "Webhooks are off. Set UACE_WEBHOOK_HOSTS and UACE_WEBHOOK_SECRET.")
+    for key in settings.webhook_keys_of(owner):
+        print(f"whsec_{base64.b64encode(key).decode()}")
 
 
 @process.command

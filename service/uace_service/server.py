@@ -4,6 +4,7 @@ import logging
 import socket
 
 import uvicorn
+from starlette.types import ASGIApp, Receive, Scope, Send
 
 from uace.errors import UaceError
 from uace_service import process, stalls
@@ -13,6 +14,18 @@ from uace_service.lifeline import stop_with_parent
 from uace_service.routes.access import is_loopback
 from uace_service.routes.request_log import logged
 from uace_service.store import keys
+
+
+def _under(prefix: str, app: ASGIApp) -> ASGIApp:
+    """Serve the application under a path, whether or not the proxy takes that off its requests."""
+
+    async def handle(scope: Scope, receive: Receive, send: Send) -> None:
+        if scope["type"] == "http":
+            path = scope["path"] if f"{scope['path']}/".startswith(f"{prefix}/") else prefix + scope["path"]
+            scope = {**scope, "root_path": prefix, "path": path}
+        await app(scope, receive, send)
+
+    return handle if prefix else app
 
 
 def serve(backend: Backend, listener: socket.socket, *, embedded: bool) -> None:
@@ -30,7 +43,7 @@ def serve(backend: Backend, listener: socket.socket, *, embedded: bool) -> None:
     logging.getLogger(__name__).info("Listening on %s port %d", *listener.getsockname()[:2])
     app = create_app(backend)
     config = uvicorn.Config(
-        logged(app),
+        logged(_under(settings.path_prefix, app)),
         http=stalls.protocol(settings.stall_seconds),
         interface="asgi3",
         log_config=None,

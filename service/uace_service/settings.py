@@ -1,11 +1,13 @@
 """The `UACE_*` environment variables. `docs/operations.md` describes each."""
 
 import base64
+import hmac
 import re
 from pathlib import Path
 from typing import Annotated, Literal
 
 from pydantic import (
+    AfterValidator,
     ByteSize,
     Field,
     NonNegativeFloat,
@@ -32,7 +34,11 @@ class Settings(BaseSettings):
     data_dir: Path = Path("uace-data")
     database_url: str | None = None
     broker_url: str | None = None
+    sentinel_master: str = "mymaster"
     storage_url: str | None = None
+    path_prefix: Annotated[
+        str, Field(pattern=r"^(/[A-Za-z0-9._~-]+)*/?$"), AfterValidator(lambda path: path.rstrip("/"))
+    ] = ""
 
     encoders: dict[str, str] = {}
     default_encoder: str = CLIP
@@ -105,6 +111,10 @@ class Settings(BaseSettings):
     @property
     def webhook_keys(self) -> list[bytes]:
         return _decode_keys(self.webhook_secret)
+
+    def webhook_keys_of(self, owner: str) -> list[bytes]:
+        """Derive an owner's own keys, from which neither the shared ones nor another owner's can be told."""
+        return [hmac.digest(key, f"owner {owner}".encode(), "sha256") for key in self.webhook_keys]
 
     def images_a_batch(self, device: str) -> int:
         return self.batch_size or (32 if device == "cpu" else 128)

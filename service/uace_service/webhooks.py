@@ -61,11 +61,12 @@ def _attempt(backend: Backend, delivery: deliveries.Delivery) -> None:
 
 
 def _send(delivery: deliveries.Delivery, settings: Settings) -> int:
-    job = delivery.job.model_dump(mode="json", exclude={"webhook"})
+    job = delivery.job.under(settings.path_prefix).model_dump(mode="json", exclude={"webhook"})
     event = {"type": f"{job['kind']}.{job['status']}", "timestamp": job["finished_at"]}
     body = json.dumps(event | {"data": job | {"owner": delivery.owner}})
     message_id, sent = f"msg_{delivery.job.id}", datetime.now(UTC).replace(microsecond=0)
-    signatures = (Webhook(key).sign(message_id, sent, body) for key in settings.webhook_keys)
+    keys = [*settings.webhook_keys, *settings.webhook_keys_of(delivery.owner)]
+    signatures = (Webhook(key).sign(message_id, sent, body) for key in keys)
     headers = {
         "Content-Type": "application/json",
         "User-Agent": f"uace/{__version__}",

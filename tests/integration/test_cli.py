@@ -112,6 +112,10 @@ def test_compose_accepts_the_files_and_wants_a_password(tmp_path):
     assert done.returncode == 0, done.stderr
     assert done.stdout.count("ports:") == 1
     assert "nvidia" in done.stdout
+    chosen = {"UACE_BROKER_URL": "redis://elsewhere/1", "UACE_DEVICE": "cuda:1", "UACE_REQUIRE_KEYS": "false"}
+    (tmp_path / ".env").write_text("POSTGRES_PASSWORD='a #b'\n" + "".join(f"{k}={v}\n" for k, v in chosen.items()))
+    worker = json.loads(call([*compose, "config", "--format", "json"], tmp_path).stdout)["services"]["worker"]
+    assert worker["environment"].items() >= (chosen | {"PGPASSWORD": "a #b"}).items()
 
 
 def test_a_second_explain_runs_no_network(tmp_path, tiny_checkpoint, scene_files):

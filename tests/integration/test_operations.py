@@ -8,7 +8,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 import pytest
 import sqlalchemy as sa
 from prometheus_client.parser import text_string_to_metric_families
-from standardwebhooks import Webhook
+from standardwebhooks import Webhook, WebhookVerificationError
 
 from benchmarks.servers import until
 from tests.support.samples import parts, problem, refusal, slow_job
@@ -64,7 +64,11 @@ def test_a_webhook_is_signed_and_retried_from_the_database_without_following_red
     service.api = service.start_api()
     service.wait(job_id, lambda job: job["webhook"]["status"] == "delivered")
     assert {(path, headers["webhook-id"]) for path, headers, _ in receiver.seen} == {("/hook", f"msg_{job_id}")}
-    for secret in SECRETS:
+    own, others = (service.run("keys", "webhook-secret", owner).stdout.split() for owner in ("local", "bob"))
+    assert len({*own, *others, *SECRETS}) == 6
+    with pytest.raises(WebhookVerificationError):
+        Webhook(others[0]).verify(receiver.seen[-1][2], receiver.seen[-1][1])
+    for secret in (*SECRETS, *own):
         event = Webhook(secret).verify(receiver.seen[-1][2], receiver.seen[-1][1])
         assert (event["type"], event["data"]["id"], event["data"]["verdict"]) == (
             "explanation.succeeded",

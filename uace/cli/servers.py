@@ -113,3 +113,9 @@ def revoke_key(key_id: Annotated[str, typer.Argument(help="From `uace keys list`
     """Make a key stop working. Its owner's jobs stay."""
     _set(data_dir)
     _service("revoke_key")(key_id)
+
+
+@keys.command("webhook-secret")
+def webhook_secret(owner: Annotated[str, typer.Argument(help="From `uace keys list`.")]) -> None:
+    """Print the secret that verifies this owner's webhooks and no other's: one for each in UACE_WEBHOOK_SECRET."""
+    _service("webhook_secret")(owner)

@@ -89,6 +89,11 @@ class Job(Answer):
     webhook: WebhookState | None = None
     links: Links
 
+    def under(self, prefix: str) -> "Job":
+        """Return the job with this path before each of its links."""
+        links = {name: link and prefix + link for name, link in self.links}
+        return self.model_copy(update={"links": self.links.model_copy(update=links)}) if prefix else self
+
 
 class JobPage(Answer):
     items: list[Job]

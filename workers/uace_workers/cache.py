@@ -12,6 +12,7 @@ import hashlib
 import io
 import json
 import logging
+import math
 import time
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
@@ -35,6 +36,8 @@ _KEY_BYTES = 32
 _SHARD_BYTES = 32_000_000
 _FIRST_SAVE_SECONDS = 3
 _REFRESH_SECONDS = 600
+# The bytes that this process has written to each cache since it last trimmed it.
+_untrimmed: dict[str, float] = {}
 log = logging.getLogger(__name__)
 
 
@@ -71,8 +74,8 @@ class Cache:
 
     def _fill(self, shelf: "Shelf") -> None:
         assert shelf.prefix
-        listed = self._blobs.entries(shelf.prefix.rpartition("/")[0])
-        entries = sorted((e for e in listed if e.key.startswith(shelf.prefix)), key=lambda entry: -entry.written)
+        folder, _, start_of_name = shelf.prefix.rpartition("/")
+        entries = sorted(self._blobs.entries(folder, start_of_name), key=lambda entry: -entry.written)
         with ThreadPoolExecutor(16) as pool:
             for start in range(0, len(entries), 64):
                 some = entries[start : start + 64]
@@ -106,7 +109,15 @@ class Cache:
         if len(content) <= self._settings.cache_bytes:
             with _optional():
                 self._blobs.put(f"{prefix}{len(keys)}-{digest(content).hex()}", io.BytesIO(content))
-                cache_upkeep.trim(self._blobs, self._settings)
+                self._trim_if_due(len(content))
+
+    def _trim_if_due(self, written: int) -> None:
+        """Trim at this process's first write, and then for each hundredth of the limit: a trim walks all entries."""
+        place = repr((self._settings.cache_dir, self._settings.storage_url, self._settings.data_dir))
+        _untrimmed[place] = _untrimmed.get(place, math.inf) + written
+        if _untrimmed[place] > self._settings.cache_bytes / 100:
+            _untrimmed[place] = 0
+            cache_upkeep.trim(self._blobs, self._settings)
 
 
 def _index_bytes(entry: Entry) -> int:

@@ -40,7 +40,8 @@ def _listing_routes(router: APIRouter, kind: str | None) -> None:
         limit: Annotated[int, Query(ge=1, le=500)] = 50,
     ) -> JobPage:
         """Your jobs, newest first."""
-        return listing.page(backend.db, owner, status, tag, cursor, limit, kind)
+        page = listing.page(backend.db, owner, status, tag, cursor, limit, kind)
+        return page.model_copy(update={"items": [job.under(backend.settings.path_prefix) for job in page.items]})
 
     @router.get("/{id}", name=f"get_{kind or 'job'}", responses=declare(404))
     async def get(id: str, waiter: Waiting) -> Job:
@@ -73,7 +74,7 @@ def _router(name: str, kind: AnyKind) -> APIRouter:
                 raise UaceError("unknown_part", f"No {name} has a `{stray[0]}`. Take it out of `inputs`.", "options")
             uploads = {part: value.file for part in parts if isinstance(value := sent.get(part), UploadFile)}
             job = await run_in_threadpool(submission.submit, backend, owner, name, uploads, options, idempotency_key)
-        response.headers["Location"] = job.links.self
+        response.headers["Location"] = backend.settings.path_prefix + job.links.self
         return await waiter.settle(job)
 
     _listing_routes(router, name)
@@ -81,7 +82,8 @@ def _router(name: str, kind: AnyKind) -> APIRouter:
     @router.post("/{id}/cancel", name=f"cancel_{name}", responses=declare(404, 409))
     def cancel(id: str, backend: BackendOf, owner: Owner) -> Job:
         """Stop a queued or running job."""
-        return jobs.cancel(backend.db, owner, listing.get(backend.db, owner, id, name).id)
+        job = jobs.cancel(backend.db, owner, listing.get(backend.db, owner, id, name).id)
+        return job.under(backend.settings.path_prefix)
 
     @router.delete("/{id}", name=f"delete_{name}", status_code=204, responses=declare(404))
     def delete(id: str, backend: BackendOf, owner: Owner) -> None:

@@ -26,7 +26,7 @@ def logged(app: ASGIApp) -> ASGIApp:
         logs.context.set(ids)
 
         def note_job(path: str) -> None:
-            if job := _JOB.match(path):
+            if job := _JOB.search(path):
                 ids["job_id"] = job[1]
 
         async def answer(message: Message) -> None:

@@ -36,7 +36,7 @@ class Waiter:
                 job = await self.get(job.id, job.kind)
         if job.status in ACTIVE:
             self._response.headers["Retry-After"] = "1"
-        return job
+        return job.under(self._request.scope["root_path"])
 
 
 async def _waiter(

@@ -9,6 +9,7 @@ from typing import Any
 
 import psycopg
 import sqlalchemy as sa
+from psycopg.conninfo import conninfo_to_dict
 from sqlalchemy.dialects import postgresql, sqlite
 from sqlalchemy.ext.compiler import compiles
 from sqlalchemy.pool import ConnectionPoolEntry
@@ -26,10 +27,20 @@ TRUSTED_SECONDS = 0.1
 def connect(settings: Settings) -> sa.Engine:
     given = settings.database_url
     if given and given.startswith(("postgres://", "postgresql://", "postgresql+psycopg://")):
+        # PgBouncer hands each transaction another connection, which would not know a prepared statement.
+        arguments: dict[str, Any] = {"connect_timeout": 5, "prepare_threshold": None}
+        given = f"postgresql://{given.partition('://')[2]}"
+        if (
+            "," in given.rpartition("@")[2].removeprefix("postgresql://").partition("/")[0].partition("?")[0]
+        ):  # Only libpq reads a list of hosts.
+            given, arguments = (
+                "postgresql://",
+                {"target_session_attrs": "read-write"} | arguments | conninfo_to_dict(given),
+            )
         url = sa.make_url(given).set(drivername="postgresql+psycopg")
         # An overflow connection would be opened and closed for each request, just when there are most.
         pool = {"pool_size": 15, "max_overflow": 0, "pool_use_lifo": True}
-        return _pinging(sa.create_engine(url, connect_args={"connect_timeout": 5}, **pool))
+        return _pinging(sa.create_engine(url, connect_args=arguments, **pool))
     if given and not given.startswith("sqlite:///"):
         raise UaceError("invalid_settings", "UACE_DATABASE_URL must start with postgresql://.")
 
