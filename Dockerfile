@@ -2,6 +2,9 @@ FROM python:3.11-slim
 
 ENV PIP_NO_CACHE_DIR=1 PYTHONUNBUFFERED=1 HF_HOME=/models UACE_DATA_DIR=/data
 
+# On a GPU, some of torch's kernels are Triton's, which builds their launchers with a C compiler.
+RUN apt-get update && apt-get install --yes --no-install-recommends gcc libc6-dev && rm -rf /var/lib/apt/lists/*
+
 # Dependencies get their own layer, so that a change to the code does not download torch again.
 WORKDIR /source
 COPY pyproject.toml constraints.txt ./

@@ -2,6 +2,8 @@
 
 import errno
 import fcntl
+import io
+import logging
 import os
 import shutil
 import time
@@ -13,7 +15,7 @@ from pathlib import Path
 from tempfile import NamedTemporaryFile, TemporaryFile
 from typing import BinaryIO
 
-from obstore.exceptions import BaseError
+from obstore.exceptions import BaseError, PermissionDeniedError, UnauthenticatedError
 from obstore.store import S3Store
 
 from uace import uploads
@@ -21,6 +23,10 @@ from uace.errors import UaceError
 from uace_service.settings import Settings
 
 _S3_RETRIES = {"max_retries": 3, "retry_timeout": timedelta(seconds=30)}
+# By default a whole download must end within 30 s. Here it only has to keep moving. As `client_options`, these would
+# replace what the environment says of HTTP and proxies.
+_S3_TIMEOUTS = {"AWS_TIMEOUT": "1day", "AWS_READ_TIMEOUT": "60s"}
+log = logging.getLogger(__name__)
 
 
 def identify(file: BinaryIO) -> tuple[str, int]:
@@ -43,7 +49,17 @@ def blob_errors() -> Iterator[None]:
         detail = "The server's disk is full. Delete old jobs, or ask the operator to free space, and try again."
         raise UaceError("storage_full", detail) from error
     except BaseError as error:
-        raise UaceError("storage_unavailable", "The file storage did not answer. Try again later.") from error
+        log.warning("The file storage failed: %s", error)
+        remedy = "Ask the operator." if _refusal(error) else "Try again later."
+        detail = f"The file storage {_refusal(error) or 'did not answer'}. {remedy}"
+        raise UaceError("storage_unavailable", detail) from error
+
+
+def _refusal(error: Exception) -> str | None:
+    """Say why a bucket that answered would not serve, or return None if it did not answer."""
+    if isinstance(error, PermissionDeniedError | UnauthenticatedError) or "403 Forbidden" in str(error):
+        return "refuses the service's credentials"
+    return "is in another region than the service is set to" if "redirect" in str(error).lower() else None
 
 
 @dataclass(frozen=True)
@@ -115,8 +131,11 @@ class Folder:
 class Bucket:
     """Files in an S3 bucket. Credentials and the endpoint come from the usual `AWS_*` variables."""
 
-    def __init__(self, url: str) -> None:
-        self._store = S3Store.from_url(url, retry_config=_S3_RETRIES)  # type: ignore[arg-type]
+    def __init__(self, url: str, region: str | None = None) -> None:
+        for name, value in _S3_TIMEOUTS.items():
+            os.environ.setdefault(name, value)
+        config = {"region": region} if region else {}
+        self._store = S3Store.from_url(url, config=config, retry_config=_S3_RETRIES)  # type: ignore[arg-type]
 
     def put(self, key: str, file: BinaryIO) -> None:
         file.seek(0)
@@ -155,6 +174,8 @@ class Bucket:
 
     def check(self) -> None:
         self._store.list_with_delimiter()
+        self.put("incoming/check", io.BytesIO())
+        self.delete("incoming/check")
 
     def sweep(self) -> None:
         """Do nothing: unfinished multipart uploads are left to the bucket's lifecycle rule."""
@@ -180,10 +201,12 @@ def fetch_input(url: str, part: str, settings: Settings) -> BinaryIO:
     if not url.startswith(tuple(settings.input_prefixes)) or {"", ".", ".."} & set(key.split("/")):
         detail = f"{url!r} is not a file under a prefix in UACE_INPUT_PREFIXES. Upload it, or ask the operator."
         raise UaceError("input_not_allowed", detail, part)
-    bucket = Bucket(f"s3://{bucket_name}")
+    bucket = Bucket(f"s3://{bucket_name}", settings.input_regions.get(bucket_name))
     try:
         settings.check_limit("max_upload_bytes", bucket.size(key), "bytes", part)
         return bucket.open(key)
     except (FileNotFoundError, PermissionError, BaseError) as error:
-        detail = f"{url!r} does not exist, or the service cannot read it. Check the URL and the bucket's policy."
+        log.warning("An input could not be read: %s", error)
+        cause = "has no such file" if isinstance(error, FileNotFoundError) else _refusal(error) or "did not answer"
+        detail = f"The bucket of {url!r} {cause}. Check the URL, the bucket's policy and UACE_INPUT_REGIONS."
         raise UaceError("input_unreadable", detail, part) from error

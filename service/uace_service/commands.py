@@ -5,10 +5,10 @@ import socket
 import sys
 
 from uace.errors import UaceError
-from uace_service import process
+from uace_service import forgetting, process
 from uace_service.backend import Backend, open_backend
 from uace_service.settings import load_settings
-from uace_service.store import keys, schema
+from uace_service.store import jobs, keys, schema
 
 
 def _open(*, upgrade: bool = False) -> Backend:
@@ -35,6 +35,15 @@ def migrate() -> None:
 @process.command
 def check() -> None:
     _open().check()
+
+
+@process.command
+def purge(owner: str) -> None:
+    keys.check_owner(owner)
+    backend = _open()
+    count = len(jobs.ids_of(backend.db, owner))
+    forgetting.purge(backend, owner)
+    print(f"Removed {count:,} jobs of {owner}, and its files and cache.", file=sys.stderr)
 
 
 @process.command

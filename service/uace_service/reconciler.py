@@ -8,6 +8,7 @@ from contextlib import contextmanager
 
 from uace_service import cache_upkeep
 from uace_service.backend import Backend
+from uace_service.forgetting import forget_copies
 from uace_service.store import artifacts, counters, jobs
 from uace_service.store.database import OUTAGE, ping
 from uace_service.webhooks import deliver_webhooks
@@ -43,7 +44,8 @@ def clean_up(backend: Backend) -> None:
     days = backend.settings.retention_days
     retention_seconds = None if days is None else days * 86400
     if retention_seconds is not None:
-        jobs.expire(backend.db, backend.blobs, retention_seconds)
+        for owner, parts in jobs.expire(backend.db, backend.blobs, retention_seconds).items():
+            forget_copies(backend, owner, parts)
     artifacts.expire(backend.db, backend.blobs, retention_seconds)
     outputs = cache_upkeep.open_cache(backend.settings)
     cache_upkeep.trim(outputs, backend.settings)

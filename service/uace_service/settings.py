@@ -52,6 +52,7 @@ class Settings(BaseSettings):
     require_keys: bool = False
     allow_anonymous: bool = False
     input_prefixes: Annotated[list[str], NoDecode] = []
+    input_regions: dict[str, str] = {}
     retention_days: PositiveFloat | None = None
     webhook_hosts: Annotated[list[str], NoDecode] = []
     webhook_secret: Annotated[SecretStr, Field(validate_default=True)] = SecretStr("")
@@ -145,4 +146,6 @@ def load_settings() -> Settings:
         raise UaceError("invalid_settings", describe_errors(named)) from error
     except SettingsError as error:
         detail = 'UACE_ENCODERS must be a JSON object, such as {"mine": "/models/clip"}.'
+        if "input_regions" in str(error):
+            detail = 'UACE_INPUT_REGIONS must be a JSON object, such as {"my-bucket": "eu-west-1"}.'
         raise UaceError("invalid_settings", detail) from error

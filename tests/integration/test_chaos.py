@@ -1,5 +1,6 @@
 """Jobs under fire, on real Postgres and Redis. `CHAOS_JOBS=200` runs the long version."""
 
+import json
 import os
 import random
 from collections import Counter
@@ -8,11 +9,16 @@ from contextlib import suppress
 import httpx
 import numpy as np
 import psutil
+import pytest
 
 from benchmarks.servers import Postgres, free_port, until
-from tests.support.samples import CONCEPTS, means, parts, planted, run
+from tests.support.audits import FACETS
+from tests.support.samples import CONCEPTS, TINY_MODEL, means, parts, planted, run, zipped
 from tests.support.servers import Stack, gone
+from uace_service.finished import JobInMemory
 from uace_service.store.database import OUTAGE
+from uace_service.web.reports import ReportReader, Selection, render_json
+from uace_workers.demo import scenes
 
 JOBS = int(os.environ.get("CHAOS_JOBS", 14))
 # The database itself records each time that a job ends, however the service behaves.
@@ -77,20 +83,45 @@ class Faults:
             if self.apis[at].poll() is not None:
                 self.apis[at] = self.stack.spawn("api", "--port", str(self.ports[at]))
 
-    def submit(self, number):
+    def submit(self, number, options, given):
         """As a pipeline would: either API, again and again, under one idempotency key."""
 
         def attempt():
             self.revive()
             url = f"http://127.0.0.1:{random.choice(self.ports)}/explanations"
-            response = self.stack.post({}, {"Idempotency-Key": str(number)}, url, **parts(planted(seed=number)))
+            response = self.stack.post(options, {"Idempotency-Key": str(number)}, url, **given)
             assert response.status_code in (202, 503), response.text
             return response.json().get("id")
 
         self.jobs.append(until(attempt, tolerate=[httpx.TransportError]))
 
 
-def test_every_accepted_job_ends_once_with_the_numbers_of_a_quiet_run(tmp_path):
+def assert_same_audit(report, quiet):
+    expected = json.loads("".join(render_json(ReportReader(JobInMemory("", quiet, None), Selection()), None)))
+    assert [entry["summary"] for entry in report["findings"]] == [entry["summary"] for entry in expected["findings"]]
+
+    def effects(of):
+        return {(edit["name"], entry["index"]): entry["effect"] for edit in of["edits"] for entry in edit["classes"]}
+
+    assert len(effects(report)) > 3
+    assert effects(report) == pytest.approx(effects(expected), abs=1e-3)
+
+
+def test_every_accepted_job_ends_once_with_the_numbers_of_a_quiet_run(tmp_path, tiny_checkpoint, scene_files):
+    def job(number):
+        if number % 7 != 6:
+            return {}, parts(planted(seed=number))
+        model, edits = TINY_MODEL | {"class_names": scenes.SHAPES}, [{"name": "noise", "kind": "noise"}]
+        options = {
+            "model": model,
+            "encoder": "demo",
+            "discover": True,
+            "facets": FACETS,
+            "edits": edits,
+            "seed": number,
+        }
+        return options, {"model": tiny_checkpoint, "dataset": zipped(scene_files)}
+
     rng, postgres = random.Random(0), Postgres()
     try:
         with Stack(tmp_path, postgres, lease_seconds=3, max_attempts=20, warm_seconds=0) as stack:
@@ -120,7 +151,7 @@ def test_every_accepted_job_ends_once_with_the_numbers_of_a_quiet_run(tmp_path):
                 return query("SELECT count(*) FROM jobs WHERE finished_at IS NULL")[0][0]
 
             for number in range(JOBS):
-                faults.submit(number)
+                faults.submit(number, *job(number))
                 if number % 2:
                     getattr(faults, schedule[number // 2])()
                     until(lambda: unfinished() < 6, 300)  # So that faults meet jobs in every state.
@@ -132,9 +163,13 @@ def test_every_accepted_job_ends_once_with_the_numbers_of_a_quiet_run(tmp_path):
             assert max(attempts) > 1, "no fault hit a running job"
             until(lambda: stack.http.get("/readyz").is_success, tolerate=[httpx.TransportError])
             for number, job_id in enumerate(faults.jobs):
+                options, given = job(number)
+                if options:
+                    assert_same_audit(stack.report(job_id), run(options, **given))
+                    continue
                 classes = stack.report(job_id)["methods"]["uace"]["classes"]
                 by_name = [{entry["concept"]: entry["mean"] for entry in result["importances"]} for result in classes]
-                quiet = means(run(**parts(planted(seed=number))))
+                quiet = means(run(**given))
                 np.testing.assert_allclose([[row[name] for name in CONCEPTS] for row in by_name], quiet, rtol=1e-12)
 
             until(lambda: not stack.children() and all(map(gone, faults.children_seen)), 20)

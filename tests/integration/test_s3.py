@@ -1,13 +1,17 @@
 """An API and a worker that share a bucket and no disk."""
 
+import threading
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+
 import boto3
 import pytest
 from moto.server import ThreadedMotoServer
 
 from tests.support.samples import CONCEPTS, TINY_MODEL, parts, problem, run, zipped
 from tests.support.servers import Stack
+from uace import UaceError
 from uace_service import cache_upkeep
-from uace_service.blobs import open_blobs
+from uace_service.blobs import Bucket, blob_errors, fetch_input, open_blobs
 from uace_service.settings import Settings
 
 
@@ -70,3 +74,39 @@ def test_the_cache_lives_in_the_bucket(s3, monkeypatch, scene_files, tiny_checkp
         assert use["image_embeddings"].hits == use["classifier_outputs"].hits == hits
     cache_upkeep.trim(open_blobs(Settings(**settings)), Settings(cache_bytes=0))
     assert client.list_objects_v2(Bucket="store", Prefix="cached/")["KeyCount"] == 0
+
+
+@pytest.mark.parametrize(("status", "words"), [(403, "refuses the service's credentials"), (301, "another region")])
+def test_a_buckets_refusal_is_named_and_logged(monkeypatch, caplog, status, words):
+    """This bucket can be listed, and no more."""
+    signed = []
+
+    class Handler(BaseHTTPRequestHandler):
+        def answer(self):
+            signed.append(self.headers["authorization"])
+            body = b"<ListBucketResult></ListBucketResult>" if "list-type" in self.path else b""
+            self.send_response(200 if body else status)
+            self.send_header("Content-Length", str(len(body)))
+            self.end_headers()
+            self.wfile.write(body)
+
+        do_GET = do_PUT = do_POST = do_HEAD = answer
+
+    with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+        environment = {
+            "ACCESS_KEY_ID": "test",
+            "SECRET_ACCESS_KEY": "test",
+            "ALLOW_HTTP": "true",
+            "REGION": "us-east-1",
+        }
+        for name, value in (environment | {"ENDPOINT_URL": f"http://127.0.0.1:{server.server_port}"}).items():
+            monkeypatch.setenv(f"AWS_{name}", value)
+        with pytest.raises(UaceError, match=words), blob_errors():
+            Bucket("s3://store").check()
+        assert "The file storage failed" in caplog.text
+        settings = Settings(input_prefixes="s3://inputs", input_regions={"inputs": "eu-west-1"})
+        with pytest.raises(UaceError, match=words):
+            fetch_input("s3://inputs/a.npz", "activations", settings)
+        assert ("us-east-1" in signed[0], "eu-west-1" in signed[-1]) == (True, True)
+        server.shutdown()

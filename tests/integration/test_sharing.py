@@ -12,7 +12,7 @@ import psutil
 import pytest
 
 from benchmarks.servers import until
-from tests.support.samples import finish, lines, npz, parts, problem, refusal
+from tests.support.samples import TINY_MODEL, finish, lines, npz, parts, problem, refusal, zipped
 from tests.support.servers import Stack
 from uace import Rule
 from uace_service.gates.gates import judge
@@ -162,3 +162,32 @@ def test_a_job_that_is_deleted_before_any_of_a_reads_steps_is_not_found(backend,
                 jobs.delete(backend.db, backend.blobs, "local", job_id)
 
         assert refusal(read, StoredJob(backend.db, "local", job_id, delete)).code == "not_found"
+
+
+def test_pictures_and_weights_go_with_their_last_job_and_a_purge_takes_the_rest(tmp_path, scene_files, tiny_checkpoint):
+    with Stack(tmp_path) as stack:
+        stack.start()
+        given = {"model": tiny_checkpoint, "dataset": zipped(scene_files), "concepts": b"red"}
+        options = {"model": TINY_MODEL, "encoder": "demo", "edits": [{"name": "grey", "kind": "grey"}]}
+        first, second = (stack.wait(stack.submit(options, **given))["id"] for _ in range(2))
+        stack.http.post("/artifacts", files={"file": b"kept"})
+        others = finish(stack.backend, owner="bob", **parts())
+
+        def kinds():
+            return {path.parent.name for path in (tmp_path / "data/files").glob("cache/local/*/*")}
+
+        copies = {"thumbnails", "edit_examples", "classifiers"}
+        stack.http.delete(f"/explanations/{first}")
+        assert copies < kinds()
+        stack.http.delete(f"/explanations/{second}")
+        assert (copies & kinds(), "image_embeddings" in kinds()) == (set(), True)
+
+        def left(owner):
+            files = [path for path in (tmp_path / "data/files").glob(f"*/{owner}/**/*") if path.is_file()]
+            return len(files), jobs.ids_of(stack.backend.db, owner)
+
+        stack.submit(**parts())
+        assert stack.http.delete("/owner/data").status_code == 204
+        assert (left("local"), left("bob")) == ((0, []), (2, [others]))
+        assert [stack.run("purge", owner).returncode for owner in ("..", "bob")] == [1, 0]
+        assert left("bob") == (0, [])

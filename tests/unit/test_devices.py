@@ -7,14 +7,16 @@ import numpy as np
 import pytest
 import timm
 import torch
+from onnxruntime.capi.onnxruntime_pybind11_state import RuntimeException
 from PIL import Image
 
 from benchmarks.servers import until
 from tests.support.classifiers import load
 from uace import UaceError
+from uace_service.settings import Settings
 from uace_workers.classifiers.classifier import TorchNetwork
 from uace_workers.device_errors import machines_fault
-from uace_workers.devices import Batches, claim_first_free
+from uace_workers.devices import Batches, choose_device, claim_first_free
 from uace_workers.images import prefetch
 from uace_workers.images.two_steps import split
 
@@ -43,6 +45,7 @@ def test_a_batch_is_halved_until_it_fits():
         ("CUDA error: out of memory", "out_of_memory"),
         ("CUDA error: CUBLAS_STATUS_ALLOC_FAILED when calling `cublasCreate(handle)`", "out_of_memory"),
         ("cuDNN error: CUDNN_STATUS_INTERNAL_ERROR", "device_unavailable"),
+        ("The NVIDIA driver on your system is too old (found version 12040)", "device_unavailable"),
         ("mat1 and mat2 shapes cannot be multiplied", "invalid_model"),
     ],
 )
@@ -87,3 +90,16 @@ def test_preprocessing_in_two_steps_changes_no_bit(channels):
     picture, steps = Image.fromarray(noise).convert("RGB" if channels == 3 else "L"), split(transform)
     assert steps.first(picture).dtype == torch.uint8
     assert torch.equal(steps.second(steps.first(picture)[None])[0], transform(picture))
+
+
+def test_onnx_runtimes_lack_of_memory_is_recognised():
+    error = RuntimeException("BFCArena::AllocateRawInternal Failed to allocate memory for requested buffer of size 9")
+    assert machines_fault(error).code == "out_of_memory"
+
+
+def test_a_card_that_cannot_be_used_is_named(monkeypatch, caplog):
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: False)
+    monkeypatch.setattr(torch.cuda, "device_count", lambda: 1)
+    assert (choose_device(Settings()).type, "driver is too old" in caplog.text) == ("cpu", True)
+    with pytest.raises(UaceError, match="driver is too old"):
+        choose_device(Settings(device="cuda"))

@@ -91,6 +91,15 @@ def check(data_dir: DataDir = None) -> None:
     _service("check")()
 
 
+@commands.command()
+def purge(
+    owner: Annotated[str, typer.Argument(help="From `uace keys list`, or `local`.")], data_dir: DataDir = None
+) -> None:
+    """Remove all of an owner's jobs, files and cache entries. Its keys stay."""
+    _set(data_dir)
+    _service("purge")(owner)
+
+
 @keys.command("create")
 def create_key(
     owner: Annotated[str, typer.Argument(help="Keys of one owner share jobs and files.")],

@@ -1,5 +1,6 @@
 """Choosing a device, and getting batches through it."""
 
+import logging
 import os
 import socket
 import sys
@@ -18,6 +19,7 @@ from uace.errors import UaceError
 from uace_service.settings import Settings
 from uace_workers.device_errors import is_out_of_memory
 
+log = logging.getLogger(__name__)
 _claims: list[socket.socket] = []
 
 
@@ -32,7 +34,15 @@ if sys.platform == "linux":
 
 
 def choose_device(settings: Settings) -> torch.device:
-    if settings.device == "cpu" or (settings.device == "auto" and not torch.cuda.is_available()):
+    if settings.device == "cpu":
+        return torch.device("cpu")
+    if not torch.cuda.is_available():
+        # The count comes from the driver, and so includes cards that this PyTorch cannot use.
+        cause = "its driver is too old for this PyTorch" if torch.cuda.device_count() else "it has none"
+        if settings.device != "auto":
+            detail = f"UACE_DEVICE is {settings.device}, but the worker can use no GPU: {cause}. Ask the operator."
+            raise UaceError("device_unavailable", detail)
+        log.log(logging.WARNING if torch.cuda.device_count() else logging.INFO, "No GPU is used: %s", cause)
         return torch.device("cpu")
     index = int(settings.device.partition(":")[2] or _own_gpu())
     if index >= torch.cuda.device_count():
@@ -85,7 +95,7 @@ class Batches:
                 pieces.append(self._network(default_collate(some)))
                 done += len(some)
                 continue
-            except RuntimeError as error:
+            except Exception as error:
                 if len(some) == 1 or not is_out_of_memory(error):
                     raise
             # Out here the traceback has let go of its tensors. cuBLAS and cuDNN cannot use what torch has cached.

@@ -1,18 +1,19 @@
 """What changed from one job to another."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 import numpy as np
+from pydantic_core import to_json
 
-from uace.contract.decisions import Change, ClassChanges, Comparison, Difference, RelianceChange
+from uace.contract.decisions import Comparison, Difference
 from uace.contract.discovery import Finding
-from uace.contract.rules import TOLERANCE
 from uace.stats.agreement import rank_distance
 from uace.stats.columns import Floats, blocks
 from uace_service.discovery.scope import Baseline, Scope, Side
 from uace_service.discovery.search import search_changes
 from uace_service.finished import FinishedJob
+from uace_service.gates.change_lists import ENTRIES_A_PIECE, EffectChanges, RelianceChanges
 from uace_service.gates.changes import ERROR_RATE, Pair, choose_target
 from uace_service.gates.prediction_changes import accuracy_changes, disagreements
 from uace_service.results import or_none
@@ -23,32 +24,16 @@ _NAMES_LISTED = 100
 
 
 def compare(this: FinishedJob, other: FinishedJob, target: str | None, top: int | None) -> Comparison:
+    return Comparison.model_validate_json(b"".join(comparison_json(this, other, target, top)))
+
+
+def comparison_json(this: FinishedJob, other: FinishedJob, target: str | None, top: int | None) -> Iterator[bytes]:
+    """Compare the jobs now, and return the answer's JSON in pieces: its lists can have millions of entries."""
     pair, target = Pair(this, other), choose_target(target, this, other)
-    classes, concepts = list(pair.classes), list(pair.concepts)
-    intervals = len(classes) * len(concepts)
-    found = pair.changes(classes, concepts, target, ERROR_RATE / max(1, intervals))
-    change = found.effect - found.other_effect
-    size = np.where(np.abs(change) > found.margin, np.abs(change), 0)
-
-    def describe(row: int, column: int) -> Change:
-        value, margin = change[row, column], found.margin[row, column]
-        return Change(
-            class_index=classes[row],
-            class_name=this.summary.classes[classes[row]],
-            concept=this.concepts[concepts[column]],
-            direction="rose" if value > 0 else "fell",
-            effect=found.effect[row, column],
-            other_effect=found.other_effect[row, column],
-            change=value,
-            change_interval=(value - margin, value + margin),
-            measured_on=pair.measured_on(concepts[column]),
-            small=abs(value) < TOLERANCE,
-        )
-
+    effects, reliance = EffectChanges(pair, target), RelianceChanges(pair, target)
     method, drifts = _drifts(pair)
     accuracy, class_accuracies = accuracy_changes(pair)
-    reliance_total, reliance_changes = _reliance_changes(pair, target, top)
-    return Comparison(
+    outline = Comparison(
         id=this.id,
         other=other.id,
         target=target,
@@ -56,27 +41,40 @@ def compare(this: FinishedJob, other: FinishedJob, target: str | None, top: int 
         accuracy=accuracy,
         class_accuracies=class_accuracies,
         findings=_findings(pair),
-        reliance_total=reliance_total,
-        reliance_changes=reliance_changes,
+        reliance_total=np.count_nonzero(reliance.sizes),
         images=disagreements(pair, top),
-        intervals=intervals,
+        intervals=effects.sizes.size,
         paired_images=len(pair.images),
         drift=float(np.nanmean(drifts)) if np.isfinite(drifts).any() else None,
         drift_method=method,
-        total=np.count_nonzero(size),
-        changes=[describe(*divmod(at, len(concepts))) for at in _largest(size.ravel(), top)],
-        classes=[
-            ClassChanges(
-                index=index,
-                name=this.summary.classes[index],
-                drift=or_none(drifts[row]),
-                total=np.count_nonzero(size[row]),
-                changes=[describe(row, column) for column in _largest(size[row], top)],
-            )
-            for row, index in enumerate(classes)
-        ],
+        total=np.count_nonzero(effects.sizes),
+        changes=[],
+        classes=[],
         differences=list(_differences(pair)),
-    )
+    ).model_dump_json(exclude={"reliance_changes", "changes", "classes"})
+
+    def of_class(row: int, index: int) -> dict[str, Any]:
+        changes = [entry for some in effects.largest(top, row) for entry in some]
+        known = {"index": index, "name": this.summary.classes[index], "drift": or_none(drifts[row])}
+        return known | {"total": int(np.count_nonzero(effects.sizes[row])), "changes": changes}
+
+    def pieces() -> Iterator[bytes]:
+        yield outline[:-1].encode()
+        yield from _as_member("reliance_changes", reliance.largest(top))
+        yield from _as_member("changes", effects.largest(top))
+        listed = list(enumerate(pair.classes))
+        step = max(1, ENTRIES_A_PIECE // max(1, min(top or len(pair.concepts), len(pair.concepts))))
+        yield from _as_member("classes", ([of_class(*at) for at in listed[some]] for some in blocks(len(listed), step)))
+        yield b"}"
+
+    return pieces()
+
+
+def _as_member(name: str, parts: Iterable[list[dict[str, Any]]]) -> Iterator[bytes]:
+    yield f',"{name}":['.encode()
+    for at, part in enumerate(parts):
+        yield b"," * bool(at) + to_json(part)[1:-1]
+    yield b"]"
 
 
 def _findings(pair: Pair) -> list[Finding] | None:
@@ -85,38 +83,6 @@ def _findings(pair: Pair) -> list[Finding] | None:
         return None
     baseline = Baseline(Side(other, pair.classes), pair.shared_rows, pair.edits)
     return search_changes(Scope(Side(this, {at: at for at in pair.classes}), baseline))
-
-
-def _largest(sizes: Floats, top: int | None) -> list[int]:
-    changed = np.flatnonzero(sizes)
-    return changed[np.argsort(-sizes[changed], kind="stable")[:top]].tolist()
-
-
-def _reliance_changes(pair: Pair, target: str, top: int | None) -> tuple[int, list[RelianceChange]]:
-    """Count the edits' effects and the slopes within class that changed beyond doubt, and list the largest."""
-    classes, concepts = list(pair.classes), list(pair.concepts) if pair.are_labelled else []
-    edits = [at for at in pair.edits if not pair.this.summary.edits[at].standard]
-    names = [pair.this.summary.edits[at].name for at in edits] + [pair.this.concepts[at] for at in concepts]
-    error_rate = ERROR_RATE / max(1, len(classes) * len(names))
-    found = pair.edit_changes(classes, edits, target, error_rate).beside(
-        pair.changes(classes, concepts, target, error_rate, within_class=True)
-    )
-    change = found.effect - found.other_effect
-    size = np.where(np.abs(change) > found.margin, np.abs(change), 0)
-    return int(np.count_nonzero(size)), [
-        RelianceChange(
-            class_index=classes[cell[0]],
-            class_name=pair.this.summary.classes[classes[cell[0]]],
-            concept=names[cell[1]],
-            basis="edit" if cell[1] < len(edits) else "within_class",
-            reliance=found.effect[cell],
-            other_reliance=found.other_effect[cell],
-            change=change[cell],
-            change_interval=(change[cell] - found.margin[cell], change[cell] + found.margin[cell]),
-            small=size[cell] < TOLERANCE,
-        )
-        for cell in (divmod(at, len(names)) for at in _largest(size.ravel(), top))
-    ]
 
 
 def _drifts(pair: Pair) -> tuple[str | None, Floats]:

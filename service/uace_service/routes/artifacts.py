@@ -32,7 +32,7 @@ async def upload_artifact(request: Request, response: Response, backend: Backend
             raise UaceError("missing_part", "The `file` part is missing. With curl, `-F file=@path`.", "file")
         content = await run_in_threadpool(artifacts.Content.of, upload.file)
         await run_in_threadpool(artifacts.upload, backend.db, backend.blobs, owner, content)
-    response.headers["Location"] = f"/artifacts/{content.id}"
+    response.headers["Location"] = f"{backend.settings.path_prefix}/artifacts/{content.id}"
     return Artifact(id=content.id, size=content.size)
 
 

@@ -3,6 +3,7 @@
 from typing import Annotated, Literal
 
 from fastapi import APIRouter, Query, Request, Response
+from fastapi.responses import StreamingResponse
 
 from uace.contract.decisions import Comparison, Gate
 from uace.contract.rules import GateRequest
@@ -39,6 +40,6 @@ async def compare_explanations(
     ] = None,
 ) -> Response:
     """The effects that rose or fell from the job `other` to this one, by more than their uncertainty."""
-    return await reading.answer(
-        lambda: comparison.compare(reading.job(id), reading.job(other), target, forms.parse_top(top))
-    )
+    most = forms.parse_top(top)
+    pieces = await reading.run(lambda: comparison.comparison_json(reading.job(id), reading.job(other), target, most))
+    return StreamingResponse(reading.stream(pieces), media_type="application/json")

@@ -11,7 +11,7 @@ from starlette.datastructures import UploadFile
 from uace.contract.jobs import Job, JobPage, Status
 from uace.contract.methods import Text
 from uace.errors import UaceError
-from uace_service import submission
+from uace_service import forgetting, submission
 from uace_service.blobs import blob_errors
 from uace_service.kinds.base import AnyKind, WholeReport
 from uace_service.kinds.registry import KINDS
@@ -89,7 +89,7 @@ def _router(name: str, kind: AnyKind) -> APIRouter:
     def delete(id: str, backend: BackendOf, owner: Owner) -> None:
         """Stop the job if need be, and remove it with its results and the files that only it has."""
         with blob_errors():
-            jobs.delete(backend.db, backend.blobs, owner, listing.get(backend.db, owner, id, name).id)
+            forgetting.delete_job(backend, owner, listing.get(backend.db, owner, id, name).id)
 
     if kind.report:
         _report_routes(router, name, kind.report)

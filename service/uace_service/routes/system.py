@@ -1,8 +1,10 @@
-"""The routes for health checks and for the list of encoders."""
+"""The routes that are about no job: health checks, the list of encoders, and an owner's data as a whole."""
 
 from fastapi import APIRouter
 
 from uace.contract.jobs import EncoderList, Health
+from uace_service import forgetting
+from uace_service.blobs import blob_errors
 from uace_service.encoders import list_encoders
 from uace_service.routes.access import BackendOf, Owner
 from uace_service.routes.problems import declare
@@ -14,6 +16,13 @@ router = APIRouter(tags=["service"])
 def get_encoders(backend: BackendOf, _: Owner) -> EncoderList:
     """The names that `options.encoder` may take."""
     return EncoderList(items=list_encoders(backend.settings))
+
+
+@router.delete("/owner/data", status_code=204, responses=declare(401, 403, 503))
+def purge_data(backend: BackendOf, owner: Owner) -> None:
+    """Remove all of your jobs, files and cache entries. Your keys stay."""
+    with blob_errors():
+        forgetting.purge(backend, owner)
 
 
 @router.get("/healthz")

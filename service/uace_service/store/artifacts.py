@@ -90,6 +90,10 @@ def release(db: sa.Engine, blobs: Blobs, owner: str, artifact_ids: list[str]) ->
     _remove_unneeded(db, blobs, artifacts.c.owner == owner, artifacts.c.id.in_(artifact_ids), ~artifacts.c.kept)
 
 
+def remove_all(db: sa.Engine, blobs: Blobs, owner: str) -> None:
+    _remove_unneeded(db, blobs, artifacts.c.owner == owner)
+
+
 def delete(db: sa.Engine, blobs: Blobs, owner: str, artifact_id: str) -> None:
     if not _remove_unneeded(db, blobs, _the(owner, artifact_id)):
         raise UaceError("artifact_in_use", "A job has this file as an input. Delete that job first.")

@@ -257,17 +257,36 @@ def cancel(db: sa.Engine, owner: str, job_id: str) -> Job:
     return job
 
 
-def delete(db: sa.Engine, blobs: Blobs, owner: str, job_id: str) -> None:
-    """Remove a job in any state. Its worker, if it has one, stops at the next renewal."""
+def delete(db: sa.Engine, blobs: Blobs, owner: str, job_id: str) -> list[Part]:
+    """Remove a job in any state, and return the parts that no other job has. Its worker stops at the next renewal."""
     with db.begin() as connection:
         inputs = _inputs(connection, job_id)
         connection.execute(jobs.delete().where(listing.owned(owner, job_id)))
     artifacts.release(db, blobs, owner, list(inputs.values()))
+    return unshared(db, owner, inputs)
 
 
-def expire(db: sa.Engine, blobs: Blobs, retention_seconds: float) -> None:
+def unshared(db: sa.Engine, owner: str, inputs: Mapping[Part, str]) -> list[Part]:
+    """Return those of these parts whose files none of the owner's jobs has."""
+    query = sa.select(job_inputs.c.artifact_id).where(
+        job_inputs.c.owner == owner, job_inputs.c.artifact_id.in_(inputs.values())
+    )
+    with db.connect() as connection:
+        used = set(connection.scalars(query.distinct()))
+    return [part for part, artifact_id in inputs.items() if artifact_id not in used]
+
+
+def ids_of(db: sa.Engine, owner: str) -> list[str]:
+    with db.connect() as connection:
+        return list(connection.scalars(sa.select(jobs.c.id).where(jobs.c.owner == owner)))
+
+
+def expire(db: sa.Engine, blobs: Blobs, retention_seconds: float) -> dict[str, set[Part]]:
+    """Remove old jobs. Return, by owner, the parts whose last job went."""
     old = sa.select(jobs.c.owner, jobs.c.id).where(jobs.c.finished_at < now(-retention_seconds))
     with db.connect() as connection:
         rows = connection.execute(old.limit(1000)).all()
+    gone: dict[str, set[Part]] = {}
     for row in rows:
-        delete(db, blobs, row.owner, row.id)
+        gone.setdefault(row.owner, set()).update(delete(db, blobs, row.owner, row.id))
+    return gone

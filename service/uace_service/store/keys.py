@@ -21,10 +21,14 @@ def _digest(key: str) -> str:
     return hashlib.sha256(key.encode()).hexdigest()
 
 
-def create(db: sa.Engine, owner: str) -> str:
-    """Create and return a new key, `uace_<id>_<secret>`. All keys of one owner see the same jobs."""
+def check_owner(owner: str) -> None:
     if not re.fullmatch(r"[a-z0-9][a-z0-9_-]{0,62}", owner):  # It becomes a folder name.
         raise UaceError("invalid_owner", "Name the owner with lower-case letters, digits, - and _.")
+
+
+def create(db: sa.Engine, owner: str) -> str:
+    """Create and return a new key, `uace_<id>_<secret>`. All keys of one owner see the same jobs."""
+    check_owner(owner)
     key_id = secrets.token_hex(4)
     key = f"uace_{key_id}_{secrets.token_hex(32)}"
     with db.begin() as connection:

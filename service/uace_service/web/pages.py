@@ -11,7 +11,7 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from uace.contract.attributions import ClassAttribution
 from uace.contract.jobs import Job, JobPage
-from uace.contract.report import Importance
+from uace.contract.report import ClassResult, Importance
 from uace_service.results import Attributions, Summary
 from uace_service.stored_edits import SIDES, picture_name
 from uace_service.web.reports import ReportReader
@@ -80,8 +80,8 @@ def render_report(reader: ReportReader, top: int | None) -> str:
 
     classes: dict[int, dict[str, Any]] = {}
     for method in reader.methods:
-        for results in reader.classes(method, top):
-            for result in results:
+        for tables in reader.classes(method, top):
+            for result in (ClassResult.model_validate(table.plain()) for table in tables):
                 shown = classes.setdefault(result.index, {"index": result.index, "name": result.name, "methods": []})
                 rows = list(map(row, result.importances))
                 shown["methods"].append(

@@ -2,22 +2,21 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
+from pydantic_core import to_json
 
 from uace.contract.discovery import Finding
 from uace.contract.reliance import EditResult
-from uace.contract.report import ClassResult, Group, Importance, Report
+from uace.contract.report import Report
 from uace.errors import UaceError, quote_some
 from uace.names import find_concepts
-from uace.stats.columns import Indices, blocks
-from uace.stats.ranking import alphabetical_places, places_by_score
+from uace.stats.columns import blocks
+from uace.stats.ranking import alphabetical_places
 from uace_service.classes import find_classes
 from uace_service.finished import FinishedJob
-from uace_service.results import ClassColumns, Summary, or_none
 from uace_service.stored_edits import StoredEdit
+from uace_service.web.class_tables import ClassTable, Rows
 
 _NUMBERS_A_READ = 20_000
 
@@ -61,14 +60,14 @@ class ReportReader:
         is_whole = len(self._classes) == len(self.summary.classes)
         return [entry for entry in self.summary.findings if is_whole or entry.class_index in self._classes]
 
-    def classes(self, method: str, top: int | None) -> Iterator[list[ClassResult]]:
+    def classes(self, method: str, top: int | None) -> Iterator[list[ClassTable]]:
         """Yield a method's results a few classes at a time, with the `top` largest absolute scores of each."""
         if self.methods[method].status != "succeeded":
             return
         names, groups = self.names, self.summary.groups
         alphabet, asked = alphabetical_places(names), set(self._concepts)
-        concept_rows = _Rows(names, alphabet, np.array(self._concepts), top)
-        group_rows = _Rows(
+        concept_rows = Rows(names, alphabet, np.array(self._concepts), top)
+        group_rows = Rows(
             labels=[[names[position] for position in group] for group in groups],
             alphabet=alphabet[[group[0] for group in groups]],
             shown=np.flatnonzero([not asked.isdisjoint(group) for group in groups]),
@@ -76,7 +75,7 @@ class ReportReader:
         )
         for some in blocks(len(self._classes), max(1, _NUMBERS_A_READ // len(names))):
             entries = self.job.classes(method, self._classes[some])
-            yield [_class_result(entry, self.summary, concept_rows, group_rows) for entry in entries]
+            yield [ClassTable.of(entry, self.summary, concept_rows, group_rows) for entry in entries]
 
 
 def render_json(reader: ReportReader, top: int | None) -> Iterator[str]:
@@ -99,68 +98,6 @@ def render_json(reader: ReportReader, top: int | None) -> Iterator[str]:
     for at, (name, method) in enumerate(reader.methods.items()):
         yield f'{"," if at else ""}"{name}":{method.model_dump_json(exclude={"classes"})[:-1]},"classes":['
         for piece, some in enumerate(reader.classes(name, top)):
-            yield ("," if piece else "") + ",".join(result.model_dump_json() for result in some)
+            yield ("," if piece else "") + ",".join(to_json(table.plain()).decode() for table in some)
         yield "]}"
     yield "}}"
-
-
-@dataclass(frozen=True)
-class _Rows:
-    """Concepts or groups: their labels, their order in a tie, and which of them were asked for."""
-
-    labels: Sequence[str] | Sequence[list[str]]
-    alphabet: Indices
-    shown: Indices
-    top: int | None
-
-    def ranked(self, table: NDArray[np.void]) -> Iterator[tuple[int, dict[str, Any]]]:
-        """Yield the position and the fields of the `top` rows with the largest absolute scores, in order of rank."""
-        ranks = places_by_score(table["score"], self.alphabet) + 1
-        kept = self.shown[np.lexsort((ranks[self.shown], -np.abs(table["score"][self.shown])))[: self.top]]
-        kept = kept[np.argsort(ranks[kept])]
-        for position, rank, values in zip(kept.tolist(), ranks[kept].tolist(), table[kept].tolist(), strict=True):
-            yield position, dict(zip(table.dtype.names or (), values, strict=True), rank=rank)
-
-
-def _interval(centre: float | None, margin: float | None) -> tuple[float, float] | None:
-    return None if centre is None or margin is None else (centre - margin, centre + margin)
-
-
-def _weight(stored: dict[str, Any]) -> dict[str, Any]:
-    """Turn a stored row into the report's fields that importances and groups share."""
-    effect, reliance = or_none(stored.get("effect")), or_none(stored.get("reliance"))
-    bounds = _interval(effect, or_none(stored.get("effect_margin")))
-    return stored | {
-        "variance": or_none(stored["variance"]),
-        "credible_interval": _interval(stored["mean"], or_none(stored.get("margin"))),
-        "significant": stored.get("significant") if or_none(stored.get("e_value", 1)) else None,
-        "e_value": or_none(stored.get("e_value")),
-        "rejection_time": or_none(stored.get("rejection_time")),
-        "p_value": or_none(stored.get("p_value")),
-        "reliance": reliance,
-        "reliance_interval": _interval(reliance, or_none(stored.get("reliance_margin"))),
-        "effect": effect,
-        "effect_interval": bounds and (max(bounds[0], -1), min(bounds[1], 1)),
-    }
-
-
-def _class_result(entry: ClassColumns, summary: Summary, concepts: _Rows, groups: _Rows) -> ClassResult:
-    importances = []
-    for at, stored in concepts.ranked(entry.columns):
-        stored |= {"mean": float(entry.mean[at]), "variance": None if entry.variance is None else entry.variance[at]}
-        importances.append(Importance.model_validate(_weight(stored) | {"concept": concepts.labels[at]}))
-    ranked_groups = () if entry.groups is None else groups.ranked(entry.groups)
-    return ClassResult(
-        index=entry.class_index,
-        name=summary.classes[entry.class_index],
-        r2=entry.r2,
-        explained=entry.explained,
-        predicted=summary.predicted.get(entry.class_index),
-        total=len(concepts.shown),
-        truncated=len(importances) < len(concepts.shown),
-        hyperparameters=entry.hyperparameters,
-        importances=importances,
-        groups=[
-            Group.model_validate(_weight(stored) | {"concepts": groups.labels[at]}) for at, stored in ranked_groups
-        ],
-    )

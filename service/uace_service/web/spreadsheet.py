@@ -5,6 +5,7 @@ import io
 from collections.abc import Iterable, Iterator, Sequence
 
 from uace.contract.report import COLUMNS
+from uace_service.web.class_tables import ClassTable
 from uace_service.web.reports import ReportReader
 
 
@@ -20,8 +21,18 @@ def _lines(rows: Iterable[Sequence[object]]) -> str:
     return text.getvalue()
 
 
+def _rows(method: str, table: ClassTable) -> Iterator[Sequence[object]]:
+    of_class, columns = table.outline, dict(table.importances)
+    columns["concept"] = list(map(_as_text, columns["concept"]))
+    for name in ("credible", "effect", "reliance"):
+        for end, side in enumerate(("low", "high")):
+            columns[f"{name}_{side}"] = [ends and ends[end] for ends in columns[f"{name}_interval"]]
+    lead = method, of_class.index, _as_text(of_class.name), of_class.explained
+    return (lead + row for row in zip(*(columns[name] for name in COLUMNS[len(lead) :]), strict=True))
+
+
 def render_csv(reader: ReportReader, top: int | None) -> Iterator[str]:
     yield "\ufeff" + ",".join(COLUMNS) + "\r\n"  # Without the mark, Excel does not assume UTF-8.
     for method in reader.methods:
-        for results in reader.classes(method, top):
-            yield _lines(list(map(_as_text, row)) for result in results for row in result.rows(method))
+        for tables in reader.classes(method, top):
+            yield _lines(row for table in tables for row in _rows(method, table))

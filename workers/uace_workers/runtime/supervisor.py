@@ -13,6 +13,8 @@ from uace.contract.jobs import Progress
 from uace.errors import UaceError
 from uace_service import logs
 from uace_service.backend import Backend
+from uace_service.blobs import blob_errors
+from uace_service.forgetting import forget_copies
 from uace_service.kinds.registry import KINDS
 from uace_service.results import Outcome
 from uace_service.store import jobs
@@ -131,6 +133,9 @@ def _record(backend: Backend, claim: jobs.Claim, outcome: _Ending) -> None:
             log.warning("The job broke off: %s", outcome.cause)
         case None:
             jobs.release(backend.db, claim)
+            # A job that was deleted as it ran may have written to the cache since.
+            with suppress(UaceError), blob_errors():
+                forget_copies(backend, claim.owner, jobs.unshared(backend.db, claim.owner, claim.inputs))
             log.info("The job was stopped")
     return None
 
