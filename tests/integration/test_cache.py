@@ -194,3 +194,15 @@ def test_a_warm_child_takes_the_next_job_and_is_replaced_when_it_dies(production
     assert second["cache"]["image_embeddings"] == {"hits": 30, "misses": 0}
     child.kill()
     assert production.wait(production.submit(OPTIONS, **given))["attempt"] == 1
+
+
+def test_many_writes_walk_the_cache_once_and_a_miss_reads_no_shard_twice(tmp_path, monkeypatch):
+    calls, read, cache = [], Folder.read, shelves.Cache("local", Settings(data_dir=tmp_path))
+    monkeypatch.setattr(cache_upkeep, "trim", lambda *_: calls.append("trim"))
+    monkeypatch.setattr(Folder, "read", lambda *given: calls.append("read") or read(*given))
+    for number in range(30):
+        shelf = cache.shelf("numbers", str(tmp_path), [shelves.digest(bytes([number]))])
+        shelf.add([0], {"number": np.array([number])})
+        shelf.save()
+    assert (calls.count("trim"), calls.count("read")) == (1, 29)
+    assert cache.shelf("numbers", str(tmp_path), [shelves.digest(bytes([7]))]).arrays["number"] == 7

@@ -1,6 +1,8 @@
 """An API and a worker that share a bucket and no disk."""
 
 import threading
+import time
+from contextlib import contextmanager
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import boto3
@@ -76,6 +78,22 @@ def test_the_cache_lives_in_the_bucket(s3, monkeypatch, scene_files, tiny_checkp
     assert client.list_objects_v2(Bucket="store", Prefix="cached/")["KeyCount"] == 0
 
 
+@contextmanager
+def bucket_of(handler, monkeypatch):
+    with ThreadingHTTPServer(("127.0.0.1", 0), handler) as server:
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+        environment = {
+            "ACCESS_KEY_ID": "test",
+            "SECRET_ACCESS_KEY": "test",
+            "ALLOW_HTTP": "true",
+            "REGION": "us-east-1",
+        }
+        for name, value in (environment | {"ENDPOINT_URL": f"http://127.0.0.1:{server.server_port}"}).items():
+            monkeypatch.setenv(f"AWS_{name}", value)
+        yield
+        server.shutdown()
+
+
 @pytest.mark.parametrize(("status", "words"), [(403, "refuses the service's credentials"), (301, "another region")])
 def test_a_buckets_refusal_is_named_and_logged(monkeypatch, caplog, status, words):
     """This bucket can be listed, and no more."""
@@ -92,16 +110,7 @@ def test_a_buckets_refusal_is_named_and_logged(monkeypatch, caplog, status, word
 
         do_GET = do_PUT = do_POST = do_HEAD = answer
 
-    with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
-        threading.Thread(target=server.serve_forever, daemon=True).start()
-        environment = {
-            "ACCESS_KEY_ID": "test",
-            "SECRET_ACCESS_KEY": "test",
-            "ALLOW_HTTP": "true",
-            "REGION": "us-east-1",
-        }
-        for name, value in (environment | {"ENDPOINT_URL": f"http://127.0.0.1:{server.server_port}"}).items():
-            monkeypatch.setenv(f"AWS_{name}", value)
+    with bucket_of(Handler, monkeypatch):
         with pytest.raises(UaceError, match=words), blob_errors():
             Bucket("s3://store").check()
         assert "The file storage failed" in caplog.text
@@ -109,4 +118,17 @@ def test_a_buckets_refusal_is_named_and_logged(monkeypatch, caplog, status, word
         with pytest.raises(UaceError, match=words):
             fetch_input("s3://inputs/a.npz", "activations", settings)
         assert ("us-east-1" in signed[0], "eu-west-1" in signed[-1]) == (True, True)
-        server.shutdown()
+
+
+def test_a_download_may_take_over_thirty_seconds(monkeypatch):
+    class Handler(BaseHTTPRequestHandler):
+        def do_GET(self):
+            self.send_response(200)
+            self.send_header("Content-Length", "33")
+            self.end_headers()
+            for _ in range(33):
+                self.wfile.write(b"x")
+                time.sleep(1)
+
+    with bucket_of(Handler, monkeypatch), Bucket("s3://store").open("slow") as file:
+        assert file.read() == b"x" * 33

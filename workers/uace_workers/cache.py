@@ -36,8 +36,11 @@ _KEY_BYTES = 32
 _SHARD_BYTES = 32_000_000
 _FIRST_SAVE_SECONDS = 3
 _REFRESH_SECONDS = 600
+_INDEXES_KEPT = 100_000
 # The bytes that this process has written to each cache since it last trimmed it.
 _untrimmed: dict[str, float] = {}
+# The keys in each shard that this process has looked at. Shards never change.
+_indexes: dict[str, bytes] = {}
 log = logging.getLogger(__name__)
 
 
@@ -74,22 +77,24 @@ class Cache:
 
     def _fill(self, shelf: "Shelf") -> None:
         assert shelf.prefix
+        if len(_indexes) > _INDEXES_KEPT:
+            _indexes.clear()
         folder, _, start_of_name = shelf.prefix.rpartition("/")
         entries = sorted(self._blobs.entries(folder, start_of_name), key=lambda entry: -entry.written)
         with ThreadPoolExecutor(16) as pool:
             for start in range(0, len(entries), 64):
                 some = entries[start : start + 64]
-                for entry, keys in zip(some, pool.map(self._keys, some), strict=True):
-                    if shelf.lacks_any(keys):
+                list(pool.map(self._read_index, [entry for entry in some if entry.key not in _indexes]))
+                for entry in some:
+                    if shelf.lacks_any(_split_keys(_indexes.get(entry.key, b""))):
                         with _optional():
                             self._take(entry, shelf)
                 if shelf.known.all():
                     return
 
-    def _keys(self, entry: Entry) -> list[bytes]:
+    def _read_index(self, entry: Entry) -> None:
         with _optional():
-            return _split_keys(self._blobs.read(entry.key, min(entry.size, _index_bytes(entry))))
-        return []
+            _indexes[entry.key] = self._blobs.read(entry.key, min(entry.size, _index_bytes(entry)))
 
     def _take(self, entry: Entry, shelf: "Shelf") -> None:
         content = self._blobs.read(entry.key, entry.size)
@@ -108,7 +113,8 @@ class Cache:
         content = b"".join(keys) + packed.getvalue()
         if len(content) <= self._settings.cache_bytes:
             with _optional():
-                self._blobs.put(f"{prefix}{len(keys)}-{digest(content).hex()}", io.BytesIO(content))
+                self._blobs.put(name := f"{prefix}{len(keys)}-{digest(content).hex()}", io.BytesIO(content))
+                _indexes.pop(name, None)  # It may replace a damaged shard.
                 self._trim_if_due(len(content))
 
     def _trim_if_due(self, written: int) -> None:

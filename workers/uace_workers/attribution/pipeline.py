@@ -86,7 +86,7 @@ def run(files: Files, work: Work[AttributionOptions], caller: Caller) -> Attribu
             report()
             pixels = seen.arrays["pixels"][row]
             shelf = store.shelf(
-                "attributions",
+                f"attributions/{pixels[0]:02x}",  # Each image lists its folder, so they are spread over many.
                 [*identity, calls, evaluations, settings.max_pixels, pixels.tolist()],
                 [pixels.tobytes()],
             )
