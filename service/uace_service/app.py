@@ -20,7 +20,8 @@ from uace_service.routes.lane import Lane
 
 def create_app(backend: Backend) -> FastAPI:
     @asynccontextmanager
-    async def lifespan(_: FastAPI) -> AsyncIterator[None]:
+    async def lifespan(served: FastAPI) -> AsyncIterator[None]:
+        served.state.lane = Lane(backend.settings)
         with reconciler.running(backend):
             yield
 
@@ -34,7 +35,6 @@ def create_app(backend: Backend) -> FastAPI:
         generate_unique_id_function=lambda route: route.name,
     )
     app.state.backend, app.state.is_stopping = backend, lambda: False
-    app.state.lane = Lane(backend.settings)
     for module in (jobs, reports, decisions, images, artifacts, system, metrics):
         app.include_router(module.router)
     problems.install(app)

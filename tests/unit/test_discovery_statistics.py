@@ -12,7 +12,7 @@ from uace.stats.effect import Slopes
 from uace.stats.many_tests import detectable, p_values, threshold
 from uace.stats.tagging import tag_by_words
 from uace_service.discovery.battery import standard_edits
-from uace_service.discovery.vocabulary import PROPERTIES, built_in, tag_names
+from uace_service.discovery.vocabulary import PROPERTIES, built_in, facets_for, tag_names, texts_of
 from uace_workers.images.properties import measure
 
 LABELS = np.arange(300) % 3
@@ -74,6 +74,15 @@ def test_the_vocabulary_has_its_size_and_no_name_twice():
     assert len(names) == len(set(names))
     assert all(name == name.casefold() for name in names)
     assert 500 <= sum(entry.terms for entry in built_in().values()) <= 1000
+
+
+def test_a_facet_as_it_is_pasted_replaces_the_built_in_words_of_its_names():
+    facets = facets_for(Options.parse({"facets": {"Weather ": [" a\u00a0ruler"], "tools": {"Ruler": ["a  rule"]}}}))
+    assert (texts_of(facets["Weather"])[0], texts_of(facets["tools"])[0]) == (
+        "a photo with a ruler.",
+        "a photo with a rule.",
+    )
+    assert ("weather" in facets, "ruler" in facets["artefacts"].concepts) == (False, False)
 
 
 def test_no_term_guesses_at_what_a_person_is():

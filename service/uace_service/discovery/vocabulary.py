@@ -51,7 +51,14 @@ def facets_for(options: Options) -> dict[str, Facet]:
         if place_of(name, list(options.facets)) is None
         and (concepts := {concept: terms for concept, terms in facet.concepts.items() if concept not in seen})
     }
-    return options.facets | kept
+    return {tidy(name): _tidied(facet) for name, facet in options.facets.items()} | kept
+
+
+def _tidied(facet: Facet) -> Facet:
+    concepts = {tidy(name): list(map(tidy, terms)) for name, terms in facet.concepts.items()}
+    return facet.model_copy(
+        update={"concepts": concepts, "prompt": tidy(facet.prompt), "none": list(map(tidy, facet.none))}
+    )
 
 
 def texts_of(facet: Facet) -> list[str]:

@@ -12,9 +12,5 @@ KIND = JobKind(
     describe(AttributionParts),
     admit_attribution,
     attributions.write,
-    WholeReport(
-        AttributionReport,
-        read=lambda connection, job: attributions.read(connection, job.id).report,
-        render=lambda connection, job: pages.render_attribution(job, attributions.read(connection, job.id)),
-    ),
+    WholeReport(AttributionReport, attributions.read, lambda found: found.report, pages.render_attribution),
 )

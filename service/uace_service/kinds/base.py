@@ -18,12 +18,14 @@ _Outcome = TypeVar("_Outcome", bound=Outcome)
 
 
 @dataclass(frozen=True)
-class WholeReport:
+class WholeReport(Generic[_Outcome]):
     """A report that is always read whole. Its two routes, JSON and HTML, are made from this."""
 
     model: type[BaseModel]
-    read: Callable[[sa.Connection, Job], BaseModel]
-    render: Callable[[sa.Connection, Job], str]
+    read: Callable[[sa.Connection, str], _Outcome]
+    """The function that reads back what was stored under a job's id. The next two get no connection."""
+    answer: Callable[[_Outcome], BaseModel]
+    render: Callable[[Job, _Outcome], str]
 
 
 @dataclass(frozen=True)
@@ -34,7 +36,7 @@ class JobKind(Generic[_Options, _Outcome]):
     """The function that refuses what cannot work, and returns the options with their defaults settled."""
     write: Callable[[sa.Connection, str, _Outcome], None]
     """The function that stores what the pipeline returned, under the job's id."""
-    report: WholeReport | None
+    report: WholeReport[_Outcome] | None
     """How to read and render the report, or None for a kind whose report has routes of its own."""
 
 

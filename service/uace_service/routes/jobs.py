@@ -1,22 +1,23 @@
 """Submitting, polling and removing jobs. Every kind has the same routes."""
 
-from typing import Annotated
+from typing import Annotated, Any
 
 from fastapi import APIRouter, Header, Query, Request, Response
 from fastapi.concurrency import run_in_threadpool
 from fastapi.responses import HTMLResponse
-from pydantic import BaseModel
 from starlette.datastructures import UploadFile
 
 from uace.contract.jobs import Job, JobPage, Status
 from uace.contract.methods import Text
 from uace.errors import UaceError
 from uace_service import forgetting, submission
+from uace_service.backend import Backend
 from uace_service.blobs import blob_errors
 from uace_service.kinds.base import AnyKind, WholeReport
 from uace_service.kinds.registry import KINDS
 from uace_service.routes import forms
 from uace_service.routes.access import BackendOf, Owner
+from uace_service.routes.lane import InLane
 from uace_service.routes.problems import declare
 from uace_service.routes.waiting import Waiting
 from uace_service.store import jobs, listing
@@ -96,18 +97,22 @@ def _router(name: str, kind: AnyKind) -> APIRouter:
     return router
 
 
-def _report_routes(router: APIRouter, kind: str, report: WholeReport) -> None:
-    @router.get("/{id}/report", name=f"get_{kind}_report", response_model=report.model, responses=declare(404, 409))
-    def get_report(id: str, backend: BackendOf, owner: Owner) -> BaseModel:
-        """The job's results. 409 until it has succeeded."""
-        with backend.db.connect() as connection:
-            return report.read(connection, listing.get_succeeded(connection, owner, id, kind))
+def _report_routes(router: APIRouter, kind: str, report: WholeReport[Any]) -> None:
+    errors = declare(404, 409, 429)
 
-    @router.get("/{id}/report.html", name=f"get_{kind}_html", response_class=HTMLResponse, responses=declare(404, 409))
-    def get_page(id: str, backend: BackendOf, owner: Owner) -> Response:
-        """The job's results as one self-contained page."""
+    def read(backend: Backend, owner: str, job_id: str) -> tuple[Job, Any]:
         with backend.db.connect() as connection:
-            return HTMLResponse(report.render(connection, listing.get_succeeded(connection, owner, id, kind)))
+            return listing.get_succeeded(connection, owner, job_id, kind), report.read(connection, job_id)
+
+    @router.get("/{id}/report", name=f"get_{kind}_report", response_model=report.model, responses=errors)
+    async def get_report(id: str, backend: BackendOf, owner: Owner, reading: InLane) -> Response:
+        """The job's results. 409 until it has succeeded."""
+        return await reading.answer(lambda: report.answer(read(backend, owner, id)[1]))
+
+    @router.get("/{id}/report.html", name=f"get_{kind}_html", response_class=HTMLResponse, responses=errors)
+    async def get_page(id: str, backend: BackendOf, owner: Owner, reading: InLane) -> Response:
+        """The job's results as one self-contained page."""
+        return HTMLResponse(await reading.run(lambda: report.render(*read(backend, owner, id))))
 
 
 def _all_routes() -> APIRouter:
