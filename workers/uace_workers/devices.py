@@ -42,7 +42,8 @@ def choose_device(settings: Settings) -> torch.device:
         if settings.device != "auto":
             detail = f"UACE_DEVICE is {settings.device}, but the worker can use no GPU: {cause}. Ask the operator."
             raise UaceError("device_unavailable", detail)
-        log.log(logging.WARNING if torch.cuda.device_count() else logging.INFO, "No GPU is used: %s", cause)
+        if torch.cuda.device_count():
+            log.warning("The worker has a GPU, but runs on the CPU: %s", cause)
         return torch.device("cpu")
     index = int(settings.device.partition(":")[2] or _own_gpu())
     if index >= torch.cuda.device_count():
