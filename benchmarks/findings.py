@@ -63,13 +63,15 @@ class World:
 
 
 def worlds(setup: Setup, name: str, kinds: Sequence[str], *, for_design: bool = False) -> Iterator[World]:
-    given = plantings.photographs(setup, name)
-    (probe, training), seed = plantings.halves(given)[:: -1 if for_design else 1], 100 * for_design
+    photographs = plantings.photographs(setup, name)
     for kind in kinds:
+        rng = np.random.default_rng([for_design, *map(ord, name + kind)])
+        given = plantings.dealt(photographs, rng)
+        probe, training = plantings.halves(given)[:: -1 if for_design else 1]
         versions, labels = plantings.plant(given, kind).files, given.labels[training]
-        shown, models = plantings.draw(given.labels[probe], PROBE_CONFOUNDING, np.random.default_rng(seed)), {}
+        shown, models = plantings.draw(given.labels[probe], PROBE_CONFOUNDING, rng), {}
         for model, confounding in MODELS.items():
-            planted = plantings.draw(labels, confounding, np.random.default_rng(seed + 1)).tolist()
+            planted = plantings.draw(labels, confounding, rng).tolist()
             models[model] = train(
                 features([versions[has][row] for has, row in zip(planted, training, strict=True)]), labels
             )

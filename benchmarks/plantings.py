@@ -2,7 +2,7 @@
 
 import io
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache
 
 import numpy as np
@@ -40,13 +40,19 @@ def _props(setup: Setup) -> tuple[tuple[list[Image.Image], list[Image.Image]], l
 
 
 def photographs(setup: Setup, name: str) -> Photographs:
-    """Two breeds of cat; three classes of bird, each of ten species; or cars and airplanes."""
+    """Two breeds of cat, thirty species of bird, or cars and airplanes."""
     files = setup.files(f"{name}/images.zip")
     classes, labels = np.unique([path.partition("/")[0] for path in files], return_inverse=True)
-    if name == "cub":  # Neighbours in the list share a habitat, which would be a shortcut that nobody planted.
-        classes, labels = np.array([f"birds {letter}" for letter in "ABC"]), labels % 3
     pictures = [ImageOps.fit(picture(file), (SIDE, SIDE)) for file in files.values()]
     return Photographs(name, classes.tolist(), labels, pictures, *_props(setup))
+
+
+def dealt(given: Photographs, rng: Random) -> Photographs:
+    """Deal the species of bird to three classes, at random. The other sets keep their classes."""
+    if given.name != "cub":
+        return given
+    labels = rng.permutation(len(given.classes))[given.labels] % 3
+    return replace(given, classes=[f"birds {letter}" for letter in "ABC"], labels=labels)
 
 
 def _in_scene(given: Photographs, at: int, rng: Random, scenes: list[Image.Image]) -> Image.Image:

@@ -107,6 +107,11 @@ class FinishedJob(ABC):
         known = [tag.name for tag in self.image_tags]
         return np.column_stack(self.columns("tag", [known.index(name) for name in names])).astype(np.float64)
 
+    def look_alikes(self, tag: ImageTag) -> Indices | None:
+        """Read each image's group of look-alikes for this tag, (N,), if the job formed them."""
+        found = self.stored_columns("look_alikes", [self.image_tags.index(tag)])
+        return next((groups.astype(np.intp) for groups in found.values()), None)
+
     @property
     def source(self) -> Measured:
         """The kind of concept value that the job's methods were fitted on."""

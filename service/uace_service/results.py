@@ -27,6 +27,7 @@ Measured = Literal[
     "label",
     "prediction",
     "tag",
+    "look_alikes",
     "edit_change",
     "control_change",
     "edit_predictions",
@@ -34,7 +35,8 @@ Measured = Literal[
     "repair",
 ]
 # One entry an image, for a class's index or a concept's position. `images` is the names as JSON, and `repair`
-# a file. A `tag` is positive where the image has it. `stored_edits` describes the columns of edits.
+# a file. A `tag` is positive where the image has it, and `look_alikes` numbers the image's group for that tag.
+# `stored_edits` describes the columns of edits.
 ImageColumns = dict[tuple[Measured, int], NDArray[Any]]
 
 

@@ -58,6 +58,8 @@ class Tally:
     leads: list[Lead] = field(default_factory=list)
     tests: float = 0
     names: list[str] = field(default_factory=list)
+    echoes: list[str] = field(default_factory=list)
+    """The tags whose effect on some class faded among look-alikes."""
     errors: list[float] = field(default_factory=list)
     freedoms: list[float] = field(default_factory=list)
 

@@ -47,6 +47,11 @@ def search(job: FinishedJob) -> tuple[list[Finding], Discovery]:
             f"Too few images differ from the rest of their class in {quote_some(rare)} to tell whether the model "
             "leans on that. Add images that break the pattern."
         )
+    if echoes := [name for name in dict.fromkeys(by_tag.echoes) if name not in {lead.name for lead in by_tag.leads}]:
+        gaps.append(
+            f"Scores follow {quote_some(echoes)} within a class, but less so among images that otherwise look alike, "
+            "so that may only mark a kind of subject. An edit can settle it."
+        )
     return findings, Discovery(
         summary=_summary(len(findings), scope, (by_tag, by_edit, by_place), smallest),
         false_discovery_rate=FALSE_DISCOVERY_RATE,

@@ -17,6 +17,8 @@ from uace_service.results import ImageTag
 LEAST_CONTRASTS = 10
 LEAST_GAP = 0.15
 GOES_WITH_A_CLASS = 0.4
+# Among look-alikes an effect must keep this share of its size, at this level, unless its error grows too much.
+KEPT_SHARE, KEPT_LEVEL, MOST_WIDENING = 0.75, 0.005, 2.5
 _NO_ROWS = np.empty(0, np.intp)
 
 
@@ -67,6 +69,17 @@ def _fit(tags: list[ImageTag], classes: list[int], side: Side) -> Reliance:
     return Reliance.of((_scores(side, tags) > 0).astype(float), side.targets(classes), side.true_classes)
 
 
+def _is_an_echo(tag: ImageTag, index: int, effect: float, variance: float, least: float, scope: Scope) -> bool:
+    """Return whether the effect fades among look-alikes, as it does if the tag only marks a kind of subject."""
+    if scope.baseline or (groups := scope.job.look_alikes(tag)) is None:
+        return False
+    among = Reliance.of((_scores(scope.side, [tag]) > 0).astype(float), scope.side.targets([index]), groups).slopes()
+    if not (among.variance.item() <= MOST_WIDENING**2 * variance and np.isfinite(among.freedom.item())):
+        return False
+    kept = np.sign(effect) * among.value.item()
+    return not (kept > max(least, KEPT_SHARE * abs(effect)) and p_values(among).item() < KEPT_LEVEL)
+
+
 def reliance(scope: Scope, tags: list[ImageTag]) -> Tally:
     tally = Tally(names=[tag.name for tag in tags])
     for some_tags in (tags[columns] for columns in scope.tiles(len(tags))):
@@ -77,7 +90,11 @@ def reliance(scope: Scope, tags: list[ImageTag]) -> Tally:
             for row, column in np.argwhere((np.abs(slopes.value) > LEAST_FOR_A_SHORTCUT) & (p < 0.05)).tolist():
                 tag, index, cell = some_tags[column], classes[row], (row, column)
                 scores, effect = _scores(scope.side, [tag])[:, 0], float(slopes.value[cell])
-                if abs(effect) <= LEAST_EFFECT and not _is_a_shortcut(tag, scores, scope.side.own(index), effect):
+                is_a_shortcut = _is_a_shortcut(tag, scores, scope.side.own(index), effect)
+                if abs(effect) <= (least := LEAST_FOR_A_SHORTCUT if is_a_shortcut else LEAST_EFFECT):
+                    continue
+                if _is_an_echo(tag, index, effect, slopes.variance[cell], least, scope):
+                    tally.echoes += [tag.name] * bool(p[cell] < KEPT_LEVEL)
                     continue
                 interval, cost = (effect - margin[cell], effect + margin[cell]), partial(_cost, tag, index)
                 numbers = effect, interval, p[cell], scope.cost(cost, effect, found.now[cell]), found.now[cell]

@@ -47,6 +47,8 @@ class PerImage:
     """The SHA-256 of each decoded picture, (N, 32)."""
     terms: NDArray[np.float32] | None = None
     """For discovery: each image's similarity to each text of the vocabulary, (N, texts)."""
+    embeddings: NDArray[np.float32] | None = None
+    """For discovery: each image's embedding, (N, E)."""
     properties: Floats | None = None
     """For discovery: the properties of each image's pixels, (N, P)."""
 
@@ -86,6 +88,8 @@ class Measurements:
     searched: Searched | None = None
     tag_scores: Floats | None = None
     """A score for each of the tags of `searched`, (N, T), which is positive where the image has it."""
+    look_alikes: dict[int, Indices] = field(default_factory=dict)
+    """For the position of each tag that is context, each image's group of look-alikes, (N,)."""
 
     @cached_property
     def labels(self) -> Indices | None:

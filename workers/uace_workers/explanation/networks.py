@@ -70,6 +70,7 @@ def run_networks(
         seen.rows["similarities"], use["text_embeddings"] = similarities(embeddings, texts, examples), texts_cached
     if terms:
         seen.rows["terms"], use["vocabulary"] = (embeddings @ vocabulary.T).astype(np.float32), terms_cached
+        seen.rows["embeddings"] = embeddings.astype(np.float32)
     if options.encoder == DEMO and DEMO not in settings.encoders:
         detail = "The `demo` encoder knows only the demo's scenes. On other images these numbers mean nothing."
         seen.warnings.append(Notice(code="demo_encoder", detail=detail))

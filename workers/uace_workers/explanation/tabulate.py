@@ -130,6 +130,7 @@ def image_columns(measured: Measurements) -> ImageColumns:
         columns["label", 0] = measured.labels.astype(np.int32)
     if measured.labels is not None or measured.searched:
         columns["prediction", 0] = decisions(rows.logits).astype(np.int32)
+    columns |= {("look_alikes", at): groups.astype(np.int32) for at, groups in measured.look_alikes.items()}
     kinds: list[tuple[Measured, Sequence[int], NDArray[Any] | None]] = [
         ("logit", range(logits.shape[1]), logits),
         ("similarity", range(len(measured.concepts)), rows.similarities),

@@ -11,6 +11,7 @@ from uace.contract.discovery import Facet
 from uace.contract.options import Options
 from uace.names import place_of
 from uace.stats.columns import Floats, Indices
+from uace.stats.look_alikes import look_alikes
 from uace.stats.tagging import Cuts, tag_by_words
 from uace_service.discovery.vocabulary import PROPERTIES, facets_for, tag_names, texts_of
 from uace_service.gates.judges import SEND_LABELS
@@ -45,7 +46,13 @@ def tag(measured: Measurements, options: Options) -> Measurements:
     terms = sum(facet.terms for facet in facets.values())
     searched = Searched(terms=terms, tags=[entry for entry, _ in columns], edits={}, gaps=[])
     scores = np.column_stack([column for _, column in columns])
-    return replace(measured, searched=searched, tag_scores=scores, rows=replace(rows, terms=None))
+    groups = {}
+    if rows.embeddings is not None:
+        context = [at for at, entry in enumerate(searched.tags) if entry.context and entry.is_seen]
+        found = look_alikes(rows.embeddings.astype(float), scores[:, context] > 0, labels)
+        groups = dict(zip(context, found.T, strict=True))
+    rows = replace(rows, terms=None, embeddings=None)
+    return replace(measured, searched=searched, tag_scores=scores, look_alikes=groups, rows=rows)
 
 
 def _by_words(
