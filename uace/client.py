@@ -253,6 +253,10 @@ class Client:
     def gate(self, job_id: str, rules: Sequence[Rule | Mapping[str, Any]]) -> Gate:
         """Judge a job that has succeeded. A verdict of `fail` is an answer, and raises nothing."""
         listed = [rule.model_dump(exclude_unset=True) if isinstance(rule, Rule) else dict(rule) for rule in rules]
+        try:
+            json.dumps(listed, allow_nan=False)
+        except ValueError as error:
+            raise UaceError("invalid_rules", "A rule has NaN or infinity for a number. Correct it.", "rules") from error
         return Gate.model_validate_json(
             self._send("POST", f"/explanations/{_quoted(job_id)}/gate", json={"rules": listed})
         )

@@ -10,7 +10,7 @@ import zipfile
 from collections.abc import Iterable, Iterator, Mapping, Set
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
-from tempfile import TemporaryFile
+from tempfile import TemporaryDirectory, TemporaryFile
 from typing import Any, BinaryIO
 
 from uace.contract.parts import File, Part, describe
@@ -30,7 +30,10 @@ def open_parts(given: Mapping[str, Any], declared: type) -> Iterator[dict[Part, 
         for part in known:  # The dataset is declared before the annotations and labels, which may need its names.
             if (value := given.get(part)) is None:
                 continue
-            if isinstance(value, str | os.PathLike):
+            if part == "model" and is_in_mlflow(value):
+                folder = stack.enter_context(TemporaryDirectory())
+                files[part] = stack.enter_context(_open_path(_from_mlflow(str(value), folder)))
+            elif isinstance(value, str | os.PathLike):
                 files[part] = stack.enter_context(_open_path(value))
             elif part in ("dataset", "background"):
                 files[part] = stack.enter_context(TemporaryFile())
@@ -40,6 +43,23 @@ def open_parts(given: Mapping[str, Any], declared: type) -> Iterator[dict[Part, 
         yield files
 
 
+def is_in_mlflow(model: Any) -> bool:
+    return isinstance(model, str | os.PathLike) and Path(model).as_posix().startswith(("models:/", "runs:/"))
+
+
+def _from_mlflow(uri: str, folder: str) -> str:
+    """Download a model with the caller's own MLflow, and so with its settings and credentials."""
+    try:
+        from mlflow.artifacts import download_artifacts
+
+        return download_artifacts(Path(uri).as_posix(), dst_path=folder)
+    except ImportError as error:
+        raise UaceError("invalid_model", f"{uri} needs MLflow. Run `pip install mlflow-skinny`.", "model") from error
+    except Exception as error:
+        detail = f"MLflow could not fetch {uri} ({str(error)[:300]}). Check the name and MLFLOW_TRACKING_URI."
+        raise UaceError("invalid_model", detail, "model") from error
+
+
 def artifact_id(file: BinaryIO) -> str:
     file.seek(0)
     return f"sha256:{hashlib.file_digest(file, 'sha256').hexdigest()}"  # type: ignore[call-overload]
@@ -47,7 +67,7 @@ def artifact_id(file: BinaryIO) -> str:
 
 def _as_text(part: Part, value: Any, image_names: list[str] | None) -> str:
     is_table = hasattr(value, "columns") and hasattr(value, "to_csv")
-    if part == "annotations" and is_table:
+    if part in ("annotations", "expected") and is_table:
         return _with_image_column(value, image_names, part).to_csv(index=False)
     if part == "labels" and (is_table or hasattr(value, "to_frame")):
         return _with_image_column(value if is_table else value.to_frame("label"), image_names, part).to_csv(index=False)
@@ -62,6 +82,7 @@ def _as_text(part: Part, value: Any, image_names: list[str] | None) -> str:
         "or send a saved `state_dict` with `model.architecture`, or the file that `uace.write_activations` writes.",
         "concepts": "Give a path, or a list of strings.",
         "annotations": "Give the path of a CSV, or a pandas DataFrame.",
+        "expected": "Give the path of a CSV, or a pandas DataFrame.",
         "labels": "Give the path of a CSV, a pandas DataFrame or Series, a dict by image name, or a list.",
     }.get(part, "Give the path of a file.")
     raise UaceError(f"invalid_{part}", f"`{part}` is a {type(value).__name__}. {advice}", part)
@@ -76,7 +97,11 @@ def _labels_csv(labels: Any, image_names: list[str] | None) -> str:
             raise UaceError("invalid_labels", detail, "labels")
         labels = dict(zip(image_names, listed, strict=True))
     text = io.StringIO()
-    rows = ((name, label.tolist() if hasattr(label, "tolist") else label) for name, label in labels.items())
+    plain = ((name, label.tolist() if hasattr(label, "tolist") else label) for name, label in labels.items())
+    rows = (
+        (name, json.dumps(list(label), default=str) if isinstance(label, list | tuple | Set) else label)
+        for name, label in plain
+    )
     csv.writer(text).writerows([("image", "label"), *rows])
     return text.getvalue()
 

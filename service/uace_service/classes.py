@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 from uace.contract.options import ModelOptions, Options
+from uace.contract.report import Notice
 from uace.contract.rules import ANY, Rule
 from uace.errors import UaceError, suggest
 from uace_service.settings import Settings
@@ -59,10 +60,22 @@ def name_classes(model: ModelOptions, known_names: Sequence[str] | None, logits:
             "name a logit, in the model's order; a one-logit model takes the name of its positive class.",
             "options",
         )
+    if model.task == "multi_label" and target == "centred_logit":
+        detail = (
+            "A multi-label model decides each class alone, so its logits cannot be centred. Set `target` to `logit`."
+        )
+        raise UaceError("invalid_options", detail, "options")
     if logits == 1 and target == "centred_logit":
         detail = "A one-logit model's centred logit is always zero. Set `target` to `logit`."
         raise UaceError("invalid_options", detail, "options")
     return names
+
+
+def unnamed_classes(model: ModelOptions, names: Sequence[str]) -> list[Notice]:
+    if model.class_names or any(name not in (str(index), f"LABEL_{index}") for index, name in enumerate(names)):
+        return []
+    detail = "The model records no class names, so its classes are numbered. Set `model.class_names`, in its order."
+    return [Notice(code="classes_unnamed", detail=detail)]
 
 
 def label_names(class_names: Sequence[str]) -> list[str]:

@@ -12,7 +12,8 @@ from numpy.typing import NDArray
 from pydantic_core import to_json
 
 from uace.errors import UaceError
-from uace.stats.columns import Floats, Indices, blocks
+from uace.stats.columns import Flags, Floats, Indices, blocks
+from uace.stats.label_sets import has_class, set_name
 from uace_service.classes import label_names
 from uace_service.results import ClassColumns, ImageTag, Measured, Results, Summary
 
@@ -81,7 +82,7 @@ class FinishedJob(ABC):
 
     @cached_property
     def labels(self) -> Indices | None:
-        """Each image's true class, (N,), or None if the job has no labels. `label_names` names them."""
+        """Each image's true class, (N,), or None if the job has no labels. `answer_names` names them."""
         return self.columns("label", [0])[0].astype(np.intp) if self.summary.performance else None
 
     @cached_property
@@ -92,6 +93,29 @@ class FinishedJob(ABC):
     @property
     def label_names(self) -> list[str]:
         return label_names(self.summary.class_names or [])
+
+    @property
+    def is_multi_label(self) -> bool:
+        return self.summary.provenance.options["model"].get("task") == "multi_label" and not self.has_one_logit
+
+    @cached_property
+    def _label_sets(self) -> NDArray[np.uint8]:
+        return self.columns("label_sets", [0])[0]
+
+    def has(self, answers: Indices, index: int) -> Flags:
+        """Return whether each of these labels or predictions is the class or, in a multi-label job, includes it."""
+        return has_class(self._label_sets, answers, index) if self.is_multi_label else answers == index
+
+    def agree(self, answers: Indices, labels: Indices, index: int) -> Flags:
+        """Return whether each answer is right. A multi-label model's is judged on this class alone."""
+        return self.has(answers, index) == self.has(labels, index) if self.is_multi_label else answers == labels
+
+    @cached_property
+    def answer_names(self) -> list[str]:
+        """What each number in `labels` stands for."""
+        if not self.is_multi_label:
+            return self.label_names
+        return [set_name(flags, self.label_names) for flags in np.unpackbits(self._label_sets, axis=1) > 0]
 
     @cached_property
     def annotated(self) -> set[int]:

@@ -26,6 +26,7 @@ Measured = Literal[
     "annotation",
     "label",
     "prediction",
+    "label_sets",
     "tag",
     "look_alikes",
     "edit_change",
@@ -36,7 +37,7 @@ Measured = Literal[
 ]
 # One entry an image, for a class's index or a concept's position. `images` is the names as JSON, and `repair`
 # a file. A `tag` is positive where the image has it, and `look_alikes` numbers the image's group for that tag.
-# `stored_edits` describes the columns of edits.
+# A multi-label job's `label` and `prediction` are rows of `label_sets`. `stored_edits` describes the columns of edits.
 ImageColumns = dict[tuple[Measured, int], NDArray[Any]]
 
 

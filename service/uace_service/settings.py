@@ -66,6 +66,7 @@ class Settings(BaseSettings):
     max_upload_bytes: ByteSize = ByteSize(10 * GB)
     max_unpacked_bytes: ByteSize = ByteSize(30 * GB)
     max_activations_bytes: ByteSize = ByteSize(4 * GB)
+    max_table_bytes: ByteSize = ByteSize(GB)
     max_images: PositiveInt = 200_000
     max_pixels: PositiveInt = 120_000_000
     max_unreadable_share: Annotated[float, Field(ge=0, le=1)] = 0.1

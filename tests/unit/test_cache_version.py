@@ -20,5 +20,5 @@ def test_a_change_that_moves_cached_numbers_raises_the_caches_version(tiny_check
     options = {"model": TINY_MODEL, "encoder": "demo"}
     found = run(options, model=tiny_checkpoint, dataset=zipped(files), concepts=b"red").measurements
     numbers = np.sort([found["logit", 0], found["similarity", 0]])
-    recorded = {1: [[-0.03261, -0.00674, 0.00073, 0.00134, 0.0157], [-0.39729, -0.3877, -0.35508, -0.30443, -0.2828]]}
+    recorded = {2: [[-0.03261, -0.00674, 0.00073, 0.00134, 0.0157], [-0.39729, -0.3877, -0.35508, -0.30443, -0.2828]]}
     np.testing.assert_allclose(numbers, recorded[cache.VERSION], atol=1e-4)

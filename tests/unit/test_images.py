@@ -14,7 +14,8 @@ from tests.support.samples import encoded, refusal, tarred, zipped
 from uace import UaceError
 from uace_service.formats.archive import open_archive
 from uace_service.settings import Settings
-from uace_workers.images.decoding import Unreadable, decode, read_bytes
+from uace_workers.images.decoding import decode, read_bytes
+from uace_workers.images.unreadable import Unreadable
 
 PIXELS = np.random.default_rng(0).integers(0, 256, (12, 20, 3), dtype=np.uint8)
 COLOUR, GREY = Image.fromarray(PIXELS), Image.fromarray(PIXELS[..., 0])

@@ -32,8 +32,10 @@ Baseline = Annotated[str | None, typer.Option(help="A job's id, for `unchanged` 
 def read_json(argument: str, flag: str) -> Any:
     inline = argument.lstrip()[:1] in ("{", "[", "")
     try:
-        return json.loads(argument if inline else Path(argument.removeprefix("@")).read_bytes())
-    except ValueError as error:
+        given = json.loads(argument if inline else Path(argument.removeprefix("@")).read_bytes())
+        json.dumps(given, allow_nan=False)  # Python reads NaN and Infinity, which JSON does not have.
+        return given
+    except (ValueError, RecursionError) as error:
         raise UaceError(f"invalid_{flag}", f"--{flag} is not valid JSON: {error}.") from error
 
 

@@ -30,12 +30,14 @@ def show_report(report: Report, top: int | None, more_classes: int = 0) -> None:
     doubted = {
         (c.class_index, c.concept.casefold()) for r in rules for c in r.checks if c.concept and c.verdict != "pass"
     }
+    is_multi_label = report.provenance.options["model"].get("task") == "multi_label"
+    decided = "agreement by label" if is_multi_label else "top-1 agreement"
     for name, method in report.methods.items():
         if method.error:
             results.print(f"\n{name} failed: {method.error.detail}")
             continue
         fit = method.fidelity
-        quality = f": held-out R² {places(fit.r2)}, top-1 agreement {fit.agreement:.0%}" if fit else ""
+        quality = f": held-out R² {places(fit.r2)}, {decided} {fit.agreement:.0%}" if fit else ""
         results.print(f"\n{name}{quality}", style="bold")
         shown = commonest(method.classes, more_classes)
         results.print(_table(shown, top, doubted, with_reliance=report.performance is not None), soft_wrap=False)

@@ -15,6 +15,7 @@ from uace.cli.display import messages
 from uace.contract.attributions import AttributionOptions
 from uace.contract.options import JobOptions, Options
 from uace.contract.parts import AttributionParts, ExplanationParts, describe
+from uace.uploads import is_in_mlflow
 
 Architecture = Annotated[str | None, typer.Option(help="Such as timm:resnet18.a1_in1k.")]
 ClassNames = Annotated[
@@ -93,6 +94,12 @@ def _attribution_options(
     return read_options(AttributionOptions, options, _model(architecture, class_names), classes=chosen)
 
 
+def _exists_or_is_in_mlflow(model: Path | None) -> Path | None:
+    if model and not (is_in_mlflow(model) or model.exists()):
+        raise typer.BadParameter(f"Path {str(model)!r} does not exist.")
+    return model
+
+
 Command = Callable[..., None]
 
 
@@ -105,7 +112,10 @@ def _takes(parts: type, make_options: Callable[..., JobOptions]) -> Callable[[Co
     part_flags = []
     for part, about in describe(parts).items():
         text = about.description + (" Or a folder." if about.may_be_folder else "")
-        flag = Annotated[Path | None, typer.Option(exists=True, dir_okay=about.may_be_folder, help=text)]
+        option = typer.Option(exists=True, dir_okay=about.may_be_folder, help=text)
+        if part == "model":
+            option = typer.Option(callback=_exists_or_is_in_mlflow, help=f"{text} Or an MLflow URI.")
+        flag = Annotated[Path | None, option]
         part_flags.append(
             inspect.Parameter(part, inspect.Parameter.POSITIONAL_OR_KEYWORD, default=None, annotation=flag)
         )

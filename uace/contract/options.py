@@ -2,7 +2,7 @@
 
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import ConfigDict, Field, StrictBool, StrictInt, ValidationError, field_validator
+from pydantic import ConfigDict, Field, StrictBool, StrictInt, ValidationError, field_validator, model_validator
 
 from uace.contract.discovery import Facets
 from uace.contract.edits import Edits
@@ -14,6 +14,7 @@ from uace.errors import UaceError, describe_errors
 ARTIFACT_ID = r"^sha256:[0-9a-f]{64}$"
 Link = Annotated[str, Field(max_length=2000, pattern=r"^[^\x00-\x1f\x7f]*$")]
 TagKey = Annotated[str, Field(min_length=1, max_length=100, pattern=r"^[^\x00-\x1f\x7f=]*$")]
+Activation = Literal["relu", "gelu", "silu", "tanh", "leaky_relu", "elu", "hardswish", "sigmoid", "none"]
 Pixels = Annotated[int, Field(ge=1, le=4096)]
 
 
@@ -27,9 +28,20 @@ class Preprocess(Strict):
     crop_mode: Literal["center", "squash", "border"] | None = None
     """`center` resizes the shorter side, `squash` both sides, and `border` pads the shorter one."""
     interpolation: Literal["nearest", "bilinear", "bicubic", "lanczos"] | None = None
-    mean: Annotated[list[Annotated[float, Field(ge=0, le=1)]], Field(min_length=1, max_length=3)] | None = None
-    """One value a channel, subtracted from pixels scaled to 0..1."""
-    std: Annotated[list[Annotated[float, Field(gt=0, le=1)]], Field(min_length=1, max_length=3)] | None = None
+    mean: Annotated[list[Annotated[float, Field(ge=0, le=255)]], Field(min_length=1, max_length=3)] | None = None
+    """One value a channel, in `channel_order`, subtracted from pixels scaled to `pixel_range`."""
+    std: Annotated[list[Annotated[float, Field(gt=0, le=255)]], Field(min_length=1, max_length=3)] | None = None
+    channel_order: Literal["rgb", "bgr"] | None = None
+    pixel_range: Literal[1, 255] | None = None
+    """White's value before `mean` and `std`. With 255, those are 0 and 1 unless they are given."""
+
+    @model_validator(mode="after")
+    def _in_the_range(self) -> Self:
+        if self.pixel_range != 255 and max([*(self.mean or []), *(self.std or []), 0]) > 1:
+            raise ValueError("`mean` and `std` are for pixels from 0 to 1. For larger ones, set `pixel_range` to 255")
+        if self.pixel_range == 255 and (0 < max(self.mean or [0]) <= 1 or min(self.std or [1]) < 1):
+            raise ValueError("with `pixel_range` 255, give `mean` and `std` on that scale too")
+        return self
 
 
 class ModelOptions(Strict):
@@ -42,6 +54,10 @@ class ModelOptions(Strict):
     layer: Name | None = None
     """For `tcav`: a module such as `layer3`. By default, the input of the last linear layer."""
     preprocess: Preprocess = Preprocess()
+    task: Literal["single_label", "multi_label"] | None = None
+    """With `multi_label`, each logit is a decision of its own. By default, as the model's config says."""
+    head_activation: Activation | None = None
+    """The activation function between the layers of a head that has several, which weights do not record."""
 
 
 class RepairOptions(Strict):
@@ -58,6 +74,8 @@ class JobOptions(Strict):
     inputs: dict[Part, Link] = {}
     """An artifact id (`sha256:…`) or an `s3://` URL in place of a file part."""
     model: ModelOptions = ModelOptions()
+    bit_depth: Annotated[StrictInt, Field(ge=8, le=16)] | None = None
+    """How many bits the 16-bit images really use, such as 12. Their full scale follows from it."""
     seed: Annotated[int, Field(ge=0, lt=2**32)] = 0
     webhook: Link | None = None
     """A URL, at a host that the operator lists, to tell when the job ends."""

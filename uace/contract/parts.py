@@ -21,12 +21,13 @@ _MODEL = About("A checkpoint, an ONNX file or a zipped model folder.", may_be_fo
 
 class ExplanationParts(TypedDict, total=False):
     model: Annotated[Given, _MODEL]
-    dataset: Annotated[Given, About("A zip or tar of probe images.", may_be_folder=True)]
+    dataset: Annotated[Given, About("A zip or tar of probe images, or Parquet.", may_be_folder=True)]
     concepts: Annotated[Given, About("Text with one concept a line, CSV, or a JSON array of strings.")]
-    annotations: Annotated[Given, About("A CSV with an `image` column and one column a concept, from 0 to 1.")]
+    annotations: Annotated[Given, About("Each image's concepts, from 0 to 1: CSV, xlsx, or COCO or Label Studio JSON.")]
     activations: Annotated[Given, About("Instead of `model`: an .npz with `features` and `logits`.")]
     examples: Annotated[Given, About("A zip or tar with a folder of images for each concept that they define.", True)]
     labels: Annotated[Given, About("A CSV with the columns `image` and `label`. Class folders need none.")]
+    expected: Annotated[Given, About("A CSV of your own outputs for a few images. The job fails if its own differ.")]
     materials: Annotated[Given, About("A zip or tar with the files and folders that edits name.", True)]
     masks: Annotated[Given, About("For edits: a zip or tar of PNG masks, or of VOC or YOLO files; or COCO JSON.", True)]
 

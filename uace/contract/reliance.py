@@ -5,7 +5,7 @@ from typing import Literal
 from uace.contract.decisions import Basis
 from uace.contract.jobs import Answer, Interval
 
-LabelSource = Literal["labels", "activations", "folders"]
+LabelSource = Literal["labels", "activations", "metadata", "folders"]
 
 
 class ClassPerformance(Answer):
@@ -32,7 +32,10 @@ class Mistake(Answer):
 
 
 class Performance(Answer):
-    """How often the model's first choice is the label. Intervals are 95% (Clopper-Pearson)."""
+    """How often the model's first choice is the label. Intervals are 95% (Clopper-Pearson).
+
+    A multi-label model is right for an image if all of its decisions are, and for a class's if it finds that class.
+    """
 
     source: LabelSource
     """Where the labels came from."""

@@ -130,7 +130,7 @@ class Fidelity(Answer):
     r2: float | None
     """The mean of the classes' R²."""
     agreement: float
-    """The share of images with the same top-1 class (for one logit, the same sign)."""
+    """The share of images with the same top-1 class. For one logit, or a multi-label model, that of equal signs."""
 
 
 class MethodResult(Answer):
@@ -158,6 +158,8 @@ class Preprocessing(Answer):
     interpolation: str
     mean: list[float]
     std: list[float]
+    channel_order: str = "rgb"
+    pixel_range: int = 1
 
 
 class ModelUsed(Answer):
@@ -190,6 +192,15 @@ class ImagesUsed(Answer):
     skipped: list[SkippedImage]
 
 
+class ExpectedCheck(Answer):
+    """How closely the job reproduced the outputs in `expected`."""
+
+    images: int
+    read_as: Literal["logits", "probabilities", "log_probabilities"]
+    gap: float
+    """The largest difference beyond rounding, as a share of the logits' spread. Over 0.01, the job fails."""
+
+
 class Provenance(Answer):
     # Any key is read, so that a client outlives the parts that it knows.
     inputs: Annotated[dict[str, str], Field(json_schema_extra={"propertyNames": {"enum": [*get_args(Part)]}})]
@@ -201,6 +212,8 @@ class Provenance(Answer):
     encoder: EncoderUsed | None
     """Null when no encoder ran."""
     images: ImagesUsed
+    expected: ExpectedCheck | None = None
+    """Null if the part was not sent."""
     versions: dict[str, str]
     device: str
     seconds: dict[str, float]

@@ -44,6 +44,8 @@ class Probe:
     """The weight of the classifier's last linear layer, (L, D)."""
     layer: Layer | None = None
     centre_logits: bool = False
+    multi_label: bool = False
+    """Whether each logit is a decision of its own."""
     seed: int = 0
     concepts: Sequence[str] = ()
 
@@ -59,7 +61,9 @@ class Probe:
     def predicted(self) -> Flags:
         """Whether the model predicts each class for each image, (N, L)."""
         classes = self.logits.shape[1]
-        return decisions(self.logits)[:, None] == (np.arange(classes) if classes > 1 else [1])
+        if self.multi_label or classes == 1:
+            return self.logits > 0
+        return decisions(self.logits)[:, None] == np.arange(classes)
 
     @property
     def noisy(self) -> NoisyConcepts:

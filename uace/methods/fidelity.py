@@ -22,10 +22,8 @@ def held_out(probe: Probe, fit_and_predict: Callable[[Probe, Probe], Floats], po
     predicted = np.concatenate([fit.result() for fit, _ in fits])
     actual = np.concatenate([targets for _, targets in fits])
     spread = np.where(varies(actual), actual.var(axis=0), np.nan)
-    return HeldOut(
-        r2=1 - np.mean((predicted - actual) ** 2, axis=0) / spread,
-        agreement=float(np.mean(decisions(predicted) == decisions(actual))),
-    )
+    agree = (predicted > 0) == (actual > 0) if probe.multi_label else decisions(predicted) == decisions(actual)
+    return HeldOut(r2=1 - np.mean((predicted - actual) ** 2, axis=0) / spread, agreement=float(np.mean(agree)))
 
 
 def linear_fidelity(probe: Probe, fit: Callable[[Probe], Floats], pool: Executor | None = None) -> HeldOut:

@@ -11,11 +11,11 @@ BUDGET = 200_000_000
 FEWEST_THRESHOLDS = 100
 
 
-def sparsify(weights: Floats, design: Matrix, targets: Floats, kappa: float) -> Flags:
+def sparsify(weights: Floats, design: Matrix, targets: Floats, kappa: float, *, multi_label: bool = False) -> Flags:
     """Mark the (L, K) weights at or above the largest threshold on |μ| that costs at most `kappa`.
 
-    The cost is in top-1 agreement with the (N, L) targets, or in R² for one logit. `design` is
-    centred, (N, K). Agreement is not monotonic in the threshold, so this scans from the top.
+    The cost is in top-1 agreement with the (N, L) targets, in agreement of signs if `multi_label`, or in R² for one
+    logit. `design` is centred, (N, K). Agreement is not monotonic in the threshold, so this scans from the top.
     """
     size = np.abs(weights)
     if not size.any():
@@ -30,6 +30,8 @@ def sparsify(weights: Floats, design: Matrix, targets: Floats, kappa: float) -> 
     def quality(predicted: Floats) -> float:
         if len(predicted) == 1:
             return float(1 - np.mean((predicted - targets.T) ** 2) / targets.var())
+        if multi_label:
+            return float(np.mean((predicted > 0) == (targets.T > 0)))
         return np.count_nonzero(predicted[wanted] >= predicted.max(axis=0)) / len(targets)
 
     floor = quality(predicted + weights @ by_concept) - kappa - 1e-12

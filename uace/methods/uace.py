@@ -81,7 +81,7 @@ def estimate(probe: Probe, options: UaceOptions) -> Estimate:
     if options.tuning == "cross_validated":
         # The tuning's own leave-one-out R² is optimistic (see `held_out`), so the honest one must pass too.
         posterior.give_up(~(fidelity.r2 >= tuning.MIN_R2))
-    selected = sparsify(posterior.mean, posterior.design, probe.targets, options.kappa)
+    selected = sparsify(posterior.mean, posterior.design, probe.targets, options.kappa, multi_label=probe.multi_label)
     found = gaussian(posterior.mean, posterior.variance(), posterior.explained, fidelity)
     return replace(
         found.with_effects(probe.similarities, probe.targets),

@@ -31,7 +31,7 @@ from uace_workers.versions import NETWORK_LIBRARIES, installed
 
 Arrays = Mapping[str, NDArray[Any]]
 # Raise it with any change to decoding, preprocessing, a network's pass or an attribution that moves a cached number.
-VERSION = 1
+VERSION = 2
 _KEY_BYTES = 32
 _SHARD_BYTES = 32_000_000
 _FIRST_SAVE_SECONDS = 3

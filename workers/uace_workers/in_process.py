@@ -21,14 +21,15 @@ from uace.progress import progress_bar
 from uace.uploads import artifact_id, open_parts
 from uace_service.admission.explanation import admit
 from uace_service.finished import JobInMemory
-from uace_service.formats.archive import open_archive
+from uace_service.formats.dataset import open_dataset
 from uace_service.gates import comparison, gates
 from uace_service.results import Results
 from uace_service.settings import ANONYMOUS_OWNER, Settings, load_settings
 from uace_service.web import npz, pages, reports, spreadsheet
 from uace_workers.caller import Caller, no_baseline
 from uace_workers.explanation import pipeline
-from uace_workers.images.decoding import Unreadable, decode, read_bytes
+from uace_workers.images.decoding import picture_of
+from uace_workers.images.unreadable import Unreadable
 from uace_workers.work import Work
 
 
@@ -44,6 +45,9 @@ def explain(
     if module is None and transform is not None:
         detail = "`transform` is for a model in memory. For a checkpoint, set `model.preprocess` in the options."
         raise UaceError("invalid_options", detail, "options")
+    if getattr(getattr(module, "config", None), "problem_type", None) == "multi_label_classification":
+        task = options.model.task or "multi_label"
+        options = options.model_copy(update={"model": options.model.model_copy(update={"task": task})})
 
     console = Console(stderr=True, quiet=not show_progress, markup=False, emoji=False, highlight=False, soft_wrap=True)
     sent = parts if module is None else {**parts, "model": None}
@@ -54,7 +58,9 @@ def explain(
             from uace_workers.classifiers.in_memory import ModelInMemory
 
             transform = own_transform(parts["dataset"]) if transform is None else transform
-            model = ModelInMemory(module, transform, options.model, _size_of_an_image(files["dataset"], settings))
+            model = ModelInMemory(
+                module, transform, options.model, _size_of_an_image(files["dataset"], options, settings)
+            )
             inputs["model"] = model.weights_id()
         # As that owner, it shares its cache with the command `uace explain`.
         work = Work(ANONYMOUS_OWNER, inputs, options, settings, id=str(uuid.uuid4()))
@@ -73,11 +79,11 @@ def _torch_as_it_was() -> AbstractContextManager[None]:
     return callers_state_kept()
 
 
-def _size_of_an_image(dataset: BinaryIO, settings: Settings) -> tuple[int, int]:
-    with open_archive(dataset, settings) as archive:
+def _size_of_an_image(dataset: BinaryIO, options: Options, settings: Settings) -> tuple[int, int]:
+    with open_dataset(dataset, settings, bit_depth=options.bit_depth) as archive:
         for member in archive.images:
             with suppress(Unreadable):
-                return decode(read_bytes(member), settings).size
+                return picture_of(member, settings).size
     raise UaceError("too_many_unreadable", "No image in `dataset` is readable. Give others.", "dataset")
 
 

@@ -10,7 +10,7 @@ from uace.version import __version__
 # Those that decode images and run networks. The cache is keyed on them.
 NETWORK_LIBRARIES = (
     *("numpy", "pillow", "torch", "torchvision", "timm", "open-clip-torch"),
-    *("transformers", "tokenizers", "sentencepiece", "onnxruntime"),
+    *("transformers", "tokenizers", "sentencepiece", "onnxruntime", "peft", "pydicom", "pi-heif", "imagecodecs"),
 )
 _OTHERS = ("scipy", "scikit-learn", "pyro-ppl")
 

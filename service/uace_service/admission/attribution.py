@@ -6,9 +6,10 @@ from uace.errors import UaceError
 from uace.shapley import xrt
 from uace.shapley.exact import MOST_PLAYERS
 from uace.shapley.registry import least_evaluations
-from uace_service.admission.explanation import Files, check_checkpoint, require
+from uace_service.admission.explanation import Files, require
+from uace_service.admission.models import check_checkpoint
 from uace_service.classes import find_class
-from uace_service.formats.archive import decompressor, open_archive
+from uace_service.formats.dataset import peek_dataset
 from uace_service.settings import Settings
 
 DEFAULT_EVALUATIONS = 2048
@@ -20,7 +21,7 @@ def admit_attribution(files: Files, options: AttributionOptions, settings: Setti
     """Check an attribution's parts and budget, and return the options with the value function settled."""
     require("model" in files, "model", "Send a checkpoint as `model`.")
     require("dataset" in files, "dataset", "Send a zip or tar of the images to explain as `dataset`.")
-    check_checkpoint(files["model"], options.model, settings)
+    options = options.model_copy(update={"model": check_checkpoint(files["model"], options.model, settings)[0]})
     for entry in options.classes or [] if options.model.class_names else []:
         find_class(entry, dict(enumerate(options.model.class_names or [])), "options")
     if options.method == "exact" and options.grid[0] * options.grid[1] > MOST_PLAYERS:
@@ -37,9 +38,9 @@ def admit_attribution(files: Files, options: AttributionOptions, settings: Setti
 
     counts: dict[Part, int] = {"dataset": 1, "background": 1}
     for part in counts:
-        if part in files and not decompressor(files[part]):  # The worker counts a compressed tar's.
-            with open_archive(files[part], settings, part) as archive:
-                counts[part] = len(archive.images)
+        if part in files:
+            with peek_dataset(files[part], settings, part) as dataset:
+                counts[part] = len(dataset.images) if dataset else 1  # Then the worker counts them.
     plan(options, counts["dataset"], counts["background"], settings)
     return options
 

@@ -54,7 +54,7 @@ class _Edit:
         """Return the accuracy on whichever of before and after favours the true class, less that on the other."""
         choices = self.of(side).predictions
         edited = choices[:, 0] >= 0
-        before, after = (choices[edited] == side.true_classes[edited, None]).T.astype(float)
+        before, after = (side.is_right(answers, index)[edited].astype(float) for answers in choices.T)
         return float(np.mean(np.where(side.own(index)[edited] == (effect > 0), after - before, before - after)))
 
     def is_like_its_control(self, index: int, effect: float) -> bool:

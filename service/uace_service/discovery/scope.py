@@ -33,13 +33,18 @@ class Side:
         """Read these classes' targets, or changes of them, (N, classes)."""
         if self.job.has_one_logit:
             return reader([0], "logit") * (2 * np.array(classes) - 1)
-        return reader([self.classes[index] for index in classes], "centred_logit")
+        return reader(
+            [self.classes[index] for index in classes], "logit" if self.job.is_multi_label else "centred_logit"
+        )
 
     def targets(self, classes: list[int]) -> Floats:
         return self.read(self.job.targets, classes)
 
     def own(self, index: int) -> Flags:
-        return self.true_classes == self.classes[index]
+        return self.job.has(self.true_classes, self.classes[index])
+
+    def is_right(self, answers: Indices, index: int) -> Flags:
+        return self.job.agree(answers, self.true_classes, self.classes[index])
 
 
 @dataclass(frozen=True)
@@ -85,7 +90,7 @@ class Scope:
     @property
     def mirrors(self) -> bool:
         """Whether the classes are two, whose centred logits mirror each other, so that a test of one is of both."""
-        return len(self.job.label_names) == len(self.classes) == 2
+        return len(self.job.label_names) == len(self.classes) == 2 and not self.job.is_multi_label
 
     def tiles(self, count: int) -> Iterator[slice]:
         """Cut so many columns into blocks that are small enough to read."""

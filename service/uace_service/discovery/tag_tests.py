@@ -56,7 +56,7 @@ def _cost(tag: ImageTag, index: int, effect: float, side: Side) -> float:
     """Return the accuracy where the tag points to the true class, less that where it points away, within class."""
     helped = ((_scores(side, [tag])[:, 0] > 0) == (effect > 0)) == side.own(index)
     centred = less_class_means(helped[:, None].astype(float), side.true_classes)[:, 0]
-    return float(centred @ (side.job.predictions == side.true_classes) / (centred @ centred))
+    return float(centred @ side.is_right(side.job.predictions, index) / (centred @ centred))
 
 
 def _is_a_shortcut(tag: ImageTag, scores: Floats, own: Flags, effect: float) -> bool:
@@ -105,19 +105,18 @@ def reliance(scope: Scope, tags: list[ImageTag]) -> Tally:
 
 def weak_groups(scope: Scope, tags: list[ImageTag]) -> Tally:
     """Test each class's accuracy with each tag against that without, by Fisher's exact test."""
-    tally, job, labels = Tally(), scope.job, scope.side.true_classes
-    right = job.predictions == labels
+    tally, side = Tally(), scope.side
     for tag in tags:
         scores = _scores(scope.side, [tag])[:, 0]
         for index in scope.classes:
-            own = labels == index
+            own, right = side.own(index), side.is_right(scope.job.predictions, index)
             having, lacking = right[own & (scores > 0)], right[own & (scores <= 0)]
             if min(len(having), len(lacking)) < LEAST_OF_A_CLASS:
                 continue
             tally.tests += 1
             if abs(gap := having.mean() - lacking.mean()) < LEAST_GAP:
                 continue
-            p_value = fisher_exact([[side.sum(), (~side).sum()] for side in (having, lacking)]).pvalue
+            p_value = fisher_exact([[hits.sum(), (~hits).sum()] for hits in (having, lacking)]).pvalue
             interval = share_change(having, lacking, _NO_ROWS, _NO_ROWS, 0.05)
             # The weaker side shows its mistakes.
             shown = _evidence(scores, own & (right == ((scores > 0) == (gap > 0))))

@@ -93,8 +93,8 @@ def _edit(lead: Lead, edit: StoredEdit, name: str) -> str:
 def _weak_group(lead: Lead, images: str, name: str, scope: Scope) -> tuple[str, float]:
     """Return the sentence, and for the rule an accuracy halfway between the group's and that of the rest."""
     assert lead.present is not None
-    labels = scope.side.true_classes
-    right, own, is_weak = scope.job.predictions == labels, labels == lead.class_index, lead.present == (lead.effect < 0)
+    right, own = scope.side.is_right(scope.job.predictions, lead.class_index), scope.side.own(lead.class_index)
+    is_weak = lead.present == (lead.effect < 0)
     weak, rest = right[own & is_weak], right[own & ~is_weak]
     sentence = (
         f"The model is right for only {weak.sum():,} of {len(weak):,} images of {name!r} {images}, against "
@@ -119,7 +119,7 @@ def _fix(lead: Lead, name: str, job: FinishedJob) -> str:
     if _has_lessened(lead) and abs(lead.now) <= TOLERANCE:
         return "Nothing is needed. The rule guards against its return."
     can_repair = job.labels is not None and np.bincount(job.labels, minlength=len(job.label_names)).min() >= FOLDS
-    repair = f", or refit the last layer with `repair` on {lead.name!r}" if can_repair else ""
+    repair = f", or refit the last layer with `repair` on {lead.name!r}" * bool(can_repair and not job.is_multi_label)
     if lead.kind == "weak_group":
         return f"Train on more images of {name!r} like these{repair}."
     if isinstance(lead.source, ImageTag):

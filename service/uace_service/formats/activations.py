@@ -31,7 +31,8 @@ class ActivationsFile:
     The matrices are read only by `matrix`, which the API never calls.
     """
 
-    def __init__(self, file: BinaryIO, concepts: ConceptList, settings: Settings) -> None:
+    def __init__(self, file: BinaryIO, concepts: ConceptList, settings: Settings, *, has_head: bool = False) -> None:
+        """With `has_head`, a head that was sent beside the file gives the logits, so it needs none."""
         if not is_zip(file):
             raise _invalid("is not an .npz. Write it with numpy.savez(path, features=…, logits=…).")
         self._archive = open_zip(file, "activations", settings)
@@ -39,7 +40,7 @@ class ActivationsFile:
         keys = [name.removesuffix(".npy") for name in self._archive.namelist()]
         self.unused = [key for key in keys if key not in (*_MATRICES, *_LISTS, "labels")]
         self.has_labels = "labels" in keys
-        if missing := [key for key in ("features", "logits") if key not in keys]:
+        if missing := [key for key in ("features", "logits")[: 2 - has_head] if key not in keys]:
             raise _invalid(
                 f"lacks {quote_some(missing)}; it holds {quote_some(keys) or 'nothing'}. "
                 "Write it with numpy.savez(path, features=…, logits=…)."
@@ -48,7 +49,7 @@ class ActivationsFile:
         settings.check_limit("max_activations_bytes", unpacked, "bytes unpacked", "activations")
 
         self.shapes = {key: self._shape(key) for key in _MATRICES + _LISTS if key in keys}
-        (n, d), classes = self.shapes["features"], self.shapes["logits"][1]
+        (n, d), classes = self.shapes["features"], self.shapes.get("logits", (0, 0))[1]
         settings.check_limit("max_images", n, "images", "activations")
         settings.check_limit("max_importances", classes, "importances or more", "activations")
         k = len(concepts.names)
@@ -60,6 +61,8 @@ class ActivationsFile:
             "images": ("one a row of features", [(n, 1)]),
         }
         for key, (meaning, allowed) in expected.items():
+            if not classes and key in ("head_weight", "class_names"):
+                continue
             if self.shapes.get(key, allowed[0]) not in allowed:
                 raise _invalid(f"has `{key}` of shape {self.shapes[key]}, which must be {allowed[0]}: {meaning}.")
 
@@ -90,13 +93,23 @@ class ActivationsFile:
 
     def labels(self) -> list[int]:
         """Read `labels`, or raise unless they are one whole number an image."""
-        if (shape := self._shape("labels")) != (wanted := (self.shapes["logits"][0], 1)):
+        if (shape := self._shape("labels")) != (wanted := (self.shapes["features"][0], 1)):
             raise _invalid(f"has `labels` of shape {shape}, which must be {wanted}: one class an image.")
         with self._member("labels") as member:
             labels = npy.read_array(member)
         if not (np.isfinite(labels) & (labels == np.round(labels * 1.0))).all():
             raise _invalid("has `labels` that are not whole numbers. Give each image's class index.")
         return [int(label) for label in labels.ravel().tolist()]
+
+    def label_sets(self, classes: int) -> NDArray[np.bool_]:
+        """Read a multi-label model's `labels`, or raise unless they are a 0 or 1 for each image and class."""
+        if (shape := self._shape("labels")) != (wanted := (self.shapes["features"][0], classes)):
+            raise _invalid(f"has `labels` of shape {shape}, which must be {wanted}: images × classes.")
+        with self._member("labels") as member:
+            labels = npy.read_array(member).reshape(shape)
+        if not np.isin(labels, (0, 1)).all():
+            raise _invalid("has `labels` other than 0 and 1.")
+        return labels == 1
 
     @contextmanager
     def _member(self, key: str) -> Iterator[IO[bytes]]:

@@ -1,23 +1,29 @@
-"""The annotations: a CSV with an `image` column and one column a concept."""
+"""The annotations: each image's value for each concept, from a column a concept or a row an image and concept."""
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import lru_cache
-from itertools import chain, islice
 from typing import BinaryIO
 
 import numpy as np
 from numpy.typing import NDArray
 
 from uace.contract.options import Options
-from uace.errors import UaceError, quote_some, suggest
+from uace.contract.report import Notice
+from uace.errors import quote_some, suggest
 from uace.names import tidy
-from uace_service.formats.image_names import match_names, normalise
-from uace_service.formats.text import LINES_SEARCHED_FOR_HEADER, find_header, read_text, rows
+from uace_service.formats.concepts import without_marker
+from uace_service.formats.image_names import candidates, match_names
+from uace_service.formats.table import Table, heading
+from uace_service.formats.tables import open_table
 from uace_service.settings import Settings
 
 _WORDS = {"true": 1.0, "yes": 1.0, "y": 1.0, "false": 0.0, "no": 0.0, "n": 0.0}
+_CONCEPT_HEADINGS = ("concept", "attribute", "tag")
+_VALUE_HEADINGS = ("value", "present", "is_present", "presence")
+_NO_CONCEPT = ("", "unnamed: 0", "label", "labels", "class")
+_HOW_TO_WRITE = "Write a number from 0 to 1, TRUE or FALSE; an empty cell is not taken for 0."
 
 
 @dataclass(frozen=True)
@@ -27,9 +33,26 @@ class Annotations:
     """Each image's value for each annotated concept, (len(images), len(positions))."""
     positions: list[int]
     """The positions of the annotated concepts in the concept list."""
+    concepts: list[str]
+    """Their names. If there was no concept list, they are it."""
+    lists_presence: bool = False
+    """Whether the rows say only what is present, so that an image without one has none of the concepts."""
+    warnings: list[Notice] = field(default_factory=list)
+
+    def listed(self, images: Sequence[str]) -> list[int]:
+        """Return the places of the images that should have a row."""
+        found = [at for at, rows in enumerate(candidates(images, self.images)) if rows] if self.lists_presence else []
+        return found or list(range(len(images)))
 
     def for_images(self, images: Sequence[str]) -> NDArray[np.float64]:
-        return self.values[match_names(images, self.images, "annotations")]
+        values, listed = np.zeros((len(images), len(self.positions))), self.listed(images)
+        values[listed] = self.values[match_names([images[at] for at in listed], self.images, "annotations")]
+        return values
+
+
+def needs_annotations(options: Options) -> bool:
+    """Return whether the job cannot do without annotations. If the part is missing, the dataset's metadata serves."""
+    return options.concept_source == "annotations" or "simple" in options.methods
 
 
 def must_be_complete(options: Options) -> bool:
@@ -40,75 +63,127 @@ def must_be_complete(options: Options) -> bool:
 def read_annotations(
     file: BinaryIO, concepts: Sequence[str], settings: Settings, *, complete: bool = True
 ) -> Annotations:
-    """Read the columns that `concepts` names: all of them, or if not `complete` one at least. Others are ignored."""
-    with read_text(file, "annotations") as stream:
-        top = list(islice(stream, LINES_SEARCHED_FOR_HEADER))
-        found = find_header(top, lambda cell: cell == "image")
-        if not found:
-            raise _invalid("have no column headed `image`. Start with a row such as `image,wing,wheel`.")
-        header_line, delimiter, image_column = found
-        table = rows(chain(top[header_line:], stream), delimiter)
-        header = [tidy(cell).casefold() for cell in next(table)]
-        headed = set(header)
-        positions = [at for at, name in enumerate(concepts) if complete or name.casefold() in headed]
-        concepts = [concepts[at] for at in positions] or concepts
-        columns = _concept_columns(header, concepts)
-        last_used = max(image_column, *columns)
-
-        by_image: dict[str, NDArray[np.float64]] = {}
-        for line, row in enumerate(table, header_line + 2):
-            if not "".join(row).strip():
-                continue
-            # Spare cells may come from a split value. That shows only if it pushes a filled cell out.
-            spare = row[len(header) :]
-            if len(row) <= last_used or "".join(spare).strip() or (spare and last_used < len(header) - 1):
-                raise _invalid(
-                    f"have {len(row)} cells in row {line} and {len(header)} in the header. Fill every "
-                    f"column, and put quotes around a cell that holds {delimiter!r}."
-                )
-            image = normalise(row[image_column])
-            if not image:
-                raise _invalid(f"have no image name in row {line}. Add it or remove the row.")
-            values = np.array([_value(row[column]) for column in columns])
-            if (bad := np.flatnonzero(~((values >= 0) & (values <= 1)))).size:
-                raise _invalid(
-                    f"have {row[columns[bad[0]]][:40]!r} in row {line}, column {concepts[bad[0]]!r}. "
-                    "Write a number from 0 to 1, TRUE or FALSE; an empty cell is not taken for 0."
-                )
-            if not np.array_equal(by_image.setdefault(image, values), values):
-                raise _invalid(f"list {image!r} again in row {line}, with other values. Keep one row.")
-            settings.check_limit("max_images", len(by_image), "images or more", "annotations")
-    if not by_image:
-        raise _invalid("have no rows under the header. Add one row an image.")
-    return Annotations(list(by_image), np.array(list(by_image.values())), positions)
+    with open_table(file, "annotations", settings) as table:
+        return annotations_in(table, concepts, settings, complete=complete)
 
 
-def _concept_columns(header: list[str], concepts: Sequence[str]) -> list[int]:
-    places: dict[str, list[int]] = {}
-    for column, name in enumerate(header):
-        places.setdefault(name, []).append(column)
-    if missing := [name for name in concepts if name.casefold() not in places]:
-        raise _invalid(
+def annotations_in(table: Table, concepts: Sequence[str], settings: Settings, *, complete: bool = True) -> Annotations:
+    """Read what `concepts` names: all of it, or if not `complete` one at least. With none, read all there is."""
+    names = table.column(*_CONCEPT_HEADINGS)
+    if names is not None and set(table.headings).isdisjoint(map(heading, concepts)):
+        return _from_long(table, names, concepts, complete, settings)
+    if concepts:
+        positions, columns = _find(table, table.header, concepts, complete)
+    else:
+        unnamed = [*_NO_CONCEPT, table.headings[table.image_column]]
+        positions, columns = [], [at for at, name in enumerate(table.headings) if name not in unnamed]
+
+    by_image: dict[str, NDArray[np.float64]] = {}
+    faults: dict[int, tuple[int, str]] = {}
+    fitting = np.zeros(len(columns), np.intp)  # Cells that are values, less those that are something else.
+    has_minus_one: dict[int, tuple[int, str]] = {}
+    for line, image, cells in table.cells(columns):
+        values = np.array([_value(cell) for cell in cells])
+        fitting += ~np.isnan(values)
+        for at in np.flatnonzero(~(values >= 0)).tolist():
+            (has_minus_one if values[at] == -1 else faults).setdefault(at, (line, cells[at]))
+            fitting[at] -= values[at] != -1 and bool(cells[at].strip())
+        if not np.array_equal(by_image.setdefault(image, values), values, equal_nan=True):
+            raise table.invalid(f"list {image!r} again in row {line}, with other values. Keep one row.")
+        settings.check_limit("max_images", len(by_image), "images or more", table.part)
+
+    kept = [at for at in range(len(columns)) if concepts or fitting[at] > 0]
+    matrix = np.array(list(by_image.values()))[:, kept]
+    # Beside a 0, a -1 could as well mean "uncertain".
+    faults = faults if (np.abs(matrix[~np.isnan(matrix)]) == 1).all() else has_minus_one | faults
+    if found := [(*faults[at], at) for at in kept if at in faults]:
+        line, cell, at = min(found)
+        raise table.invalid(
+            f"have {cell[:40]!r} in row {line}, column {tidy(table.header[columns[at]])!r}. {_HOW_TO_WRITE}"
+        )
+    if concepts:
+        return Annotations(list(by_image), matrix.clip(0), positions, [concepts[at] for at in positions])
+    used = [columns[at] for at in kept]
+    return _as_the_list(table, [tidy(table.header[at]) for at in used], list(by_image), matrix.clip(0), used)
+
+
+def _as_the_list(
+    table: Table, names: list[str], images: list[str], values: NDArray[np.float64], used: list[int]
+) -> Annotations:
+    if not names:
+        raise table.invalid(f"have no column of a concept, only {quote_some(table.header)}. {_HOW_TO_WRITE}")
+    _find(table, names, names, complete=True)
+    skipped = {*used, table.image_column}
+    others = [name for at, name in enumerate(table.header) if at not in skipped and name.strip()]
+    detail = f"Columns that hold no concept's values, and so were left out: {quote_some(others)}."
+    warnings = [Notice(code="input_unused", detail=detail)] if others else []
+    return Annotations(images, values, list(range(len(names))), names, warnings=warnings)
+
+
+def _from_long(table: Table, names: int, concepts: Sequence[str], complete: bool, settings: Settings) -> Annotations:
+    """Read a row an image and concept. Without a column of values, a row says that the concept is present."""
+    numbers = table.column(*_VALUE_HEADINGS)
+    others = [name for at, name in enumerate(table.header) if at not in (names, table.image_column) and name.strip()]
+    if numbers is None and others:
+        raise table.invalid(
+            f"have a row an image and concept, and {quote_some(others)} beside. Head the column of values `value`. "
+            "If the rows list only what is present, remove the other columns."
+        )
+    by_image: dict[str, dict[str, float]] = {}
+    spelt: dict[str, str] = {}
+    for line, image, (name, *cells) in table.cells([names] if numbers is None else [names, numbers]):
+        own, value = by_image.setdefault(image, {}), _value(cells[0]) if cells else 1.0
+        settings.check_limit("max_images", len(by_image), "images or more", table.part)
+        if not (key := heading(name)):
+            continue  # An image with none.
+        spelt.setdefault(key, tidy(name))
+        settings.check_limit("max_concepts", len(spelt), "concepts or more", table.part)
+        if not value >= 0:
+            raise table.invalid(f"have {cells[0][:40]!r} in row {line}. {_HOW_TO_WRITE}")
+        if own.setdefault(key, value) != value:
+            raise table.invalid(f"list {image!r} and {name[:120]!r} again in row {line}, with another value. Keep one.")
+
+    if not (concepts := concepts or sorted(spelt.values())):
+        raise table.invalid("name no concept. Add one row an image and concept.")
+    positions, places = _find(table, list(spelt.values()), concepts, complete)
+    keys = np.array(list(spelt), object)[places].tolist()
+    lists_presence = all(value == 1 for own in by_image.values() for value in own.values())
+    for image, own in by_image.items():
+        if not lists_presence and (lacking := [spelt[key] for key in keys if key not in own]):
+            raise table.invalid(
+                f"have no row for {image!r} and {quote_some(lacking)}. A missing one is not taken for 0."
+            )
+    values = np.array([[own.get(key, 0.0) for key in keys] for own in by_image.values()])
+    return Annotations(list(by_image), values, positions, [concepts[at] for at in positions], lists_presence)
+
+
+def _find(table: Table, offered: Sequence[str], concepts: Sequence[str], complete: bool) -> tuple[list[int], list[int]]:
+    """Return the positions of the concepts that are to be read, and the place of each among the `offered` names."""
+    exact: dict[str, list[int]] = {}
+    for place, name in enumerate(offered):
+        exact.setdefault(heading(name), []).append(place)
+    places = {without_marker(name): found for name, found in exact.items()} | exact
+    positions = [at for at, name in enumerate(concepts) if complete or name.casefold() in places]
+    wanted = [concepts[at] for at in positions] or concepts
+    if missing := [name for name in wanted if name.casefold() not in places]:
+        raise table.invalid(
             f"have no column for {quote_some(missing)}. Add the columns, or take the names off the concept list. "
             f"As the concept source, or for `simple` or `tcav`, they need all; otherwise one."
-            f"{suggest(missing[0].casefold(), header)}"
+            f"{suggest(missing[0].casefold(), exact)}"
         )
-    if repeated := [name for name in (*concepts, "image") if len(places[name.casefold()]) > 1]:
-        raise _invalid(f"have more than one column for {quote_some(repeated)}. Keep one of each.")
-    return [places[name.casefold()][0] for name in concepts]
+    if repeated := [name for name in wanted if len(places[name.casefold()]) > 1]:
+        raise table.invalid(f"have more than one column for {quote_some(repeated)}. Keep one of each.")
+    return positions, [places[name.casefold()][0] for name in wanted]
 
 
 @lru_cache(maxsize=1024)
 def _value(cell: str) -> float:
-    """Parse a cell as a number, or return NaN if it is none. Below 1, a comma can only be a decimal sign."""
+    """Parse a number from 0 to 1, or -1. Return NaN for anything else. Below 1, a comma can only be a decimal sign."""
     text = tidy(cell).casefold().replace(",", ".")
     if text in _WORDS:
         return _WORDS[text]
     try:
-        return float(text[:-1]) / 100 if text.endswith("%") else float(text)
+        value = float(text[:-1]) / 100 if text.endswith("%") else float(text)
     except ValueError:
         return math.nan
-
-
-def _invalid(problem: str) -> UaceError:
-    return UaceError("invalid_annotations", f"The annotations {problem}", "annotations")
+    return value if 0 <= value <= 1 or value == -1 else math.nan

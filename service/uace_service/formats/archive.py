@@ -10,18 +10,27 @@ import zipfile
 from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from tempfile import TemporaryFile
 from typing import IO, Any, BinaryIO
 
+from uace.contract.report import Notice
 from uace.errors import UaceError, quote_some
 from uace_service.formats.image_names import normalise
 from uace_service.formats.zips import DAMAGE, is_zip, open_zip
 from uace_service.settings import Settings
 
-# HEIC and the like are listed so that they count as unreadable images, not as stray files.
-_IMAGE_SUFFIXES = ".avif .bmp .dcm .gif .heic .heif .jfif .jp2 .jpe .jpeg .jpg .jxl .pgm .png .ppm .tif .tiff .webp"
+# JPEG XL is listed so that it counts as an unreadable image, not as a stray file.
+_IMAGE_SUFFIXES = frozenset(
+    {".avif", ".bmp", ".dcm", ".dicom", ".gif", ".heic", ".heif", ".ima", ".jfif", ".jp2", ".jpe", ".jpeg", ".jpg"}
+    | {".jxl", ".pgm", ".png", ".ppm", ".tif", ".tiff", ".webp"}
+)
+_DICOM_MAGIC_OFFSET = 128
+_OTHER_ENCODING = (
+    "The `{part}` archive has names in an encoding that it does not state, such as GBK or Shift JIS, so they may be "
+    "garbled: {names}. Pack it with UTF-8 names, as `python -m zipfile -c` does."
+)
 _SYSTEM_FILES = {"__macosx", "thumbs.db", "desktop.ini"}
 _COMPRESSIONS: dict[bytes, Callable[[BinaryIO], Any]] = {
     b"\x1f\x8b": gzip.open,
@@ -41,6 +50,10 @@ class Member:
     size: int
     open: Callable[[], IO[bytes] | None] | None
     """The function that opens the member, or None for a link or a device."""
+    has_doubtful_name: bool = False
+    """Whether the name is in no known encoding."""
+    bit_depth: int | None = None
+    """How many bits of a 16-bit image are used, if the job says."""
 
     def read(self) -> bytes:
         stream = self.open() if self.open else None
@@ -53,7 +66,16 @@ class Member:
 
     @property
     def is_image(self) -> bool:
-        return self.suffix in _IMAGE_SUFFIXES.split()
+        if self.suffix.strip(".0123456789") or self.name.endswith("DICOMDIR"):
+            return self.suffix in _IMAGE_SUFFIXES
+        # Scanners write DICOM files with no extension.
+        with suppress(*DAMAGE, tarfile.TarError, OSError):
+            return is_dicom(replace(self, size=_DICOM_MAGIC_OFFSET + 4).read())
+        return False
+
+
+def is_dicom(content: bytes) -> bool:
+    return content.startswith(b"DICM", _DICOM_MAGIC_OFFSET)
 
 
 @dataclass(frozen=True)
@@ -61,6 +83,18 @@ class Archive:
     images: list[Member]
     """The images, sorted by name so that the order in the archive changes nothing."""
     other_files: list[str]
+
+    @property
+    def warnings(self) -> list[Notice]:
+        detail = f"Not images, by their extension, and so left out: {quote_some(self.other_files)}."
+        ignored = [Notice(code="files_ignored", detail=detail)] if self.other_files else []
+        doubt = _doubt_about_names(self.images, "dataset")
+        return ignored + ([Notice(code="names_garbled", detail=doubt)] if doubt else [])
+
+
+def _doubt_about_names(members: list[Member], part: str) -> str:
+    names = [member.name for member in members if member.has_doubtful_name]
+    return _OTHER_ENCODING.format(part=part, names=quote_some(names, 2)) if names else ""
 
 
 def decompressor(file: BinaryIO) -> Callable[[BinaryIO], Any] | None:
@@ -86,21 +120,23 @@ def read_member(member: Member, part: str) -> bytes:
 
 
 @contextmanager
-def open_archive(file: BinaryIO, settings: Settings, part: str = "dataset") -> Iterator[Archive]:
-    with _open_members(file, settings, part) as members:
-        yield _sort_out(members, settings, part)
+def open_archive(
+    file: BinaryIO, settings: Settings, part: str = "dataset", bit_depth: int | None = None
+) -> Iterator[Archive]:
+    with open_members(file, settings, part) as members:
+        yield sort_out(members, settings, part, bit_depth)
 
 
 @contextmanager
 def open_files(file: BinaryIO, settings: Settings, part: str) -> Iterator[list[Member]]:
     """Yield an archive's files of every type, sorted by name."""
-    with _open_members(file, settings, part) as members:
+    with open_members(file, settings, part) as members:
         _refuse_repeats(members, part)
         yield members
 
 
 @contextmanager
-def _open_members(file: BinaryIO, settings: Settings, part: str) -> Iterator[list[Member]]:
+def open_members(file: BinaryIO, settings: Settings, part: str) -> Iterator[list[Member]]:
     with ExitStack() as stack:
         if is_zip(file):
             members = _zip_members(stack.enter_context(open_zip(file, part, settings)))
@@ -111,18 +147,24 @@ def _open_members(file: BinaryIO, settings: Settings, part: str) -> Iterator[lis
                 _decompress(opener(file), plain, settings, part)
                 file = plain
             members = _tar_members(file, settings, part)
-        yield _without_clutter(members)
+        members = _without_clutter(members)
+        try:
+            yield members
+        except UaceError as error:
+            if error.code in ("image_mismatch", "invalid_examples") and (doubt := _doubt_about_names(members, part)):
+                raise UaceError(error.code, f"{error.detail} {doubt}", error.part) from error
+            raise
 
 
 def _zip_members(archive: zipfile.ZipFile) -> list[Member]:
     members = []
     for info in archive.infolist():
-        name = info.filename
-        if not info.flag_bits & _UTF8_FLAG:
+        name, is_doubtful = info.filename, not info.flag_bits & _UTF8_FLAG
+        if is_doubtful:
             with suppress(UnicodeError):  # macOS writes UTF-8 names and leaves the flag unset.
-                name = name.encode("cp437").decode()
+                name, is_doubtful = name.encode("cp437").decode(), False
         if not name.endswith(("/", "\\")):
-            members.append(Member(normalise(name), info.file_size, partial(archive.open, info)))
+            members.append(Member(normalise(name), info.file_size, partial(archive.open, info), is_doubtful))
     return members
 
 
@@ -158,7 +200,8 @@ def _tar_members(file: BinaryIO, settings: Settings, part: str) -> list[Member]:
             settings.check_limit("max_unpacked_bytes", unpacked, "bytes or more", part)
             if not info.isdir():
                 opener = partial(archive.extractfile, info) if info.isfile() else None
-                members.append(Member(normalise(info.name), info.size, opener))
+                is_doubtful = any("\udc80" <= character <= "\udcff" for character in info.name)
+                members.append(Member(normalise(info.name), info.size, opener, is_doubtful))
         # tarfile takes a cut or damaged header for the end, which would drop images unnoticed.
         file.seek(archive.offset)
         if file.read(tarfile.BLOCKSIZE) != bytes(tarfile.BLOCKSIZE):
@@ -176,9 +219,9 @@ def _without_clutter(members: list[Member]) -> list[Member]:
     return sorted(kept, key=lambda member: member.name)
 
 
-def _sort_out(members: list[Member], settings: Settings, part: str) -> Archive:
-    images = [member for member in members if member.is_image]
-    other_files = [member.name for member in members if not member.is_image]
+def sort_out(members: list[Member], settings: Settings, part: str, bit_depth: int | None) -> Archive:
+    images = [replace(member, bit_depth=bit_depth) for member in members if member.is_image]
+    other_files = sorted({member.name for member in members} - {image.name for image in images})
     if not images:
         held = f", only {quote_some(other_files)}" if other_files else ""
         raise _invalid(part, f"holds no images{held}. Pack files that end in .jpg, .png, .webp, .tif or the like.")

@@ -10,6 +10,12 @@ from uace_service.settings import Settings
 
 Kind = Literal["safetensors", "torch", "onnx", "folder"]
 WAY_OUT = "Send `model.state_dict()` with `model.architecture`, an ONNX file or `activations`."
+WEIGHT_SUFFIXES = (".safetensors", ".pt", ".pth", ".pth.tar", ".ckpt", ".bin", ".onnx")
+LONE_ADAPTER = (
+    "is an adapter without its base. Zip its files into one folder with those of {base}, or send what "
+    "`merge_and_unload()` gives."
+)
+_HEADER_BYTES_SEARCHED = 1_000_000
 
 
 def checkpoint_kind(file: BinaryIO, settings: Settings) -> Kind:
@@ -19,14 +25,19 @@ def checkpoint_kind(file: BinaryIO, settings: Settings) -> Kind:
             raise unsafe("TorchScript")
         if members & {"archive_format", "serialized_exported_program.json"}:
             raise unsafe("a torch.export archive (.pt2)")
-        if "config.json" in members and "model.weights.h5" not in members:
-            return "folder"
-        if "data.pkl" in members:
+        if "data.pkl" in members and "config.json" not in members:
             return "torch"
+        is_known = members & {"config.json", "adapter_config.json", "MLmodel"}
+        if (is_known or any(name.endswith(WEIGHT_SUFFIXES) for name in members)) and "model.weights.h5" not in members:
+            return "folder"
     else:
         file.seek(0)
         start = file.read(64)
         if start[4:9] == b"\0\0\0\0{":
+            file.seek(8)
+            header = file.read(min(int.from_bytes(start[:4], "little"), _HEADER_BYTES_SEARCHED))
+            if b".lora_A." in header and b".base_layer." not in header:
+                raise invalid(LONE_ADAPTER.format(base="the base model that its adapter_config.json names"))
             return "safetensors"
         if start.startswith(b"\x80"):
             return "torch"

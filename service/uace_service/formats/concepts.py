@@ -4,7 +4,9 @@ import json
 import re
 import unicodedata
 from collections import Counter
+from collections.abc import Iterable
 from dataclasses import dataclass
+from itertools import chain
 from typing import BinaryIO
 
 from uace.contract.report import Notice
@@ -16,6 +18,7 @@ from uace_service.settings import Settings
 MAX_LENGTH = 500
 _MOST_TITLE_ROWS = 5
 _HEADING = re.compile(r"#.*|.*:|0|(\w+[ _])?(names?|concepts)|id|labels?|class(es)?|text|concept[ _]\w+", re.IGNORECASE)
+_MARKER = re.compile(r"\s*(\d{1,5}[.)]\s|\(\d{1,5}\)\s|[-*+–]\s+(\[[ xX]\]\s)?|[•◦▪‣·●\uf0b7])\s*")
 
 
 @dataclass(frozen=True)
@@ -42,7 +45,11 @@ def read_concepts(file: BinaryIO, settings: Settings) -> ConceptList:
     warnings: list[Notice] = []
     # "[person] walking" is a line of text; anything else that opens a bracket was meant as JSON.
     meant_as_json = re.match(r"\[(?![^\n\"',\]]+\][^\n])|\{", text)
-    entries = _from_json(text) if meant_as_json else _from_lines(text.split("\n"), warnings)
+    entries = _from_json(text) if meant_as_json else _from_lines(_unmarked(text.split("\n"), warnings), warnings)
+    return concept_list(entries, settings, warnings)
+
+
+def concept_list(entries: Iterable[str], settings: Settings, warnings: list[Notice]) -> ConceptList:
     listed = [name for name in map(tidy, entries) if name]
     if not listed:
         raise _invalid("has no concepts. Write one a line.")
@@ -69,9 +76,29 @@ def _from_json(text: str) -> list[str]:
         entries = json.loads(text)
     except (ValueError, RecursionError) as error:
         raise _invalid(f'starts like JSON but is not ({error}). Write ["wing", "wheel"].') from error
-    if not isinstance(entries, list) or not all(isinstance(entry, str) for entry in entries):
-        raise _invalid('is JSON but not an array of strings. Write ["wing", "wheel"].')
-    return entries
+    lists = list(entries.values()) if isinstance(entries, dict) else [entries]
+    if not all(isinstance(some, list) and all(isinstance(entry, str) for entry in some) for some in lists):
+        raise _invalid('is JSON but not an array of strings, or an object of such arrays. Write ["wing", "wheel"].')
+    # Classes may share concepts.
+    return list(dict.fromkeys(chain(*lists))) if isinstance(entries, dict) else entries
+
+
+def without_marker(line: str) -> str:
+    """Return an entry of a numbered or bulleted list without its number or bullet, or Markdown's emphasis."""
+    marker = _MARKER.match(line)
+    return re.sub(r"^(\*\*|`)(.+)\1\s*$", r"\2", line[marker.end() :]) if marker else line
+
+
+def _unmarked(lines: list[str], warnings: list[Notice]) -> list[str]:
+    """Take the numbers or bullets off, if most lines have one. On a few, they are part of the names."""
+    bare = [_only_cell(line) for line in lines if tidy(line).strip(DELIMITERS + '" ')]
+    plain = [line for line in bare if not _MARKER.match(tidy(line))]
+    if 2 * len(plain) >= len(bare):
+        return lines
+    if odd := [line for line in plain if tidy(line).casefold() not in ("concept", "concepts")]:
+        detail = f"Without a number or bullet like the rest, yet read as concepts: {quote_some(odd)}."
+        warnings.append(Notice(code="possible_heading", detail=detail))
+    return [without_marker(tidy(line)) for line in bare]
 
 
 def _from_lines(all_lines: list[str], warnings: list[Notice]) -> list[str]:

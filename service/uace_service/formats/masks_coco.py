@@ -22,9 +22,9 @@ def read_coco(name: str, content: bytes) -> list[Outlines]:
 
 
 def _outlines(document: dict[str, Any]) -> list[Outlines]:
-    names = {_id(category["id"]): str(category["name"]) for category in document.get("categories") or []}
+    names = {plain_id(category["id"]): str(category["name"]) for category in document.get("categories") or []}
     images = {
-        _id(image["id"]): Outlines(
+        plain_id(image["id"]): Outlines(
             normalise(image["file_name"]), [], stated_size(image.get("width"), image.get("height"))
         )
         for image in document["images"]
@@ -32,9 +32,9 @@ def _outlines(document: dict[str, Any]) -> list[Outlines]:
     if len(images) < len(document["images"]):
         raise ValueError("two images have the same `id`")
     for annotation in document["annotations"]:
-        if (image := _id(annotation["image_id"])) not in images:
+        if (image := plain_id(annotation["image_id"])) not in images:
             continue  # A subset is often made by shortening `images` alone.
-        number = _id(annotation.get("category_id", ""))
+        number = plain_id(annotation.get("category_id", ""))
         category = tuple(filter(None, (number, names.get(number))))
         segmentation = annotation.get("segmentation")
         if segmentation and isinstance(segmentation, dict):
@@ -44,7 +44,7 @@ def _outlines(document: dict[str, Any]) -> list[Outlines]:
     return list(images.values())
 
 
-def _id(given: Any) -> str:
+def plain_id(given: Any) -> str:
     """Return one spelling of an id, which scripts write as 7, 7.0 or "7", and not always alike within a file."""
     return str(int(given) if isinstance(given, float) and given.is_integer() else given)
 

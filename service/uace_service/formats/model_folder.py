@@ -1,44 +1,106 @@
-"""A zipped timm or Hugging Face model folder: its JSON files and its weights, never its code."""
+"""A zipped model folder: its JSON files, weights, adapter or ONNX graph, never its code."""
 
 import json
 import posixpath
 import re
 import zipfile
+from collections.abc import Iterable
 from typing import IO, Any
 
+import yaml
+
 from uace.errors import quote_some
-from uace_service.formats.checkpoint import invalid, unsafe
+from uace_service.formats.checkpoint import LONE_ADAPTER, WEIGHT_SUFFIXES, invalid, unsafe
 from uace_service.formats.zips import DAMAGE
 
 _MAX_JSON_BYTES = 20_000_000
+_MAX_YAML_BYTES = 200_000
 _WEIGHTS = (r"model(-\d+-of-\d+)?\.safetensors", r"pytorch_model(-\d+-of-\d+)?\.bin")
+_ADAPTER_WEIGHTS = ("adapter_model.safetensors", "adapter_model.bin")
+_NO_WEIGHTS = re.compile(r"(^|/)(training_args|optimizer|scheduler|scaler|rng_state(_\d+)?)\.\w+$")
 
 
 class ModelFolder:
+    """Files are named by their paths in the zip."""
+
     def __init__(self, archive: zipfile.ZipFile) -> None:
         self._archive = archive
-        configs = [name for name in archive.namelist() if posixpath.basename(name) == "config.json"]
-        # A trainer leaves its checkpoints in folders under the final model.
-        outermost = [name for name in configs if name.count("/") == min(other.count("/") for other in configs)]
-        if len(outermost) != 1:
-            raise invalid(f"holds several models: {quote_some(outermost)}. Zip one folder.")
-        self._root = outermost[0].removesuffix("config.json")
-        self.config = self._json("config.json")
-        self.preprocessor = self._json("preprocessor_config.json")
+        self._names = [name for name in archive.namelist() if not re.search(r"(^|/)(\._|__MACOSX/)", name)]
+        self._check_flavour()
+        config = self._outermost("config.json")
+        root = config.removesuffix("config.json")
+        self.config, self.preprocessor = self._json(config), self._json(self._preprocessor(root))
         if "auto_map" in self.config | self.preprocessor:
             raise unsafe("a model with code of its own (`auto_map`)")
 
-        names = [name.removeprefix(self._root) for name in archive.namelist() if name.startswith(self._root)]
-        by_format = ([name for name in names if re.fullmatch(pattern, name)] for pattern in _WEIGHTS)
-        self.weight_files: list[str] = next(filter(None, by_format), [])
-        if not self.weight_files:
-            raise invalid("is a folder with no model.safetensors or pytorch_model.bin. Add the weights.")
+        weights = [name for name in self._names if name.endswith(WEIGHT_SUFFIXES) and not _NO_WEIGHTS.search(name)]
+        by_format = ([name for name in weights if re.fullmatch(re.escape(root) + form, name)] for form in _WEIGHTS)
+        self.weight_files: list[str] = next(filter(None, by_format), []) if config else []
+        self.adapter_config, self.adapter_file = self._adapter(root)
+        graphs = [] if self.weight_files else [name for name in weights if name.endswith(".onnx")]
+        self.graph = _only(graphs, "holds several ONNX graphs: {}. Zip one, with its data.")
+        self.settings: dict[str, Any] = {}
+        """A config.json that is no library's."""
+        if not (self.weight_files or self.graph):
+            if self.config.keys() & {"model_type", "architecture"} or not weights:
+                raise invalid("is a folder with no model.safetensors or pytorch_model.bin. Add the weights.")
+            # Plain state dicts, such as a backbone's and a head's.
+            self.settings, self.config, self.weight_files = self.config, {}, weights
+        self.unused = [name for name in weights if name not in (*self.weight_files, self.adapter_file, self.graph)]
+
+    @property
+    def is_multi_label(self) -> bool:
+        return self.config.get("problem_type") == "multi_label_classification"
 
     def open(self, name: str) -> IO[bytes]:
-        return self._archive.open(self._root + name)
+        return self._archive.open(name)
+
+    def size(self, name: str) -> int | None:
+        return self._archive.getinfo(name).file_size if name in self._names else None
+
+    def _called(self, file_name: str) -> list[str]:
+        return [name for name in self._names if posixpath.basename(name) == file_name]
+
+    def _outermost(self, file_name: str) -> str:
+        """Return the path of the one such file, or "". A trainer leaves its checkpoints in folders under the model."""
+        return _only(self._called(file_name), "holds several models: {}. Zip one folder.")
+
+    def _preprocessor(self, root: str) -> str:
+        """Find the image processor's config beside the model, or where MLflow keeps it."""
+        found = self._called("preprocessor_config.json")
+        own = [name for name in found if name == f"{root}preprocessor_config.json"]
+        return next(iter(own or [name for name in found if "components/" in name]), "")
+
+    def _adapter(self, root: str) -> tuple[dict[str, Any], str]:
+        if not (path := self._outermost("adapter_config.json")):
+            return {}, ""
+        config, folder = self._json(path), path.removesuffix("adapter_config.json")
+        if not self.weight_files:
+            raise invalid(
+                LONE_ADAPTER.format(base=f"{str(config.get('base_model_name_or_path') or 'its base')[:200]!r}")
+            )
+        if folder != root and folder.startswith(root):
+            raise invalid(
+                f"has an adapter in {folder!r}, which may be merged into the model already. Remove it or, to have it "
+                "applied, put its files beside the model's."
+            )
+        if not (file := next((folder + name for name in _ADAPTER_WEIGHTS if folder + name in self._names), "")):
+            raise invalid("has adapter_config.json but no adapter_model.safetensors. Add it.")
+        return config, file
+
+    def _check_flavour(self) -> None:
+        if not (path := self._outermost("MLmodel")):
+            return
+        try:
+            with self.open(path) as member:
+                flavours = list(map(str, yaml.safe_load(member.read(_MAX_YAML_BYTES))["flavors"].keys()))
+        except (*DAMAGE, yaml.YAMLError, RecursionError, KeyError, TypeError, AttributeError) as error:
+            raise invalid("has a damaged MLmodel. Log the model again.") from error
+        if not {"onnx", "transformers"} & set(flavours):
+            raise unsafe(f"an MLflow model of the flavours {quote_some(flavours)}, not `onnx` or `transformers`")
 
     def _json(self, name: str) -> dict[str, Any]:
-        if self._root + name not in self._archive.namelist():
+        if not name:
             return {}
         try:
             with self.open(name) as member:
@@ -46,5 +108,14 @@ class ModelFolder:
             if not isinstance(parsed, dict):
                 raise ValueError("it is not an object")
         except (*DAMAGE, RecursionError) as error:
-            raise invalid(f"has a damaged {name} ({error}). Save the model again.") from error
+            raise invalid(f"has a damaged {posixpath.basename(name)} ({error}). Save the model again.") from error
         return parsed
+
+
+def _only(paths: Iterable[str], problem: str) -> str:
+    """Return the path that lies in the fewest folders, or "" if there is none. Raise if two do."""
+    depths = {path: path.count("/") for path in paths}
+    least = min(depths.values(), default=0)
+    if len(outermost := [path for path, depth in depths.items() if depth == least]) > 1:
+        raise invalid(problem.format(quote_some(outermost)))
+    return next(iter(outermost), "")

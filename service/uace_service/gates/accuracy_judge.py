@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import partial
+from itertools import product
 
 from uace.contract.jobs import Verdict
 from uace.stats.columns import Flags, Indices
@@ -19,6 +20,8 @@ class _Group:
     has_concept: bool | None
     right: Flags
     """Whether the model is right, for each of the group's images."""
+    is_of_the_rest: bool = False
+    """Whether the images are those without the class, on which a multi-label model can be wrong about it too."""
 
 
 class AccuracyJudge(RuleJudge):
@@ -28,7 +31,8 @@ class AccuracyJudge(RuleJudge):
 
     @property
     def intervals(self) -> int:
-        return 1 if self._is_of_the_model else len(self._classes) * (2 if self._rule.concept else 1)
+        sides = (2 if self._rule.concept else 1) * (2 if self._job.is_multi_label else 1)
+        return 1 if self._is_of_the_model else len(self._classes) * sides
 
     def _run(self, error_rate: float) -> None:
         job, labels, obstacle, may_fail = self._job, self._job.labels, self._obstacle(None, None), True
@@ -49,20 +53,20 @@ class AccuracyJudge(RuleJudge):
         return None
 
     def _groups(self, labels: Indices, present: Flags | None) -> Iterator[_Group]:
-        right = self._job.predictions == labels
+        job = self._job
         if self._is_of_the_model:
-            yield _Group(None, None, right)
+            yield _Group(None, None, job.predictions == labels)
             return
         edited = self._edit.predictions if self._edit else None
-        for index in self._classes:
-            own = labels == index
+        for index, is_of_the_rest in product(self._classes, (False, True)[: 1 + job.is_multi_label]):
+            own, right = job.has(labels, index) != is_of_the_rest, job.agree(job.predictions, labels, index)
+            sides: dict[bool | None, Flags] = {None: right[own]}
             if edited is not None:
-                before, after = (edited[own & (edited[:, 0] >= 0)] == index).T
-                yield from (_Group(index, False, before), _Group(index, True, after))
+                rows = own & (edited[:, 0] >= 0)
+                sides = {has: job.agree(edited[rows, int(has)], labels[rows], index) for has in (False, True)}
             elif present is not None:
-                yield from (_Group(index, has, right[own & (present == has)]) for has in (False, True))
-            else:
-                yield _Group(index, None, right[own])
+                sides = {has: right[own & (present == has)] for has in (False, True)}
+            yield from (_Group(index, has, hits, is_of_the_rest) for has, hits in sides.items())
 
     def _check(self, group: _Group, error_rate: float, obstacle: str | None, *, may_fail: bool) -> None:
         rule, hits, count = self._rule, int(group.right.sum()), len(group.right)
@@ -70,15 +74,18 @@ class AccuracyJudge(RuleJudge):
         if group.has_concept is not None:
             words = ("before the edit", "after the edit") if self._edit else ("without", "with")
             side = f" {words[group.has_concept]} {rule.concept!r}"
-        kind = "of any class" if group.index is None else f"of {self._names[group.index]!r}{'' if self._edit else side}"
+        whose = (
+            "" if group.index is None else f" {'not of' if group.is_of_the_rest else 'of'} {self._names[group.index]!r}"
+        )
+        kind = f"{whose.strip()}{'' if self._edit else side}" if whose else "of any class"
         advise = partial(advice.for_accuracy, hits, count, least, error_rate, kind)
         numbers = {"concept": rule.concept, "has_concept": group.has_concept}
         if not count:
-            return self._add(group.index, "inconclusive", f"It has no images{side}", obstacle, advise, **numbers)
+            lack = f"No image is{whose}{side}" if group.is_of_the_rest else f"It has no images{side}"
+            return self._add(group.index, "inconclusive", lack, obstacle, advise, **numbers)
         low, high = share_interval(hits, count, error_rate)
         verdict: Verdict = "pass" if low >= least else "fail" if high < least else "inconclusive"
         finding = {"pass": "lies above", "fail": "lies below", "inconclusive": "reaches across"}[verdict]
-        whose = "" if group.index is None else f" of {self._names[group.index]!r}"
         reason = (
             f"The model is right for {hits:,} of {count:,} images{whose}{side}, and the interval, "
             f"{low:.1%} to {high:.1%}, {finding} {100 * least:g}%"

@@ -51,7 +51,7 @@ class Signs:
 
 
 def _own(job: FinishedJob, true_classes: Indices, classes: Sequence[int]) -> Flags:
-    return true_classes[:, None] == np.array([1] if job.has_one_logit else classes)
+    return np.column_stack([job.has(true_classes, index) for index in ([1] if job.has_one_logit else classes)])
 
 
 def _on_own_images(

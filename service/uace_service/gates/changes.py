@@ -29,7 +29,10 @@ def choose_target(asked: str | None, *jobs: FinishedJob) -> str:
     one_logit = any(job.has_one_logit for job in jobs)
     if one_logit and asked == "centred_logit":
         raise UaceError("invalid_parameter", "A one-logit model's centred logit is zero. Use `logit`.", "target")
-    return asked or ("logit" if one_logit else "centred_logit")
+    multi_label = any(job.is_multi_label for job in jobs)
+    if multi_label and asked == "centred_logit":
+        raise UaceError("invalid_parameter", "A multi-label model's logits cannot be centred. Use `logit`.", "target")
+    return asked or ("logit" if one_logit or multi_label else "centred_logit")
 
 
 def match(these: Iterable[tuple[int, _T]], those: Iterable[tuple[int, _T]]) -> dict[int, int]:

@@ -79,7 +79,8 @@ def _as_member(name: str, parts: Iterable[list[dict[str, Any]]]) -> Iterator[byt
 
 def _findings(pair: Pair) -> list[Finding] | None:
     this, other = pair.this, pair.other
-    if not (this.summary.searched and other.summary.searched) or this.has_one_logit != other.has_one_logit:
+    are_alike = (this.has_one_logit, this.is_multi_label) == (other.has_one_logit, other.is_multi_label)
+    if not (this.summary.searched and other.summary.searched and are_alike):
         return None
     baseline = Baseline(Side(other, pair.classes), pair.shared_rows, pair.edits)
     return search_changes(Scope(Side(this, {at: at for at in pair.classes}), baseline))

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 
 import numpy as np
-from scipy.special import logsumexp
+from scipy.special import expit, logsumexp
 
 from uace.contract.decisions import AccuracyChange, Disagreement
 from uace.stats.columns import Flags, Floats, Indices, blocks
@@ -21,11 +21,12 @@ def _same_names(these: Sequence[str], those: Sequence[str]) -> dict[int, int]:
 def accuracy_changes(pair: Pair) -> tuple[AccuracyChange | None, list[AccuracyChange]]:
     """Return the change of accuracy over all images, and those of the classes in which it is beyond doubt."""
     this, other, (ours, theirs) = pair.this, pair.other, pair.shared_rows
-    if this.labels is None or other.labels is None:
+    if this.labels is None or other.labels is None or this.is_multi_label != other.is_multi_label:
         return None, []
-    right, also_right = this.predictions == this.labels, other.predictions == other.labels
 
-    def change(name: str | None, these: Flags, those: Flags, error_rate: float) -> AccuracyChange:
+    def change(name: str | None, masks: list[tuple[Flags, Flags]], error_rate: float) -> AccuracyChange:
+        """`masks` marks each job's images that count, and those for which it is right."""
+        (these, right), (those, also_right) = masks
         both = these[ours] & those[theirs]
         places, their_places = (np.cumsum(these) - 1)[ours[both]], (np.cumsum(those) - 1)[theirs[both]]
         one, two = right[these], also_right[those]
@@ -37,14 +38,23 @@ def accuracy_changes(pair: Pair) -> tuple[AccuracyChange | None, list[AccuracyCh
             change_interval=share_change(one, two, places, their_places, error_rate),
         )
 
-    names, here, there = this.label_names, set(this.labels.tolist()), set(other.labels.tolist())
-    shared = {at: its for at, its in _same_names(names, other.label_names).items() if at in here and its in there}
+    def of_class(job: FinishedJob, index: int) -> tuple[Flags, Flags]:
+        assert job.labels is not None
+        return job.has(job.labels, index), job.has(job.predictions, index)
+
+    names = this.label_names
+    shared = [
+        (at, its)
+        for at, its in _same_names(names, other.label_names).items()
+        if of_class(this, at)[0].any() and of_class(other, its)[0].any()
+    ]
     by_class = [
-        change(names[at], this.labels == at, other.labels == its, ERROR_RATE / len(shared))
-        for at, its in shared.items()
+        change(names[at], [of_class(this, at), of_class(other, its)], ERROR_RATE / len(shared)) for at, its in shared
     ]
     certain = [entry for entry in by_class if entry.change_interval[0] > 0 or entry.change_interval[1] < 0]
-    overall = change(None, np.full(len(right), True), np.full(len(also_right), True), ERROR_RATE)
+    overall = change(
+        None, [(np.full(len(job.images), True), job.predictions == job.labels) for job in (this, other)], ERROR_RATE
+    )
     return overall, sorted(certain, key=lambda entry: -abs(entry.change))
 
 
@@ -80,8 +90,10 @@ def _every_name(job: FinishedJob) -> list[str] | None:
 def disagreements(pair: Pair, top: int | None) -> list[Disagreement]:
     """List the shared images on which the two models' probabilities differ most."""
     (ours, theirs), names, their_names = pair.shared_rows, _every_name(pair.this), _every_name(pair.other)
-    if not (names and their_names and len(ours)):
+    if not (names and their_names and len(ours)) or pair.this.is_multi_label != pair.other.is_multi_label:
         return []
+    if pair.this.is_multi_label:
+        return _disagreements_by_label(pair, top)
     one, two = _Probabilities(pair.this, names, ours), _Probabilities(pair.other, their_names, theirs)
     shared, labels = _same_names(one.names, two.names), pair.this.labels
     step = max(1, NUMBERS_A_READ // max(len(pair.this.images), len(pair.other.images)))
@@ -94,6 +106,26 @@ def disagreements(pair: Pair, top: int | None) -> list[Disagreement]:
             label=None if labels is None else one.names[labels[ours[at]]],
             predicted=one.names[one.choices[at]],
             other_predicted=two.names[two.choices[at]],
+            distance=distance[at],
+        )
+        for at in np.argsort(-distance, kind="stable")[:top].tolist()
+        if distance[at] > LEAST_CHANGE
+    ]
+
+
+def _disagreements_by_label(pair: Pair, top: int | None) -> list[Disagreement]:
+    """For multi-label models, the distance is the largest difference in any one class's probability."""
+    this, other, (ours, theirs) = pair.this, pair.other, pair.shared_rows
+    shared, distance = _same_names(this.label_names, other.label_names), np.zeros(len(ours))
+    for some in blocks(len(shared), max(1, NUMBERS_A_READ // max(len(this.images), len(other.images)))):
+        one, two = this.targets(list(shared)[some], "logit"), other.targets(list(shared.values())[some], "logit")
+        distance = np.maximum(distance, np.abs(expit(one[ours]) - expit(two[theirs])).max(axis=1))
+    return [
+        Disagreement(
+            image=this.images[ours[at]],
+            label=None if this.labels is None else this.answer_names[this.labels[ours[at]]],
+            predicted=this.answer_names[this.predictions[ours[at]]],
+            other_predicted=other.answer_names[other.predictions[theirs[at]]],
             distance=distance[at],
         )
         for at in np.argsort(-distance, kind="stable")[:top].tolist()

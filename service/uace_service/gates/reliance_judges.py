@@ -109,7 +109,7 @@ class RelianceJudge(IntervalJudge):
                 return advice.Advice("An edit would settle it, or a probe set with the concept in half of its images")
             scale = stretch if abs(value) <= rule.tolerance else 1
             narrower_by = advice.narrowing(value * scale, margin * scale, rule.tolerance)
-            return advice.within_class(narrower_by, tag.present, labels, job.label_names, rule.concept or "")
+            return advice.within_class(narrower_by, tag.present, labels, job.answer_names, rule.concept or "")
 
         for classes, targets in self._tiles(target):
             fitted, signs = basis.fit(classes, targets, target)

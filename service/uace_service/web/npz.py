@@ -41,6 +41,8 @@ class MeasurementsFile:
         self._lists: dict[str, NDArray[Any]] = {"images": np.array(job.images), "concepts": np.array(job.concepts, str)}
         if job.labels is not None:
             self._lists["labels"] = job.labels
+            if job.is_multi_label:
+                self._lists["labels"] = np.column_stack([job.has(job.labels, at) for at in range(len(job.label_names))])
         classes = job.summary.logits or max(job.summary.classes) + 1
         self._matrices: dict[str, tuple[Measured, int]] = {"logits": ("logit", classes)}
         if job.concepts and job.source == "similarity":

@@ -13,14 +13,15 @@ from uace.contract.report import CacheUse, ImagesUsed, Notice, Provenance
 from uace.errors import UaceError, quote_some
 from uace.shapley import xrt
 from uace_service.admission.attribution import plan
-from uace_service.classes import find_class, name_classes
-from uace_service.formats.archive import Member, open_archive
+from uace_service.classes import find_class, name_classes, unnamed_classes
+from uace_service.formats.archive import Member
+from uace_service.formats.dataset import open_dataset
 from uace_service.results import Attributions
 from uace_workers.cache import Cache
 from uace_workers.caller import Caller, Files
 from uace_workers.classifiers.predictions import Checkpoint, Predictions
 from uace_workers.images import thumbnails
-from uace_workers.images.decoding import decode, read_bytes
+from uace_workers.images.decoding import picture_of
 from uace_workers.images.image_pass import Outputs, Reader, read_images
 from uace_workers.images.left_out import left_out
 from uace_workers.stages import Stages
@@ -47,18 +48,19 @@ def run(files: Files, work: Work[AttributionOptions], caller: Caller) -> Attribu
     model = Predictions(Checkpoint(files["model"], work.inputs["model"]), options.model, store, settings, stages)
     known, warnings = model.known_names()
     names = dict(enumerate(name_classes(options.model, known, len(model.head_weight), options.target)))
+    warnings += unnamed_classes(options.model, list(names.values()))
     asked = [find_class(entry, names, "options") for entry in options.classes or []]
 
     with ExitStack() as stack:
 
         def usable(part: Part, readers: list[Reader]) -> tuple[list[Member], Outputs]:
-            archive = stack.enter_context(open_archive(files[part], settings, part))
+            archive = stack.enter_context(open_dataset(files[part], settings, part, options.bit_depth))
             if readers:
                 settings.check_limit("max_attribution_images", len(archive.images), "images", part)
             found = read_images(archive.images, readers, store, settings, part=part)
             if not found.names:
                 raise UaceError("too_few_images", f"No image in `{part}` is readable. Send others.", part)
-            warnings.extend(left_out(archive.other_files, found.unreadable, found.duplicates))
+            warnings.extend([*archive.warnings, *left_out(found.unreadable, found.duplicates), *found.warnings])
             by_name = {member.name: member for member in archive.images}
             return [by_name[name] for name in found.names], found
 
@@ -72,7 +74,7 @@ def run(files: Files, work: Work[AttributionOptions], caller: Caller) -> Attribu
 
         @cache
         def backgrounds() -> tuple[list["Tensor"], list["Tensor"]]:
-            prepared = [model.classifier.prepare(decode(read_bytes(member), settings)) for member in (*fills, *fresh)]
+            prepared = [model.classifier.prepare(picture_of(member, settings)) for member in (*fills, *fresh)]
             return prepared[:used], prepared[used:]
 
         identity = [work.inputs["model"], work.inputs.get("background"), options.model_dump(exclude=_LABELS)]
@@ -94,7 +96,7 @@ def run(files: Files, work: Work[AttributionOptions], caller: Caller) -> Attribu
                 from uace_workers.attribution.regions import Regions
 
                 batch_size = settings.images_a_batch(str(model.classifier.network.device))
-                regions = Regions(model.classifier, decode(read_bytes(member), settings), options, batch_size)
+                regions = Regions(model.classifier, picture_of(member, settings), options, batch_size)
                 classes = {index: names[index] for index in asked or [int(seen.arrays["logits"][row].argmax())]}
                 rng = np.random.default_rng([options.seed, *pixels.tolist()])  # Whatever else is in the job.
                 result = regions.attribute("", classes, backgrounds(), evaluations, rng, report).model_dump_json()

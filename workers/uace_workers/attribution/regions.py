@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 import numpy as np
 import torch
 from PIL import Image
-from scipy.special import log_softmax, logsumexp
+from scipy.special import log_expit, log_softmax, logsumexp
 from torch import Tensor
 from torchvision.transforms.functional import gaussian_blur
 
@@ -38,7 +38,8 @@ class Regions:
         """Return the model's input as a picture, so that the grid lies on it exactly."""
         recipe = self._classifier.used.preprocess
         assert recipe
-        colours = self._pixels.permute(1, 2, 0).numpy() * recipe.std + recipe.mean
+        colours = (self._pixels.permute(1, 2, 0).numpy() * recipe.std + recipe.mean) / recipe.pixel_range
+        colours = colours[..., ::-1] if recipe.channel_order == "bgr" else colours
         return Image.fromarray(np.rint(colours.clip(0, 1) * 255).astype(np.uint8).repeat(3 // colours.shape[2], axis=2))
 
     def _own_baseline(self) -> Tensor:
@@ -67,11 +68,17 @@ class Regions:
         if target in ("logit", "centred_logit"):
             mean = logits.mean(axis=1)
             return mean[:, classes] - (mean.mean(axis=1, keepdims=True) if target == "centred_logit" else 0)
-        expected = logsumexp(_log_probabilities(logits), axis=1) - np.log(logits.shape[1])
+        expected = logsumexp(self._log_probabilities(logits), axis=1) - np.log(logits.shape[1])
         if target == "probability":
             return np.exp(expected[:, classes])
-        whole = _log_probabilities(self._whole)
+        whole = self._log_probabilities(self._whole)
         return ((expected - whole) @ np.exp(whole))[:, None]  # −KL(p(y | x) ‖ p(y | x_S)).
+
+    def _log_probabilities(self, logits: Floats) -> Floats:
+        """Return the log-softmax or, where each logit is its class's log odds, those of each class and its lack."""
+        if logits.shape[-1] == 1 or self._options.model.task == "multi_label":
+            return log_expit(np.concatenate([logits, -logits], axis=-1))
+        return log_softmax(logits, axis=-1)
 
     def attribute(
         self,
@@ -138,9 +145,3 @@ class Regions:
 
         strongest = np.argsort(-np.abs(values), kind="stable")[: self._options.tested_regions]
         return [test(region) for region in strongest.tolist() if values[region]]
-
-
-def _log_probabilities(logits: Floats) -> Floats:
-    """Return the log-softmax of the logits. A lone logit is the log odds of its class, which comes first of two."""
-    padded = np.concatenate([logits, np.zeros_like(logits)], axis=-1) if logits.shape[-1] == 1 else logits
-    return log_softmax(padded, axis=-1)

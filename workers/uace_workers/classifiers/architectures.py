@@ -1,6 +1,7 @@
 """Building an empty timm or torchvision model by name, and knowing its own preprocessing."""
 
 import math
+import re
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
 from typing import Any
@@ -12,9 +13,12 @@ from torch import nn
 
 from uace.contract.report import Preprocessing
 from uace.errors import UaceError, quote_some, suggest
+from uace_service.formats.checkpoint import invalid, split_architecture
 
 # A width that no hidden layer has, by which the head of a model built with it can be recognised.
 TEMPLATE_CLASSES = 997
+# Arguments with which `timm.create_model` would open a file or fetch weights.
+_REACHES_OUT = re.compile(r"(?<!drop_)path|pretrained|cache|dir|file|hub|url|^model_name$")
 
 
 class Architecture(ABC):
@@ -35,6 +39,8 @@ class Timm(Architecture):
         tags = [known.partition(".")[2] for known in timm.models.get_arch_pretrained_cfgs(base)]
         if tag and tag not in tags:
             raise _unknown(f"timm's {base} has no tag {tag!r}. Its tags are {quote_some(tags, 20)}.")
+        if refused := [key for key in arguments or {} if _REACHES_OUT.search(str(key))]:
+            raise invalid(f"has arguments for timm that may not be set: {quote_some(refused)}. Send `activations`.")
         self._name, self._arguments = name, dict(arguments or {})
         published = timm.models.get_pretrained_cfg(name)
         config = published.to_dict(remove_null=True) if published else {}
@@ -45,7 +51,12 @@ class Timm(Architecture):
     def build(self, classes: int, channels: int, size: tuple[int, int]) -> nn.Module:
         sized = {"img_size": size} if self._fixed_size else {}
         arguments = self._arguments | {"num_classes": classes, "in_chans": channels} | sized
-        return timm.create_model(self._name, pretrained=False, **arguments)
+        try:
+            return timm.create_model(self._name, pretrained=False, **arguments)
+        except (AssertionError, ValueError, TypeError, KeyError, AttributeError) as error:
+            if not self._arguments:
+                raise
+            raise invalid(f"has a config that cannot be used ({error!r:.300}). Send `activations`.") from error
 
 
 def timm_preprocessing(config: Mapping[str, Any]) -> Preprocessing:
@@ -95,3 +106,16 @@ def crop_share(crop: int, resize: int) -> float:
 
 def _unknown(detail: str) -> UaceError:
     return UaceError("unknown_architecture", f"Correct `model.architecture`: {detail}", "options")
+
+
+def named_architecture(name: str | None, recorded: Mapping[str, Any]) -> Architecture:
+    """Return the options' architecture, with the tag, pooling and arguments that timm's training script recorded."""
+    library, name = split_architecture(name)
+    if library != "timm":
+        return Torchvision(name)
+    if str(recorded.get("model")) in timm.models.get_arch_pretrained_cfgs(name):
+        name = recorded["model"]
+    keys = {"gp": "global_pool", "global_pool": "global_pool", "bn_eps": "bn_eps"}
+    arguments = {keys[key]: value for key, value in recorded.items() if key in keys and isinstance(value, str | float)}
+    more = recorded.get("model_kwargs")
+    return Timm(name, arguments | (more if isinstance(more, dict) else {}))

@@ -60,8 +60,11 @@ class Classifier:
             return TwoSteps(self.own_transform)
         recipe = self.used.preprocess
         assert recipe
-        size = (len(recipe.mean), *recipe.size)
-        return split(timm.data.create_transform(input_size=size, **recipe.model_dump(exclude={"size"})))
+        order = slice(None, None, -1 if recipe.channel_order == "bgr" else 1)
+        mean, std = ([value / recipe.pixel_range for value in values[order]] for values in (recipe.mean, recipe.std))
+        geometry = recipe.model_dump(include={"crop_pct", "crop_mode", "interpolation"})
+        steps = split(timm.data.create_transform(input_size=(len(mean), *recipe.size), mean=mean, std=std, **geometry))
+        return TwoSteps(steps.first, lambda batch: steps.second(batch).flip(1)) if order.step < 0 else steps
 
     def begin(self, image: Image.Image) -> Tensor:
         """Do as much of the preprocessing as must be done a picture at a time."""

@@ -1,55 +1,108 @@
 """Classifiers from model folders, whose config gives the architecture, the labels and the preprocessing."""
 
-import re
+import json
+import posixpath
 import shutil
+from collections.abc import Iterator
+from dataclasses import replace
 from tempfile import TemporaryFile
 from typing import Any
 
 import torch
 
 from uace.contract.options import ModelOptions
+from uace.contract.report import Notice
+from uace.errors import quote_some
 from uace.names import is_a_name, tidy
 from uace_service.formats.checkpoint import checkpoint_kind, invalid, split_architecture
 from uace_service.formats.model_folder import ModelFolder
 from uace_service.formats.zips import DAMAGE
 from uace_service.settings import Settings
-from uace_workers.classifiers.architectures import Timm, timm_preprocessing
+from uace_workers.classifiers.architectures import Timm, named_architecture, timm_preprocessing
 from uace_workers.classifiers.classifier import Classifier
+from uace_workers.classifiers.recorded import Recorded
 from uace_workers.classifiers.state_dicts import from_tensors
-from uace_workers.classifiers.tensor_files import Tensors, read_tensors
-
-# Arguments with which `timm.create_model` would open a file or fetch weights.
-_REACHES_OUT = re.compile(r"(?<!drop_)path|pretrained|cache|dir|file|hub|url|^model_name$")
+from uace_workers.classifiers.tensor_files import Saved, Tensors, read_tensors
+from uace_workers.classifiers.weights import unused_weights
 
 
 def from_folder(folder: ModelFolder, options: ModelOptions, device: torch.device, settings: Settings) -> Classifier:
-    tensors: Tensors = {}
-    for name in folder.weight_files:
-        with TemporaryFile() as copy:
-            try:
-                shutil.copyfileobj(folder.open(name), copy)
-            except DAMAGE as error:
-                raise invalid(f"has a damaged {name} ({error}). Zip it and send it again.") from error
-            shard = read_tensors(copy, checkpoint_kind(copy, settings)).get("", {})
-        if shard.keys() & tensors.keys():
-            raise invalid(f"has weights from more than one save, such as {name}. Save it into an empty folder.")
-        tensors |= shard
-    config = folder.config
     try:
-        names = _labels(config)
-        if "architecture" in config:
-            return from_tensors({"": tensors}, _timm_architecture(config), options, device, names)
-        from uace_workers.classifiers.hugging_face import from_transformers  # Its import takes seconds.
-
-        return from_transformers(folder, tensors, options, device, names)
+        classifier, names = _load(folder, options, device, settings), _labels(folder.config)
     except (ValueError, TypeError, KeyError, AttributeError, ImportError, AssertionError) as error:
         raise invalid(f"has a config that cannot be used ({error!r:.300}). Send `activations`.") from error
+    warnings = [*classifier.warnings, *unused_weights(folder.unused)]
+    if folder.is_multi_label:
+        judged = "each logit is judged as a decision of its own, with no softmax, top class or centring"
+        judged = judged if options.task == "multi_label" else "`model.task` outranks it"
+        warnings.append(
+            Notice(code="multi_label", detail=f"The config says that the model is multi-label, and {judged}.")
+        )
+    if folder.adapter_file:
+        detail = f"The adapter {folder.adapter_file!r} was merged into the model. If it was already, remove its files."
+        warnings.append(Notice(code="adapter_merged", detail=detail))
+        classifier.try_out()
+        # An adapter may bring a head for other classes than its base's.
+        names = names if names and len(names) == len(classifier.network.head_weight) else None
+    return replace(classifier, class_names=names or classifier.class_names, warnings=warnings)
+
+
+def _load(folder: ModelFolder, options: ModelOptions, device: torch.device, settings: Settings) -> Classifier:
+    if folder.graph:
+        from uace_workers.classifiers.onnx_files import from_onnx, read_whole
+
+        return from_onnx(read_whole(folder, folder.graph), folder, options, device)
+    files = {name: _read(folder, name, settings) for name in folder.weight_files}
+    if not folder.config:
+        return _from_state_dicts(files, Recorded.of(folder.settings), options, device)
+
+    tensors: Tensors = {}
+    for name, (saved, _) in files.items():
+        if (shard := saved.get("", {})).keys() & tensors.keys():
+            raise invalid(f"has weights from more than one save, such as {name}. Save it into an empty folder.")
+        tensors |= shard
+    adapter = None
+    if folder.adapter_file:
+        from uace_workers.classifiers.adapters import Adapter  # Its import takes seconds, as does the next.
+
+        adapter = Adapter(folder.adapter_config, _read(folder, folder.adapter_file, settings)[0].get("", {}))
+        tensors |= adapter.whole_layers
+    if "architecture" in folder.config:
+        classifier = from_tensors({"": tensors}, Recorded(), _timm_architecture(folder.config), options, device)
+        classifier.warnings.extend(_test_size(folder.config, classifier, options))
+    else:
+        from uace_workers.classifiers.hugging_face import from_transformers
+
+        classifier = from_transformers(folder, tensors, options, device)
+    return replace(classifier, network=adapter.merged_into(classifier.network)) if adapter else classifier
+
+
+def _read(folder: ModelFolder, name: str, settings: Settings) -> tuple[Saved, Recorded]:
+    with TemporaryFile() as copy:
+        try:
+            shutil.copyfileobj(folder.open(name), copy)
+        except DAMAGE as error:
+            raise invalid(f"has a damaged {name} ({error}). Zip it and send it again.") from error
+        copy.seek(4)
+        return read_tensors(copy, "safetensors" if copy.read(5) == b"\0\0\0\0{" else checkpoint_kind(copy, settings))
+
+
+def _from_state_dicts(
+    files: dict[str, tuple[Saved, Recorded]], recorded: Recorded, options: ModelOptions, device: torch.device
+) -> Classifier:
+    """Read several files, such as a backbone's and a head's, as one checkpoint with each under its file's name."""
+    stems = {name: posixpath.basename(name).partition(".")[0] + "." if len(files) > 1 else "" for name in files}
+    if len(set(stems.values())) < len(files):
+        raise invalid(f"holds several models: {quote_some(list(files))}. Zip one.")
+    saved = {stems[name] + path: tensors for name, (own, _) in files.items() for path, tensors in own.items()}
+    recorded = Recorded(
+        recorded.values | {key: value for _, own in files.values() for key, value in own.values.items()}
+    )
+    return from_tensors(saved, recorded, named_architecture(options.architecture, recorded.values), options, device)
 
 
 def _timm_architecture(config: dict[str, Any]) -> Timm:
     arguments = dict(config.get("model_args") or {})
-    if refused := [key for key in arguments if _REACHES_OUT.search(key)]:
-        raise ValueError(f"model_args may not set {refused}")
     if "global_pool" in config:
         arguments.setdefault("global_pool", config["global_pool"])
     architecture = Timm(split_architecture(f"timm:{config['architecture']}")[1], arguments)
@@ -57,6 +110,20 @@ def _timm_architecture(config: dict[str, Any]) -> Timm:
     architecture.preprocessing = timm_preprocessing(recipe)
     architecture.name = f"timm:{config['architecture']}" + (f".{recipe['tag']}" if recipe.get("tag") else "")
     return architecture
+
+
+def _test_size(config: dict[str, Any], classifier: Classifier, options: ModelOptions) -> Iterator[Notice]:
+    """timm's transforms use the size of training, and its validation script that of testing. Either may be meant."""
+    recipe, used = config.get("pretrained_cfg", config), classifier.used.preprocess
+    assert used
+    size = list((recipe.get("test_input_size") or [3, *used.size])[1:])
+    other = {"size": size, "crop_pct": recipe.get("test_crop_pct") or used.crop_pct}
+    if other != {"size": list(used.size), "crop_pct": used.crop_pct} and not options.preprocess.size:
+        detail = (
+            f"The model ran at its training size, {list(used.size)}. If you serve it at the config's test size, set "
+            f"`model.preprocess` to {json.dumps(other)}."
+        )
+        yield Notice(code="settings_unused", detail=detail)
 
 
 def _labels(config: dict[str, Any]) -> list[str] | None:

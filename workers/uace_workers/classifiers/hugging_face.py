@@ -1,5 +1,7 @@
 """An image classifier from the `transformers` library, built from its own classes and nothing in the upload."""
 
+import re
+from dataclasses import replace
 from typing import Any
 
 import torch
@@ -11,24 +13,25 @@ from uace.contract.report import ModelUsed, Preprocessing
 from uace_service.formats.checkpoint import invalid
 from uace_service.formats.model_folder import ModelFolder
 from uace_workers.classifiers.architectures import crop_share
-from uace_workers.classifiers.classifier import Classifier, TorchNetwork
-from uace_workers.classifiers.state_dicts import resolve_preprocessing
+from uace_workers.classifiers.classifier import Classifier, Network, TorchNetwork
+from uace_workers.classifiers.preprocessing import resolve_preprocessing
 from uace_workers.classifiers.tensor_files import Tensors
-from uace_workers.classifiers.weights import unwrapped
+from uace_workers.classifiers.weights import unused_weights, unwrapped
 from uace_workers.transformers_models import harmless, misfits, quietly
 
 _INTERPOLATIONS = {0: "nearest", 1: "lanczos", 2: "bilinear", 3: "bicubic"}
 
 
 @quietly()
-def from_transformers(
-    folder: ModelFolder, tensors: Tensors, options: ModelOptions, device: torch.device, names: list[str] | None
-) -> Classifier:
+def from_transformers(folder: ModelFolder, tensors: Tensors, options: ModelOptions, device: torch.device) -> Classifier:
     kind = str(folder.config.get("model_type"))
     config_class: Any = transformers.CONFIG_MAPPING[kind] if kind in transformers.CONFIG_MAPPING else None  # noqa: SIM401
     if config_class not in transformers.MODEL_FOR_IMAGE_CLASSIFICATION_MAPPING or kind == "timm_wrapper":
         raise invalid(f"has the `model_type` {kind!r}, which is no image classifier. Send `activations`.")
     config = config_class.from_dict(harmless(folder.config))
+    heads = [tensor for name, tensor in tensors.items() if re.fullmatch(r"classifier(\.\d)?\.weight", name)]
+    if folder.adapter_file and heads:  # An adapter brings its own head, and its base may have none.
+        config.num_labels = len(heads[-1])
     choices: Any = transformers.MODEL_FOR_IMAGE_CLASSIFICATION_MAPPING[config_class]
     choices = choices if isinstance(choices, tuple) else (choices,)
     model_class = next((choice for choice in choices if choice.__name__ in (config.architectures or ())), choices[0])
@@ -41,10 +44,20 @@ def from_transformers(
         output_loading_info=True,
         ignore_mismatched_sizes=True,
     )
-    if problems := misfits(report):
+    spare = sorted(name for name in report["unexpected_keys"] if folder.adapter_file and "pooler." in name)
+    if problems := misfits(report | {"unexpected_keys": set(report["unexpected_keys"]) - set(spare)}):
         raise invalid(f"does not fit {model_class.__name__} ({problems}). Save the whole classifier again.")
 
-    channels = getattr(config, "num_channels", 3)
+    name, channels = f"transformers:{model_class.__name__}", getattr(config, "num_channels", 3)
+    classifier = with_processor(TorchNetwork(model, device), name, channels, folder, options)
+    return replace(classifier, warnings=unused_weights(spare))
+
+
+@quietly()
+def with_processor(
+    network: Network, architecture: str, channels: int, folder: ModelFolder, options: ModelOptions
+) -> Classifier:
+    """Give the network the folder's image processor."""
     overridden = options.preprocess.model_dump(exclude_none=True)
     if not folder.preprocessor and not {"size", "mean", "std"} <= overridden.keys():
         raise invalid(
@@ -52,8 +65,7 @@ def from_transformers(
         )
     processor = _processor(folder.preprocessor)
     preprocessing = resolve_preprocessing(_describe(processor), options.preprocess, channels)
-    used = ModelUsed(architecture=f"transformers:{model_class.__name__}", weights_key=None, preprocess=preprocessing)
-    network = TorchNetwork(model, device)
+    used = ModelUsed(architecture=architecture, weights_key=None, preprocess=preprocessing)
 
     def own_transform(image: Image.Image) -> torch.Tensor:
         return processor(image, return_tensors="pt")["pixel_values"][0].float()
@@ -63,14 +75,14 @@ def from_transformers(
     if not overridden:
         if own_transform(picture).shape != own_transform(picture.rotate(90, expand=True)).shape:
             raise invalid("has a processor whose output has no fixed size. Set `model.preprocess.size`.")
-        return Classifier(network, used, names, [], own_transform)
+        return Classifier(network, used, None, [], own_transform)
     # An override rebuilds the processor from its description, which must not lose a step.
     if channels == 3 and folder.preprocessor:
         described = used.model_copy(update={"preprocess": resolve_preprocessing(_describe(processor), Preprocess(), 3)})
         ours, theirs = Classifier(network, described, None, []).prepare(picture), own_transform(picture)
         if ours.shape == theirs.shape and (ours - theirs).abs().mean() > 0.05 * theirs.std():
             raise invalid("has steps that `model.preprocess` would drop. Edit preprocessor_config.json instead.")
-    return Classifier(network, used, names, [])
+    return Classifier(network, used, None, [])
 
 
 def _processor(config: dict[str, Any]) -> Any:

@@ -75,7 +75,7 @@ class ModelInMemory:
                 "timm that is `timm.data.create_transform(**timm.data.resolve_model_data_config(model))`, and for "
                 "torchvision `weights.transforms()`."
             )
-        if stray := options.model_dump(exclude_defaults=True).keys() - {"class_names", "layer"}:
+        if stray := options.model_dump(exclude_defaults=True).keys() - {"class_names", "layer", "task"}:
             detail = f"`model.{min(stray)}` is for a checkpoint. A model in memory runs as it is, with its `transform`."
             raise UaceError("invalid_options", detail, "options")
         module = getattr(module, "_orig_mod", module)  # What `torch.compile` wrapped.

@@ -1,49 +1,60 @@
 """Loading named tensors, strictly, into a timm or torchvision architecture."""
 
-import re
-
 import torch
 from torch import nn
 
-from uace.contract.options import ModelOptions, Preprocess
-from uace.contract.report import ModelUsed, Notice, Preprocessing
+from uace.contract.options import ModelOptions
+from uace.contract.report import ModelUsed
 from uace.errors import UaceError, quote_some
 from uace_service.formats.checkpoint import invalid
 from uace_workers.classifiers.architectures import TEMPLATE_CLASSES, Architecture
 from uace_workers.classifiers.classifier import Classifier, TorchNetwork
+from uace_workers.classifiers.heads import Head, read_head
+from uace_workers.classifiers.recorded import Recorded
 from uace_workers.classifiers.tensor_files import Saved, Tensors
-from uace_workers.classifiers.weights import find_weights
+from uace_workers.classifiers.weights import find_weights, unused_weights
 
 
 def from_tensors(
-    saved: Saved,
-    architecture: Architecture,
-    options: ModelOptions,
-    device: torch.device,
-    names: list[str] | None = None,
+    saved: Saved, recorded: Recorded, architecture: Architecture, options: ModelOptions, device: torch.device
 ) -> Classifier:
-    template = architecture.build(TEMPLATE_CLASSES, 3, architecture.preprocessing.size)
+    own = architecture.preprocessing
+    template = architecture.build(TEMPLATE_CLASSES, 3, own.size)
     weights = find_weights(saved, template.state_dict().keys(), options.weights_key)
-    state, warnings = weights.tensors, weights.warnings
-    classes, channels = _head_and_stem(template, state, warnings)
+    state, warnings, others = weights.tensors, weights.warnings, weights.others
+    if any(".lora_" in name for name in state):
+        raise invalid("holds an adapter that is not merged. Save `model.merge_and_unload().state_dict()`.")
+    last, classes, channels = _head_and_stem(template, state)
+    place, head = _other_head(template, last, state, others, options) or ("", None)
+    if head:
+        used_up = set(map(id, head.tensors.values()))
+        state, others = ({n: t for n, t in named.items() if id(t) not in used_up} for named in (state, others))
+        state |= {f"{place}.{name}": tensor for name, tensor in head.tensors.items()}
+        warnings.append(head.notice(f"the features of {architecture.name}"))
+    if weights.objection and (others or not head):
+        raise weights.objection
     del template
 
-    preprocessing = resolve_preprocessing(architecture.preprocessing, options.preprocess, channels)
+    preprocessing, notices = recorded.apply(own, options, channels)
     try:
-        model = architecture.build(classes, channels, preprocessing.size)
+        model = architecture.build(head.classes if head else classes, channels, preprocessing.size)
     except (AssertionError, ValueError, RuntimeError, TypeError) as error:
         detail = f"{architecture.name} cannot be built for {preprocessing.size} pixels: {error}"
         raise UaceError("invalid_options", f"{detail}. Correct `model.preprocess.size`.", "options") from error
+    if head:
+        model.set_submodule(place, head.module)
     _load_strictly(model, state, architecture.name)
 
     used = ModelUsed(architecture=architecture.name, weights_key=weights.key, preprocess=preprocessing)
     as_saved = {id(tensor): name for named in saved.values() for name, tensor in named.items()}
     saved_names = {name: as_saved.get(id(tensor), name) for name, tensor in state.items()}
+    names, doubts = recorded.class_names(head.classes if head else classes, options)
+    warnings += [*notices, *doubts, *unused_weights(list(others))]
     return Classifier(TorchNetwork(model, device), used, names, warnings, saved_names=saved_names)
 
 
-def _head_and_stem(template: nn.Module, state: Tensors, warnings: list[Notice]) -> tuple[int, int]:
-    """Return how many classes and input channels the checkpoint has, read off its last and first layers."""
+def _head_and_stem(template: nn.Module, state: Tensors) -> tuple[str, int, int]:
+    """Return the last layer's name, and how many classes and input channels the checkpoint has."""
     layers = {
         f"{name}.weight": module.weight
         for name, module in template.named_modules()
@@ -52,24 +63,34 @@ def _head_and_stem(template: nn.Module, state: Tensors, warnings: list[Notice]) 
     heads = [name for name, weight in layers.items() if weight.shape[0] == TEMPLATE_CLASSES]
     if not heads:
         raise invalid("is of an architecture with no classification head. Send `activations` instead.")
-    _unnest_head(heads[-1].removesuffix(".weight"), state, warnings)
     found = layers | {name: state[name] for name in layers if name in state and state[name].ndim > 1}
     stem = next((name for name, weight in layers.items() if weight.shape[1] == 3), None)
-    return found[heads[-1]].shape[0], found[stem].shape[1] if stem else 3
+    return heads[-1].removesuffix(".weight"), found[heads[-1]].shape[0], found[stem].shape[1] if stem else 3
 
 
-def _unnest_head(head: str, state: Tensors, warnings: list[Notice]) -> None:
-    """Give a head that was saved inside a `Sequential` its plain name in `state`, and warn of it.
+def _other_head(
+    template: nn.Module, last: str, state: Tensors, others: Tensors, options: ModelOptions
+) -> tuple[str, Head] | None:
+    """Find a head that took the place of the architecture's own, or lies beside a backbone that has none.
 
-    Fine-tuning often replaces the head with Sequential(Dropout(), Linear()), which only renames it.
+    Return it with the name of the module that it replaces.
     """
-    nested = {match[1] for name in state if (match := re.fullmatch(rf"({re.escape(head)}\.\d+)\.\w+", name))}
-    if len(nested) == 1 and f"{head}.weight" not in state:
-        (layer,) = nested
-        for name in [name for name in state if name.startswith(f"{layer}.")]:
-            state[head + name.removeprefix(layer)] = state.pop(name)
-        detail = f"Took {layer!r} for the head {head!r}. That is right if only dropout comes before it there."
-        warnings.append(Notice(code="head_renamed", detail=detail))
+    expected, parent = template.state_dict(), last.rpartition(".")[0]
+    places = [last]
+    # torchvision's `classifier` is a Sequential, which fine-tuning often replaces whole.
+    if parent and type(whole := template.get_submodule(parent)) is nn.Sequential:
+        places += [parent] * all(isinstance(layer, nn.Linear) or not layer.state_dict() for layer in whole)
+    for place in places:
+        own, saved = ({n: t for n, t in named.items() if n.startswith(f"{place}.")} for named in (expected, state))
+        if own.keys() == saved.keys() and all(own[name].shape[1:] == saved[name].shape[1:] for name in own):
+            continue
+        found = saved or others | {name: tensor for name, tensor in state.items() if name not in expected}
+        is_part = place != places[-1] and not saved and any(name.startswith(f"{parent}.") for name in state)
+        first = next(iter(own.values()))
+        head = None if is_part or first.ndim != 2 else read_head(found, options.head_activation)
+        if head and head.inputs == first.shape[1]:
+            return place, head
+    return None
 
 
 def _load_strictly(model: nn.Module, state: Tensors, architecture: str) -> None:
@@ -98,19 +119,3 @@ def _load_strictly(model: nn.Module, state: Tensors, architecture: str) -> None:
             "for a customised model, send `activations`."
         )
     model.load_state_dict(state)
-
-
-def resolve_preprocessing(own: Preprocessing, overrides: Preprocess, channels: int) -> Preprocessing:
-    if channels not in (1, 3):
-        raise invalid(f"takes {channels} channels, and images give 1 or 3. Send `activations` instead.")
-    resolved = own.model_dump() | overrides.model_dump(exclude_none=True)
-    if isinstance(resolved["size"], int):
-        resolved["size"] = (resolved["size"],) * 2
-    for key in ("mean", "std"):
-        values = resolved[key]
-        if len(values) not in (1, channels) and getattr(overrides, key):
-            detail = f"`model.preprocess.{key}` has {len(values)} values for {channels} channel(s). Give {channels}."
-            raise UaceError("invalid_options", detail, "options")
-        if len(values) != channels:
-            resolved[key] = [sum(values) / len(values)] * channels
-    return Preprocessing.model_validate(resolved)

@@ -3,6 +3,7 @@
 import argparse
 import collections
 import datetime
+import json
 import pathlib
 import pickle
 import re
@@ -18,6 +19,7 @@ from torchvision.transforms import InterpolationMode
 
 from uace.errors import UaceError
 from uace_service.formats.checkpoint import WAY_OUT, invalid
+from uace_workers.classifiers.recorded import Recorded
 
 Tensors = dict[str, torch.Tensor]
 Saved = dict[str, Tensors]
@@ -48,13 +50,16 @@ def _plain_data_types() -> list[Any]:
     ]
 
 
-def read_tensors(file: BinaryIO, kind: str) -> Saved:
+def read_tensors(file: BinaryIO, kind: str) -> tuple[Saved, Recorded]:
     file.seek(0)
     try:
         if kind == "safetensors":
-            return {"": safetensors.torch.load(file.read())}
+            tensors = safetensors.torch.load(content := file.read())
+            header = json.loads(content[8 : 8 + int.from_bytes(content[:8], "little")])
+            return {"": tensors}, Recorded.of(header.get("__metadata__"))
         with torch.serialization.safe_globals(_plain_data_types()):
-            return dict(_flatten(torch.load(file, map_location="cpu", weights_only=True), "", set()))
+            loaded = torch.load(file, map_location="cpu", weights_only=True)
+        return dict(_flatten(loaded, "", set())), Recorded.of(loaded)
     except MemoryError:
         raise
     except Exception as error:

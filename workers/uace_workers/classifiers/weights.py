@@ -2,7 +2,7 @@
 
 import collections
 import re
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 
 import torch
@@ -13,9 +13,10 @@ from uace_service.formats.checkpoint import WAY_OUT, invalid
 from uace_workers.classifiers.tensor_files import Saved, Tensors
 
 # Saved with a model but not part of its evaluation: auxiliary heads, losses, metrics and counters.
-_TRAINING_ONLY = re.compile(
-    r"(aux[12]|AuxLogits|criterion|\w*loss\w*|\w*metrics?)\.|(n_averaged|(class|pos|loss)_weights?)$"
-)
+_LOSS = re.compile(r"(criterion|\w*loss\w*|\w*metrics?)\.|(n_averaged|(class|pos|loss)_weights?)$")
+_TRAINING_ONLY = re.compile(rf"(aux[12]|AuxLogits)\.|{_LOSS.pattern}")
+_OPTIMISER = re.compile(r"(^|\.)(optim\w*|\w*scheduler\w*|\w*scaler|callbacks|loops|hyper_parameters|args)\.")
+_PARAMETER = re.compile(r"(^|\.)(weight|bias|running_mean|running_var|num_batches_tracked)$")
 # What DataParallel, torch.compile, FSDP and activation checkpointing put into key names.
 _WRAPPERS = {"module", "_orig_mod", "_fsdp_wrapped_module", "_checkpoint_wrapped_module"}
 
@@ -25,6 +26,26 @@ class Weights:
     tensors: Tensors
     key: str | None
     warnings: list[Notice]
+    others: Tensors
+    """The layers' tensors that are no part of it, nor of a copy of it, by their full names."""
+    objection: UaceError | None
+    """Why it must not run alone, if other tensors beside it may be part of the model."""
+
+
+def model_tensors(saved: Saved) -> Tensors:
+    """Return the tensors that belong to some model's layers, by their full names."""
+    named = ((path + name, name, tensor) for path, tensors in saved.items() for name, tensor in tensors.items())
+    return {
+        unwrapped(full): tensor
+        for full, name, tensor in named
+        if _PARAMETER.search(name) and not _OPTIMISER.search(full) and not _LOSS.match(name)
+    }
+
+
+def unused_weights(names: Sequence[str]) -> list[Notice]:
+    layers = list(dict.fromkeys(re.sub(_PARAMETER, "", name) or name for name in names))
+    detail = f"Weights in the upload that played no part: {quote_some(layers)}."
+    return [Notice(code="weights_unused", detail=detail)] if layers else []
 
 
 def find_weights(saved: Saved, expected: Collection[str], weights_key: str | None) -> Weights:
@@ -81,12 +102,19 @@ def find_weights(saved: Saved, expected: Collection[str], weights_key: str | Non
         if not name.startswith(copies) and tensor.is_floating_point()
         if name in together or (name.endswith(".weight") and tensor.ndim > 1)
     ]
+    objection = None
     if key and beside and wanted != key:
-        raise invalid(
+        objection = invalid(
             f"has the architecture's layers under {key!r}, and other tensors beside them: {quote_some(beside)}. If the "
             f"model uses those, send `activations`. If not, set `model.weights_key` to {key!r}."
         )
-    return Weights(chosen, key or None, warnings)
+    taken = set(map(id, chosen.values()))
+    rest = {name: tensor for name, tensor in model_tensors(saved).items() if id(tensor) not in taken}
+    rest |= {name: tensors[name] for name in beside if key}
+    copied = tuple(f"{other}." for other in others)
+    return Weights(
+        chosen, key or None, warnings, {n: t for n, t in rest.items() if not n.startswith(copied)}, objection
+    )
 
 
 def unwrapped(name: str, real_steps: Collection[str] = ()) -> str:

@@ -14,7 +14,8 @@ from uace_service.settings import Settings
 from uace_workers.cache import digest
 from uace_workers.edits.lens import Input, Lens, Prepare
 from uace_workers.edits.object_masks import ObjectMask, draw_mask
-from uace_workers.images.decoding import Unreadable, decode, orientation, read_bytes
+from uace_workers.images.decoding import decode, orientation, read_bytes
+from uace_workers.images.unreadable import Unreadable
 
 
 class Subject:
@@ -25,7 +26,8 @@ class Subject:
         self._seed, self._lens, self._settings = seed, lens, settings
         self._masks: dict[tuple[str, int | str | None], ObjectMask] = {}
         self.prepare = prepare
-        self.picture = decode(self._content, settings)
+        self.bit_depth = member.bit_depth
+        self.picture = decode(self._content, settings, member.bit_depth)
         self.original = prepare(self.picture)
 
     @property

@@ -12,7 +12,8 @@ from uace_service.formats.masks_shapes import Outlines, invalid_masks
 from uace_service.settings import Settings
 from uace_workers.cache import digest
 from uace_workers.edits.lens import Size
-from uace_workers.images.decoding import Unreadable, decode_as, read_bytes
+from uace_workers.images.decoding import decode_as, read_bytes
+from uace_workers.images.unreadable import Unreadable
 
 # What makes a picture upright, by its EXIF orientation.
 _TURNS = {

@@ -12,7 +12,7 @@ from uace_service.settings import Settings
 from uace_workers.classifiers.predictions import Predictions
 from uace_workers.edits.editor import Subject
 from uace_workers.edits.lens import Input, Lens, NotAffine
-from uace_workers.images.decoding import decode, read_bytes
+from uace_workers.images.decoding import picture_of
 from uace_workers.images.image_pass import LoadedReader
 
 _CALIBRATION_SIZE = (320, 240)
@@ -40,7 +40,7 @@ class Subjects:
         """The lens, or None if the preprocessing allows none and no edit needs one."""
         size = _CALIBRATION_SIZE
         if self._model.card.used.preprocess is None:  # A user's own transform may not resize.
-            size = decode(read_bytes(self.images[0]), self._settings).size
+            size = picture_of(self.images[0], self._settings).size
         try:
             return Lens(self._prepare, size)
         except NotAffine as reason:

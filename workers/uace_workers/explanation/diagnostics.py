@@ -26,7 +26,7 @@ LOW_AGREEMENT = 0.5
 
 def diagnose(measured: Measurements, estimates: Estimates, aucs: Floats) -> Iterator[Notice]:
     if not measured.concepts:
-        yield from left_out([], measured.origin.unreadable, measured.origin.duplicates)
+        yield from left_out(measured.origin.unreadable, measured.origin.duplicates)
         return
     yield from _image_warnings(measured)
     yield from _contrast_warnings(measured)
@@ -50,7 +50,7 @@ def _image_warnings(seen: Measurements) -> Iterator[Notice]:
     if (count := len(seen.images)) < FEW_IMAGES:
         detail = f"With {count} images, another probe set may well give another ranking. Send {FEW_IMAGES} or more."
         yield Notice(code="few_images", detail=detail)
-    yield from left_out([], seen.origin.unreadable, seen.origin.duplicates)
+    yield from left_out(seen.origin.unreadable, seen.origin.duplicates)
 
 
 def _contrast_warnings(seen: Measurements) -> Iterator[Notice]:
@@ -127,7 +127,7 @@ def _logit_warnings(probe: Probe, seen: Measurements) -> Iterator[Notice]:
         "Add images of them.",
     )
     logits = probe.logits
-    if logits.shape[1] > 1 and not probe.centre_logits and varies(logits).any():
+    if logits.shape[1] > 1 and not (probe.centre_logits or probe.multi_label) and varies(logits).any():
         share = logits.mean(axis=1).var() / logits.var(axis=0).mean()
         if share >= LARGE_COMMON_SHARE:
             yield Notice(

@@ -6,7 +6,6 @@ import numpy as np
 from numpy.typing import NDArray
 
 from uace.contract.reliance import EditResult
-from uace.methods.base import decisions
 from uace.stats.columns import Floats, blocks
 from uace.stats.paired import EditEffect
 from uace.stats.shares import share_interval
@@ -30,7 +29,7 @@ def edit_results(measured: Measurements) -> EditResults:
     for number, edited in enumerate(measured.edited):
         before = measured.rows.logits[edited.rows] if edited.before is None else edited.before
         choices = np.full((len(measured.images), 2), -1, np.int32)
-        choices[edited.rows] = np.column_stack([decisions(side.astype(float)) for side in (before, edited.after)])
+        choices[edited.rows] = np.column_stack([measured.answers(side) for side in (before, edited.after)])
         found.outlines.append(_outline(edited, choices[edited.rows], measured))
         found.columns["edit_predictions", number] = choices
 
@@ -70,7 +69,7 @@ def _changes(of_edited: NDArray[np.floating], edited: Edited, measured: Measurem
 def _effects(changes: NDArray[np.float32], measured: Measurements) -> Floats:
     """Return each reported class's effect and the margin of its 95% interval, (2, reported)."""
     logits, found = measured.rows.logits, np.empty((2, len(measured.reported)))
-    is_centred = logits.shape[1] > 1
+    is_centred = logits.shape[1] > 1 and not measured.label_sets
     mean, mean_change = logits.mean(axis=1, keepdims=True) * is_centred, changes[-1:].astype(float) * is_centred
     for some in blocks(len(measured.reported), max(1, _NUMBERS_A_BLOCK // len(logits))):
         slopes = EditEffect.of((changes[:-1][some] - mean_change).T, logits[:, measured.reported[some]] - mean).slopes()

@@ -63,6 +63,7 @@ def _probe(measurements: Measurements, options: Options) -> Probe:
         head_weight=measurements.head_weight,
         layer=layer,
         centre_logits=options.target == "centred_logit",
+        multi_label=measurements.label_sets is not None,
         seed=options.seed,
         concepts=measurements.concepts,
     )

@@ -9,9 +9,10 @@ from dataclasses import replace
 import numpy as np
 
 from uace.contract.report import Notice, SkippedImage
-from uace.errors import quote_some
+from uace.errors import UaceError, quote_some
+from uace.stats.label_sets import LabelSets
 from uace_service.admission.explanation import check_image_count
-from uace_service.classes import choose_classes
+from uace_service.classes import choose_classes, unnamed_classes
 from uace_service.formats.activations import ActivationsFile
 from uace_service.formats.archive import Member
 from uace_service.formats.image_names import candidates, match_names
@@ -19,12 +20,12 @@ from uace_workers.cache import Cache
 from uace_workers.classifiers.predictions import ModelSource, Predictions
 from uace_workers.edits.edit_pass import check_images
 from uace_workers.encoders.embeddings import EncoderChanged
+from uace_workers.explanation.expected import check_logits, check_model
 from uace_workers.explanation.measurements import Measurements, Origin, PerImage
 from uace_workers.explanation.networks import finite, run_networks
 from uace_workers.explanation.read import Inputs
-from uace_workers.explanation.true_classes import find_true_classes
+from uace_workers.explanation.true_classes import TrueClasses, find_true_classes
 from uace_workers.images.image_pass import read_images
-from uace_workers.images.left_out import left_out
 from uace_workers.stages import Stages
 from uace_workers.work import Work
 
@@ -36,7 +37,9 @@ def measure(inputs: Inputs, work: Work, stages: Stages) -> Measurements:
         found = _measure(inputs, work, stages)
     found = _without_repeats(_with_annotations(found, inputs, work), inputs)
     check_image_count(len(found.images), "activations" if inputs.activations else "dataset")
-    return found
+    warnings = [*found.warnings, *unnamed_classes(work.options.model, found.class_names)]
+    is_multi_label = work.options.model.task == "multi_label" and len(found.class_names) > 1
+    return replace(found, warnings=warnings, label_sets=LabelSets() if is_multi_label else None)
 
 
 def _measure(inputs: Inputs, work: Work, stages: Stages) -> Measurements:
@@ -54,11 +57,17 @@ def _from_model(source: ModelSource, inputs: Inputs, work: Work, stages: Stages)
     class_names, reported = choose_classes(options, known_names, len(model.head_weight), len(concepts), work.settings)
     readers, members = [model.reader], inputs.dataset.images
     if options.model.layer and "tcav" in options.methods:
+        if options.model.task == "multi_label" and len(class_names) > 1:
+            detail = "At `model.layer`, `tcav` follows the top class, which a multi-label model lacks. Leave it out."
+            raise UaceError("invalid_options", detail, "options")
         readers.append(model.layer_reader(options.model.layer, centre_logits=options.target == "centred_logit"))
-    truth, doubts = find_true_classes(inputs.labels, None, [member.name for member in members], class_names)
-    tables = {"annotations": inputs.annotations and inputs.annotations.images, "labels": inputs.labels}
-    members = _listed_first(members, {part: list(names) for part, names in tables.items() if names}, cache, work)
+    truth, doubts = find_true_classes(inputs, [member.name for member in members], class_names, work)
+    tables = {"labels": list(truth.by_image)} if truth and truth.source == "labels" else {}
+    if inputs.annotations and not inputs.annotations.lists_presence:
+        tables = {"annotations": inputs.annotations.images} | tables
+    members = _listed_first(members, tables, cache, work)
     check_images(inputs.edits, members, cache, work.settings)
+    expected = check_model(inputs.expected, model, members, class_names, work) if inputs.expected else None
 
     seen = run_networks(members, readers, inputs, work, stages, has_labels=truth is not None)
     rows = PerImage(
@@ -69,29 +78,41 @@ def _from_model(source: ModelSource, inputs: Inputs, work: Work, stages: Stages)
         **seen.rows,
     )
     device = model.device if model.device and model.device != "cpu" else seen.origin.device
-    origin = replace(seen.origin, model=model.card.used, device=device)
-    warnings = [*left_out(inputs.dataset.other_files, [], []), *warnings, *seen.warnings, *doubts]
+    origin = replace(seen.origin, model=model.card.used, device=device, expected=expected)
+    warnings = [*_dataset_warnings(inputs, truth, work), *warnings, *seen.warnings, *doubts]
     found = Measurements(seen.outputs.names, rows, concepts, class_names, reported, model.head_weight, origin, warnings)
     return replace(found, model=model, true_classes=truth)
 
 
 def _from_activations(given: ActivationsFile, inputs: Inputs, work: Work, stages: Stages) -> Measurements:
-    options, concepts, (count, logits) = work.options, inputs.concepts.names, given.shapes["logits"]
-    class_names, reported = choose_classes(options, given.class_names, logits, len(concepts), work.settings)
+    options, concepts, features = work.options, inputs.concepts.names, given.matrix("features")
+    known_names, warnings, head_weight = given.class_names, list[Notice](), None
+    if inputs.head:
+        from uace_workers.classifiers.lone_head import run_head
+
+        head = run_head(inputs.head, features, options.model, work.settings)
+        features, logits, head_weight, warnings = head.features, head.logits, head.weight, head.warnings
+        known_names = known_names or head.class_names
+        if "logits" in given.shapes:
+            head.check_against(given.matrix("logits"))
+    else:
+        logits = given.matrix("logits")
+        head_weight = given.matrix("head_weight") if "tcav" in options.methods else None
+    class_names, reported = choose_classes(options, known_names, logits.shape[1], len(concepts), work.settings)
     has_similarities = options.concept_source == "clip" and "similarities" in given.shapes
-    rows = PerImage(
-        given.matrix("features"), given.matrix("logits"), given.matrix("similarities") if has_similarities else None
-    )
-    images = given.images or [f"row {row}" for row in range(count)]
-    head_weight = given.matrix("head_weight") if "tcav" in options.methods else None
-    truth, doubts = find_true_classes(inputs.labels, given, images, class_names)
+    rows = PerImage(features, logits, given.matrix("similarities") if has_similarities else None)
+    images = given.images or [f"row {row}" for row in range(len(logits))]
+    expected = check_logits(inputs.expected, logits, images, class_names, options) if inputs.expected else None
+    origin = Origin(expected=expected)
+    truth, doubts = find_true_classes(inputs, images, class_names, work)
+    warnings += doubts
     found = Measurements(
-        images, rows, concepts, class_names, reported, head_weight, Origin(), doubts, true_classes=truth
+        images, rows, concepts, class_names, reported, head_weight, origin, warnings, true_classes=truth
     )
     if not inputs.dataset:
         return found
 
-    packed, warnings = inputs.dataset.images, [*left_out(inputs.dataset.other_files, [], []), *doubts]
+    packed, warnings = inputs.dataset.images, [*_dataset_warnings(inputs, truth, work), *warnings]
     places = match_names(images, [member.name for member in packed], "dataset")
     row_of = {packed[place].name: row for row, place in enumerate(places)}
     if extra := [member.name for member in packed if member.name not in row_of]:
@@ -101,7 +122,17 @@ def _from_activations(given: ActivationsFile, inputs: Inputs, work: Work, stages
     seen = run_networks(members, [], inputs, work, stages, has_labels=truth is not None)
     rows = rows.keep_only(np.array([row_of[name] for name in seen.outputs.names]))
     rows = replace(rows, **seen.rows)
-    return replace(found, images=seen.outputs.names, rows=rows, origin=seen.origin, warnings=warnings + seen.warnings)
+    origin = replace(seen.origin, expected=origin.expected)
+    return replace(found, images=seen.outputs.names, rows=rows, origin=origin, warnings=warnings + seen.warnings)
+
+
+def _dataset_warnings(inputs: Inputs, truth: TrueClasses | None, work: Work) -> list[Notice]:
+    """Warn of the dataset's other files, among which its metadata counts only if nothing was read from it."""
+    dataset = inputs.dataset
+    assert dataset
+    gave_annotations = inputs.annotations and "annotations" not in work.inputs
+    used = dataset.table_files if gave_annotations or (truth and truth.source == "metadata") else []
+    return replace(dataset, other_files=[name for name in dataset.other_files if name not in used]).warnings
 
 
 def _listed_first(members: list[Member], tables: Mapping[str, list[str]], cache: Cache, work: Work) -> list[Member]:
@@ -129,9 +160,13 @@ def _with_annotations(found: Measurements, inputs: Inputs, work: Work) -> Measur
     unused = list(inputs.unused)
     if annotations := inputs.annotations:
         rows = replace(found.rows, annotations=annotations.for_images(found.images))
-        found = replace(found, rows=rows, annotated=annotations.positions)
+        warnings, listed = [*found.warnings, *annotations.warnings], set(annotations.listed(found.images))
+        if rowless := [name for at, name in enumerate(found.images) if at not in listed]:
+            detail = f"The annotations list what is present, so images with no row got 0: {quote_some(rowless)}."
+            warnings.append(Notice(code="absence_assumed", detail=detail))
+        found = replace(found, rows=rows, annotated=annotations.positions, warnings=warnings)
         skipped = len(found.origin.unreadable) + len(found.origin.duplicates)
-        if (extra := len(annotations.images) - len(found.images)) > skipped:
+        if (extra := len(annotations.images) - len(listed)) > skipped:
             unused.append(f"annotations: {extra:,} rows that match no usable image")
     if not unused:
         return found
@@ -141,16 +176,17 @@ def _with_annotations(found: Measurements, inputs: Inputs, work: Work) -> Measur
 
 
 def _without_repeats(found: Measurements, inputs: Inputs) -> Measurements:
-    """Drop repeated rows, and put the rest in an order that depends on their content alone.
+    """Drop repeated rows, unless the pixels are known, and put the rest in an order that depends on content alone.
 
     A duplicate predicts itself in leave-one-out fits. The order decides the folds, so this makes
     results independent of how images were named or listed.
     """
     features, first_logit = found.rows.features, found.rows.logits[:, 0]
-    order = np.lexsort((first_logit, features @ np.sqrt(np.arange(2, features.shape[1] + 2))))
+    ties = () if (pixels := found.rows.pixels) is None else pixels.T[:8]
+    order = np.lexsort((*ties, first_logit, features @ np.sqrt(np.arange(2, features.shape[1] + 2))))
     _, value, count = np.unique(first_logit, return_inverse=True, return_counts=True)
-    suspects = np.flatnonzero(count[value] > 1).tolist()
-    if not inputs.activations or inputs.activations.images:
+    suspects = np.flatnonzero(count[value] > 1).tolist() if pixels is None else []
+    if inputs.activations and inputs.activations.images:
         suspects.sort(key=found.images.__getitem__)
     first_with: dict[int, int] = {}
     repeats: dict[int, SkippedImage] = {}

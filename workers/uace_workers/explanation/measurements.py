@@ -7,8 +7,10 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import NDArray
 
-from uace.contract.report import CacheUse, EncoderUsed, ModelUsed, Notice, SkippedImage
+from uace.contract.report import CacheUse, EncoderUsed, ExpectedCheck, ModelUsed, Notice, SkippedImage
+from uace.methods.base import decisions
 from uace.stats.columns import Floats, Indices
+from uace.stats.label_sets import LabelSets
 from uace_service.results import Searched
 from uace_workers.classifiers.predictions import Predictions
 from uace_workers.edits.edit_pass import Edited
@@ -23,6 +25,7 @@ class Origin:
     encoder: EncoderUsed | None = None
     device: str = "cpu"
     cache: dict[str, CacheUse] = field(default_factory=dict)
+    expected: ExpectedCheck | None = None
     unreadable: list[SkippedImage] = field(default_factory=list)
     duplicates: list[SkippedImage] = field(default_factory=list)
 
@@ -57,7 +60,7 @@ class PerImage:
 
     def content(self, row: int) -> bytes:
         """Return all numbers of one image, by which it is known for a duplicate."""
-        return b"".join(array[row].tobytes() for name, array in self._arrays().items() if name != "pixels")
+        return b"".join(array[row].tobytes() for array in self._arrays().values())
 
     def keep_only(self, rows: Indices) -> Self:
         """Return these rows, in this object's memory, which must not be used again. A copy could be gigabytes."""
@@ -86,6 +89,8 @@ class Measurements:
     true_classes: TrueClasses | None = None
     edited: list[Edited] = field(default_factory=list)
     searched: Searched | None = None
+    label_sets: LabelSets | None = None
+    """For a multi-label model, the sets of classes that its labels and answers stand for."""
     tag_scores: Floats | None = None
     """A score for each of the tags of `searched`, (N, T), which is positive where the image has it."""
     look_alikes: dict[int, Indices] = field(default_factory=dict)
@@ -93,5 +98,12 @@ class Measurements:
 
     @cached_property
     def labels(self) -> Indices | None:
-        """Each image's true class, (N,), or None if the job has no labels."""
-        return self.true_classes.of(self.images) if self.true_classes else None
+        """Each image's true class, or the number of its set of classes, (N,). None if the job has no labels."""
+        if not self.true_classes:
+            return None
+        found = self.true_classes.of(self.images)
+        return self.label_sets.number(found) if self.label_sets else found.astype(np.intp)
+
+    def answers(self, logits: NDArray[np.floating]) -> Indices:
+        """Return the model's answer for each row of logits, numbered as `labels` are."""
+        return self.label_sets.number(logits > 0) if self.label_sets else decisions(logits.astype(float))

@@ -54,7 +54,7 @@ def run_networks(
         if wants_tags:
             rows["properties"] = np.column_stack([outputs.arrays[tag.name] for tag in PROPERTIES]).astype(float)
         origin = Origin(cache=outputs.cache, unreadable=outputs.unreadable, duplicates=outputs.duplicates)
-        return Seen(outputs, rows, origin, [])
+        return Seen(outputs, rows, origin, list(outputs.warnings))
 
     if not (has_words or terms):
         return read_all(readers)

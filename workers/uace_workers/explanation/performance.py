@@ -56,17 +56,20 @@ def performance(
     )
 
 
-def misreading_warnings(found: Performance, classes: int) -> Iterator[Notice]:
-    """Warn of accuracy near chance, averaged over the classes so that a large one hides nothing, and of swaps."""
-    balanced, chance = np.mean([entry.accuracy for entry in found.classes]), 1 / classes
+def near_chance(balanced: float, chance: float) -> Iterator[Notice]:
     if balanced < chance + NEAR_CHANCE * (1 - chance):
         yield Notice(
             code="accuracy_near_chance",
             detail=f"The model is right for {balanced:.0%} of a class's images on average, and chance is {chance:.0%}. "
             "It may have been read wrongly, and then no number here is about your model. Check the preprocessing "
             "(`model.preprocess`: size, mean, std), the class order (`model.class_names`), the weights "
-            "(`model.weights_key`) and the labels.",
+            "(`model.weights_key`) and the labels. `expected` would tell.",
         )
+
+
+def misreading_warnings(found: Performance, classes: int) -> Iterator[Notice]:
+    """Warn of accuracy near chance, averaged over the classes so that a large one hides nothing, and of swaps."""
+    yield from near_chance(float(np.mean([entry.accuracy for entry in found.classes])), 1 / classes)
     sizes = {entry.name: entry.images for entry in found.classes if entry.images >= _LEAST_IMAGES_A_CLASS}
     mostly = {c.label: c.predicted for c in found.confusions if 2 * c.images > sizes.get(c.label, np.inf)}
     # In a permutation of the names, the class that another is taken for is itself taken for another.

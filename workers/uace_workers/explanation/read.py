@@ -3,13 +3,22 @@
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
+from typing import BinaryIO
 
+from uace_service.admission.explanation import NO_ANNOTATIONS, check_names, require
 from uace_service.formats.activations import ActivationsFile
-from uace_service.formats.annotations import Annotations, must_be_complete, read_annotations
-from uace_service.formats.archive import Archive, Member, open_archive
-from uace_service.formats.concepts import NO_CONCEPTS, ConceptList, read_concepts
+from uace_service.formats.annotations import (
+    Annotations,
+    annotations_in,
+    must_be_complete,
+    needs_annotations,
+    read_annotations,
+)
+from uace_service.formats.archive import Member, open_archive
+from uace_service.formats.concepts import NO_CONCEPTS, ConceptList, concept_list, read_concepts
+from uace_service.formats.dataset import Dataset, open_dataset
 from uace_service.formats.examples import examples_by_concept
-from uace_service.formats.labels import read_labels
+from uace_service.formats.expected import Expected, read_expected
 from uace_workers.caller import Files
 from uace_workers.classifiers.predictions import Checkpoint, ModelSource
 from uace_workers.edits.edit_pass import EditInputs, open_edits
@@ -22,11 +31,14 @@ class Inputs:
 
     concepts: ConceptList
     annotations: Annotations | None
-    labels: dict[str, str] | None
-    """Each image's label, as the `labels` part has it."""
+    labels: BinaryIO | None
+    """The `labels` part, which can be understood only once the model's classes are known."""
+    expected: Expected | None
     activations: ActivationsFile | None
     model: ModelSource | None
-    dataset: Archive | None
+    head: BinaryIO | None
+    """The last layers alone, if they were sent beside `activations`."""
+    dataset: Dataset | None
     """The archive of probe images, or None if none was sent or no network has to see it."""
     examples: dict[int, list[Member]]
     """The example images, by the position of the concept that they define."""
@@ -40,29 +52,46 @@ def read(files: Files, work: Work, model: ModelSource | None = None) -> Iterator
     """Open the parts. The archives' images can be read until the block ends."""
     options, settings = work.options, work.settings
     concepts = read_concepts(files["concepts"], settings) if "concepts" in files else NO_CONCEPTS
-    labels = read_labels(files["labels"], settings) if "labels" in files else None
-    annotations = activations = dataset = None
+    expected = read_expected(files["expected"], settings) if "expected" in files else None
+    annotations = activations = dataset = head = None
     examples, unused = {}, []
-    if "annotations" in files:
-        complete = must_be_complete(options)
-        annotations = read_annotations(files["annotations"], concepts.names, settings, complete=complete)
-    if "activations" in files:
-        activations = ActivationsFile(files["activations"], concepts, settings)
-        unused += [f"activations: {key}" for key in activations.unused]
-    if "model" in files:
-        model = Checkpoint(files["model"], work.inputs["model"])
 
     with ExitStack() as stack:
+
+        def opened() -> Dataset:
+            return stack.enter_context(open_dataset(files["dataset"], settings, bit_depth=options.bit_depth))
+
+        if "annotations" in files:
+            complete = must_be_complete(options)
+            annotations = read_annotations(files["annotations"], concepts.names, settings, complete=complete)
+        elif needs_annotations(options):
+            dataset = opened()
+            require(dataset.table is not None, "annotations", NO_ANNOTATIONS)
+            assert dataset.table
+            annotations = annotations_in(dataset.table(), concepts.names, settings)
+        if annotations and not concepts.names:
+            concepts = concept_list(annotations.concepts, settings, [])
+            check_names(files, concepts.names, options)
+
+        if "activations" in files:
+            head = files.get("model")
+            activations = ActivationsFile(files["activations"], concepts, settings, has_head=head is not None)
+            unused += [f"activations: {key}" for key in activations.unused]
+        elif "model" in files:
+            model = Checkpoint(files["model"], work.inputs["model"])
         if (
             activations is None
             or options.discover
             or (options.concept_source == "clip" and "similarities" not in activations.shapes)
         ):
-            dataset = stack.enter_context(open_archive(files["dataset"], settings))
-        elif "dataset" in files:
+            dataset = dataset or opened()
+        elif "dataset" in files and not dataset:
             unused.append("dataset")
         if "examples" in files:
-            archive = stack.enter_context(open_archive(files["examples"], settings, "examples"))
+            archive = stack.enter_context(open_archive(files["examples"], settings, "examples", options.bit_depth))
             examples = examples_by_concept(archive, concepts.names)
         edits = stack.enter_context(open_edits(files, options, settings))
-        yield Inputs(concepts, annotations, labels, activations, model, dataset, examples, edits, unused + edits.unused)
+        labels, unused = files.get("labels"), unused + edits.unused
+        yield Inputs(
+            concepts, annotations, labels, expected, activations, model, head, dataset, examples, edits, unused
+        )

@@ -40,6 +40,8 @@ def check_repairable(measured: Measurements, options: Options) -> None:
     """Raise what can be known before the edits run."""
     if not options.repair:
         return
+    if measured.label_sets:
+        raise _refuse("a model with one label an image, and this one is multi-label.")
     if measured.labels is None:
         raise _refuse("labels. Send `labels`, or put the images in folders named after their classes.")
     _check_classes(measured.labels, measured, "images")

@@ -22,7 +22,7 @@ def samples(
     Edits that are judged on a class's own images get up to half, and fill one class before they start the next.
     """
     assert measured.rows.pixels is not None
-    order, labels = np.lexsort(measured.rows.pixels.T), measured.labels
+    order, labels = np.lexsort(measured.rows.pixels.T), _classes(measured)
     plain = [edit for edit in edits if edit.kind not in ("cover", "background")]
     yield plain, _sample(order, measured, len(order) // 4, 1)
     classes = 0 if labels is None else len(np.intersect1d(labels, measured.reported))
@@ -34,10 +34,18 @@ def samples(
     yield [edit for edit in edits if edit.kind == "cover"], _sample(order, measured, size, IMAGES_OF_A_CLASS)
 
 
+def _classes(measured: Measurements) -> Indices | None:
+    """Return each image's class. Of several, that is the rarest, and of none a number after the last."""
+    if not (measured.label_sets and measured.true_classes):
+        return measured.labels
+    has = measured.true_classes.of(measured.images)
+    return np.where(has.any(axis=1), np.where(has, has.sum(axis=0), np.inf).argmin(axis=1), has.shape[1])
+
+
 def _sample(order: Indices, measured: Measurements, size: int, first: int) -> Indices:
     """Take the `first` images of each reported class, the largest class first, and then the rest in turn."""
-    if measured.labels is not None:
-        labels, turns = measured.labels[order], np.empty(len(order), np.intp)
+    if (classes := _classes(measured)) is not None:
+        labels, turns = classes[order], np.empty(len(order), np.intp)
         for label in np.unique(labels):
             turns[labels == label] = np.arange(np.sum(labels == label))
         is_first = (turns < first) & np.isin(labels, measured.reported)

@@ -16,6 +16,7 @@ from uace_workers.explanation.edit_results import edit_results
 from uace_workers.explanation.estimate import Estimates
 from uace_workers.explanation.measurements import Measurements
 from uace_workers.explanation.performance import misreading_warnings, performance
+from uace_workers.explanation.performance_by_label import misreading_warnings_by_label, performance_by_label
 from uace_workers.explanation.read import Inputs
 from uace_workers.explanation.repair import Repaired
 from uace_workers.images.thumbnails import make_thumbnails
@@ -38,7 +39,11 @@ def summarise(
     columns = [entry for name, fit in fitted.items() for entry in tabulate.class_columns(name, fit, reported, within)]
     warnings = [*inputs.concepts.warnings, *measured.warnings, *diagnostics.diagnose(measured, estimates, aucs)]
     agreement, edits, accuracy = tabulate.agreements(fitted, reported), edit_results(measured), None
-    if measured.true_classes and measured.labels is not None:
+    if measured.true_classes and measured.label_sets:
+        has, source = measured.true_classes.of(measured.images), measured.true_classes.source
+        accuracy = performance_by_label(has, source, probe.logits, measured.class_names, measured.images)
+        warnings = [*misreading_warnings_by_label(has, probe.logits), *warnings]
+    elif measured.true_classes and measured.labels is not None:
         names = label_names(measured.class_names)
         accuracy = performance(measured.labels, measured.true_classes.source, probe.logits, names, measured.images)
         warnings = [*misreading_warnings(accuracy, len(names)), *warnings]
@@ -68,6 +73,8 @@ def summarise(
         repair=repaired.report if repaired else None,
     )
     by_image = tabulate.image_columns(measured) | edits.columns
+    if measured.label_sets:  # Only now have all answers been numbered.
+        by_image["label_sets", 0] = measured.label_sets.table()
     if repaired:
         by_image["repair", 0] = np.frombuffer(repaired.file, np.uint8)
     return Results(summary, concepts, columns, by_image, thumbnails | edits.pictures)
@@ -107,6 +114,7 @@ def _provenance(measured: Measurements, work: Work, stages: Stages) -> Provenanc
         model=origin.model,
         encoder=origin.encoder,
         images=ImagesUsed(used=len(measured.images), skipped=origin.unreadable + origin.duplicates),
+        expected=origin.expected,
         versions=library_versions(),
         cache=origin.cache,
         device=origin.device,

@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from uace.contract.report import Agreement, Concept, Evidence, Fidelity
-from uace.methods.base import Estimate, Probe, decisions
+from uace.methods.base import Estimate, Probe
 from uace.stats import agreement
 from uace.stats.columns import Floats, blocks, varies
 from uace.stats.within_class import Reliance
@@ -128,8 +128,8 @@ def image_columns(measured: Measurements) -> ImageColumns:
         columns["pixels", 0] = rows.pixels
     if measured.labels is not None:
         columns["label", 0] = measured.labels.astype(np.int32)
-    if measured.labels is not None or measured.searched:
-        columns["prediction", 0] = decisions(rows.logits).astype(np.int32)
+    if measured.labels is not None or measured.searched or measured.label_sets:
+        columns["prediction", 0] = measured.answers(rows.logits).astype(np.int32)
     columns |= {("look_alikes", at): groups.astype(np.int32) for at, groups in measured.look_alikes.items()}
     kinds: list[tuple[Measured, Sequence[int], NDArray[Any] | None]] = [
         ("logit", range(logits.shape[1]), logits),

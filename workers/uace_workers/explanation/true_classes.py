@@ -1,50 +1,97 @@
-"""Each probe image's true class: from the `labels` part, else the activations file, else class folders."""
+"""Each probe image's true class: from the `labels` part, the activations file, metadata or class folders."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
+from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from uace.contract.reliance import LabelSource
 from uace.contract.report import Notice
 from uace.errors import UaceError
-from uace.stats.columns import Indices
+from uace.stats.columns import Flags
 from uace_service.classes import label_names
-from uace_service.formats import labels as labels_file
 from uace_service.formats.activations import ActivationsFile
+from uace_service.formats.dataset import Dataset
 from uace_service.formats.image_names import match_names
+from uace_service.formats.label_sets import label_sets_in
+from uace_service.formats.labels import LABEL_HEADINGS, labels_in
+from uace_service.formats.table import Table
+from uace_service.formats.tables import open_table
 from uace_service.label_matching import UnmatchedError, by_name, match_labels, one_each
+from uace_service.settings import Settings
+from uace_workers.explanation.read import Inputs
+from uace_workers.work import Work
 
 
 @dataclass(frozen=True)
 class TrueClasses:
     source: LabelSource
-    by_image: Mapping[str, int]
+    by_image: Mapping[str, int | Flags]
+    """Each image's class or, for a multi-label model, whether it has each class."""
 
-    def of(self, images: Sequence[str]) -> Indices:
-        return np.array(list(self.by_image.values()), np.intp)[match_names(images, list(self.by_image), "labels")]
+    def of(self, images: Sequence[str]) -> NDArray[Any]:
+        return np.array(list(self.by_image.values()))[match_names(images, list(self.by_image), "labels")]
 
 
 Found = tuple[TrueClasses | None, list[Notice]]
 
 
-def find_true_classes(
-    written: Mapping[str, str] | None,
-    activations: ActivationsFile | None,
-    images: Sequence[str],
-    class_names: list[str],
-) -> Found:
-    """Only a fault in the `labels` part is an error. The other two sources may never have been meant as labels."""
-    if written:
+def find_true_classes(inputs: Inputs, images: Sequence[str], class_names: list[str], work: Work) -> Found:
+    """Only a fault in the `labels` part is an error. The other sources may never have been meant as labels."""
+    multi_label = work.options.model.task == "multi_label" and len(class_names) > 1
+    if inputs.labels:
+        with open_table(inputs.labels, "labels", work.settings) as table:
+            return TrueClasses("labels", _from_table(table, class_names, [], multi_label, work.settings)), []
+    if inputs.activations and inputs.activations.has_labels:
+        return _from_activations(inputs.activations, images, len(label_names(class_names)), multi_label)
+    found: Found = None, []
+    if inputs.dataset and inputs.dataset.table:
+        found = _from_metadata(inputs.dataset, images, class_names, multi_label, work.settings)
+    if found[0] or multi_label:  # A folder says nothing of the other classes.
+        return found
+    by_folder = _from_folders(images, class_names)
+    return by_folder if by_folder[0] or not found[1] else found
+
+
+def _from_table(
+    table: Table, class_names: list[str], meanings: Sequence[str], multi_label: bool, settings: Settings
+) -> Mapping[str, int | Flags]:
+    """`meanings` has the name of each number, if the table's source records them."""
+    # A model with no names of its own can only have the numbers.
+    is_named = bool(meanings) and class_names != [str(index) for index in range(len(meanings))]
+    meant = {str(index): name for index, name in enumerate(meanings) if is_named}
+
+    def match(labels: Collection[str]) -> dict[str, int]:
         try:
-            index_of = match_labels(dict.fromkeys(written.values()), class_names, partial(_wordnet, class_names))
+            found = match_labels([meant.get(at, at) for at in labels], class_names, partial(_wordnet, class_names))
         except UnmatchedError as error:
-            raise labels_file.invalid(str(error)) from error
-        return TrueClasses("labels", {image: index_of[label] for image, label in written.items()}), []
-    if activations and activations.has_labels:
-        return _from_activations(activations, images, len(label_names(class_names)))
-    return _from_folders(images, class_names)
+            raise table.invalid(str(error)) from error
+        return {label: found[meant.get(label, label)] for label in labels}
+
+    if multi_label:
+        return label_sets_in(table, class_names, match, settings)
+    written = labels_in(table, settings)
+    index_of = match(dict.fromkeys(written.values()))
+    return {image: index_of[label] for image, label in written.items()}
+
+
+def _from_metadata(
+    dataset: Dataset, images: Sequence[str], class_names: list[str], multi_label: bool, settings: Settings
+) -> Found:
+    assert dataset.table
+    try:
+        table = dataset.table()
+        has_columns = multi_label and {name.casefold() for name in class_names} <= set(table.headings)
+        if table.column(*LABEL_HEADINGS) is None and not has_columns:
+            return None, []
+        found = TrueClasses("metadata", _from_table(table, class_names, dataset.label_names, multi_label, settings))
+        match_names(images, list(found.by_image), "metadata")
+    except UaceError as error:
+        return _unused(error.detail)
+    return found, []
 
 
 def _unused(why: str) -> Found:
@@ -52,8 +99,10 @@ def _unused(why: str) -> Found:
     return None, [Notice(code="labels_unused", detail=detail)]
 
 
-def _from_activations(activations: ActivationsFile, images: Sequence[str], classes: int) -> Found:
+def _from_activations(activations: ActivationsFile, images: Sequence[str], classes: int, multi_label: bool) -> Found:
     try:
+        if multi_label:
+            return TrueClasses("activations", dict(zip(images, activations.label_sets(classes), strict=True))), []
         labels = activations.labels()
     except UaceError as error:
         return _unused(error.detail)

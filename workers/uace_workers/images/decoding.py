@@ -4,24 +4,25 @@ import io
 import struct
 from collections.abc import Callable
 from contextlib import suppress
+from functools import partial
 from tarfile import TarError
+from typing import TypeVar
 
-import numpy as np
+from pi_heif import register_heif_opener
 from PIL import ExifTags, Image, ImageOps, UnidentifiedImageError
 
-from uace_service.formats.archive import Member
+from uace_service.formats.archive import Member, is_dicom
 from uace_service.formats.zips import DAMAGE
 from uace_service.settings import Settings
+from uace_workers.images.colours import to_rgb
+from uace_workers.images.dicom import decode_dicom
+from uace_workers.images.unreadable import Trait, Unreadable, check_size
 
 # Pillow knows many more, and hands some (EPS) to other programs.
-_FORMATS = ("JPEG", "PNG", "WEBP", "TIFF", "BMP", "GIF", "PPM", "AVIF", "JPEG2000")
+_FORMATS = ("JPEG", "PNG", "WEBP", "TIFF", "BMP", "GIF", "PPM", "AVIF", "JPEG2000", "HEIF")
 _MAX_FILE_BYTES = 500_000_000
-# Resizing the short side of a thinner strip would make a huge picture.
-_MAX_ASPECT_RATIO = 200
-
-
-class Unreadable(Exception):
-    """An image cannot be used and is skipped. The message says why."""
+_Decoded = TypeVar("_Decoded")
+register_heif_opener(thumbnails=False, depth_images=False, aux_images=False)
 
 
 def read_bytes(member: Member) -> bytes:
@@ -44,33 +45,38 @@ def pixel_limit(settings: Settings) -> int:
     return min(settings.max_pixels, 2 * Image.MAX_IMAGE_PIXELS) if Image.MAX_IMAGE_PIXELS else settings.max_pixels
 
 
-def decode(content: bytes, settings: Settings) -> Image.Image:
-    return decode_as(_to_rgb, content, settings)
+def picture_of(member: Member, settings: Settings) -> Image.Image:
+    return decode(read_bytes(member), settings, member.bit_depth)
+
+
+def decode(content: bytes, settings: Settings, bit_depth: int | None = None) -> Image.Image:
+    return decode_with_traits(content, settings, bit_depth)[0]
+
+
+def decode_with_traits(content: bytes, settings: Settings, bit_depth: int | None) -> tuple[Image.Image, Trait]:
+    if is_dicom(content):
+        return decode_dicom(content, settings), Trait.NONE
+    return decode_as(lambda image: to_rgb(image, content, partial(orientation, content), bit_depth), content, settings)
 
 
 def decode_with_alpha(content: bytes, settings: Settings) -> Image.Image:
     """Decode a picture that is laid over others, to RGBA."""
-    return decode_as(
-        lambda image: (image if image.has_transparency_data else _to_rgb(image)).convert("RGBA"), content, settings
-    )
+    see_through = decode_as(lambda image: image.has_transparency_data and image.convert("RGBA"), content, settings)
+    return see_through or decode(content, settings).convert("RGBA")
 
 
 def orientation(content: bytes) -> int:
     """Return the EXIF orientation of an image that `decode` can read. It is 1 if the image is stored upright."""
-    with suppress(SyntaxError, ValueError, struct.error):
+    with suppress(SyntaxError, ValueError, struct.error, UnidentifiedImageError):
         return Image.open(io.BytesIO(content), formats=_FORMATS).getexif().get(ExifTags.Base.Orientation, 1)
     return 1
 
 
-def decode_as(convert: Callable[[Image.Image], Image.Image], content: bytes, settings: Settings) -> Image.Image:
+def decode_as(convert: Callable[[Image.Image], _Decoded], content: bytes, settings: Settings) -> _Decoded:
     """Return what `convert` makes of the upright picture, which it gets in the mode in which it was saved."""
     try:
         image = Image.open(io.BytesIO(content), formats=_FORMATS)
-        width, height = image.size
-        if width * height > settings.max_pixels:
-            raise Unreadable(f"{width} × {height} is over {settings.max_pixels:,} pixels (UACE_MAX_PIXELS)")
-        if max(width, height) > _MAX_ASPECT_RATIO * min(width, height):
-            raise Unreadable(f"{width} × {height} is too thin a strip")
+        check_size(*image.size, settings)
         image.load()
         with suppress(SyntaxError, ValueError, struct.error):  # Viewers ignore malformed EXIF too.
             ImageOps.exif_transpose(image, in_place=True)
@@ -83,19 +89,3 @@ def decode_as(convert: Callable[[Image.Image], Image.Image], content: bytes, set
         raise
     except Exception as error:  # Decoders raise nearly every type on a damaged file.
         raise _damaged(error) from error
-
-
-def _to_rgb(image: Image.Image) -> Image.Image:
-    if image.mode == "F" or image.mode.startswith("I"):
-        # `convert` would clip these at 255, to white.
-        full_scale = 1 if image.mode == "F" else 65535
-        pixels = np.asarray(image) / np.float32(full_scale)
-        if not 0 <= pixels.min() <= pixels.max() <= 1:
-            raise Unreadable(f"its pixels are not within 0 to {full_scale}; save it with 8 or 16 bits")
-        if full_scale > 1 and 0 < pixels.max() < 4096 / full_scale:
-            raise Unreadable("it is black as 16-bit, and may be 8-bit or 12-bit data; scale it to the full range")
-        image = Image.fromarray(np.rint(pixels * 255).astype(np.uint8))
-    elif image.has_transparency_data:
-        # The colour under a transparent pixel is whatever the last editor left there.
-        image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
-    return image.convert("RGB")

@@ -9,21 +9,23 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
 
-from uace.contract.report import CacheUse, SkippedImage
+from uace.contract.report import CacheUse, Notice, SkippedImage
 from uace.errors import UaceError
 from uace_service.formats.archive import Member
 from uace_service.settings import Settings
 from uace_workers.cache import Cache, Shelf, digest
-from uace_workers.images.decoding import Unreadable, decode, pixel_limit, read_bytes
+from uace_workers.images.decoding import decode_with_traits, pixel_limit, read_bytes
+from uace_workers.images.left_out import assumptions
 from uace_workers.images.prefetch import in_order
+from uace_workers.images.unreadable import Trait, Unreadable
 
 if TYPE_CHECKING:
     from torch import Tensor
 
 # A tensor, or tensors by name: whichever the network that prepared it takes.
 Prepared = Any
-# A picture's pixel digest and what is wrong with it, and its input for each queue that lacks it.
-_Decoded = tuple[tuple[bytes, str], Mapping[int, Prepared]]
+# A picture's pixel digest, what is wrong with it and what was assumed, and its input for each queue that lacks it.
+_Decoded = tuple[tuple[bytes, str, Trait], Mapping[int, Prepared]]
 
 
 @dataclass(frozen=True)
@@ -54,6 +56,8 @@ class Outputs:
     unreadable: list[SkippedImage]
     duplicates: list[SkippedImage]
     cache: dict[str, CacheUse]
+    warnings: list[Notice]
+    """What decoding had to assume."""
 
 
 class _Pictures:
@@ -65,7 +69,8 @@ class _Pictures:
         self.problems: dict[int, str] = {}
         for row, member in enumerate(members):
             try:
-                self.keys.append(digest(read_bytes(member)))
+                key = digest(read_bytes(member))
+                self.keys.append(digest(key + bytes([member.bit_depth])) if member.bit_depth else key)
             except Unreadable as reason:
                 self.keys.append(b"")
                 self.problems[row] = str(reason)
@@ -75,10 +80,10 @@ class _Pictures:
             self._note(row)
         self._check_share()
 
-    def record(self, row: int, pixels: bytes, problem: str) -> None:
+    def record(self, row: int, pixels: bytes, problem: str, traits: Trait) -> None:
         if not self.shelf.known[row]:
             verdict = {"pixels": np.frombuffer(pixels, np.uint8)[None], "problem": np.array([problem.encode()], "S200")}
-            self.shelf.add([row], verdict)
+            self.shelf.add([row], verdict | {"traits": np.array([traits], np.uint8)})
             self._note(row)
             self._check_share()
 
@@ -143,11 +148,11 @@ def _decoded(
     def prepare(source: tuple[int, bytes]) -> _Decoded:
         row, content = source
         try:
-            image = decode(content, settings)
+            image, traits = decode_with_traits(content, settings, members[row].bit_depth)
         except Unreadable as reason:
-            return (digest(b""), str(reason)), {}
+            return (digest(b""), str(reason), Trait.NONE), {}
         inputs = {at: queue.network.prepare(image) for at, queue in enumerate(queues) if not queue.shelf.known[row]}
-        return (digest(b"%d " % image.width + image.tobytes()), ""), inputs
+        return (digest(b"%d " % image.width + image.tobytes()), "", traits), inputs
 
     def read(row: int) -> tuple[int, bytes]:
         return row, read_bytes(members[row])
@@ -182,8 +187,8 @@ def read_images(
 
     on_progress(len(members) - len(todo), len(members))
     with closing(_decoded(members, todo, queues, settings)) as decoded:
-        for done, (row, ((pixels, problem), inputs)) in enumerate(zip(todo, decoded, strict=True), 1):
-            pictures.record(row, pixels, problem)
+        for done, (row, (verdict, inputs)) in enumerate(zip(todo, decoded, strict=True), 1):
+            pictures.record(row, *verdict)
             for place, prepared in inputs.items() if pictures.usable(row) else ():
                 queues[place].add(row, prepared)
             if done % settings.images_a_batch("cpu") == 0:
@@ -206,4 +211,6 @@ def read_images(
         for reader, shelf in zip(readers, shelves, strict=True)
         if reader.identity is not None
     }
-    return Outputs([members[row].name for row in kept], arrays, pictures.unreadable(), duplicates, use)
+    names = [members[row].name for row in kept]
+    warnings = list(assumptions(names, arrays.pop("traits", np.empty(0, np.uint8))))
+    return Outputs(names, arrays, pictures.unreadable(), duplicates, use, warnings)

@@ -11,7 +11,7 @@ from PIL import Image
 from uace_service.formats.archive import Archive, Member
 from uace_service.settings import Settings
 from uace_workers.cache import Cache
-from uace_workers.images.decoding import decode, read_bytes
+from uace_workers.images.decoding import picture_of
 
 SIDE = 96
 _MOST_BYTES = 6000
@@ -33,7 +33,7 @@ def make_thumbnails(
     """
 
     def make(member: Member) -> bytes:
-        image = decode(read_bytes(member), settings)
+        image = picture_of(member, settings)
         attempts = (jpeg(image, SIDE, quality) for quality in (80, 50, 10))
         return next((content for content in attempts if len(content) <= _MOST_BYTES), b"")
 

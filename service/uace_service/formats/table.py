@@ -1,0 +1,78 @@
+"""What every form of table is read into: a header, and rows that each name an image."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+
+from uace.errors import UaceError
+from uace.names import tidy
+from uace_service.formats.image_names import normalise
+
+# What the column of image names may be headed, the surest first.
+IMAGE_HEADINGS = ("image", "file_name", "filename", "image_name", "image_path", "file", "path", "image_id")
+_SUBJECTS = {"expected": "The expected outputs", "dataset": "The dataset's metadata"}
+
+
+def invalid_table(part: str, problem: str) -> UaceError:
+    return UaceError(f"invalid_{part}", f"{_SUBJECTS.get(part, f'The {part}')} {problem}", part)
+
+
+def heading(cell: str) -> str:
+    return tidy(cell).casefold()
+
+
+def image_column(header: Sequence[str]) -> int | None:
+    headings = list(map(heading, header))
+    return next((headings.index(name) for name in IMAGE_HEADINGS if name in headings), None)
+
+
+@dataclass(frozen=True)
+class Table:
+    part: str
+    header: list[str]
+    rows: Iterable[tuple[int, Sequence[str]]]
+    """Each row's number, as its author would count it, and its cells. They may be readable only once."""
+    delimiter: str = ","
+
+    @property
+    def headings(self) -> list[str]:
+        return list(map(heading, self.header))
+
+    @property
+    def image_column(self) -> int:
+        if (column := image_column(self.header)) is None:
+            raise self.invalid("have no column headed `image`.")
+        if self.headings.count(name := self.headings[column]) > 1:
+            raise self.invalid(f"have more than one column for {name!r}. Keep one.")
+        return column
+
+    def column(self, *names: str) -> int | None:
+        """Return the column that has the first of these headings, or None."""
+        headings = self.headings
+        name = next((name for name in names if name in headings), None)
+        if name and headings.count(name) > 1:
+            raise self.invalid(f"have more than one column for {name!r}. Keep one.")
+        return headings.index(name) if name else None
+
+    def cells(self, columns: Sequence[int]) -> Iterator[tuple[int, str, list[str]]]:
+        """Yield each filled row's number, its image and its cells in these columns."""
+        names, width, is_empty = self.image_column, len(self.header), True
+        last_used = max([names, *columns])
+        for line, row in self.rows:
+            if not "".join(row).strip():
+                continue
+            # Spare cells may come from a split value. That shows only if it pushes a filled cell out.
+            spare = row[width:]
+            if len(row) <= last_used or "".join(spare).strip() or (spare and last_used < width - 1):
+                raise self.invalid(
+                    f"have {len(row)} cells in row {line} and {width} in the header. Fill every "
+                    f"column, and put quotes around a cell that holds {self.delimiter!r}."
+                )
+            if not (image := normalise(row[names])):
+                raise self.invalid(f"have no image name in row {line}. Add it or remove the row.")
+            is_empty = False
+            yield line, image, [row[column] for column in columns]
+        if is_empty:
+            raise self.invalid("have no rows under the header. Add one row an image.")
+
+    def invalid(self, problem: str) -> UaceError:
+        return invalid_table(self.part, problem)

@@ -1,0 +1,111 @@
+"""Tables in JSON: COCO's objects, Label Studio's export, or one object an image."""
+
+import json
+import re
+from collections import Counter
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import Any
+from urllib.parse import parse_qs, unquote, urlsplit
+
+from uace_service.formats.masks_coco import plain_id
+from uace_service.formats.table import Table, invalid_table
+from uace_service.settings import Settings
+
+_Shares = Mapping[str, float]
+_ANSWERS = {"yes": True, "true": True, "present": True, "no": False, "false": False, "absent": False}
+_UPLOAD_PREFIX = re.compile(r"^[0-9a-f]{8}-")
+
+
+def from_json(text: str, part: str, settings: Settings) -> Table:
+    form = "JSON"
+    try:
+        document = _parse(text)
+        if isinstance(document, dict) and {"images", "annotations"} <= document.keys():
+            form = "COCO JSON"
+            return _wide(part, *_from_coco(document), settings)
+        records = document if isinstance(document, list) else [document]
+        if any("data" in record and "annotations" in record for record in records):
+            form = "Label Studio's JSON export"
+            tasks = list(_from_label_studio(records))
+            return _wide(part, dict.fromkeys(name for _, shares in tasks for name in shares), tasks, settings)
+        return from_records(records, part, settings)
+    except KeyError as error:
+        raise invalid_table(part, f"are not whole {form}: an entry lacks {error}. Export them again.") from error
+    except (ValueError, TypeError, AttributeError, OverflowError, RecursionError) as error:
+        raise invalid_table(part, f"are not readable as {form} ({str(error)[:200]}). Export them again.") from error
+
+
+def _parse(text: str) -> Any:
+    """Parse one document, or one on each line."""
+    text = text.strip()
+    first, end = json.JSONDecoder().raw_decode(text)
+    return first if end == len(text) else [first, *map(json.loads, filter(str.strip, text[end:].split("\n")))]
+
+
+def from_records(records: Sequence[Mapping[str, Any]], part: str, settings: Settings) -> Table:
+    """Make a table with a column for each key. A list or an object stands in its cell as JSON."""
+
+    def cell(value: Any) -> str:
+        return "" if value is None else value if isinstance(value, str) else json.dumps(value, default=str)
+
+    header = list(dict.fromkeys(key for record in records for key in record.keys()))  # noqa: SIM118
+    settings.check_limit("max_concepts", len(header) - 1, "columns", part)
+    return Table(part, header, enumerate(([cell(record.get(key)) for key in header] for record in records), 1))
+
+
+def _wide(part: str, concepts: Iterable[str], images: Sequence[tuple[str, _Shares]], settings: Settings) -> Table:
+    header = list(concepts)
+    settings.check_limit("max_concepts", len(header), "concepts", part)
+    rows = ([image, *(str(shares[name]) if name in shares else "0" for name in header)] for image, shares in images)
+    return Table(part, ["image", *header], enumerate(rows, 1))
+
+
+def _from_coco(document: dict[str, Any]) -> tuple[Iterable[str], Sequence[tuple[str, _Shares]]]:
+    """An image has the categories of its objects, and no others."""
+    names = {plain_id(category["id"]): str(category["name"]) for category in document["categories"]}
+    found: dict[str, dict[str, float]] = {plain_id(image["id"]): {} for image in document["images"]}
+    if len(found) < len(document["images"]) or len(names) < len(document["categories"]):
+        raise ValueError("two images, or two categories, have the same `id`")
+    if any("neg_category_ids" in image for image in document["images"]):
+        raise ValueError("it is LVIS, in which a missing object does not mean absence")
+    for annotation in document["annotations"]:
+        # A subset is often made by shortening `images` or `categories` alone. A panoptic file nests its objects.
+        for entry in annotation.get("segments_info", [annotation]):
+            image, category = plain_id(annotation["image_id"]), plain_id(entry["category_id"])
+            if image in found and category in names:
+                found[image][names[category]] = 1
+    if not any(found.values()):
+        raise ValueError("no annotation has both a listed image and a listed category")
+    listed = [(str(image["file_name"]), found[plain_id(image["id"])]) for image in document["images"]]
+    return dict.fromkeys(names.values()), listed
+
+
+def _from_label_studio(tasks: list[dict[str, Any]]) -> Iterator[tuple[str, _Shares]]:
+    """Yield each annotated task's image, with the share of its annotators who marked each concept."""
+    for task in tasks:
+        done = [dict(_marks(entry["result"])) for entry in task["annotations"] if not entry.get("was_cancelled")]
+        votes = Counter(name for marks in done for name, is_present in marks.items() if is_present)
+        if done:
+            yield _task_image(task), {name: votes[name] / len(done) for marks in done for name in marks}
+
+
+def _marks(results: list[dict[str, Any]]) -> Iterator[tuple[str, bool]]:
+    """A choice or a region's label names a concept. If the choice is yes or no, the question names it."""
+    for result in results:
+        kind = result["type"]
+        if kind in ("choices", "taxonomy") or kind.endswith("labels"):
+            for choice in result["value"][kind]:
+                name = str(choice[-1] if isinstance(choice, list) and choice else choice)
+                answer = _ANSWERS.get(name.casefold())
+                yield (name, True) if answer is None else (str(result["from_name"]), answer)
+
+
+def _task_image(task: dict[str, Any]) -> str:
+    values = [value for value in task["data"].values() if isinstance(value, str)]
+    link = task["data"].get("image") or task["data"].get("img") or (values[0] if len(values) == 1 else None)
+    if not isinstance(link, str):
+        raise ValueError("a task's `data` has no `image`")
+    url = urlsplit(link)
+    if "/upload/" in url.path:  # Label Studio puts random characters before an uploaded file's name.
+        return _UPLOAD_PREFIX.sub("", unquote(url.path).rpartition("/")[2])
+    return parse_qs(url.query).get("d", [unquote(url.path) if url.scheme else link])[0]

@@ -1,0 +1,56 @@
+"""Whether a table of a model's outputs, in whichever form and to whatever digits, agrees with logits."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+import numpy as np
+from scipy.special import logit, logsumexp
+
+from uace.stats.columns import Floats
+
+Form = Literal["logits", "probabilities", "log_probabilities"]
+TOLERANCE = 0.01
+# The outputs may have been computed in half precision.
+_PRECISION = 5e-4
+_LEAST_SPREAD = 1e-3
+
+
+@dataclass(frozen=True)
+class Gap:
+    form: Form
+    largest: float
+    """The largest distance of a logit from the values that round to the table's, as a share of the logits' spread."""
+    mean: float
+    can_tell: bool
+    """Whether some number has digits enough to show a difference of the tolerance's size."""
+
+
+def gap(logits: Floats, values: Floats, rounding: Floats, *, independent: bool) -> Gap:
+    """Compare (N, L) arrays in the form that fits best. Probabilities are sigmoids if `independent`, else a softmax."""
+    slack = rounding + _PRECISION * np.abs(values)
+    low, high, spread = values - slack, values + slack, max(np.ptp(logits), _LEAST_SPREAD)
+    odds = logits if independent else _log_odds(logits)
+
+    def between(form: Form, ours: Floats, low: Floats, high: Floats) -> Gap:
+        if form != "logits":
+            low, high = logit(low.clip(0, 1)), logit(high.clip(0, 1))
+        # In log odds under a softmax, the errors of two logits add up.
+        unit = spread * (1 if form == "logits" or independent else 2)
+        with np.errstate(invalid="ignore"):
+            distance = np.maximum(np.maximum(low - ours, ours - high), 0).clip(max=1e6) / unit
+            return Gap(form, distance.max(), distance.mean(), bool((high - low < 4 * TOLERANCE * unit).any()))
+
+    gaps = [between("logits", logits, low, high)]
+    if values.min() >= 0 and values.max() <= 1:
+        gaps.append(between("probabilities", odds, low, high))
+    if values.max() <= 0:
+        gaps.append(between("log_probabilities", odds, np.exp(low), np.exp(high.clip(max=0))))
+    return min(gaps, key=lambda found: (found.largest > TOLERANCE, found.mean))
+
+
+def _log_odds(logits: Floats) -> Floats:
+    """Return each class's logit less the log-sum-exp of the others', without the cancellation of 1 − p."""
+    is_top = np.arange(logits.shape[1]) == logits.argmax(axis=1)[:, None]
+    total = logsumexp(logits, axis=1, keepdims=True)
+    others = total + np.log1p(-np.where(is_top, 0, np.exp(logits - total)))
+    return logits - np.where(is_top, logsumexp(np.where(is_top, -np.inf, logits), axis=1, keepdims=True), others)

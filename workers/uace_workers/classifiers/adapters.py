@@ -1,0 +1,53 @@
+"""Merging a peft adapter into the model that it was trained on."""
+
+import dataclasses
+import re
+import warnings
+from typing import Any
+
+import peft
+
+from uace.errors import quote_some
+from uace_service.formats.checkpoint import invalid
+from uace_workers.classifiers.classifier import Network, TorchNetwork
+from uace_workers.classifiers.tensor_files import Tensors
+
+_KINDS = {"LORA": peft.LoraConfig, "LOHA": peft.LoHaConfig, "LOKR": peft.LoKrConfig, "IA3": peft.IA3Config}
+_OWN = re.compile(r"\.(lora|hada|lokr|ia3)_")
+# These name code or places, or matter only in training.
+_NOT_NEEDED = {"auto_mapping", "base_model_name_or_path", "revision", "task_type", "megatron_core", "eva_config"}
+# Any other start changes the base's weights in a way that cannot be repeated.
+_REPEATABLE = (True, False, "gaussian", "orthogonal", "eva", "pissa", "olora")
+_WAY_OUT = "Send what `merge_and_unload()` gives."
+
+
+class Adapter:
+    def __init__(self, config: dict[str, Any], tensors: Tensors) -> None:
+        if (kind := _KINDS.get(str(config.get("peft_type")))) is None:
+            raise invalid(f"has an adapter of the type {str(config.get('peft_type'))[:40]!r}. {_WAY_OUT}")
+        given = {key: value for key, value in config.items() if key not in _NOT_NEEDED}
+        known = {field.name for field in dataclasses.fields(kind)}
+        refused = [key for key, value in given.items() if value and (key not in known or key.endswith("_config"))]
+        refused += ["init_lora_weights"] * (given.get("init_lora_weights", True) not in _REPEATABLE)
+        if refused:
+            raise invalid(f"has an adapter that sets {quote_some(refused)}, which cannot be merged here. {_WAY_OUT}")
+        given = {key: value for key, value in given.items() if key in known and not key.endswith("_config")}
+        self._config = kind(**given)
+        self._own = {name: tensor for name, tensor in tensors.items() if _OWN.search(name)}
+        self.whole_layers = {
+            name.removeprefix("base_model.model.").replace(".base_layer.", "."): tensor
+            for name, tensor in tensors.items()
+            if name not in self._own
+        }
+        """The layers that were trained whole, such as the head. They replace the base's before it is built."""
+
+    def merged_into(self, network: Network) -> Network:
+        assert isinstance(network, TorchNetwork)
+        with warnings.catch_warnings(action="ignore"):
+            adapted = peft.get_peft_model(network.model.cpu(), self._config)
+            wanted = peft.get_peft_model_state_dict(adapted, save_embedding_layers=False)
+            shapes = [{n: t.shape for n, t in named.items() if _OWN.search(n)} for named in (wanted, self._own)]
+            if misfits := sorted({name for name, _ in shapes[0].items() ^ shapes[1].items()}):
+                raise invalid(f"has an adapter that does not fit its base, at {quote_some(misfits, 2)}. {_WAY_OUT}")
+            peft.set_peft_model_state_dict(adapted, self._own)
+            return TorchNetwork(adapted.merge_and_unload(), network.device)

@@ -1,0 +1,79 @@
+"""Turning any depth and any bands into 8-bit RGB."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from PIL import ExifTags, Image, ImageOps
+
+from uace_workers.images.unreadable import Trait, Unreadable
+
+_PNG_DEPTH_OFFSET = 24
+_BITS, _PLANES = ExifTags.Base.BitsPerSample, ExifTags.Base.PlanarConfiguration
+
+
+def to_rgb(
+    image: Image.Image, content: bytes, turn: Callable[[], int], bit_depth: int | None
+) -> tuple[Image.Image, Trait]:
+    """Convert the upright `image`, which Pillow read from `content`. `turn` gives its EXIF orientation."""
+    tags, traits = getattr(image, "tag_v2", {}), Trait.NONE
+    bits = content[_PNG_DEPTH_OFFSET] if image.format == "PNG" else np.max(tags.get(_BITS, 8))
+    is_tiff = image.format == "TIFF"
+    if image.mode == "F":
+        if not 0 <= (pixels := np.asarray(image)).min() <= pixels.max() <= 1:
+            raise Unreadable("its pixels are not within 0 to 1; save it with 8 or 16 bits")
+        return Image.fromarray(np.rint(pixels * 255).astype(np.uint8)).convert("RGB"), traits
+    if image.mode.startswith("I"):  # `convert` would clip these at 255, to white.
+        pixels, traits = _eight_bits(np.asarray(image), bit_depth or (12 if bits == 12 else None))
+        return Image.fromarray(pixels).convert("RGB"), traits
+    if image.mode in ("RGB", "RGBA") and (bits == 16 or (is_tiff and image.mode == "RGBA")):
+        # Pillow keeps only the upper byte of each band, and may divide by the fourth.
+        bands = _bands(content, is_tiff, tags.get(_PLANES) == 2)
+        colours, extra = np.split(bands, [1 if bands.shape[2] == 2 else 3], axis=2)
+        alpha = extra[..., 0] if image.mode == "RGBA" else None
+        if is_tiff and alpha is not None and _is_a_measurement(alpha):
+            alpha, traits = None, Trait.BAND_DROPPED
+        if bits == 16:
+            colours, depth = _eight_bits(colours, bit_depth)
+            traits |= depth
+        if bits == 16 or alpha is None:
+            image = _upright(colours, alpha, turn())
+    if image.has_transparency_data:
+        image = image.convert("RGBA")
+        traits |= Trait.BAND_BLENDED if _is_a_measurement(np.asarray(image.getchannel("A"))) else Trait.NONE
+        # The colour under a transparent pixel is whatever the last editor left there.
+        image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image)
+    return image.convert("RGB"), traits
+
+
+def _bands(content: bytes, is_tiff: bool, is_planar: bool) -> NDArray[Any]:
+    import imagecodecs
+
+    bands = imagecodecs.tiff_decode(content, 0) if is_tiff else imagecodecs.png_decode(content)
+    return np.moveaxis(bands, 0, 2) if is_planar else bands
+
+
+def _is_a_measurement(band: NDArray[Any]) -> bool:
+    """Transparency is mostly all or nothing. A band such as near infrared lies in between."""
+    is_opaque = band == np.iinfo(band.dtype).max
+    return bool(np.count_nonzero(band[~is_opaque]) > np.count_nonzero(is_opaque))
+
+
+def _eight_bits(pixels: NDArray[Any], bit_depth: int | None) -> tuple[NDArray[np.uint8], Trait]:
+    full_scale, peak = 2 ** (bit_depth or 16) - 1, int(pixels.max())
+    if pixels.min() < 0 or peak > full_scale:
+        remedy = "correct `bit_depth`" if bit_depth else "save it with 8 or 16 bits"
+        raise Unreadable(f"its pixels are not within 0 to {full_scale}; {remedy}")
+    if not bit_depth and 0 < peak < 2**12:
+        raise Unreadable("it is black as 16-bit, and may be 8-bit, 10-bit or 12-bit data; set the option `bit_depth`")
+    traits = Trait.NONE if bit_depth or not peak else Trait.DIM if peak < 2**14 else Trait.BRIGHT
+    return np.rint(pixels / np.float32(full_scale) * 255).astype(np.uint8), traits
+
+
+def _upright(colours: NDArray[np.uint8], alpha: NDArray[Any] | None, turn: int) -> Image.Image:
+    image = Image.fromarray(np.ascontiguousarray(np.broadcast_to(colours, (*colours.shape[:2], 3))))
+    if alpha is not None:
+        image.putalpha(Image.fromarray((alpha >> 8).astype(np.uint8)))
+    image.getexif()[ExifTags.Base.Orientation] = turn
+    return ImageOps.exif_transpose(image)
