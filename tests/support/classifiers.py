@@ -33,3 +33,8 @@ def exported(model, batch=None, example=BATCH):
     axes = None if batch else {"x": {0: "batch"}}
     torch.onnx.export(model, (example[[0] * (batch or 1)],), buffer, dynamo=False, input_names=["x"], dynamic_axes=axes)
     return buffer.getvalue()
+
+
+def saved(content):
+    torch.save(content, file := io.BytesIO())
+    return file.getvalue()

@@ -69,7 +69,7 @@ def test_an_images_result_is_its_own_and_is_cached(tiny_checkpoint, some_scenes,
         (again,) = (image for image in both.images if image.name == f"z/{first.images[0].name}")
         np.testing.assert_allclose(again.classes[0].values, first.images[0].classes[0].values, atol=1e-6)
         assert (both.provenance.cache["attributions"].hits, again.stopped, again.model_calls) == (hits, "budget", 200)
-    assert [warning.code for warning in first.warnings] == ["tolerance_not_met"]
+    assert [warning.code for warning in first.warnings] == ["classes_unnamed", "tolerance_not_met"]
 
 
 def test_a_reference_is_one_image(tiny_checkpoint, some_scenes):

@@ -7,7 +7,7 @@ import pytest
 import uace
 from tests.support.gating import confounded, in_memory, judged
 from tests.support.samples import CLASSES, TINY_MODEL, lines, refusal, run, warning_codes, zipped
-from uace_workers.explanation.true_classes import find_true_classes
+from uace_workers.explanation import true_classes
 
 QUICK = {"methods": ["bayes"]}
 CASE, BARE = confounded(4, n=90), confounded(4, n=90, labels=None)
@@ -20,7 +20,7 @@ def table(labels=WORDS, header="image,label", row="{},{}"):
 
 def from_folders(folders, class_names):
     images = [f"{folder}/{at}.jpg" for at, folder in enumerate(folders)]
-    found, notices = find_true_classes(None, None, images, class_names)
+    found, notices = true_classes.from_folders(images, class_names)
     return found.of(images).tolist() if found else [notice.code for notice in notices]
 
 
@@ -56,7 +56,7 @@ def test_a_csv_as_people_save_it(written):
 @pytest.mark.parametrize(
     ("written", "code", "words"),
     [
-        (table(header="image,class"), "invalid_labels", "headed `label`"),
+        (table(header="image,kind"), "invalid_labels", "headed `label`"),
         (table(["plain", *WORDS[1:]]), "invalid_labels", "Nearest: 'plane'"),
         (table(CASE.labels + 1), "invalid_labels", "'3'"),
         (table(["", *WORDS[1:]]), "invalid_labels", "no label in row 2"),

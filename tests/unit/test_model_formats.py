@@ -86,7 +86,7 @@ def test_a_timm_folder(tmp_path):
     assert_same_logits(classifier, model, expected[None])
     assert classifier.class_names == ["b", "a", "c"]
     reaching_out = with_config(files_of(tmp_path), model_args={"checkpoint_path": str(tmp_path / "x")})
-    assert "may not set" in refusal(load, reaching_out).detail
+    assert "may not be set" in refusal(load, reaching_out).detail
 
 
 LABELS = {"id2label": {index: f"kind {index}" for index in range(12)}}

@@ -72,7 +72,7 @@ def test_concepts_stay_text():
         ("wing, wheel, fur", "3 columns"),
         ("['wing', 'wheel']", "starts like JSON"),
         ('["wing", 3]', "array of strings"),
-        ('{"concepts": ["wing"]}', "array of strings"),
+        ('{"concepts": "wing"}', "array of strings"),
         ('["wing\\ud800"]', "control character"),
         ('id,concept\n1,"wing\n2,wheel\n', "quotes"),
         ("id,concept\n1,tench, Tinca tinca\n", "does not fit its header"),
@@ -127,10 +127,10 @@ def test_annotations_read_alike(text, encoding):
 @pytest.mark.parametrize(
     ("text", "says"),
     [
-        ("file,wing,red\na.png,1,0\n", "no column headed `image`"),
+        ("photo,wing,red\na.png,1,0\n", "no column headed `image`"),
         ("image,wings,red\na.png,1,0\n", "no column for 'wing'"),
         ("image,wing,red,RED\na.png,1,0,1\n", "more than one column for 'Red'"),
-        ("image,wing,red\na.png,1,\n", "row 2, column 'Red'"),
+        ("image,wing,red\na.png,1,\n", "row 2, column 'red'"),
         ("image,wing,red\na.png,1,0\nb.png,2,0\n", "'2' in row 3, column 'wing'"),
         ("image,wing,red\na.png,nan,0\n", "'nan'"),
         ("image,wing,red\na.png,1,0,25\n", "4 cells in row 2"),

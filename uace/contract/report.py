@@ -158,8 +158,9 @@ class Preprocessing(Answer):
     interpolation: str
     mean: list[float]
     std: list[float]
-    channel_order: str = "rgb"
-    pixel_range: int = 1
+    channel_order: str = Field(default="rgb", exclude_if=lambda order: order == "rgb")
+    """Left out for `rgb`, as the next is for 1, so that the usual preprocessing is just timm's arguments."""
+    pixel_range: int = Field(default=1, exclude_if=lambda top: top == 1)
 
 
 class ModelUsed(Answer):

@@ -23,6 +23,8 @@ def from_json(text: str, part: str, settings: Settings) -> Table:
         if isinstance(document, dict) and {"images", "annotations"} <= document.keys():
             form = "COCO JSON"
             return _wide(part, *_from_coco(document), settings)
+        if not document:
+            raise ValueError("it is empty")
         records = document if isinstance(document, list) else [document]
         if any("data" in record and "annotations" in record for record in records):
             form = "Label Studio's JSON export"

@@ -6,6 +6,7 @@ import warnings
 from typing import Any
 
 import peft
+from torch import nn
 
 from uace.errors import quote_some
 from uace_service.formats.checkpoint import invalid
@@ -14,6 +15,7 @@ from uace_workers.classifiers.tensor_files import Tensors
 
 _KINDS = {"LORA": peft.LoraConfig, "LOHA": peft.LoHaConfig, "LOKR": peft.LoKrConfig, "IA3": peft.IA3Config}
 _OWN = re.compile(r"\.(lora|hada|lokr|ia3)_")
+_REPEATED = re.compile(r"\.(original_module|modules_to_save)\.")
 # These name code or places, or matter only in training.
 _NOT_NEEDED = {"auto_mapping", "base_model_name_or_path", "revision", "task_type", "megatron_core", "eva_config"}
 # Any other start changes the base's weights in a way that cannot be repeated.
@@ -33,21 +35,39 @@ class Adapter:
             raise invalid(f"has an adapter that sets {quote_some(refused)}, which cannot be merged here. {_WAY_OUT}")
         given = {key: value for key, value in given.items() if key in known and not key.endswith("_config")}
         self._config = kind(**given)
-        self._own = {name: tensor for name, tensor in tensors.items() if _OWN.search(name)}
+        self._tensors = tensors
         self.whole_layers = {
-            name.removeprefix("base_model.model.").replace(".base_layer.", "."): tensor
+            name.removeprefix("base_model.model.").replace(".base_layer.", "."): tensor.clone()
             for name, tensor in tensors.items()
-            if name not in self._own
+            if not _OWN.search(name) and not _REPEATED.search(name)
         }
         """The layers that were trained whole, such as the head. They replace the base's before it is built."""
 
     def merged_into(self, network: Network) -> Network:
         assert isinstance(network, TorchNetwork)
+        self._follow_renamings(network.model)
         with warnings.catch_warnings(action="ignore"):
             adapted = peft.get_peft_model(network.model.cpu(), self._config)
             wanted = peft.get_peft_model_state_dict(adapted, save_embedding_layers=False)
-            shapes = [{n: t.shape for n, t in named.items() if _OWN.search(n)} for named in (wanted, self._own)]
+            shapes = [{n: t.shape for n, t in named.items() if _OWN.search(n)} for named in (wanted, self._tensors)]
             if misfits := sorted({name for name, _ in shapes[0].items() ^ shapes[1].items()}):
                 raise invalid(f"has an adapter that does not fit its base, at {quote_some(misfits, 2)}. {_WAY_OUT}")
-            peft.set_peft_model_state_dict(adapted, self._own)
+            peft.set_peft_model_state_dict(adapted, self._tensors)
             return TorchNetwork(adapted.merge_and_unload(), network.device)
+
+    def _follow_renamings(self, model: nn.Module) -> None:
+        """transformers has renamed its layers since many adapters were trained, and peft does not follow."""
+        layers = {name for name, _ in model.named_modules()}
+        if not hasattr(model, "config") or self._targets() <= layers:
+            return
+        from transformers.conversion_mapping import get_model_conversion_mapping
+
+        if getattr(self._config, "alpha_pattern", None):
+            raise invalid(f"has an adapter with an `alpha_pattern` for layers that its base lacks. {_WAY_OUT}")
+        for renaming in get_model_conversion_mapping(model):
+            self._tensors = {renaming.rename_source_key(name)[0]: tensor for name, tensor in self._tensors.items()}
+        self._config.target_modules = self._targets()
+        self._config.layers_to_transform = self._config.layers_pattern = None
+
+    def _targets(self) -> set[str]:
+        return {_OWN.split(name)[0].removeprefix("base_model.model.") for name in self._tensors if _OWN.search(name)}

@@ -35,7 +35,20 @@ def from_onnx(content: bytes, folder: ModelFolder | None, options: ModelOptions,
     try:
         model = onnx.load_model_from_string(content)
     except Exception as error:
-        raise invalid(f"starts like ONNX but is damaged ({error}). Export and send it again.") from error
+        raise _damaged(error) from error
+    try:
+        return _classifier(model, folder, options, device)
+    except (IndexError, TypeError, ValueError) as error:  # A node lacks an input, say, or a name is not text.
+        raise _damaged(error) from error
+
+
+def _damaged(error: Exception) -> UaceError:
+    return invalid(f"starts like ONNX but is damaged ({str(error)[:200]}). Export and send it again.")
+
+
+def _classifier(
+    model: onnx.ModelProto, folder: ModelFolder | None, options: ModelOptions, device: torch.device
+) -> Classifier:
     _take_in_data(model, folder)
     network = OnnxNetwork(model, device)
     if folder and folder.preprocessor:

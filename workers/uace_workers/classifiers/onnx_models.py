@@ -27,10 +27,7 @@ class OnnxNetwork:
 
     def __init__(self, model: onnx.ModelProto, device: torch.device) -> None:
         self._read_input(model.graph)
-        try:
-            self._layer = last_layer(model.graph)
-        except IndexError as error:
-            raise invalid("has a node that lacks an input. Export and send it again.") from error
+        self._layer = last_layer(model.graph)
         self.ends_in_a_sigmoid = self._layer.is_squashed_alone
         # Its scales are taken over the batch, so an image's outputs would depend on its neighbours.
         self._is_dynamic = any(node.op_type.startswith("DynamicQuantize") for node in model.graph.node)

@@ -52,7 +52,7 @@ def find_true_classes(inputs: Inputs, images: Sequence[str], class_names: list[s
         found = _from_metadata(inputs.dataset, images, class_names, multi_label, work.settings)
     if found[0] or multi_label:  # A folder says nothing of the other classes.
         return found
-    by_folder = _from_folders(images, class_names)
+    by_folder = from_folders(images, class_names)
     return by_folder if by_folder[0] or not found[1] else found
 
 
@@ -112,7 +112,7 @@ def _from_activations(activations: ActivationsFile, images: Sequence[str], class
     return TrueClasses("activations", dict(zip(images, labels, strict=True))), []
 
 
-def _from_folders(images: Sequence[str], class_names: list[str]) -> Found:
+def from_folders(images: Sequence[str], class_names: list[str]) -> Found:
     """Take the deepest level of folders at which every name is a class's: `val/cat/1.jpg` and `cat/day/1.jpg` do."""
     paths = [image.split("/")[:-1] for image in images]
     nearest = ""

@@ -1,0 +1,16 @@
+"""Inputs modelled on public bug reports, each with the answer of the format's own library."""
+
+import subprocess
+import sys
+
+from tests.support.samples import shared
+
+
+def test_every_case_is_read_rightly(embedded):
+    cases = shared("../cases")
+    folders = sorted(path.parent for path in cases.glob("*/case.json"))
+    command = [sys.executable, cases / "check.py", str(embedded.http.base_url), *folders]
+    checked = subprocess.run(command, capture_output=True, text=True)
+    print(checked.stdout, checked.stderr)
+    assert checked.returncode == 0
+    assert [line.split()[1] for line in checked.stdout.splitlines()] == ["right"] * len(folders)
