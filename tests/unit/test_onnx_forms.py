@@ -63,6 +63,7 @@ def test_a_quantised_graph_gives_the_runtimes_logits(form, per_channel, head, tm
             Calibration(),
             layout,
             per_channel=per_channel,
+            reduce_range=True,
             activation_type=quantization.QuantType.QUInt8,
         )
     session = onnxruntime.InferenceSession(target)
