@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from itertools import product
 from pathlib import Path
 
 import numpy as np
@@ -21,6 +22,7 @@ from uace_service.discovery.leads import LEAST_EFFECT
 from uace_service.discovery.vocabulary import built_in, texts_of
 
 FIRST = 3
+DRAWS = (0, 1)
 NULL_MODELS = 10
 # The findings that count as naming each planting.
 NAMES = {
@@ -62,10 +64,12 @@ class World:
         return uace.explain(model=model, dataset=dataset, **given)
 
 
-def worlds(setup: Setup, name: str, kinds: Sequence[str], *, for_design: bool = False) -> Iterator[World]:
+def worlds(
+    setup: Setup, name: str, kinds: Sequence[str], *, for_design: bool = False, draw: int = 0
+) -> Iterator[World]:
     photographs = plantings.photographs(setup, name)
     for kind in kinds:
-        rng = np.random.default_rng([for_design, *map(ord, name + kind)])
+        rng = np.random.default_rng([for_design, *map(ord, name + kind), *[1] * draw])
         given = plantings.dealt(photographs, rng)
         probe, training = plantings.halves(given)[:: -1 if for_design else 1]
         versions, labels = plantings.plant(given, kind).files, given.labels[training]
@@ -159,8 +163,8 @@ def tables(results: pandas.DataFrame, nulls: Sequence[bool]) -> str:
 def run(setup: Setup) -> str:
     rows, nulls = list[dict[str, object]](), list[bool]()
     with scratch() as folder:
-        for name in plantings.DATASETS:
-            for world in worlds(setup, name, plantings.KINDS):
+        for draw, name in product(DRAWS, plantings.DATASETS):
+            for world in worlds(setup, name, plantings.KINDS, draw=draw):
                 rows += judge(world, setup.encoder, Path(folder))
-                nulls += _null_findings(world, setup.encoder, Path(folder))
+                nulls += [] if draw else _null_findings(world, setup.encoder, Path(folder))
     return f"{setup.credit}\n\n{tables(pandas.DataFrame(rows), nulls)}"

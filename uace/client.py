@@ -250,16 +250,20 @@ class Client:
         """List the encoders that `options.encoder` may name."""
         return EncoderList.model_validate_json(self._send("GET", "/encoders")).items
 
-    def gate(self, job_id: str, rules: Sequence[Rule | Mapping[str, Any]]) -> Gate:
-        """Judge a job that has succeeded. A verdict of `fail` is an answer, and raises nothing."""
+    def gate(self, job_id: str, rules: Sequence[Rule | Mapping[str, Any]], *, keep: bool = False) -> Gate:
+        """Judge a job that has succeeded. A verdict of `fail` raises nothing. `keep` makes it the job's own."""
         listed = [rule.model_dump(exclude_unset=True) if isinstance(rule, Rule) else dict(rule) for rule in rules]
         try:
             json.dumps(listed, allow_nan=False)
         except ValueError as error:
             raise UaceError("invalid_rules", "A rule has NaN or infinity for a number. Correct it.", "rules") from error
-        return Gate.model_validate_json(
-            self._send("POST", f"/explanations/{_quoted(job_id)}/gate", json={"rules": listed})
-        )
+        path = f"/explanations/{_quoted(job_id)}/gate"
+        params = {"keep": "true"} if keep else {}
+        return Gate.model_validate_json(self._send("POST", path, json={"rules": listed}, params=params))
+
+    def comparison_html(self, job_id: str, other: str) -> bytes:
+        """Fetch the comparison of two jobs as a page that works offline."""
+        return self._send("GET", f"/explanations/{_quoted(job_id)}/compare/{_quoted(other)}/report.html")
 
     def compare(
         self, job_id: str, other: str, *, top: Top = 25, target: Literal["logit", "centred_logit"] | None = None

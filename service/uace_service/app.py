@@ -14,7 +14,7 @@ from uace.version import __version__
 from uace_service import reconciler
 from uace_service.backend import Backend
 from uace_service.kinds.registry import KINDS
-from uace_service.routes import artifacts, decisions, images, jobs, metrics, problems, reports, system
+from uace_service.routes import artifacts, browser, decisions, images, jobs, metrics, problems, reports, system
 from uace_service.routes.lane import Lane
 
 
@@ -35,7 +35,7 @@ def create_app(backend: Backend) -> FastAPI:
         generate_unique_id_function=lambda route: route.name,
     )
     app.state.backend, app.state.is_stopping = backend, lambda: False
-    for module in (jobs, reports, decisions, images, artifacts, system, metrics):
+    for module in (jobs, reports, decisions, images, artifacts, system, metrics, browser):
         app.include_router(module.router)
     problems.install(app)
 

@@ -45,6 +45,12 @@ def test_outputs_agree_in_any_form_and_a_small_shift_does_not(expected, form):
     assert refusal(check, expected, PROBE.logits + np.array([0.05 * np.ptp(LOGITS), 0, 0])).code == "outputs_differ"
 
 
+def test_a_confident_models_outputs_agree_in_low_precision():
+    sure = 8 * PROBE.logits
+    assert check(table(torch.tensor(sure[:20]).float().log_softmax(1).numpy()), sure).gap < 1e-3
+    assert check(table(softmax(sure[:20], axis=1).astype(np.float16)), sure).gap < 1e-3
+
+
 def test_one_logit_takes_its_own_probability_and_names_a_swap():
     one = PROBE.logits[:, :1]
     assert check(table(expit(one[:8]), ["p"]), one).read_as == "probabilities"
@@ -59,7 +65,7 @@ def test_one_logit_takes_its_own_probability_and_names_a_swap():
         (table(softmax(LOGITS, axis=1).round()), "too few digits"),
         (table(LOGITS[:, :2], CLASSES[:2]), "one column a class"),
         (table(LOGITS, ["car", "plane", "dog"]), "one column a class"),
-        (table(LOGITS * np.nan, na_rep="nan"), "'nan' in row 2"),
+        (table(np.where(np.eye(8, 3), np.nan, LOGITS), na_rep="nan"), "'nan' in row 2"),
         (table(LOGITS, images=list("abcdefgh")), "lacks 8 of 8"),
         (b"", "no column headed"),
     ],

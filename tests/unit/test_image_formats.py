@@ -35,6 +35,14 @@ def why_not(content, **settings):
     return str(caught.value)
 
 
+def ppm(array):
+    return b"P6\n# a comment\n20 12\n65535\n" + array.astype(">u2").tobytes()
+
+
+def jpeg_2000(array):
+    return imagecodecs.jpeg2k_encode(array, reversible=True)
+
+
 def planar(array):
     return imagecodecs.tiff_encode(np.moveaxis(array, 2, 0), photometric="rgb", planarconfig="separate")
 
@@ -42,7 +50,14 @@ def planar(array):
 @pytest.mark.parametrize("bits", [10, 12, 14, 16])
 @pytest.mark.parametrize(
     ("write", "bands"),
-    [(imagecodecs.png_encode, 1), (imagecodecs.png_encode, 3), (imagecodecs.tiff_encode, 3), (planar, 3)],
+    [
+        (imagecodecs.png_encode, 1),
+        (imagecodecs.png_encode, 3),
+        (imagecodecs.tiff_encode, 3),
+        (planar, 3),
+        (ppm, 3),
+        (jpeg_2000, 3),
+    ],
 )
 def test_sixteen_bits_are_scaled_from_their_depth(bits, write, bands):
     stored = np.rint(SHADES[..., :bands] * (2**bits - 1)).astype(np.uint16)
@@ -91,7 +106,22 @@ def test_a_fourth_band_of_measurements_is_left_out(kind, dtype):
         imagecodecs.tiff_encode(stored, photometric="rgb", extrasample=kind), Settings(), None
     )
     assert np.array_equal(image, np.rint(SHADES[..., :3] * 255))
-    assert (Trait.BAND_DROPPED in traits) == (kind != "unspecified")
+    assert Trait.BAND_DROPPED in traits
+
+
+@pytest.mark.parametrize("layout", ["separate", "contig"])
+def test_bands_that_are_not_marked_as_colours_are_not_taken_for_grey(layout):
+    stored = np.rint(np.moveaxis(SHADES, 2, 0 if layout == "separate" else 2) * 255).astype(np.uint8)
+    file = imagecodecs.tiff_encode(
+        stored, photometric="minisblack", planarconfig=layout, extrasample="unspecified", compression="lzw"
+    )
+    assert "not marked as grey or RGB" in why_not(file)
+
+
+def test_metadata_that_contradicts_the_folders_gives_no_labels(tiny_checkpoint, scene_files):
+    table = pandas.DataFrame({"file_name": list(scene_files), "label": 0}).to_csv()
+    found = run(PLAIN, model=tiny_checkpoint, dataset=zipped(scene_files | {"metadata.csv": table}))
+    assert (found.summary.performance, "labels_unused" in warning_codes(found)) == (None, True)
 
 
 def test_real_transparency_in_a_tiff_is_laid_on_white():

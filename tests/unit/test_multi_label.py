@@ -53,7 +53,8 @@ def test_performance_is_scikit_learns(job):
 @pytest.mark.parametrize(
     "labels",
     [
-        FRAME.to_csv(),
+        FRAME.assign(label="plane").to_csv(),
+        FRAME.reset_index().melt("image", var_name="label").to_csv(index=False),
         *(FRAME.assign(label=[sign.join(row) for row in LISTS])[["label"]].to_csv() for sign in ("|", ", ", " ")),
         FRAME.assign(label=LISTS)[["label"]].to_csv(),
         FRAME.assign(label=LISTS)[["label"]].explode("label").to_csv(),
@@ -62,7 +63,7 @@ def test_performance_is_scikit_learns(job):
             [{"image": name, "labels": np.flatnonzero(row).tolist()} for name, row in zip(IMAGES, HAS, strict=True)]
         ),
     ],
-    ids=range(8),
+    ids=range(9),
 )
 def test_labels_may_be_columns_lists_or_rows(job, labels):
     assert finished(labels=labels).summary.performance.confusions == job.summary.performance.confusions
@@ -90,6 +91,11 @@ def test_a_model_that_always_says_yes_is_not_accurate():
 def test_a_shift_of_all_logits_is_a_change(job):
     found = comparison.compare(finished(PROBE.logits + 1), job, None, 1)
     assert found.images[0].distance == pytest.approx(np.max(expit(PROBE.logits + 1) - expit(PROBE.logits)), abs=1e-6)
+
+
+@pytest.mark.parametrize("cell", ["[0, 0, 1, 0]", ""])
+def test_labels_that_cannot_be_right_are_refused(cell):
+    assert refusal(finished, labels=FRAME.assign(label=cell)[["label"]].to_csv()).code == "invalid_labels"
 
 
 def test_what_needs_a_top_class_is_refused():

@@ -112,6 +112,11 @@ def test_the_graph_gets_the_pixels_that_it_asks_for(first, metadata, expected):
     assert "settings_unused" in {warning.code for warning in outranked.warnings}
 
 
+def test_a_graph_that_normalises_is_not_normalised_again_by_its_metadata():
+    file = with_metadata(exported(network(Step(lambda x: (x - MEAN) / STD))), mean="[0.4, 0.5, 0.45]", std="[0.2]")
+    torch.testing.assert_close(read(file, preprocess={"crop_pct": 1}).prepare(SMALL), BYTES / 255)
+
+
 def test_a_final_sigmoid_raises_the_question_of_the_task():
     file = exported(network(last=[nn.Sigmoid()]))
     assert "multi_label" in {warning.code for warning in read(file).warnings}

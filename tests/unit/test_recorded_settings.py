@@ -1,6 +1,7 @@
 """What a checkpoint says about itself, and heads that training put on it."""
 
 import argparse
+import json
 
 import numpy as np
 import pytest
@@ -130,3 +131,47 @@ def test_a_head_alone_turns_features_into_logits():
     assert {"classes_unnamed", "head_rebuilt"} <= warning_codes(found)
     other = npz(features=probe.features, logits=probe.logits, **shared)
     assert "does not give the `logits`" in refusal(run, options, activations=other, **given).detail
+
+
+def test_a_heads_other_tensors_are_never_dropped():
+    backbone = timm.create_model("test_resnet", num_classes=0)
+    head = {"fc.weight": torch.ones(3, backbone.num_features), "temperature": torch.tensor(2.0)}
+    assert "head.fc.weight" in refusal(load, saved({"backbone": backbone.state_dict(), "head": head})).detail
+    given = {"activations": npz(features=np.ones((9, backbone.num_features)), similarities=np.zeros((9, 6)))}
+    assert "no other tensors" in refusal(run, model=saved(head), concepts=lines(CONCEPTS), **given).detail
+
+
+def test_an_activation_that_is_given_is_used_or_refused(tiny_checkpoint):
+    model = torchvision.models.mobilenet_v3_small(num_classes=3)
+    model.classifier[1] = nn.Tanh()
+    file = saved(trained(model).state_dict())
+    assert_same_logits(load(file, architecture="torchvision:mobilenet_v3_small", head_activation="tanh"), model)
+    assert "no place for one" in refusal(load, tiny_checkpoint, head_activation="relu").detail
+
+
+COLOURS = {"mean": [0.25] * 3, "std": [0.5] * 3}
+
+
+@pytest.mark.parametrize(
+    ("beside", "files"),
+    [
+        ({key: torch.tensor(values).view(3, 1, 1) for key, values in COLOURS.items()}, {}),
+        ({"hyper_parameters": {"cfg": {"data": {"normalize": COLOURS}}}}, {}),
+        ({}, {"args.yaml": json.dumps(COLOURS)}),
+        ({}, {"config.json": json.dumps(COLOURS)}),
+        ({}, {"preprocessor_config.json": json.dumps({f"image_{key}": values for key, values in COLOURS.items()})}),
+    ],
+)
+def test_the_mean_is_found_wherever_training_leaves_it(tiny_model, beside, files):
+    file = saved({"model": tiny_model.state_dict(), **beside})
+    used = load(zipped(files | {"model.pt": file}) if files else file).used.preprocess
+    assert {"mean": used.mean, "std": used.std} == COLOURS
+
+
+@pytest.mark.parametrize("args", [{"std": 0.05}, {"model_kwargs": {"pretrained": True, "dropout": 0.1}}, {"gp": 10.0}])
+def test_what_only_looks_like_a_setting_is_named_and_changes_nothing(tiny_model, tiny_checkpoint, args):
+    classifier = load(saved({"model": tiny_model.state_dict(), "args": args}))
+    assert (classifier.used.preprocess, codes(classifier)) == (
+        load(tiny_checkpoint).used.preprocess,
+        ["settings_unused"],
+    )

@@ -46,13 +46,14 @@ def test_an_oversized_or_truncated_table_is_refused(form):
         (b"\xd0\xcf\x11\xe0 old", ".xls workbook"),
         ("image,wing\na,1\nb,-1\nc,0\n", "'-1' in row 3"),
         ("image,concept,value\na,wing,1\nb,fur,0\n", "no row for 'b' and 'wing'"),
+        ("image,wing,fur\na,1,0\nb,-1,0\n", "'-1' in row 3"),
         ("image,concept,label\na,wing,0\n", "Head the column of values"),
         ("image,concept,value\na,wing,1\na,Wing,0\n", "another value"),
         (workbook({"train": FRAME, "test": FRAME}), "several sheets"),
         (workbook({"one": FRAME.assign(wing=None)}), "empty cell"),
         ('{"images": [{"id": 1}], "annotations": []}', "lacks 'categories'"),
     ],
-    ids=range(10),
+    ids=range(11),
 )
 def test_what_is_ambiguous_is_refused_with_its_cause(content, cause):
     assert cause in refusal(read, content, ["wing"]).detail
@@ -78,6 +79,24 @@ def test_label_studios_annotators_are_averaged_and_a_question_names_its_concept(
     ]
     found = read(json.dumps(tasks), ["wing"])
     assert (found.images, found.values.tolist()) == (["probe/my cat.jpg", "0badcafe-b.jpg"], [[0.5], [0]])
+
+
+def test_label_studios_questions_stay_apart_and_no_answer_is_not_no():
+    def task(image, **answers):
+        result = [{"type": "choices", "from_name": key, "value": {"choices": [word]}} for key, word in answers.items()]
+        return {"data": {"image": image}, "annotations": [{"result": result}]}
+
+    export = json.dumps(
+        [task("a", wing="Yes", body="red", sky="blue"), task("b", wing="Unsure", body="blue", sky="red")]
+    )
+    assert read(export, ["body: red", "sky: red"]).values.tolist() == [[1, 0], [0, 1]]
+    assert "'no answer' in row 2" in refusal(read, export, ["wing"]).detail
+
+
+@pytest.mark.parametrize("concepts", [["wheel", "wing"], []])
+def test_a_cell_may_list_several_concepts(concepts):
+    found = read('image,tag\na,wing\nb,wing|wheel\nc,"wheel, wing"\nd,"[""wheel""]"\n', concepts)
+    assert found.values.tolist() == [[0, 1], [1, 1], [1, 1], [1, 0]]
 
 
 def test_a_workbook_with_a_title_and_notes_gives_labels():
@@ -113,6 +132,8 @@ def test_without_a_list_the_columns_are_the_concepts():
         "(1) wing\r\n(2) 2 wheels\r\n(3) fur",
         "1.\twing\n2.\t2 wheels\n3.\tfur",
         "- **wing**\n  * 2 wheels\n- [x] fur",
+        "1.wing\n2) 2 wheels\n3 - fur",
+        '{"classes": ["plane"], "concepts": ["wing", "2 wheels", "fur"]}',
         "•wing\n• 2 wheels\n• fur",
         '{"plane": ["wing", "2 wheels"], "bike": ["2 wheels"], "cat": ["fur"]}',
     ],

@@ -33,6 +33,9 @@ def gate(
     job_id: flags.JobId,
     rules: flags.RulesJson = None,
     baseline: flags.Baseline = None,
+    keep: Annotated[
+        bool, typer.Option("--keep", help="Store the answer as the job's verdict, for its report.")
+    ] = False,
     junit: Annotated[Path | None, typer.Option(dir_okay=False, help="Write JUnit XML here.")] = None,
     markdown: Annotated[Path | None, typer.Option(dir_okay=False, help="Write a Markdown summary here.")] = None,
     timeout: flags.Timeout = None,
@@ -44,7 +47,7 @@ def gate(
     flags.prepare_output(junit, markdown)
     with Client(url) as client:
         follow(client, job_id, timeout)
-        answer = client.gate(job_id, listed) if listed else client.report(job_id, top=1).gate
+        answer = client.gate(job_id, listed, keep=keep) if listed else client.report(job_id, top=1).gate
     if answer is None:
         raise UaceError("invalid_rules", "The job was submitted with no rules. Give some with --rules.")
     for path, render in ((junit, summaries.junit), (markdown, summaries.markdown)):
@@ -61,13 +64,17 @@ def compare(
     other: Annotated[str, typer.Argument(metavar="OTHER", help="The job to compare with, such as production's.")],
     top: Annotated[int, typer.Option(min=1, help="How many changes at most.")] = 15,
     target: Annotated[Literal["logit", "centred_logit"] | None, typer.Option(show_default="centred_logit")] = None,
+    output: Annotated[Path | None, typer.Option(dir_okay=False, help="Also save it here, as an HTML page.")] = None,
     timeout: flags.Timeout = None,
     url: flags.Url = flags.DEFAULT_URL,
     as_json: flags.Json = False,
 ) -> None:
     """Wait for two jobs, and print what changed from OTHER to ID: accuracy, reliance and correlations."""
+    flags.prepare_output(output)
     with Client(url) as client:
         for one in (job_id, other):
             follow(client, one, timeout)
         comparison = client.compare(job_id, other, top=top, target=target)
+        if output:
+            output.write_bytes(client.comparison_html(job_id, other))
     print_json(comparison) if as_json else show_comparison(comparison)

@@ -1,6 +1,7 @@
 """The answers of a gate and of a comparison."""
 
 from collections.abc import Sequence
+from datetime import datetime
 from typing import TYPE_CHECKING, Any, Literal, Self
 
 from pydantic import model_validator
@@ -95,6 +96,8 @@ class Gate(Answer):
     intervals: int
     """How many intervals the confidence was corrected for (Bonferroni)."""
     rules: list[RuleResult]
+    kept_at: datetime | None = None
+    """When it was made the job's own gate, if that was after the job had run."""
 
     @model_validator(mode="after")
     def _state_the_assumption(self) -> Self:

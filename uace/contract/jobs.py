@@ -83,7 +83,7 @@ class Job(Answer):
     finished_at: datetime | None
     error: Failure | None
     verdict: Verdict | None = None
-    """The verdict of `options.gates`, once the job has succeeded."""
+    """The verdict of `options.gates`, once the job has succeeded, or of a gate that was kept with it."""
     assumption: str | None = None
     """What a verdict of `pass` takes on trust. Show it wherever you show the verdict."""
     webhook: WebhookState | None = None

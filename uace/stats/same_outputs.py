@@ -12,6 +12,8 @@ Form = Literal["logits", "probabilities", "log_probabilities"]
 TOLERANCE = 0.01
 # The outputs may have been computed in half precision.
 _PRECISION = 5e-4
+# Below it, half precision gives 0, and so does the logarithm of a float32 near 1.
+_LEAST_STEP = 2.5e-7
 _LEAST_SPREAD = 1e-3
 
 
@@ -27,7 +29,7 @@ class Gap:
 
 def gap(logits: Floats, values: Floats, rounding: Floats, *, independent: bool) -> Gap:
     """Compare (N, L) arrays in the form that fits best. Probabilities are sigmoids if `independent`, else a softmax."""
-    slack = rounding + _PRECISION * np.abs(values)
+    slack = rounding + _PRECISION * np.abs(values) + _LEAST_STEP
     low, high, spread = values - slack, values + slack, max(np.ptp(logits), _LEAST_SPREAD)
     odds = logits if independent else _log_odds(logits)
 

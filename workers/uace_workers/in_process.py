@@ -25,7 +25,7 @@ from uace_service.formats.dataset import open_dataset
 from uace_service.gates import comparison, gates
 from uace_service.results import Results
 from uace_service.settings import ANONYMOUS_OWNER, Settings, load_settings
-from uace_service.web import npz, pages, reports, spreadsheet
+from uace_service.web import npz, report_page, reports, spreadsheet
 from uace_workers.caller import Caller, no_baseline
 from uace_workers.explanation import pipeline
 from uace_workers.images.decoding import picture_of
@@ -110,7 +110,7 @@ class LocalJob:
         indices = [int(entry) for entry in classes if not isinstance(entry, str)]
         reader = reports.ReportReader(self.finished, reports.Selection(names, indices))
         if format == "html":
-            return [pages.render_report(reader, _limit(pages.TOP if top is None else top)).encode()]
+            return [report_page.render_report(reader, _limit(report_page.TOP if top is None else top)).encode()]
         render = reports.render_json if format == "json" else spreadsheet.render_csv
         return (piece.encode() for piece in render(reader, _limit("all" if top is None else top)))
 

@@ -1,8 +1,9 @@
 """The annotations: each image's value for each concept, from a column a concept or a row an image and concept."""
 
 import math
+import re
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import lru_cache
 from typing import BinaryIO
 
@@ -15,13 +16,13 @@ from uace.errors import quote_some, suggest
 from uace.names import tidy
 from uace_service.formats.concepts import without_marker
 from uace_service.formats.image_names import candidates, match_names
-from uace_service.formats.table import Table, heading
+from uace_service.formats.table import Table, heading, split_cell
 from uace_service.formats.tables import open_table
 from uace_service.settings import Settings
 
 _WORDS = {"true": 1.0, "yes": 1.0, "y": 1.0, "false": 0.0, "no": 0.0, "n": 0.0}
 _CONCEPT_HEADINGS = ("concept", "attribute", "tag")
-_VALUE_HEADINGS = ("value", "present", "is_present", "presence")
+VALUE_HEADINGS = ("value", "present", "is_present", "presence", "confidence")
 _NO_CONCEPT = ("", "unnamed: 0", "label", "labels", "class")
 _HOW_TO_WRITE = "Write a number from 0 to 1, TRUE or FALSE; an empty cell is not taken for 0."
 
@@ -82,8 +83,15 @@ def annotations_in(table: Table, concepts: Sequence[str], settings: Settings, *,
     faults: dict[int, tuple[int, str]] = {}
     fitting = np.zeros(len(columns), np.intp)  # Cells that are values, less those that are something else.
     has_minus_one: dict[int, tuple[int, str]] = {}
-    for line, image, cells in table.cells(columns):
-        values = np.array([_value(cell) for cell in cells])
+    zeros = 0  # In any column. A column of row numbers has one.
+
+    def counted(row: tuple[int, Sequence[str]]) -> tuple[int, Sequence[str]]:
+        nonlocal zeros
+        zeros += row[1].count("0") + row[1].count("0.0")
+        return row
+
+    for line, image, cells in replace(table, rows=map(counted, table.rows)).cells(columns):
+        values = np.array([value_of(cell) for cell in cells])
         fitting += ~np.isnan(values)
         for at in np.flatnonzero(~(values >= 0)).tolist():
             (has_minus_one if values[at] == -1 else faults).setdefault(at, (line, cells[at]))
@@ -95,7 +103,7 @@ def annotations_in(table: Table, concepts: Sequence[str], settings: Settings, *,
     kept = [at for at in range(len(columns)) if concepts or fitting[at] > 0]
     matrix = np.array(list(by_image.values()))[:, kept]
     # Beside a 0, a -1 could as well mean "uncertain".
-    faults = faults if (np.abs(matrix[~np.isnan(matrix)]) == 1).all() else has_minus_one | faults
+    faults = faults if zeros < 2 and (np.abs(matrix[~np.isnan(matrix)]) == 1).all() else has_minus_one | faults
     if found := [(*faults[at], at) for at in kept if at in faults]:
         line, cell, at = min(found)
         raise table.invalid(
@@ -122,7 +130,7 @@ def _as_the_list(
 
 def _from_long(table: Table, names: int, concepts: Sequence[str], complete: bool, settings: Settings) -> Annotations:
     """Read a row an image and concept. Without a column of values, a row says that the concept is present."""
-    numbers = table.column(*_VALUE_HEADINGS)
+    numbers = table.column(*VALUE_HEADINGS)
     others = [name for at, name in enumerate(table.header) if at not in (names, table.image_column) and name.strip()]
     if numbers is None and others:
         raise table.invalid(
@@ -132,7 +140,7 @@ def _from_long(table: Table, names: int, concepts: Sequence[str], complete: bool
     by_image: dict[str, dict[str, float]] = {}
     spelt: dict[str, str] = {}
     for line, image, (name, *cells) in table.cells([names] if numbers is None else [names, numbers]):
-        own, value = by_image.setdefault(image, {}), _value(cells[0]) if cells else 1.0
+        own, value = by_image.setdefault(image, {}), value_of(cells[0]) if cells else 1.0
         settings.check_limit("max_images", len(by_image), "images or more", table.part)
         if not (key := heading(name)):
             continue  # An image with none.
@@ -143,6 +151,7 @@ def _from_long(table: Table, names: int, concepts: Sequence[str], complete: bool
         if own.setdefault(key, value) != value:
             raise table.invalid(f"list {image!r} and {name[:120]!r} again in row {line}, with another value. Keep one.")
 
+    _split_lists(by_image, spelt, concepts)
     if not (concepts := concepts or sorted(spelt.values())):
         raise table.invalid("name no concept. Add one row an image and concept.")
     positions, places = _find(table, list(spelt.values()), concepts, complete)
@@ -155,6 +164,25 @@ def _from_long(table: Table, names: int, concepts: Sequence[str], complete: bool
             )
     values = np.array([[own.get(key, 0.0) for key in keys] for own in by_image.values()])
     return Annotations(list(by_image), values, positions, [concepts[at] for at in positions], lists_presence)
+
+
+def _split_lists(by_image: dict[str, dict[str, float]], spelt: dict[str, str], concepts: Sequence[str]) -> None:
+    """Give each concept its own entry where a cell lists several. A comma lists them only if one is known alone."""
+    wanted = set(map(heading, concepts))
+    lists = {key: list(split_cell(name, wanted)) for key, name in spelt.items()}
+    known = wanted | spelt.keys()
+    lists = {
+        key: names
+        for key, names in lists.items()
+        if names != [spelt[key]]
+        and (re.search(r"^\[|[|;]", key) or ("," in key and not known.isdisjoint(map(heading, names))))
+    }
+    for own in by_image.values():
+        for key in own.keys() & lists.keys():
+            own |= dict.fromkeys(map(heading, lists[key]), own.pop(key))
+    for key, names in lists.items():
+        del spelt[key]
+        spelt |= {heading(name): name for name in names if heading(name) not in spelt}
 
 
 def _find(table: Table, offered: Sequence[str], concepts: Sequence[str], complete: bool) -> tuple[list[int], list[int]]:
@@ -177,7 +205,7 @@ def _find(table: Table, offered: Sequence[str], concepts: Sequence[str], complet
 
 
 @lru_cache(maxsize=1024)
-def _value(cell: str) -> float:
+def value_of(cell: str) -> float:
     """Parse a number from 0 to 1, or -1. Return NaN for anything else. Below 1, a comma can only be a decimal sign."""
     text = tidy(cell).casefold().replace(",", ".")
     if text in _WORDS:

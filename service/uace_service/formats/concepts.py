@@ -18,7 +18,9 @@ from uace_service.settings import Settings
 MAX_LENGTH = 500
 _MOST_TITLE_ROWS = 5
 _HEADING = re.compile(r"#.*|.*:|0|(\w+[ _])?(names?|concepts)|id|labels?|class(es)?|text|concept[ _]\w+", re.IGNORECASE)
-_MARKER = re.compile(r"\s*(\d{1,5}[.)]\s|\(\d{1,5}\)\s|[-*+–]\s+(\[[ xX]\]\s)?|[•◦▪‣·●\uf0b7])\s*")
+_MARKER = re.compile(
+    r"\s*(\d{1,5}([.)]\s|([.)]|\s?[-:]\s)(?=[^\W\d]))|\(\d{1,5}\)\s|[-*+–]\s+(\[[ xX]\]\s)?|[•◦▪‣·●\uf0b7])\s*"
+)
 
 
 @dataclass(frozen=True)
@@ -76,6 +78,7 @@ def _from_json(text: str) -> list[str]:
         entries = json.loads(text)
     except (ValueError, RecursionError) as error:
         raise _invalid(f'starts like JSON but is not ({error}). Write ["wing", "wheel"].') from error
+    entries = entries.get("concepts", entries) if isinstance(entries, dict) else entries
     lists = list(entries.values()) if isinstance(entries, dict) else [entries]
     if not all(isinstance(some, list) and all(isinstance(entry, str) for entry in some) for some in lists):
         raise _invalid('is JSON but not an array of strings, or an object of such arrays. Write ["wing", "wheel"].')
@@ -93,6 +96,9 @@ def _unmarked(lines: list[str], warnings: list[Notice]) -> list[str]:
     """Take the numbers or bullets off, if most lines have one. On a few, they are part of the names."""
     bare = [_only_cell(line) for line in lines if tidy(line).strip(DELIMITERS + '" ')]
     plain = [line for line in bare if not _MARKER.match(tidy(line))]
+    if len(bare) > 4 and [line.split()[:1] for line in bare] == [[str(at + 1)] for at in range(len(bare))]:
+        detail = "Each line starts with its own number, which was kept as part of the name. If it is not, write `1.`."
+        warnings.append(Notice(code="possible_heading", detail=detail))
     if 2 * len(plain) >= len(bare):
         return lines
     if odd := [line for line in plain if tidy(line).casefold() not in ("concept", "concepts")]:

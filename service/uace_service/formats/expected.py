@@ -1,7 +1,9 @@
 """The user's own outputs for a few images: a table with an `image` column and one column a class."""
 
+import re
 from dataclasses import dataclass
 from decimal import Decimal, InvalidOperation
+from itertools import islice
 from typing import BinaryIO
 
 import numpy as np
@@ -28,9 +30,15 @@ def read_expected(file: BinaryIO, settings: Settings) -> Expected:
     rows: dict[str, list[Decimal]] = {}
     with open_table(file, "expected", settings) as table:
         skipped = ("", "unnamed: 0", "label", table.headings[table.image_column])
-        if not (columns := [at for at, name in enumerate(table.headings) if name not in skipped]):
-            raise table.invalid("have no column of a class. Add one for each logit.")
-        for line, image, cells in table.cells(columns):
+        columns = [at for at, name in enumerate(table.headings) if name not in skipped]
+        filled = list(islice(table.cells(columns), MOST_IMAGES + 1))
+        # A column without a single digit is a remark.
+        kept = [at for at in range(len(columns)) if any(re.search(r"\d", cells[at]) for _, _, cells in filled)]
+        if not (columns := [columns[at] for at in kept]):
+            raise table.invalid("have no column of numbers. Add one for each logit.")
+        if len(filled) > MOST_IMAGES:
+            raise table.invalid(f"have over {MOST_IMAGES:,} rows. Ten are enough.")
+        for line, image, cells in ((line, image, [cells[at] for at in kept]) for line, image, cells in filled):
             numbers = [_number(cell) for cell in cells]
             if faults := [at for at, number in enumerate(numbers) if number is None]:
                 name = table.header[columns[faults[0]]][:120]
@@ -40,8 +48,6 @@ def read_expected(file: BinaryIO, settings: Settings) -> Expected:
                 )
             if rows.setdefault(image, [number for number in numbers if number is not None]) != numbers:
                 raise table.invalid(f"list {image!r} again in row {line}, with other values. Keep one row.")
-            if len(rows) > MOST_IMAGES:
-                raise table.invalid(f"have over {MOST_IMAGES:,} rows. Ten are enough.")
             settings.check_limit("max_importances", len(rows) * len(columns), "numbers or more", "expected")
         names = [tidy(table.header[at]) for at in columns]
     return Expected(list(rows), names, np.array(list(rows.values()), float), _rounding(list(rows.values())))

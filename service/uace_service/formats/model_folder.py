@@ -29,28 +29,30 @@ class ModelFolder:
         self._check_flavour()
         config = self._outermost("config.json")
         root = config.removesuffix("config.json")
-        self.config, self.preprocessor = self._json(config), self._json(self._preprocessor(root))
-        if "auto_map" in self.config | self.preprocessor:
+        stated, self.preprocessor = self._json(config), self._json(self._preprocessor(root))
+        self.config = stated if stated.keys() & {"model_type", "architecture"} else {}
+        """The config, if it is timm's or transformers'."""
+        if "auto_map" in stated | self.preprocessor:
             raise unsafe("a model with code of its own (`auto_map`)")
 
         weights = [name for name in self._names if name.endswith(WEIGHT_SUFFIXES) and not _NO_WEIGHTS.search(name)]
         by_format = ([name for name in weights if re.fullmatch(re.escape(root) + form, name)] for form in _WEIGHTS)
-        self.weight_files: list[str] = next(filter(None, by_format), []) if config else []
+        self.weight_files: list[str] = next(filter(None, by_format), []) if self.config else []
         self.adapter_config, self.adapter_file = self._adapter(root)
         graphs = [] if self.weight_files else [name for name in weights if name.endswith(".onnx")]
         self.graph = _only(graphs, "holds several ONNX graphs: {}. Zip one, with its data.")
-        self.settings: dict[str, Any] = {}
-        """A config.json that is no library's."""
+        self.settings = self._other_settings() | stated
+        """All that its JSON and YAML files say, for a model that no library's config describes."""
         if not (self.weight_files or self.graph):
-            if self.config.keys() & {"model_type", "architecture"} or not weights:
+            if self.config or not weights:
                 raise invalid("is a folder with no model.safetensors or pytorch_model.bin. Add the weights.")
             # Plain state dicts, such as a backbone's and a head's.
-            self.settings, self.config, self.weight_files = self.config, {}, weights
+            self.weight_files = weights
         self.unused = [name for name in weights if name not in (*self.weight_files, self.adapter_file, self.graph)]
 
     @property
     def is_multi_label(self) -> bool:
-        return self.config.get("problem_type") == "multi_label_classification"
+        return self.settings.get("problem_type") == "multi_label_classification"
 
     def open(self, name: str) -> IO[bytes]:
         return self._archive.open(name)
@@ -66,10 +68,28 @@ class ModelFolder:
         return _only(self._called(file_name), "holds several models: {}. Zip one folder.")
 
     def _preprocessor(self, root: str) -> str:
-        """Find the image processor's config beside the model, or where MLflow keeps it."""
+        """Find the image processor's config beside the adapter or else the model, or where MLflow keeps it."""
         found = self._called("preprocessor_config.json")
-        own = [name for name in found if name == f"{root}preprocessor_config.json"]
-        return next(iter(own or [name for name in found if "components/" in name]), "")
+        adapter = self._outermost("adapter_config.json").removesuffix("adapter_config.json") or root
+        own = [name for folder in (adapter, root) if (name := f"{folder}preprocessor_config.json") in found]
+        return next(
+            iter(own or [name for name in found if "components/" in name or not self._called("config.json")]), ""
+        )
+
+    def _other_settings(self) -> dict[str, Any]:
+        """Read what timm's training script and Lightning write beside checkpoints, and a processor's numbers."""
+        found = {key: self.preprocessor.get(key) for key in ("image_mean", "image_std")}
+        found["image_size"] = self.preprocessor.get("size")
+        for name in [*self._called("args.yaml"), *self._called("hparams.yaml")][:2] if not self.config else []:
+            found[posixpath.basename(name)] = self._yaml(name)
+        return found
+
+    def _yaml(self, name: str) -> Any:
+        try:
+            with self.open(name) as member:
+                return yaml.safe_load(member.read(_MAX_YAML_BYTES))
+        except (*DAMAGE, yaml.YAMLError, RecursionError, KeyError, TypeError, AttributeError) as error:
+            raise invalid(f"has a {posixpath.basename(name)} that is not plain YAML. Save or remove it.") from error
 
     def _adapter(self, root: str) -> tuple[dict[str, Any], str]:
         if not (path := self._outermost("adapter_config.json")):
@@ -91,11 +111,10 @@ class ModelFolder:
     def _check_flavour(self) -> None:
         if not (path := self._outermost("MLmodel")):
             return
-        try:
-            with self.open(path) as member:
-                flavours = list(map(str, yaml.safe_load(member.read(_MAX_YAML_BYTES))["flavors"].keys()))
-        except (*DAMAGE, yaml.YAMLError, RecursionError, KeyError, TypeError, AttributeError) as error:
-            raise invalid("has a damaged MLmodel. Log the model again.") from error
+        listed = described.get("flavors") if isinstance(described := self._yaml(path), dict) else None
+        if not isinstance(listed, dict):
+            raise invalid("has a damaged MLmodel. Log the model again.")
+        flavours = list(map(str, listed))
         if not {"onnx", "transformers"} & set(flavours):
             raise unsafe(f"an MLflow model of the flavours {quote_some(flavours)}, not `onnx` or `transformers`")
 

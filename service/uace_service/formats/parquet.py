@@ -95,7 +95,11 @@ def _rows(file: IO[bytes], found: Shards, settings: Settings, part: str) -> Iter
     if found.records and names != found.label_names:
         raise _invalid(part, "has shards whose labels have different names. Send the shards of one dataset.")
     found.label_names = names
-    others = [entry.name for entry in schema if entry.name not in pictures and _is_plain(entry.type)]
+    others = [
+        entry.name
+        for entry in schema
+        if entry.name not in pictures and (_is_plain(entry.type) or heading(entry.name) in LABEL_HEADINGS)
+    ]
     for batch in shard.iter_batches(_ROWS_A_READ, columns=[column, *others], use_threads=False):
         for record in batch.to_pylist():
             image = record.pop(column)
@@ -115,11 +119,10 @@ def _holds_files(kind: Any) -> bool:
 
 
 def _is_plain(kind: Any) -> bool:
-    """Return whether a column can be a label or a concept's value: a number, text, or a list of labels."""
+    """Return whether a column holds numbers or text."""
     from pyarrow import types
 
-    if types.is_list(kind) or types.is_large_list(kind) or types.is_dictionary(kind):
-        return not types.is_floating(kind.value_type) and _is_plain(kind.value_type)
+    kind = kind.value_type if types.is_dictionary(kind) else kind
     tests = types.is_integer, types.is_floating, types.is_boolean, types.is_string, types.is_large_string
     return any(test(kind) for test in tests)
 

@@ -1,6 +1,9 @@
 """What every form of table is read into: a header, and rows that each name an image."""
 
-from collections.abc import Iterable, Iterator, Sequence
+import json
+import re
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 
 from uace.errors import UaceError
@@ -76,3 +79,19 @@ class Table:
 
     def invalid(self, problem: str) -> UaceError:
         return invalid_table(self.part, problem)
+
+
+def split_cell(cell: str, known: Collection[str]) -> Iterator[str]:
+    """Split a cell into labels. A class's own name may hold a comma or a space."""
+    if cell.casefold() in known:
+        yield cell
+        return
+    if cell.startswith("["):
+        with suppress(ValueError, RecursionError):
+            yield from [tidy(str(entry)) for entry in json.loads(cell)]
+            return
+        cell = re.sub(r"^\[|\]$|(?<!\w)'|'(?!\w)", "", cell)  # As pandas writes a list.
+    for entry in filter(None, map(tidy, re.split("[|;]" if re.search("[|;]", cell) else ",", cell))):
+        words = entry.casefold().split()
+        are_all_classes = entry.casefold() not in known and all(word in known or word.isdecimal() for word in words)
+        yield from entry.split() if are_all_classes else [entry]

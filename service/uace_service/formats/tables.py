@@ -52,7 +52,9 @@ def _from_text(stream: TextIO, part: str) -> Table:
             table = rows(chain(top[header_line:], stream), delimiter)
             return Table(part, next(table), enumerate(table, header_line + 2), delimiter)
     # CelebA's layout: a count, a header without the images' column, and cells between spaces.
-    if len(top) > 2 and re.fullmatch(r"\d{1,9}", top[0].strip()) and len(top[2].split()) == len(top[1].split()) + 1:
+    if len(top) > 2 and re.fullmatch(r"\d{1,9}", top[0].strip()) and top[2].split()[-1:] in (["1"], ["-1"], ["0"]):
         return Table(part, ["image", *top[1].split()], enumerate(map(str.split, chain(top[2:], stream)), 3), " ")
+    if any(_JSON.match(line) or line.strip() in ("{", "[") for line in top):
+        raise invalid_table(part, "have other text before their JSON. Remove it.")
     example = {"labels": "image,label", "expected": "image,cat,dog"}.get(part, "image,wing,wheel")
     raise invalid_table(part, f"have no column headed `image`. Start with a row such as `{example}`.")

@@ -1,6 +1,7 @@
 """Tables in JSON: COCO's objects, Label Studio's export, or one object an image."""
 
 import json
+import math
 import re
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -8,7 +9,7 @@ from typing import Any
 from urllib.parse import parse_qs, unquote, urlsplit
 
 from uace_service.formats.masks_coco import plain_id
-from uace_service.formats.table import Table, invalid_table
+from uace_service.formats.table import Table, heading, invalid_table
 from uace_service.settings import Settings
 
 _Shares = Mapping[str, float]
@@ -28,8 +29,7 @@ def from_json(text: str, part: str, settings: Settings) -> Table:
         records = document if isinstance(document, list) else [document]
         if any("data" in record and "annotations" in record for record in records):
             form = "Label Studio's JSON export"
-            tasks = list(_from_label_studio(records))
-            return _wide(part, dict.fromkeys(name for _, shares in tasks for name in shares), tasks, settings)
+            return _wide(part, *_from_label_studio(records), settings)
         return from_records(records, part, settings)
     except KeyError as error:
         raise invalid_table(part, f"are not whole {form}: an entry lacks {error}. Export them again.") from error
@@ -58,7 +58,10 @@ def from_records(records: Sequence[Mapping[str, Any]], part: str, settings: Sett
 def _wide(part: str, concepts: Iterable[str], images: Sequence[tuple[str, _Shares]], settings: Settings) -> Table:
     header = list(concepts)
     settings.check_limit("max_concepts", len(header), "concepts", part)
-    rows = ([image, *(str(shares[name]) if name in shares else "0" for name in header)] for image, shares in images)
+    rows = (
+        [image, *(str(shares[name]).replace("nan", "no answer") if name in shares else "0" for name in header)]
+        for image, shares in images
+    )
     return Table(part, ["image", *header], enumerate(rows, 1))
 
 
@@ -82,24 +85,40 @@ def _from_coco(document: dict[str, Any]) -> tuple[Iterable[str], Sequence[tuple[
     return dict.fromkeys(names.values()), listed
 
 
-def _from_label_studio(tasks: list[dict[str, Any]]) -> Iterator[tuple[str, _Shares]]:
-    """Yield each annotated task's image, with the share of its annotators who marked each concept."""
-    for task in tasks:
-        done = [dict(_marks(entry["result"])) for entry in task["annotations"] if not entry.get("was_cancelled")]
-        votes = Counter(name for marks in done for name, is_present in marks.items() if is_present)
-        if done:
-            yield _task_image(task), {name: votes[name] / len(done) for marks in done for name in marks}
+def _from_label_studio(tasks: list[dict[str, Any]]) -> tuple[Iterable[str], Sequence[tuple[str, _Shares]]]:
+    """Each annotated task's image has the share of its annotators who marked a concept, or who answered yes."""
+    spelt: dict[str, str] = {}
+
+    def choices_of(entry: dict[str, Any]) -> set[tuple[str, str]]:
+        return {(question, spelt.setdefault(heading(word), word)) for question, word in _choices(entry["result"])}
+
+    done = [
+        (task, [choices_of(entry) for entry in task["annotations"] if not entry.get("was_cancelled")]) for task in tasks
+    ]
+    seen = sorted({choice for _, entries in done for choices in entries for choice in choices})
+    questions = {question for question, word in seen if word.casefold() in _ANSWERS}
+    uses = Counter(word for question, word in seen if question not in questions)
+    names = {(q, word): word if uses[word] == 1 else f"{q}: {word}" for q, word in seen if q not in questions}
+
+    def shares(entries: list[set[tuple[str, str]]]) -> _Shares:
+        votes = Counter(names[choice] for choices in entries for choice in choices & names.keys())
+        found = {name: count / len(entries) for name, count in votes.items()}
+        for question in questions:
+            words = ({_ANSWERS.get(word.casefold()) for q, word in choices if q == question} for choices in entries)
+            answers = [True in given for given in words if given - {None}]
+            found[question] = sum(answers) / len(answers) if answers else math.nan
+        return found
+
+    return [*names.values(), *sorted(questions)], [(_task_image(task), shares(found)) for task, found in done if found]
 
 
-def _marks(results: list[dict[str, Any]]) -> Iterator[tuple[str, bool]]:
-    """A choice or a region's label names a concept. If the choice is yes or no, the question names it."""
+def _choices(results: list[dict[str, Any]]) -> Iterator[tuple[str, str]]:
+    """Yield the name of the question, and the word, of each choice and each region's label."""
     for result in results:
         kind = result["type"]
         if kind in ("choices", "taxonomy") or kind.endswith("labels"):
             for choice in result["value"][kind]:
-                name = str(choice[-1] if isinstance(choice, list) and choice else choice)
-                answer = _ANSWERS.get(name.casefold())
-                yield (name, True) if answer is None else (str(result["from_name"]), answer)
+                yield str(result.get("from_name")), str(choice[-1] if isinstance(choice, list) and choice else choice)
 
 
 def _task_image(task: dict[str, Any]) -> str:

@@ -5,12 +5,12 @@ from uace.contract.parts import AttributionParts, describe
 from uace_service.admission.attribution import admit_attribution
 from uace_service.kinds.base import JobKind, WholeReport
 from uace_service.store import attributions
-from uace_service.web import pages
+from uace_service.web import attribution_page
 
 KIND = JobKind(
     AttributionOptions,
     describe(AttributionParts),
     admit_attribution,
     attributions.write,
-    WholeReport(AttributionReport, attributions.read, lambda found: found.report, pages.render_attribution),
+    WholeReport(AttributionReport, attributions.read, lambda found: found.report, attribution_page.render_attribution),
 )

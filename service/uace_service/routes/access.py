@@ -11,6 +11,7 @@ from fastapi.security import HTTPAuthorizationCredentials, HTTPBearer
 
 from uace.errors import UaceError
 from uace_service.backend import Backend
+from uace_service.routes import cookies
 from uace_service.settings import ANONYMOUS_OWNER
 from uace_service.store import keys
 
@@ -36,8 +37,15 @@ def _owner(
     backend: BackendOf,
     bearer: Annotated[HTTPAuthorizationCredentials | None, Depends(_bearer)],
 ) -> str:
+    # A browser adds its cookie to other sites' requests too, so a change needs a page's token beside it.
+    may_use_cookie = request.method == "GET" or getattr(request.state, "is_from_a_page", False)
+    token = cookies.token(request) if may_use_cookie and not bearer else ""
+    if token and (owner := keys.owner_of_session(backend.db, token)):
+        request.state.signed_in = True
+        return owner
     key = bearer.credentials if bearer else _browsers_key(request)
     if key and (owner := keys.owner_of(backend.db, key)):
+        request.state.signed_in = True
         return owner
     if backend.settings.require_keys or keys.any_created(backend.db):
         cause = "The API key is unknown or revoked" if key else "The request has no API key"
@@ -58,7 +66,7 @@ def _owner(
 def _browsers_key(request: Request) -> str | None:
     """Return the password of HTTP Basic as the key, for GET only: a browser adds it to other sites' requests too."""
     scheme, _, encoded = request.headers.get("authorization", "").partition(" ")
-    if request.method == "GET" and scheme.lower() == "basic":
+    if request.method == "GET" and scheme.lower() == "basic" and not cookies.has_signed_out(request):
         with suppress(ValueError):
             return b64decode(encoded).decode().partition(":")[2]
     return None

@@ -1,18 +1,22 @@
 """Gates and comparisons on finished explanations."""
 
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
 from fastapi import APIRouter, Query, Request, Response
-from fastapi.responses import StreamingResponse
+from fastapi.responses import HTMLResponse, StreamingResponse
 
 from uace.contract.decisions import Comparison, Gate
 from uace.contract.rules import GateRequest
 from uace_service.gates import comparison, gates
 from uace_service.routes import forms
-from uace_service.routes.lane import InLane
+from uace_service.routes.access import BackendOf, Owner
+from uace_service.routes.lane import InLane, Reading
 from uace_service.routes.problems import declare
+from uace_service.store import jobs
+from uace_service.web import pages
 
 router = APIRouter(prefix="/explanations", tags=["decisions"], responses=declare(401, 403, 404, 409, 422, 429, 503))
+_CHANGES_A_PAGE = 20
 _RULES = {"application/json": {"schema": {"$ref": "#/components/schemas/GateRequest"}}}
 
 
@@ -22,10 +26,22 @@ _RULES = {"application/json": {"schema": {"$ref": "#/components/schemas/GateRequ
     responses=declare(400, 413),
     openapi_extra={"requestBody": {"required": True, "content": _RULES}},
 )
-async def judge_explanation(id: str, request: Request, reading: InLane) -> Response:
-    """Judge the job by these rules. The answer is 200 whatever the verdict, and is not stored."""
+async def judge_explanation(
+    id: str,
+    request: Request,
+    backend: BackendOf,
+    owner: Owner,
+    reading: InLane,
+    keep: Annotated[bool, Query(description="Store the answer as the job's gate and verdict.")] = False,
+) -> Response:
+    """Judge the job by these rules. The answer is 200 whatever the verdict."""
     rules = (await forms.read_json(request, GateRequest, "rules")).rules
-    return await reading.answer(lambda: gates.judge(reading.job(id), rules))
+
+    def judge() -> Gate:
+        gate = gates.judge(reading.job(id), rules)
+        return jobs.keep_gate(backend.db, owner, gate) if keep else gate
+
+    return await reading.answer(judge)
 
 
 @router.get("/{id}/compare/{other}", response_model=Comparison)
@@ -43,3 +59,17 @@ async def compare_explanations(
     most = forms.parse_top(top)
     pieces = await reading.run(lambda: comparison.comparison_json(reading.job(id), reading.job(other), target, most))
     return StreamingResponse(reading.stream(pieces), media_type="application/json")
+
+
+@router.get("/{id}/compare/{other}/report.html", response_class=HTMLResponse)
+async def get_comparison_html(id: str, other: str, reading: InLane) -> Response:
+    """The comparison as one self-contained page."""
+    return HTMLResponse(await reading.run(lambda: pages.render("comparison_file.html", **compared(reading, id, other))))
+
+
+def compared(reading: Reading, job_id: str, other_id: str) -> dict[str, Any]:
+    """Compare two jobs, and return what their page shows. Call this in the lane."""
+    this, other = reading.job(job_id), reading.job(other_id)
+    found = comparison.compare(this, other, None, _CHANGES_A_PAGE)
+    names = {entry.image for entry in found.images}
+    return {"this": this, "other": other, "found": found, "picture": pages.data_urls(this.thumbnails(names)).get}

@@ -103,12 +103,19 @@ def options_text(part: UploadFile | str | None) -> str:
 
 async def read_json(request: Request, model: type[_Model], part: str) -> _Model:
     """Parse the body as JSON into `model`, whatever the content type says: `curl -d` calls everything a form."""
+    return parse_json(await read_body(request, part), model, part)
+
+
+async def read_body(request: Request, part: str) -> str:
     body = io.BytesIO()
     async for piece in request.stream():
         if body.tell() + body.write(piece) > _MAX_OPTIONS_BYTES:
             raise UaceError("upload_too_large", f"The body is over {_MAX_OPTIONS_BYTES:,} bytes. Send less.", part)
     with read_text(body, part) as text:
-        content = text.read()
+        return text.read()
+
+
+def parse_json(content: str, model: type[_Model], part: str) -> _Model:
     try:
         return model.model_validate_json(content)
     except ValidationError as error:

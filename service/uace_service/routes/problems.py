@@ -1,8 +1,9 @@
-"""Translating every error into an RFC 9457 problem document."""
+"""Translating every error into an RFC 9457 problem document or, for a browser, a page."""
 
 import logging
 from http import HTTPStatus
 from typing import Any
+from urllib.parse import quote
 
 from fastapi import FastAPI, Request, Response
 from fastapi.exceptions import RequestValidationError
@@ -12,6 +13,7 @@ from starlette.routing import Match
 
 from uace.contract.jobs import Problem
 from uace.errors import UaceError, describe_errors
+from uace_service.routes import cookies, views
 from uace_service.store.database import OUTAGE, outage_error
 
 MEDIA_TYPE = "application/problem+json"
@@ -20,6 +22,7 @@ _STATUS = {
     "malformed_request": 400,
     "unauthorized": 401,
     "forbidden_origin": 403,
+    "stale_form": 403,
     "not_found": 404,
     "method_not_allowed": 405,
     "already_finished": 409,
@@ -92,9 +95,25 @@ def _respond(request: Request, error: Exception) -> Response:
         headers = {"Retry-After": "5"}
     if status == 405:
         headers = {"Allow": ", ".join(_methods(request))}
-    if status == 401 and request.method == "GET" and "text/html" in request.headers.get("accept", ""):
+    path, is_a_browser = request.scope["path"].removeprefix(views.root_of(request)), cookies.is_a_browser(request)
+    # A browser that knows the app signs in there, where it can sign out again.
+    uses_the_app = is_a_browser and (path in ("", "/") or path.startswith("/app/") or bool(cookies.token(request)))
+    if (
+        status == 401
+        and request.method == "GET"
+        and "text/html" in request.headers.get("accept", "")
+        and not uses_the_app
+    ):
         headers = {"WWW-Authenticate": 'Basic realm="uace: any name, and the API key as the password"'}
-    return Response(problem.model_dump_json(), status, headers, MEDIA_TYPE)
+    if not is_a_browser:
+        return Response(problem.model_dump_json(), status, headers, MEDIA_TYPE)
+    if status == 401:
+        wanted = f"{quote(path)}?{request.url.query}".removesuffix("?") if request.method == "GET" else "/"
+        page = views.show(request, "sign_in", None, status, wanted=wanted, problem=None)
+    else:
+        page = views.show(request, "error", None, status, problem=problem)
+    page.headers.update(headers or {})
+    return page
 
 
 def install(app: FastAPI) -> None:

@@ -1,4 +1,4 @@
-"""A finished explanation as JSON, CSV, a page or arrays, and the page that lists jobs."""
+"""A finished explanation as JSON, CSV, a page or arrays."""
 
 from typing import Annotated
 
@@ -7,11 +7,9 @@ from fastapi.responses import HTMLResponse, StreamingResponse
 
 from uace.contract.report import Report
 from uace_service.routes import forms
-from uace_service.routes.access import BackendOf, Owner
 from uace_service.routes.lane import InLane
 from uace_service.routes.problems import declare
-from uace_service.store import listing
-from uace_service.web import pages, spreadsheet
+from uace_service.web import report_page, spreadsheet
 from uace_service.web.npz import MeasurementsFile
 from uace_service.web.reports import ReportReader, Selection, render_json
 
@@ -55,9 +53,9 @@ async def get_report_csv(reader: Reader, reading: InLane, top: forms.Top = "all"
 
 
 @router.get("/explanations/{id}/report.html", response_class=HTMLResponse, responses=_IN_LANE)
-async def get_report_html(reader: Reader, reading: InLane, top: forms.Top = str(pages.TOP)) -> Response:
+async def get_report_html(reader: Reader, reading: InLane, top: forms.Top = str(report_page.TOP)) -> Response:
     """The report as one self-contained page."""
-    return HTMLResponse(await reading.run(lambda: pages.render_report(reader, forms.parse_top(top))))
+    return HTMLResponse(await reading.run(lambda: report_page.render_report(reader, forms.parse_top(top))))
 
 
 @router.get("/explanations/{id}/measurements.npz", response_class=BinaryResponse, status_code=200, responses=_IN_LANE)
@@ -74,8 +72,3 @@ async def get_repair(id: str, reading: InLane) -> Response:
     """The last layer that `options.repair` refitted, under the checkpoint's own key names."""
     head = await reading.run(lambda: reading.job(id).repaired_head())
     return BinaryResponse([head], headers={"Content-Disposition": f'attachment; filename="uace-{id}.safetensors"'})
-
-
-@router.get("/", include_in_schema=False)
-def list_jobs_page(backend: BackendOf, owner: Owner, cursor: forms.Cursor = None) -> Response:
-    return HTMLResponse(pages.render_jobs(listing.page(backend.db, owner, [], [], cursor, 50)))

@@ -1,4 +1,4 @@
-"""An id and a log line for each request."""
+"""An id and a log line for each request, and a ban on caching what a browser is sent."""
 
 import logging
 import re
@@ -34,6 +34,8 @@ def logged(app: ASGIApp) -> ASGIApp:
             if message["type"] == "http.response.start":
                 status, headers = message["status"], MutableHeaders(scope=message)
                 headers["X-Request-ID"] = request_id
+                if headers.get("content-type", "").startswith("text/html") or "cookie" in Headers(scope=scope):
+                    headers["Cache-Control"] = "no-store"
                 note_job(headers.get("location", ""))
             await send(message)
 

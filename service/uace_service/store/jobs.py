@@ -11,6 +11,7 @@ so one that has lost its lease can no longer change anything.
 import uuid
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from datetime import UTC, datetime
 from typing import Any, TypeVar
 
 import sqlalchemy as sa
@@ -24,7 +25,7 @@ from uace.errors import UaceError
 from uace_service.blobs import Blobs
 from uace_service.results import Outcome
 from uace_service.settings import Settings
-from uace_service.store import artifacts, counters, listing
+from uace_service.store import artifacts, counters, listing, summaries
 from uace_service.store.database import first_row, insert, now
 from uace_service.store.tables import job_inputs, job_tags, jobs, owners
 
@@ -255,6 +256,15 @@ def cancel(db: sa.Engine, owner: str, job_id: str) -> Job:
     if job.status != "cancelled":
         raise UaceError("already_finished", f"The job has already {job.status}. DELETE removes it.")
     return job
+
+
+def keep_gate(db: sa.Engine, owner: str, gate: Gate) -> Gate:
+    """Make this the gate and the verdict of the job that it judged, in place of any other."""
+    gate = gate.model_copy(update={"kept_at": datetime.now(UTC)})
+    with db.begin() as connection:
+        if _update(connection, listing.owned(owner, gate.id), gate.model_dump(include={"verdict", "assumption"})):
+            summaries.set_gate(connection, gate.id, gate)
+    return gate
 
 
 def delete(db: sa.Engine, blobs: Blobs, owner: str, job_id: str) -> list[Part]:

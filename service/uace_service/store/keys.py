@@ -1,4 +1,4 @@
-"""API keys. A key is 256 random bits, so a plain SHA-256 of it is safe to store."""
+"""API keys, and the browser sessions that they open. Each is 256 random bits, so a plain SHA-256 is safe to store."""
 
 import hashlib
 import re
@@ -9,10 +9,11 @@ import sqlalchemy as sa
 
 from uace.errors import UaceError
 from uace_service.store.database import first_row, now
-from uace_service.store.tables import api_keys
+from uace_service.store.tables import api_keys, sessions
 
+SESSION_SECONDS = 14 * 24 * 3600
 _ANY = sa.select(api_keys.c.id).limit(1)
-_ACTIVE = sa.select(api_keys.c.owner).where(
+_ACTIVE = sa.select(api_keys.c.id, api_keys.c.owner).where(
     api_keys.c.sha256 == sa.bindparam("digest"), api_keys.c.revoked_at.is_(None)
 )
 
@@ -56,4 +57,29 @@ def any_created(db: sa.Engine) -> bool:
 
 def owner_of(db: sa.Engine, key: str) -> str | None:
     row = first_row(db, _ACTIVE, digest=_digest(key))
+    return row.owner if row else None
+
+
+def open_session(db: sa.Engine, key: str) -> str | None:
+    """Return the token of a new session, or None unless the key is valid. It ends when the key is revoked."""
+    if not (row := first_row(db, _ACTIVE, digest=_digest(key))):
+        return None
+    token = secrets.token_hex(32)
+    with db.begin() as connection:
+        connection.execute(sessions.delete().where(sessions.c.expires_at < now()))
+        connection.execute(
+            sessions.insert().values(sha256=_digest(token), key_id=row.id, expires_at=now(SESSION_SECONDS))
+        )
+    return token
+
+
+def close_session(db: sa.Engine, token: str) -> None:
+    with db.begin() as connection:
+        connection.execute(sessions.delete().where(sessions.c.sha256 == _digest(token)))
+
+
+def owner_of_session(db: sa.Engine, token: str) -> str | None:
+    query = sa.select(api_keys.c.owner).join(sessions, sessions.c.key_id == api_keys.c.id)
+    is_valid = (sessions.c.sha256 == _digest(token)) & (sessions.c.expires_at > now()) & api_keys.c.revoked_at.is_(None)
+    row = first_row(db, query.where(is_valid))
     return row.owner if row else None

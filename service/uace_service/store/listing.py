@@ -9,7 +9,7 @@ from uace.contract.jobs import Job, JobPage, Links, Status
 from uace.errors import UaceError
 from uace_service.settings import Settings
 from uace_service.store.database import first_row
-from uace_service.store.tables import job_tags, jobs
+from uace_service.store.tables import job_inputs, job_tags, jobs
 
 # Polling must not fetch the options, which may hold thousands of class names.
 _SHOWN = sa.select(*(column for column in jobs.c if column.name != "options"))
@@ -60,13 +60,23 @@ def page(
     cursor: str | None,
     limit: int,
     kind: str | None = None,
+    *,
+    text: str = "",
+    verdict: str = "",
 ) -> JobPage:
-    """Return a page of the owner's jobs, newest first. Each of `tags` is `key` or `key=value`, and all must hold."""
+    """Return a page of the owner's jobs, newest first. Each of `tags` is `key` or `key=value`, and all must hold.
+
+    `text` is part of a name, or the start of an id.
+    """
     query = _SHOWN.where(jobs.c.owner == owner).order_by(jobs.c.number.desc()).limit(limit + 1)
     if kind:
         query = query.where(jobs.c.kind == kind)
     if statuses:
         query = query.where(jobs.c.status.in_(statuses))
+    if text:
+        query = query.where(jobs.c.name.icontains(text, autoescape=True) | jobs.c.id.startswith(text, autoescape=True))
+    if verdict:
+        query = query.where(jobs.c.verdict.is_(None) if verdict == "none" else jobs.c.verdict == verdict)
     if cursor:
         query = query.where(jobs.c.number < int(cursor))
     for tag in tags:
@@ -77,6 +87,14 @@ def page(
         rows = connection.execute(query).all()
     next_cursor = str(rows[limit - 1].number) if len(rows) > limit else None
     return JobPage(items=[to_job(row) for row in rows[:limit]], next_cursor=next_cursor)
+
+
+def request_of(db: sa.Engine, job: Job) -> tuple[dict[str, Any], dict[str, str]]:
+    """Return the options that a job was admitted with, and its files' ids by part."""
+    with db.connect() as connection:
+        options = connection.scalar(sa.select(jobs.c.options).where(jobs.c.id == job.id))
+        inputs = connection.execute(sa.select(job_inputs).where(job_inputs.c.job_id == job.id))
+        return options or {}, {row.part: row.artifact_id for row in inputs}
 
 
 def replay(connection: sa.Connection, owner: str, idempotency_key: str | None, fingerprint: str) -> Job | None:

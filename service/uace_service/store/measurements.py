@@ -42,5 +42,8 @@ def read(connection: sa.Connection, job_id: str, kind: Measured, wanted: Sequenc
 
 
 def read_thumbnails(connection: sa.Connection, job_id: str, names: Collection[str]) -> dict[str, bytes]:
-    rows = connection.execute(sa.select(thumbnails).where(thumbnails.c.job_id == job_id))
-    return {row.name: row.jpeg for row in rows if row.name in names}
+    query = sa.select(thumbnails).where(thumbnails.c.job_id == job_id)
+    if len(names) < _KEYS_A_QUERY:
+        query = query.where(thumbnails.c.name.in_(list(names)))
+    wanted = set(names)
+    return {row.name: row.jpeg for row in connection.execute(query) if row.name in wanted}

@@ -1,9 +1,11 @@
 """The one JSON document that every succeeded job has, whatever its kind."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import sqlalchemy as sa
 
+from uace.contract.decisions import Gate
 from uace.errors import UaceError
 from uace_service.store.tables import summaries
 
@@ -18,3 +20,14 @@ def read(connection: sa.Connection, job_id: str) -> dict[str, Any]:
     if document is None:
         raise UaceError("not_found", "The job has just been deleted.", "id")
     return document
+
+
+def set_gate(connection: sa.Connection, job_id: str, gate: Gate) -> None:
+    document = read(connection, job_id) | {"gate": gate.model_dump(mode="json")}
+    connection.execute(summaries.update().where(summaries.c.job_id == job_id).values(summary=document))
+
+
+def read_gates(db: sa.Engine, job_ids: Sequence[str]) -> dict[str, Gate]:
+    query = sa.select(summaries.c.job_id, summaries.c.summary["gate"]).where(summaries.c.job_id.in_(job_ids))
+    with db.connect() as connection:
+        return {job_id: Gate.model_validate(gate) for job_id, gate in connection.execute(query) if gate}

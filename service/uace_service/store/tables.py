@@ -32,6 +32,14 @@ api_keys = sa.Table(
     sa.Column("revoked_at", Instant),
 )
 
+sessions = sa.Table(
+    "sessions",
+    metadata,
+    sa.Column("sha256", sa.Text, primary_key=True),
+    sa.Column("key_id", sa.Text, nullable=False),
+    sa.Column("expires_at", Instant, nullable=False),
+)
+
 artifacts = sa.Table(
     "artifacts",
     metadata,

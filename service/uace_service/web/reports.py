@@ -40,41 +40,43 @@ class ReportReader:
     def __init__(self, job: FinishedJob, selection: Selection) -> None:
         self.job, self.summary, self.names, self._selection = job, job.summary, job.concepts, selection
         classes, methods = self.summary.classes, self.summary.methods
-        self._concepts = sorted(find_concepts(selection.concepts, self.names, "concept") or range(len(self.names)))
-        self._classes = find_classes(selection.classes, selection.class_indices, classes) or sorted(classes)
+        self.concept_positions = sorted(
+            find_concepts(selection.concepts, self.names, "concept") or range(len(self.names))
+        )
+        self.class_indices = find_classes(selection.classes, selection.class_indices, classes) or sorted(classes)
         if unknown := [name for name in selection.methods if name not in methods]:
             detail = f"The job did not run {quote_some(unknown)}. It ran {quote_some(list(methods), 20)}."
             raise UaceError("unknown_method", detail, "method")
         self.methods = {name: methods[name] for name in methods if name in (selection.methods or [name])}
 
     def concepts_json(self) -> str:
-        return self.job.concepts_json(self._concepts if self._selection.concepts else None)
+        return self.job.concepts_json(self.concept_positions if self._selection.concepts else None)
 
     def edits(self, top: int | None) -> list[EditResult]:
         """Return each edit's result, with the `top` largest effects among the selected classes. Regions have maps."""
         stored = (StoredEdit(self.job, at) for at in range(len(self.summary.edits)))
-        return [edit.result(self._classes, top) for edit in stored if not (edit.standard and edit.standard.cell)]
+        return [edit.result(self.class_indices, top) for edit in stored if not (edit.standard and edit.standard.cell)]
 
     def findings(self) -> list[Finding]:
         """Return the findings about the selected classes. One logit stands for two."""
-        is_whole = len(self._classes) == len(self.summary.classes)
-        return [entry for entry in self.summary.findings if is_whole or entry.class_index in self._classes]
+        is_whole = len(self.class_indices) == len(self.summary.classes)
+        return [entry for entry in self.summary.findings if is_whole or entry.class_index in self.class_indices]
 
     def classes(self, method: str, top: int | None) -> Iterator[list[ClassTable]]:
         """Yield a method's results a few classes at a time, with the `top` largest absolute scores of each."""
         if self.methods[method].status != "succeeded":
             return
         names, groups = self.names, self.summary.groups
-        alphabet, asked = alphabetical_places(names), set(self._concepts)
-        concept_rows = Rows(names, alphabet, np.array(self._concepts), top)
+        alphabet, asked = alphabetical_places(names), set(self.concept_positions)
+        concept_rows = Rows(names, alphabet, np.array(self.concept_positions), top)
         group_rows = Rows(
             labels=[[names[position] for position in group] for group in groups],
             alphabet=alphabet[[group[0] for group in groups]],
             shown=np.flatnonzero([not asked.isdisjoint(group) for group in groups]),
             top=top,
         )
-        for some in blocks(len(self._classes), max(1, _NUMBERS_A_READ // len(names))):
-            entries = self.job.classes(method, self._classes[some])
+        for some in blocks(len(self.class_indices), max(1, _NUMBERS_A_READ // len(names))):
+            entries = self.job.classes(method, self.class_indices[some])
             yield [ClassTable.of(entry, self.summary, concept_rows, group_rows) for entry in entries]
 
 

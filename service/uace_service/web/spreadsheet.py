@@ -9,9 +9,13 @@ from uace_service.web.class_tables import ClassTable
 from uace_service.web.reports import ReportReader
 
 
+def is_like_a_formula(cell: str) -> bool:
+    return cell.lstrip().startswith(tuple("=+-@＝＋－＠"))
+
+
 def _as_text(cell: object) -> object:
     """Put an apostrophe before a cell that starts like a formula, which a spreadsheet would otherwise run."""
-    return f"'{cell}" if isinstance(cell, str) and cell.lstrip().startswith(tuple("=+-@＝＋－＠")) else cell
+    return f"'{cell}" if isinstance(cell, str) and is_like_a_formula(cell) else cell
 
 
 def _lines(rows: Iterable[Sequence[object]]) -> str:

@@ -17,6 +17,7 @@ from uace_service.formats.checkpoint import invalid, split_architecture
 
 # A width that no hidden layer has, by which the head of a model built with it can be recognised.
 TEMPLATE_CLASSES = 997
+TIMM_KEYS = {"gp": "global_pool", "global_pool": "global_pool", "bn_eps": "bn_eps"}
 # Arguments with which `timm.create_model` would open a file or fetch weights.
 _REACHES_OUT = re.compile(r"(?<!drop_)path|pretrained|cache|dir|file|hub|url|^model_name$")
 
@@ -115,7 +116,7 @@ def named_architecture(name: str | None, recorded: Mapping[str, Any]) -> Archite
         return Torchvision(name)
     if str(recorded.get("model")) in timm.models.get_arch_pretrained_cfgs(name):
         name = recorded["model"]
-    keys = {"gp": "global_pool", "global_pool": "global_pool", "bn_eps": "bn_eps"}
-    arguments = {keys[key]: value for key, value in recorded.items() if key in keys and isinstance(value, str | float)}
-    more = recorded.get("model_kwargs")
-    return Timm(name, arguments | (more if isinstance(more, dict) else {}))
+    arguments = {argument: recorded[key] for key, argument in TIMM_KEYS.items() if key in recorded}
+    if isinstance(more := recorded.get("model_kwargs"), dict):
+        arguments |= {key: value for key, value in more.items() if not _REACHES_OUT.search(str(key))}
+    return Timm(name, arguments)

@@ -9,12 +9,9 @@ from uace_service.formats.checkpoint import checkpoint_kind
 from uace_service.formats.model_folder import ModelFolder
 from uace_service.formats.zips import open_zip
 from uace_service.settings import Settings
-from uace_workers.classifiers.architectures import (
-    named_architecture,
-)
 from uace_workers.classifiers.classifier import Classifier
 from uace_workers.classifiers.folders import from_folder
-from uace_workers.classifiers.state_dicts import from_tensors
+from uace_workers.classifiers.state_dicts import from_state_dict
 from uace_workers.classifiers.tensor_files import read_tensors
 
 
@@ -28,6 +25,4 @@ def load_classifier(file: BinaryIO, options: ModelOptions, device: torch.device,
             file.seek(0)
             return from_onnx(file.read(), None, options, device)
         case _:
-            saved, recorded = read_tensors(file, kind)
-            architecture = named_architecture(options.architecture, recorded.values)
-            return from_tensors(saved, recorded, architecture, options, device)
+            return from_state_dict(*read_tensors(file, kind), options, device)

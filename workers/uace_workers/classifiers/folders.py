@@ -18,10 +18,10 @@ from uace_service.formats.checkpoint import checkpoint_kind, invalid, split_arch
 from uace_service.formats.model_folder import ModelFolder
 from uace_service.formats.zips import DAMAGE
 from uace_service.settings import Settings
-from uace_workers.classifiers.architectures import Timm, named_architecture, timm_preprocessing
+from uace_workers.classifiers.architectures import Timm, timm_preprocessing
 from uace_workers.classifiers.classifier import Classifier
 from uace_workers.classifiers.recorded import Recorded
-from uace_workers.classifiers.state_dicts import from_tensors
+from uace_workers.classifiers.state_dicts import from_state_dict, from_tensors
 from uace_workers.classifiers.tensor_files import Saved, Tensors, read_tensors
 from uace_workers.classifiers.weights import unused_weights
 
@@ -98,7 +98,7 @@ def _from_state_dicts(
     recorded = Recorded(
         recorded.values | {key: value for _, own in files.values() for key, value in own.values.items()}
     )
-    return from_tensors(saved, recorded, named_architecture(options.architecture, recorded.values), options, device)
+    return from_state_dict(saved, recorded, options, device)
 
 
 def _timm_architecture(config: dict[str, Any]) -> Timm:

@@ -69,10 +69,15 @@ def read_head(tensors: Tensors, activation: Activation | None) -> Head | None:
     if not (is_numbered or is_counted):
         return None
 
+    linear_layers = sum(isinstance(module, nn.Linear) for module in modules)
     chain, own, awaits_activation = nn.Sequential(), Tensors(), False
     for at, (name, module) in enumerate(zip(names, modules, strict=True)):
         # A layer without weights leaves a gap in the numbers. The first after a linear layer is its activation.
-        if awaits_activation and (not is_numbered or _place(name)[1] > _place(names[at - 1])[1] + 1):
+        has_gap = _place(name)[1] > (_place(names[at - 1])[1] + 1 if at else 0)
+        is_linear = isinstance(module, nn.Linear)
+        # With one linear layer, an activation that is asked for can only come before it.
+        is_only_place = activation not in (None, "none") and is_linear and has_gap and linear_layers == 1
+        if (awaits_activation and (has_gap or is_linear)) or is_only_place:
             if activation is None:
                 raise UaceError(
                     "invalid_options",
@@ -84,9 +89,17 @@ def read_head(tensors: Tensors, activation: Activation | None) -> Head | None:
             awaits_activation = False
         own |= {f"{len(chain)}.{kind}": tensor for kind, tensor in layers[name].items()}
         chain.append(module)
-        awaits_activation |= isinstance(module, nn.Linear)
+        awaits_activation |= is_linear
+    if len(chain) == len(modules):
+        refuse_activation(activation)
     name = names[0] if len(names) == 1 else names[0].rpartition(".")[0]
     return Head(name, chain, own, shapes[0][-1], shapes[-1][0])
+
+
+def refuse_activation(activation: Activation | None) -> None:
+    if activation not in (None, "none"):
+        detail = "`model.head_activation` is set, but the model's head has no place for one. Leave it out."
+        raise UaceError("invalid_options", detail, "options")
 
 
 def _place(name: str) -> tuple[str, int]:

@@ -39,8 +39,8 @@ def run_head(file: BinaryIO, features: Floats, options: ModelOptions, settings: 
     head = read_head({name: t for name, t in tensors.items() if name.startswith(prefix)}, options.head_activation)
     if head is None:
         detail = (
-            "Send `model` or `activations`. Both go together only if `model` is a head alone, or `model.weights_key` "
-            "names the head in it."
+            "Send `model` or `activations`. Both go together only if `model` is a head with no other tensors, or "
+            "`model.weights_key` names the head in it."
         )
         raise UaceError("conflicting_parts", detail, "activations")
     if head.inputs != features.shape[1]:
@@ -51,7 +51,9 @@ def run_head(file: BinaryIO, features: Floats, options: ModelOptions, settings: 
     if not (logits := layers[-1](hidden)).isfinite().all():
         raise invalid("gives NaN or infinity in its logits. Training may have diverged.")
     names, warnings = recorded.class_names(head.classes, options)
-    warnings += [] if head.is_plain else [head.notice("`features`")]
+    warnings += (
+        [] if head.is_plain and not head.name.rpartition(".")[2].strip("0").isdecimal() else [head.notice("`features`")]
+    )
     warnings += unused_weights([name for name in tensors if not name.startswith(prefix)])
     weight = layers.state_dict()[f"{len(layers) - 1}.weight"]
     return HeadOutputs(hidden.numpy(), logits.numpy(), weight.numpy(), names, warnings)

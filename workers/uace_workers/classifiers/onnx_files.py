@@ -19,7 +19,7 @@ from uace_workers.classifiers.classifier import Classifier
 from uace_workers.classifiers.onnx_graphs import input_steps
 from uace_workers.classifiers.onnx_models import OnnxNetwork
 from uace_workers.classifiers.preprocessing import resolve_preprocessing
-from uace_workers.classifiers.recorded import Recorded
+from uace_workers.classifiers.recorded import COLOUR_KEYS, Recorded
 
 # Protobuf holds no more.
 _MOST_BYTES = 2**31 - 1
@@ -56,10 +56,16 @@ def _classifier(
 
         return with_processor(network, "onnx", network.channels, folder, options)
 
-    recorded = Recorded.of({entry.key: entry.value for entry in model.metadata_props})
+    recorded = Recorded.of((folder.settings if folder else {}) | {e.key: e.value for e in model.metadata_props})
     own = timm_preprocessing({"input_size": (3, 224, 224)})
     own = named_architecture(options.architecture, {}).preprocessing if options.architecture else own
     stated, warnings = _stated(model, network, recorded, options.preprocess)
+    if stated.keys() & {"mean", "pixel_range"} and recorded.first(*COLOUR_KEYS):
+        detail = (
+            "The recorded `mean` and `std` were taken to describe what the graph does itself, and not applied again."
+        )
+        recorded = recorded.without(*COLOUR_KEYS)
+        warnings.append(Notice(code="settings_unused", detail=detail))
     preprocessing, notices = recorded.apply(
         resolve_preprocessing(own, Preprocess(**stated), 3), options, network.channels
     )

@@ -2,12 +2,16 @@
 
 import ast
 import json
+import math
+import re
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any
 
+import numpy as np
 from pydantic import ValidationError
+from torch import Tensor
 
 from uace.contract.options import ModelOptions, Preprocess
 from uace.contract.report import Notice, Preprocessing
@@ -16,19 +20,21 @@ from uace.names import is_a_name, ordered_class_names, tidy
 from uace_workers.classifiers.architectures import crop_share
 from uace_workers.classifiers.preprocessing import resolve_preprocessing
 
-_SECTIONS = (
-    *("args", "hyper_parameters", "datamodule_hyper_parameters", "hparams", "config", "cfg", "data_config"),
-    *("pretrained_cfg", "default_cfg", "meta", "dataset_meta", "data"),
-)
+_SECTION = re.compile(r"arg|param|conf|cfg|opts?$|meta|data|norm|preproc|transform")
+SIZE_KEYS = ("val_crop_size", "crop_size", "input_size", "img_size", "image_size", "imgsz")
 # The usual keys of each setting, the one that outranks the others first.
 _KEYS = {
-    "mean": ("mean", "image_mean", "img_mean", "norm_mean"),
-    "std": ("std", "image_std", "img_std", "norm_std"),
-    "size": ("val_crop_size", "input_size", "img_size", "image_size", "imgsz"),
+    **{
+        name: tuple(f"{start}{name}" for start in ("", "image_", "img_", "norm_", "normalize_"))
+        for name in ("mean", "std")
+    },
+    "size": SIZE_KEYS,
     "crop_pct": ("crop_pct", "eval_crop_ratio"),
     "crop_mode": ("crop_mode",),
     "interpolation": ("interpolation",),
 }
+COLOUR_KEYS = (*_KEYS["mean"], *_KEYS["std"])
+_DEPTH = 5
 _CLASS_KEYS = ("class_to_idx", "idx_to_class", "id2label", "label2id", "class_names", "classes", "names")
 _LEAST_SIDE = 16
 
@@ -40,7 +46,10 @@ class Recorded:
 
     @classmethod
     def of(cls, saved: Any) -> "Recorded":
-        return cls(dict(reversed(list(_entries(saved, 3)))))
+        return cls(dict(reversed(list(_entries(saved)))))
+
+    def without(self, *keys: str) -> "Recorded":
+        return Recorded({key: value for key, value in self.values.items() if key not in keys})
 
     def first(self, *keys: str) -> Any:
         return next((self.values[key] for key in keys if key in self.values), None)
@@ -69,7 +78,8 @@ class Recorded:
         found = {name: value for name, keys in _KEYS.items() if (value := self.first(*keys)) is not None}
         if isinstance(size := found.get("size"), list) and len(size) in (1, 3):
             found["size"] = size[0] if len(size) == 1 else size[1:] if size[0] in (1, 3) else size[:2]
-        if isinstance(size, int) and isinstance(resize := self.values.get("val_resize_size"), int) and resize > 0:
+        resize = self.first("val_resize_size", "resize_size", *(SIZE_KEYS[2:] if "crop_size" in self.values else ()))
+        if isinstance(size, int) and isinstance(resize, int) and 0 < size <= resize:
             found["crop_pct"] = crop_share(size, resize)
         colours = {
             key: value if isinstance(value := found.pop(key), list) else [value]
@@ -77,7 +87,9 @@ class Recorded:
             if key in found
         }
         groups: list[dict[str, Any]] = [*({key: value} for key, value in found.items()), colours]
-        stated, refused = dict[str, Any](), list[str]()
+        stated, refused = dict[str, Any](), ["mean", "std"] * ({"lone mean", "lone std"} <= self.values.keys())
+        if len(colours) == 1 and not isinstance(self.first(*COLOUR_KEYS), list):  # It may be that of some noise.
+            refused += groups.pop()
         for group in groups:
             if usable := next(filter(_is_usable, (group, group | {"pixel_range": 255})), None):
                 stated |= usable
@@ -108,17 +120,18 @@ def _is_usable(group: dict[str, Any]) -> bool:
     return min(sides) >= _LEAST_SIDE and all(len(values or [0]) != 2 for values in (stated.mean, stated.std))
 
 
-def _entries(saved: Any, depth: int) -> Iterator[tuple[str, Any]]:
-    """Yield the keys and plain values of a checkpoint's top level, and then of its sections of settings."""
-    items = saved if isinstance(saved, Mapping) else getattr(saved, "__dict__", {})
-    entries = {str(key).casefold(): _plain(value) for key, value in items.items()}
-    for key, value in entries.items():
-        # At the top, a lone number called `mean` or `std` is more likely a result.
-        is_a_result = depth == 3 and key in ("mean", "std") and not isinstance(value, list)
-        if not is_a_result and isinstance(value, str | float | int | list | dict) and (value or value is False):
-            yield key, value
-    for key in _SECTIONS if depth > 1 else ():
-        yield from _entries(entries.get(key), depth - 1)
+def _entries(saved: Any) -> Iterator[tuple[str, Any]]:
+    """Yield the keys and plain values of a checkpoint's top level, and then of its sections of settings, by depth."""
+    sections = [saved]
+    for depth in range(_DEPTH):
+        found = (section if isinstance(section, Mapping) else getattr(section, "__dict__", {}) for section in sections)
+        entries = [(str(key).casefold(), _plain(value)) for section in found for key, value in section.items()]
+        for key, value in entries:
+            if isinstance(value, str | float | int | list | dict) and value not in ("", [], {}):
+                # At the top, a lone number called `mean` or `std` may as well be a result.
+                is_doubtful = not depth and key in ("mean", "std") and not isinstance(value, list)
+                yield "lone " * is_doubtful + key, value
+        sections = [value for key, value in entries if _SECTION.search(key)][:100]
 
 
 def _plain(value: Any) -> Any:
@@ -129,7 +142,7 @@ def _plain(value: Any) -> Any:
     if isinstance(value, str) and value[:1] in "[{(" and len(value) < 1_000_000:
         with suppress(ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
             value = ast.literal_eval(value)  # It reads literals, and runs nothing.
-    if getattr(value, "ndim", 2) <= 1:
+    if isinstance(value, Tensor | np.ndarray | np.generic) and (value.ndim <= 1 or math.prod(value.shape) <= 3):
         with suppress(RuntimeError, TypeError):
-            return value.tolist()
+            return (value.reshape(-1) if value.ndim else value).tolist()
     return list(value) if isinstance(value, tuple) else getattr(value, "value", value)

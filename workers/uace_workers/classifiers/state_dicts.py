@@ -1,18 +1,35 @@
 """Loading named tensors, strictly, into a timm or torchvision architecture."""
 
+from dataclasses import replace
+
 import torch
 from torch import nn
 
 from uace.contract.options import ModelOptions
-from uace.contract.report import ModelUsed
+from uace.contract.report import ModelUsed, Notice
 from uace.errors import UaceError, quote_some
 from uace_service.formats.checkpoint import invalid
-from uace_workers.classifiers.architectures import TEMPLATE_CLASSES, Architecture
+from uace_workers.classifiers.architectures import TEMPLATE_CLASSES, TIMM_KEYS, Architecture, named_architecture
 from uace_workers.classifiers.classifier import Classifier, TorchNetwork
-from uace_workers.classifiers.heads import Head, read_head
-from uace_workers.classifiers.recorded import Recorded
+from uace_workers.classifiers.heads import Head, read_head, refuse_activation
+from uace_workers.classifiers.recorded import SIZE_KEYS, Recorded
 from uace_workers.classifiers.tensor_files import Saved, Tensors
 from uace_workers.classifiers.weights import find_weights, unused_weights
+
+
+def from_state_dict(saved: Saved, recorded: Recorded, options: ModelOptions, device: torch.device) -> Classifier:
+    """Load the options' architecture as the file records it or, if the weights contradict that, as it is."""
+    try:
+        return from_tensors(saved, recorded, named_architecture(options.architecture, recorded.values), options, device)
+    except UaceError:
+        if not (doubtful := [key for key in (*SIZE_KEYS, *TIMM_KEYS, "model_kwargs") if key in recorded.values]):
+            raise
+    recorded = recorded.without(*doubtful)
+    classifier = from_tensors(
+        saved, recorded, named_architecture(options.architecture, recorded.values), options, device
+    )
+    detail = f"The model file records {quote_some(doubtful)}, with which it does not load. It was loaded without."
+    return replace(classifier, warnings=[*classifier.warnings, Notice(code="settings_unused", detail=detail)])
 
 
 def from_tensors(
@@ -33,6 +50,8 @@ def from_tensors(
         warnings.append(head.notice(f"the features of {architecture.name}"))
     if weights.objection and (others or not head):
         raise weights.objection
+    if not head:
+        refuse_activation(options.head_activation)
     del template
 
     preprocessing, notices = recorded.apply(own, options, channels)
@@ -82,7 +101,9 @@ def _other_head(
         places += [parent] * all(isinstance(layer, nn.Linear) or not layer.state_dict() for layer in whole)
     for place in places:
         own, saved = ({n: t for n, t in named.items() if n.startswith(f"{place}.")} for named in (expected, state))
-        if own.keys() == saved.keys() and all(own[name].shape[1:] == saved[name].shape[1:] for name in own):
+        is_stock = own.keys() == saved.keys() and all(own[name].shape[1:] == saved[name].shape[1:] for name in own)
+        # Only the option can tell the stock layers from like ones with another activation between them.
+        if is_stock and not (options.head_activation and place == parent):
             continue
         found = saved or others | {name: tensor for name, tensor in state.items() if name not in expected}
         is_part = place != places[-1] and not saved and any(name.startswith(f"{parent}.") for name in state)

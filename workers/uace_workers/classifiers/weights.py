@@ -34,11 +34,14 @@ class Weights:
 
 def model_tensors(saved: Saved) -> Tensors:
     """Return the tensors that belong to some model's layers, by their full names."""
-    named = ((path + name, name, tensor) for path, tensors in saved.items() for name, tensor in tensors.items())
+    # Beside a layer's weight, a temperature or a mean is part of the model too.
     return {
-        unwrapped(full): tensor
-        for full, name, tensor in named
-        if _PARAMETER.search(name) and not _OPTIMISER.search(full) and not _LOSS.match(name)
+        unwrapped(path + name): tensor
+        for path, tensors in saved.items()
+        if any(map(_PARAMETER.search, tensors))
+        for name, tensor in tensors.items()
+        if not _OPTIMISER.search(path + name) and not _LOSS.match(name)
+        if tensor.is_floating_point() or _PARAMETER.search(name)
     }
 
 

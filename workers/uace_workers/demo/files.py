@@ -1,8 +1,11 @@
 """The input files that `uace demo` writes: two classifiers, two probe sets, concepts, an edit, rules and options."""
 
 import json
+import shutil
 import zipfile
+from importlib.resources import files
 from pathlib import Path
+from tempfile import TemporaryDirectory
 
 import numpy as np
 import safetensors.torch
@@ -85,3 +88,23 @@ def write_inputs(folder: Path) -> None:
     (folder / "audit-options.json").write_text(json.dumps(audit, indent=2) + "\n")
     (folder / "attribution.json").write_text(json.dumps({"model": model, "grid": [4, 4]}, indent=2) + "\n")
     (folder / "options.json").write_text(json.dumps(options, indent=2) + "\n")
+
+
+def write_for_the_app(folder: Path) -> None:
+    """Write the one job that the web app offers: an audit of the cheating model, with concepts, an edit and rules."""
+    with TemporaryDirectory() as name:
+        write_inputs(source := Path(name))
+        state = safetensors.torch.load_file(source / "model.safetensors")
+        halved = {key: tensor.half() if tensor.is_floating_point() else tensor for key, tensor in state.items()}
+        (folder / "model.safetensors").write_bytes(safetensors.torch.save(halved))
+        shutil.copy(source / "fresh.zip", folder / "dataset.zip")
+        shutil.copy(source / "concepts.txt", folder)
+        shutil.make_archive(str(folder / "materials"), "zip", source / "materials")
+        options = {"name": "Demo: shapes with a watermark", "discover": True, "tags": {"project": "demo"}}
+        for file in ("options.json", "audit-options.json", "edits.json"):
+            options = json.loads((source / file).read_text()) | options
+        (folder / "options.json").write_text(json.dumps(options, indent=1) + "\n")
+
+
+if __name__ == "__main__":
+    write_for_the_app(Path(str(files("uace_service.web") / "demo")))

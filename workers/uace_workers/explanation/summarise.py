@@ -25,6 +25,7 @@ from uace_workers.versions import library_versions
 from uace_workers.work import Work
 
 MOST_THUMBNAILS = 2000
+THUMBNAILS_TO_LABEL = 600
 
 
 def summarise(
@@ -54,6 +55,9 @@ def summarise(
         pixels = dict(zip(measured.images, measured.rows.pixels, strict=True))
         mistaken = [mistake.image for mistake in accuracy.mistakes] if accuracy else []
         wanted = [*mistaken, *_evidence_images(concepts, fitted.values(), reported)]
+        if measured.concepts or measured.searched:  # Others, for people to label, by their content alone.
+            others = sorted(measured.images, key=lambda name: pixels[name].tobytes())
+            wanted += others[:THUMBNAILS_TO_LABEL]
         shown = {name: pixels[name].tobytes() for name in wanted}
         thumbnails = make_thumbnails(inputs.dataset, shown, Cache(work.owner, work.settings), work.settings)
 

@@ -50,10 +50,12 @@ def find_true_classes(inputs: Inputs, images: Sequence[str], class_names: list[s
     found: Found = None, []
     if inputs.dataset and inputs.dataset.table:
         found = _from_metadata(inputs.dataset, images, class_names, multi_label, work.settings)
-    if found[0] or multi_label:  # A folder says nothing of the other classes.
+    if multi_label:  # A folder says nothing of the other classes.
         return found
     by_folder = from_folders(images, class_names)
-    return by_folder if by_folder[0] or not found[1] else found
+    if found[0] and by_folder[0] and (count := np.sum(found[0].of(images) != by_folder[0].of(images))):
+        return _unused(f"The metadata's labels and the class folders disagree on {count:,} images. Send `labels`.")
+    return found if found[0] or (found[1] and not by_folder[0]) else by_folder
 
 
 def _from_table(

@@ -1,5 +1,6 @@
 """Turning any depth and any bands into 8-bit RGB."""
 
+import re
 from collections.abc import Callable
 from typing import Any
 
@@ -10,6 +11,9 @@ from PIL import ExifTags, Image, ImageOps
 from uace_workers.images.unreadable import Trait, Unreadable
 
 _PNG_DEPTH_OFFSET = 24
+_JPEG_2000_DEPTH_OFFSET = 42
+UNMARKED_BANDS = "it is a TIFF whose bands are not marked as grey or RGB; save it so"
+_SAMPLES = ExifTags.Base.SamplesPerPixel
 _BITS, _PLANES = ExifTags.Base.BitsPerSample, ExifTags.Base.PlanarConfiguration
 
 
@@ -18,18 +22,22 @@ def to_rgb(
 ) -> tuple[Image.Image, Trait]:
     """Convert the upright `image`, which Pillow read from `content`. `turn` gives its EXIF orientation."""
     tags, traits = getattr(image, "tag_v2", {}), Trait.NONE
-    bits = content[_PNG_DEPTH_OFFSET] if image.format == "PNG" else np.max(tags.get(_BITS, 8))
-    is_tiff = image.format == "TIFF"
+    bits, is_tiff = _stored_bits(image, content), image.format == "TIFF"
+    if tags.get(_SAMPLES, 1) > len(image.getbands()):
+        if image.mode not in ("RGB", "RGBA", "CMYK"):
+            raise Unreadable(UNMARKED_BANDS)
+        traits = Trait.BAND_DROPPED
     if image.mode == "F":
         if not 0 <= (pixels := np.asarray(image)).min() <= pixels.max() <= 1:
             raise Unreadable("its pixels are not within 0 to 1; save it with 8 or 16 bits")
         return Image.fromarray(np.rint(pixels * 255).astype(np.uint8)).convert("RGB"), traits
     if image.mode.startswith("I"):  # `convert` would clip these at 255, to white.
         pixels, traits = _eight_bits(np.asarray(image), bit_depth or (12 if bits == 12 else None))
-        return Image.fromarray(pixels).convert("RGB"), traits
+        is_negative = tags.get(ExifTags.Base.PhotometricInterpretation) == 0
+        return Image.fromarray(255 - pixels if is_negative else pixels).convert("RGB"), traits
     if image.mode in ("RGB", "RGBA") and (bits == 16 or (is_tiff and image.mode == "RGBA")):
         # Pillow keeps only the upper byte of each band, and may divide by the fourth.
-        bands = _bands(content, is_tiff, tags.get(_PLANES) == 2)
+        bands = _bands(image, content, tags.get(_PLANES) == 2)
         colours, extra = np.split(bands, [1 if bands.shape[2] == 2 else 3], axis=2)
         alpha = extra[..., 0] if image.mode == "RGBA" else None
         if is_tiff and alpha is not None and _is_a_measurement(alpha):
@@ -47,10 +55,26 @@ def to_rgb(
     return image.convert("RGB"), traits
 
 
-def _bands(content: bytes, is_tiff: bool, is_planar: bool) -> NDArray[Any]:
+def _stored_bits(image: Image.Image, content: bytes) -> int:
+    """Return the bits of one band in the file, which Pillow does not tell."""
+    match image.format:
+        case "PNG":
+            return content[_PNG_DEPTH_OFFSET]
+        case "JPEG2000":
+            return content[content.index(b"\xff\x4f\xff\x51") + _JPEG_2000_DEPTH_OFFSET] % 128 + 1
+        case "PPM":
+            return 16 if re.match(rb"P6(\s+(#.*\s+)*\d+){2}\s+65535\s", content[:1000]) else 8
+    return int(np.max(getattr(image, "tag_v2", {}).get(_BITS, 8)))
+
+
+def _bands(image: Image.Image, content: bytes, is_planar: bool) -> NDArray[Any]:
     import imagecodecs
 
-    bands = imagecodecs.tiff_decode(content, 0) if is_tiff else imagecodecs.png_decode(content)
+    if image.format == "PPM":
+        start = content.index(b"65535") + 6
+        return np.frombuffer(content, ">u2", 3 * image.width * image.height, start).reshape(image.height, -1, 3)
+    decoders = {"TIFF": imagecodecs.tiff_decode, "PNG": imagecodecs.png_decode, "JPEG2000": imagecodecs.jpeg2k_decode}
+    bands = decoders[str(image.format)](content)
     return np.moveaxis(bands, 0, 2) if is_planar else bands
 
 

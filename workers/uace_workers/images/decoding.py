@@ -14,7 +14,7 @@ from PIL import ExifTags, Image, ImageOps, UnidentifiedImageError
 from uace_service.formats.archive import Member, is_dicom
 from uace_service.formats.zips import DAMAGE
 from uace_service.settings import Settings
-from uace_workers.images.colours import to_rgb
+from uace_workers.images.colours import UNMARKED_BANDS, to_rgb
 from uace_workers.images.dicom import decode_dicom
 from uace_workers.images.unreadable import Trait, Unreadable, check_size
 
@@ -84,7 +84,10 @@ def decode_as(convert: Callable[[Image.Image], _Decoded], content: bytes, settin
     except Image.DecompressionBombError as error:
         raise Unreadable("it has more pixels than Pillow allows (PIL.Image.MAX_IMAGE_PIXELS)") from error
     except UnidentifiedImageError as error:
-        raise Unreadable("it is not an image in a supported format") from error
+        is_tiff = content.startswith((b"II*", b"MM\0*"))
+        raise Unreadable(
+            f"it is damaged, or {UNMARKED_BANDS}" if is_tiff else "it is not an image in a supported format"
+        ) from error
     except (Unreadable, MemoryError):
         raise
     except Exception as error:  # Decoders raise nearly every type on a damaged file.

@@ -25,7 +25,7 @@ def assumptions(names: Sequence[str], traits: NDArray[np.uint8]) -> Iterator[Not
         (Trait.BAND_BLENDED, "yet they were laid on white. If it is a measurement, save the first three bands alone"),
     ):
         if found := having(trait):
-            detail = f"The alpha band of {quote_some(found, 2)} is mostly neither opaque nor transparent, {done}."
+            detail = f"The fourth or alpha band of {quote_some(found, 2)} does not look like transparency, {done}."
             yield Notice(code="fourth_band", detail=detail)
 
 

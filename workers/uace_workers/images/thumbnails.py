@@ -1,4 +1,4 @@
-"""Small copies of the evidence images, for the HTML report."""
+"""Small copies of probe images, for the HTML report and for labelling."""
 
 import io
 from collections.abc import Mapping
@@ -13,8 +13,8 @@ from uace_service.settings import Settings
 from uace_workers.cache import Cache
 from uace_workers.images.decoding import picture_of
 
-SIDE = 96
-_MOST_BYTES = 6000
+SIDE = 176
+_MOST_BYTES = 12_000
 
 
 def jpeg(image: Image.Image, side: int, quality: int) -> bytes:
@@ -34,7 +34,7 @@ def make_thumbnails(
 
     def make(member: Member) -> bytes:
         image = picture_of(member, settings)
-        attempts = (jpeg(image, SIDE, quality) for quality in (80, 50, 10))
+        attempts = (jpeg(image, SIDE, quality) for quality in (70, 40, 10))
         return next((content for content in attempts if len(content) <= _MOST_BYTES), b"")
 
     names = list(pixels)

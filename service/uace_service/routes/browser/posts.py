@@ -1,0 +1,35 @@
+"""Reading what a page sends, once it is known to come from one of the app's own."""
+
+import hmac
+from typing import Annotated
+from urllib.parse import parse_qsl
+
+from fastapi import Depends, Request
+
+from uace.errors import UaceError
+from uace_service.routes import cookies, forms
+
+
+def _check(request: Request, sent: str) -> None:
+    cookie = cookies.token(request)
+    # Cookies are shared with other ports and subdomains, whose pages could plant one.
+    is_ours = request.headers.get("sec-fetch-site", "same-origin") == "same-origin"
+    if not (cookie and is_ours and hmac.compare_digest(sent.encode(), cookies.form_token(cookie).encode())):
+        detail = "The form is from another site, or from before you signed in or out. Reload the page and try again."
+        raise UaceError("stale_form", detail)
+    request.state.is_from_a_page = True
+
+
+async def _fields(request: Request) -> dict[str, str]:
+    fields = dict(parse_qsl(await forms.read_body(request, "form")))
+    _check(request, fields.pop("csrf", ""))
+    return fields
+
+
+async def _header(request: Request) -> None:
+    _check(request, request.headers.get("x-csrf-token", ""))
+
+
+Fields = Annotated[dict[str, str], Depends(_fields)]
+# As a route's `dependencies`, these run before the owner is looked for.
+FORM, UPLOAD = [Depends(_fields)], [Depends(_header)]
