@@ -15,6 +15,7 @@ from uace_service.built_in_encoders import SIGLIP
 PAGES = {
     "evidence": "photographs drift side_by_side planted calibration synonyms colours tags theory coco_tables birds",
     "audits": "findings audit_cost",
+    "app": "pages",
     "gates": "decisions",
     "reliance": "shortcuts coverage",
     "repair": "repairs",

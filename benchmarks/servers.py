@@ -29,6 +29,7 @@ from uace_service.store.schema import migrate
 
 _T = TypeVar("_T")
 UACE = [sys.executable, "-m", "uace"]
+QUIET_BROWSER = ["--disable-background-networking", "--disable-component-update", "--disable-quic", "--disable-sync"]
 
 
 class NotInstalledError(Exception):

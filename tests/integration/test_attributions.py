@@ -43,7 +43,7 @@ def test_an_attribution_is_a_job_like_any_other(production, tiny_checkpoint, som
         assert (report.value_function.kind, report.images[0].test_calls) == ("marginal", 3 * 61)
         assert [listed.id for listed in client.jobs(tags="why", kind="attribution")] == [job.id]
         assert list(client.jobs(tags="why")) == []
-        assert f'href="./attributions/{job.id}/report.html"' in production.http.get("/").text
+        assert f'href="/attributions/{job.id}/report.html"' in production.http.get(f"/app/jobs/{job.id}").text
         for path in (
             f"/explanations/{job.id}",
             f"/explanations/{job.id}/report",

@@ -3,16 +3,13 @@
 import json
 import re
 
-from playwright.sync_api import sync_playwright
-
-from benchmarks.servers import program
-from tests.support.browser import QUIET
+from tests.support.browser import launched
 from tests.support.samples import parts
 
 
 def test_the_upload_form_submits_a_job_with_no_outside_request(embedded):
-    with sync_playwright() as playwright:
-        page = playwright.chromium.launch(executable_path=program("chromium"), args=QUIET).new_page()
+    with launched() as browser:
+        page = browser.new_page()
         requested = []
         page.on("request", lambda request: requested.append(request.url))
         page.goto(f"{embedded.url}/docs")

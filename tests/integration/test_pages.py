@@ -1,4 +1,4 @@
-"""The HTML report and the list of jobs in a real browser, and the CSV report."""
+"""The HTML report in a real browser, and the CSV report."""
 
 import csv
 import io
@@ -6,13 +6,11 @@ from contextlib import contextmanager
 
 import numpy as np
 import pytest
-from playwright.sync_api import expect, sync_playwright
+from playwright.sync_api import expect
 
-from benchmarks.servers import program, until
-from tests.support.browser import QUIET
-from tests.support.samples import TINY_MODEL, finish, parts, planted, zipped
-from tests.support.servers import Stack
-from uace_service.store import keys
+from benchmarks.servers import until
+from tests.support.browser import FIREFOX, assert_usable, launched
+from tests.support.samples import TINY_MODEL, parts, planted, zipped
 
 MARKUP = "</script><img src=x onerror=alert(1)>"
 NAMES = [MARKUP, "=1+1", "+plus", "-minus", "@sum", "__proto__"]
@@ -20,15 +18,15 @@ NAMES = [MARKUP, "=1+1", "+plus", "-minus", "@sum", "__proto__"]
 
 @pytest.fixture(scope="module")
 def browser():
-    with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=program("chromium"), args=QUIET)
+    with launched() as opened:
+        yield opened
 
 
 @contextmanager
 def offline(browser, path, content, width=1100):
     """The page from a file. It may log nothing, fetch nothing and be no wider than the screen."""
     path.write_bytes(content)
-    page, trouble = browser.new_page(offline=True, viewport={"width": width, "height": 800}), []
+    page, trouble = browser.new_page(offline=not FIREFOX, viewport={"width": width, "height": 800}), []
     for event in ("console", "pageerror", "dialog"):
         page.on(event, lambda what: trouble.append(what))
     page.on("request", lambda request: request.url.startswith(("data:", path.as_uri())) or trouble.append(request))
@@ -36,6 +34,7 @@ def offline(browser, path, content, width=1100):
     yield page
     assert page.evaluate("document.documentElement.scrollWidth") <= width
     assert trouble == []
+    assert_usable(page)
 
 
 @pytest.fixture(scope="module")
@@ -44,8 +43,13 @@ def awkward(embedded):
         {"class": 1, "concept": "=1+1", "expect": "not_important"},
         {"class": 0, "concept": MARKUP, "expect": "positive"},
     ]
-    options = {"name": MARKUP, "tags": {"<b>": MARKUP}, "gates": rules, "methods": ["uace", "ycbm"]}
-    given = parts(planted(n=90), NAMES, class_names=[MARKUP, "=cmd|' /c calc'!A0", "cät; =1"])
+    options = {"name": MARKUP, "tags": {"<b>": MARKUP}, "gates": rules, "methods": ["uace", "ycbm", "tcav"]}
+    given = parts(
+        planted(n=90),
+        NAMES,
+        class_names=[MARKUP, "=cmd|' /c calc'!A0", "cät; =1"],
+        head_weight=-np.linalg.lstsq(planted(n=90).features, planted(n=90).logits)[0].T,
+    )
     return embedded.wait(embedded.submit(options, **given))
 
 
@@ -53,20 +57,25 @@ def awkward(embedded):
 def test_the_report_leads_with_the_verdict_and_keeps_text_as_text(browser, embedded, awkward, tmp_path, width):
     content = embedded.http.get(awkward["links"]["report_html"]).content
     with offline(browser, tmp_path / "report.html", content, width) as page:
-        assert [section.get_attribute("id") for section in page.locator("section").all()[:4]] == [
-            *("verdict", "fidelity", "warnings", "concepts")
-        ]
+        assert page.locator("section").first.get_attribute("id") == "verdict"
+        expect(page.locator("#verdict strong").first).to_have_text("The model's score goes with '=1+1'")
         expect(page.locator("h1")).to_have_text(MARKUP)
         expect(page.locator("#verdict h2")).to_contain_text("✕ fail")
-        expect(page.locator("#plot button").first).to_contain_text("=1+1")  # It opens at the class that failed.
+        expect(page.locator("#plot [aria-pressed=true]")).to_contain_text("=1+1")  # It opens at the class that failed.
         page.select_option("#class", index=0)
-        expect(page.locator("#plot button").first).to_contain_text(MARKUP)
+        expect(page.locator("#plot button.row").first).to_contain_text(MARKUP)
         first = embedded.report(awkward["id"])["methods"]["uace"]["classes"][0]["importances"][0]
         label = "effect {:.2f}, from {:.2f} to {:.2f}".format(first["effect"], *first["effect_interval"])
-        expect(page.locator("#plot button").first.get_by_role("img", name=label)).to_be_visible()
+        expect(page.locator("#plot button.row").first.get_by_role("img", name=label)).to_be_visible()
         page.get_by_role("button", name="__proto__").click()
         expect(page.locator("#evidence h2")).to_contain_text("__proto__")
-        expect(page.locator("#side-by-side h3")).to_have_text(["uace", "ycbm"])
+        expect(page.locator("#side-by-side th")).to_have_text(["Concept", "uace", "ycbm", "tcav"])
+        page.select_option("#method", "tcav")
+        against = page.locator("#plot button.row").last  # The head was turned round, so the class's own concept.
+        expect(against).to_contain_text(MARKUP)
+        assert against.locator("circle").first.get_attribute("cx") == "0%"
+        page.get_by_role("button", name="TCAV score").click()
+        expect(page.get_by_text("0.5 is no effect")).to_be_visible()
         page.select_option("#method", "ycbm")
         expect(page.locator("#plot circle")).to_have_count(0)
         expect(page.locator("img")).to_have_count(0)
@@ -81,9 +90,11 @@ def test_evidence_images_are_inside_the_file(browser, embedded, scene_files, tin
     ) as page:
         page.get_by_role("button", name="red").click()
         names = [*evidence["most"], *evidence["ambiguous"], *evidence["least"]]
-        expect(page.locator("figcaption")).to_have_text(names)
+        assert [image.get_attribute("alt") for image in page.locator("#evidence img").all()] == names
         page.wait_for_function("() => [...document.images].every(image => image.complete)")
         assert page.evaluate("[...document.images].map(image => image.naturalWidth)") == [32] * len(names)
+        page.locator("#evidence img").first.click()
+        assert page.locator("dialog img").bounding_box()["width"] > 400
 
 
 def test_a_thousand_classes(browser, embedded, tmp_path):
@@ -94,11 +105,49 @@ def test_a_thousand_classes(browser, embedded, tmp_path):
     assert len(content) < 1_500_000
     with offline(browser, tmp_path / "report.html", content, 360) as page:
         expect(page.locator("#class option")).to_have_count(1000)
-        expect(page.locator("#plot button")).to_have_count(15)
+        expect(page.locator("#plot button.row")).to_have_count(15)
         page.fill("#filter", "KIND 999")
         expect(page.locator("#fit")).to_contain_text("do not explain")
+        page.fill("#filter", "1")
+        expect(page.locator("#class")).to_have_value("1")
         page.fill("#filter", "no such class")
         expect(page.locator("#class")).to_have_text("No class matches")
+        expect(page.locator("#plot button.row")).to_have_count(0)
+
+
+def test_the_address_and_a_saved_copy_keep_names_and_numbers_together(browser, embedded, tmp_path):
+    names, rules = [f"c{k}" for k in range(40)], [{"expect": "not_important", "concept": "c39", "tolerance": 0}]
+    job_id = embedded.submit({"methods": ["uace", "bayes"], "gates": rules}, **parts(planted(k=40), names))
+    methods = embedded.report(job_id)["methods"]
+    content = embedded.http.get(f"/explanations/{job_id}/report.html", params={"top": 2}).content
+
+    def assert_shows(page, index, method):
+        expect(page.locator("#class")).to_have_value(str(index))
+        expect(page.locator("#method option")).to_have_text(list(methods))
+        expect(page.locator("#method")).to_have_value(method)
+        ranks = {
+            m: {row["concept"]: row["rank"] for row in methods[m]["classes"][index]["importances"]} for m in methods
+        }
+        rows = [button.locator("bdi").inner_text() for button in page.locator("#plot button.row").all()]
+        assert "c39" in rows
+        assert page.locator("#plot .rank").all_inner_texts() == [str(ranks[method][name]) for name in rows]
+        table = [line.split("\t") for line in page.locator("#side-by-side tbody tr").all_inner_texts()]
+        assert len(table) >= 5
+        assert table == [[name, str(ranks["uace"][name]), str(ranks["bayes"][name])] for name, *_ in table]
+
+    with offline(browser, tmp_path / "report.html", content) as page:
+        page.select_option("#class", "1")
+        page.select_option("#method", "bayes")
+        page.select_option("#class", "2")
+        page.evaluate("history.back()")
+        assert_shows(page, 1, "bayes")
+        page.reload()
+        assert_shows(page, 1, "bayes")
+        saved = page.content().encode()
+    with offline(browser, tmp_path / "saved.html", saved) as page:
+        page.select_option("#class", "2")
+        page.select_option("#method", "bayes")
+        assert_shows(page, 2, "bayes")
 
 
 def test_the_csv_has_the_reports_numbers_and_no_formula(embedded, awkward):
@@ -115,21 +164,6 @@ def test_the_csv_has_the_reports_numbers_and_no_formula(embedded, awkward):
     ]
 
 
-def test_the_front_page_links_to_reports_and_takes_a_key_as_a_password(browser, tmp_path):
-    with Stack(tmp_path) as stack:
-        key = keys.create(stack.start(worker=False).backend.db, "ann")
-        job_id = finish(stack.backend, {"name": MARKUP}, owner="ann", **parts())
-        finish(stack.backend, {"name": "not hers"}, owner="bob", **parts())
-        page = browser.new_page(http_credentials={"username": "", "password": key})
-        page.goto(stack.url)
-        expect(page.locator("tbody tr")).to_have_count(1)
-        page.get_by_role("link", name="HTML").click()
-        expect(page.locator("h1")).to_have_text(MARKUP)
-        expect(page.locator("#plot button").first).to_contain_text("wing")
-        assert stack.http.get("/", auth=("", "wrong")).status_code == 401
-        assert stack.http.delete(f"/explanations/{job_id}", auth=("", key)).status_code == 401
-
-
 @pytest.mark.parametrize("width", [1100, 360])
 def test_a_heat_map_lies_over_its_image(browser, embedded, scene_files, tiny_checkpoint, tmp_path, width):
     given = {"model": tiny_checkpoint, "dataset": zipped({"<b>one.png": next(iter(scene_files.values()))})}
@@ -138,8 +172,14 @@ def test_a_heat_map_lies_over_its_image(browser, embedded, scene_files, tiny_che
     values = np.ravel(until(lambda: embedded.http.get(links["report"]).json().get("images"))[0]["classes"][0]["values"])
     with offline(browser, tmp_path / "map.html", embedded.http.get(links["report_html"]).content, width) as page:
         expect(page.locator(".attribution h2")).to_contain_text("<b>one.png")
-        cells = page.locator(".map span")
-        assert [float(cell.get_attribute("title")) for cell in cells.all()] == pytest.approx(values, rel=0.01)
+        cells = page.locator(".map rect")
+        assert [float(cell.text_content()) for cell in cells.all()] == pytest.approx(values, rel=0.01)
         picture, last = page.locator(".map img").bounding_box(), cells.last.bounding_box()
         corner = [picture["x"] + 0.75 * picture["width"], picture["y"] + 0.5 * picture["height"]]
         assert [last["x"], last["y"]] == pytest.approx(corner, abs=1)
+        page.mouse.move(picture["x"] + 0.4 * picture["width"], picture["y"] + 2)
+        page.mouse.down()
+        page.mouse.move(last["x"] - 3, last["y"] + 3)
+        page.mouse.up()
+        total = page.locator("output").inner_text().removeprefix("These 4 regions add up to ")
+        assert float(total[:-1].replace("−", "-")) == pytest.approx(values[[1, 2, 5, 6]].sum(), rel=0.01)

@@ -123,5 +123,5 @@ def _fix(lead: Lead, name: str, job: FinishedJob) -> str:
     if lead.kind == "weak_group":
         return f"Train on more images of {name!r} like these{repair}."
     if isinstance(lead.source, ImageTag):
-        return f"Train on images in which it does not go with the class{repair}."
+        return f"Train on images in which {lead.name!r} does not go with the class{repair}."
     return f"Train with this edit on images of every class{repair}."

@@ -13,7 +13,7 @@ def root_of(request: Request) -> str:
     return request.app.state.backend.settings.path_prefix
 
 
-def show(request: Request, template: str, owner: str | None, status: int = 200, **values: Any) -> Response:
+def show(request: Request, template: str, owner: str | None, status: int = 200, /, **values: Any) -> Response:
     cookie = cookies.token(request) or cookies.new_token()
     who = owner if getattr(request.state, "signed_in", False) else None
     frame = {"root": root_of(request), "csrf": cookies.form_token(cookie), "who": who}

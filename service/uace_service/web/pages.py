@@ -21,7 +21,7 @@ APP_SCRIPTS = ("live", "upload", "label")
 _CODE = re.compile(r"(?<!\w)&#(39|34);.*?&#\1;(?!\w)|`([^`]+)`|(?<![\w.])[-−](?=0\.0+\b)|(?<=[ (])(-)(?=\d)")
 
 
-def _prose(text: str) -> Markup:
+def prose(text: str) -> Markup:
     """Show a message: its code as code, and its numbers with a real minus sign, or none before zero."""
 
     def shown(match: re.Match[str]) -> str:
@@ -48,7 +48,7 @@ _pages = Environment(
     loader=PackageLoader("uace_service.web"), autoescape=True, undefined=StrictUndefined, trim_blocks=True
 )
 _pages.policies["json.dumps_kwargs"] = {"separators": (",", ":")}
-_pages.filters |= {"places": _places, "prose": _prose, "duration": _duration}
+_pages.filters |= {"places": _places, "prose": prose, "duration": _duration}
 _pages.globals |= {"sides": SIDES, "picture_name": picture_name, "as_json": partial(json.dumps, ensure_ascii=False)}
 _pages.globals |= {"headline": headline, "troubled": troubled, "terms": TERMS}
 

@@ -81,7 +81,7 @@ class Recorded:
         resize = self.first("val_resize_size", "resize_size", *(SIZE_KEYS[2:] if "crop_size" in self.values else ()))
         if isinstance(size, int) and isinstance(resize, int) and 0 < size <= resize:
             found["crop_pct"] = crop_share(size, resize)
-        colours = {
+        colours: dict[str, Any] = {
             key: value if isinstance(value := found.pop(key), list) else [value]
             for key in ("mean", "std")
             if key in found

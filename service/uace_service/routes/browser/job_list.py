@@ -1,6 +1,6 @@
 """The pages about several jobs: the list, a comparison of two, and a tag's rules over time."""
 
-from typing import Annotated, Literal, get_args
+from typing import Annotated, Any, Literal, get_args
 from urllib.parse import urlencode
 
 from fastapi import APIRouter, Query, Request, Response
@@ -34,7 +34,7 @@ def list_jobs_page(
     statuses, tags = [status] if status else [], [asked["tag"]] if asked["tag"] else []
     page = listing.page(backend.db, owner, statuses, tags, cursor, _JOBS_A_PAGE, text=asked["q"], verdict=verdict)
     query = urlencode({name: value for name, value in asked.items() if value})
-    choices = {"statuses": get_args(Status), "verdicts": (*get_args(Verdict), "none")}
+    choices: dict[str, Any] = {"statuses": get_args(Status), "verdicts": (*get_args(Verdict), "none")}
     return views.show(request, "jobs", owner, page=page, asked=asked, query=query, cursor=cursor, **choices)
 
 

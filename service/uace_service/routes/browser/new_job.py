@@ -5,7 +5,7 @@ import shutil
 import zipfile
 from importlib.resources import files
 from tempfile import TemporaryFile
-from typing import Annotated, BinaryIO
+from typing import Annotated, Any, BinaryIO
 
 from fastapi import APIRouter, Query, Request, Response
 from fastapi.concurrency import run_in_threadpool
@@ -38,7 +38,7 @@ def new_job_page(
         job = listing.get(backend.db, owner, like)
         options, inputs = listing.request_of(backend.db, job)
         kind, fields = job.kind, job_form.fields_of(KINDS[job.kind].options.parse(options), inputs)
-    values = {"kind": kind, "parts": KINDS[kind].parts, "encoders": list_encoders(backend.settings)}
+    values: dict[str, Any] = {"kind": kind, "parts": KINDS[kind].parts, "encoders": list_encoders(backend.settings)}
     return views.show(request, "new", owner, fields=fields, is_again=bool(like), **values)
 
 

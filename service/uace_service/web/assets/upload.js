@@ -54,7 +54,7 @@ function send(field, entries, isFolder) {
   field.querySelector("output").textContent = `Sending ${what}`;
   field.querySelector(".remove").hidden = bar.hidden = false;
   body.append("file", content, "file");
-  request.open("POST", `${jobForm.dataset.uploads}?as_zip=${Boolean(isFolder) && field.dataset.field === "model"}`);
+  request.open("POST", `${jobForm.getAttribute("data-uploads")}?as_zip=${Boolean(isFolder) && field.dataset.field === "model"}`);
   request.setRequestHeader("X-CSRF-Token", jobForm.elements.csrf.value);
   request.responseType = "json";
   request.upload.onprogress = ({ loaded, total }) => (bar.value = loaded / total);
@@ -66,10 +66,12 @@ function send(field, entries, isFolder) {
         field.querySelector("[type=hidden]").value = request.response.id;
         field.querySelector("output").textContent = `\u2713 ${what}, ${megabytes} MB`;
       } else {
+        const detail = request.response?.detail ?? "The upload broke off, or a proxy refused its size. Try again.";
+        done(false);
         forget(field);
-        complain(field, request.response?.detail ?? "The upload broke off, or a proxy refused its size. Try again.");
+        complain(field, detail);
       }
-      done(request.status === 200);
+      done(true);
     };
   });
   uploads.set(field, { request, ended });

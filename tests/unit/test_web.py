@@ -1,0 +1,59 @@
+"""What the pages work out, without a browser."""
+
+import io
+
+import numpy as np
+import pytest
+
+from uace.contract.options import Options
+from uace.contract.parts import ExplanationParts, describe
+from uace_service.formats.annotations import read_annotations
+from uace_service.settings import Settings
+from uace_service.web import job_form, labelling
+from uace_service.web.pages import prose
+
+
+def test_the_rarest_group_comes_first_and_its_most_doubtful_image_first_of_all():
+    scores, classes = np.array([-5, -1, -3, -4, 9, 2, 7, 0.5, 6]), np.array([0, 0, 0, 0, 0, 0, 1, 1, 1])
+    assert scores[labelling.telling_order(scores, classes)].tolist() == [2, 0.5, -1, 9, 7, -5, 6, -3, -4]
+
+
+def test_downloaded_labels_start_no_formula_and_read_back_as_they_were():
+    text = labelling.as_csv("=1+1", {"@a.png": True, "b.png": False})
+    found = read_annotations(io.BytesIO(text.encode()), ["=1+1"], Settings())
+    assert (found.images, found.values.tolist()) == (["@a.png", "b.png"], [[1], [0]])
+    assert '"=' not in text
+    assert '"@' not in text
+
+
+def test_a_form_that_is_filled_from_a_job_asks_for_the_same_job():
+    model = {"architecture": "timm:resnet18", "class_names": ["a, b", "c"], "preprocess": {"size": 64}}
+    given = {
+        "name": "n",
+        "tags": {"k": "a=b", "e": ""},
+        "model": model,
+        "discover": False,
+        "encoder": "demo",
+        "seed": 3,
+    }
+    given |= {
+        "gates": [{"class": 0, "expect": "accurate", "min_accuracy": 0.5}],
+        "edits": [{"name": "f", "kind": "flip"}],
+    }
+    inputs = {"model": "sha256:" + "0" * 64}
+    again, _ = job_form.request_of(
+        job_form.fields_of(Options.parse(given), inputs), Options, describe(ExplanationParts)
+    )
+    assert again == Options.parse(given | {"inputs": inputs})
+
+
+@pytest.mark.parametrize(
+    ("message", "shown"),
+    [
+        ("Set `a<b`.", "Set <code>a&lt;b</code>."),
+        ("It is -0.00 (-0.50 to -0.004).", "It is 0.00 (−0.50 to −0.004)."),
+        ("The model's 'a `b` -1' is `c`.", "The model&#39;s &#39;a `b` -1&#39; is <code>c</code>."),
+    ],
+)
+def test_a_message_is_typeset_but_a_users_text_is_not(message, shown):
+    assert prose(message) == shown
