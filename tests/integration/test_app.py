@@ -35,7 +35,7 @@ def finished(stack, owner, leaning, **options):
     logits = audits.logits(audits.model(leaning), PROBE.images.values())
     return finish(
         stack.backend,
-        {"encoder": "demo", "name": f"{MARKUP} {leaning}", "tags": {MARKUP: MARKUP}} | options,
+        {"encoder": "demo", "name": f"{MARKUP} {leaning}", "tags": {"<b>": MARKUP}} | options,
         owner,
         activations=npz(features=logits, logits=logits, images=NAMES, labels=PROBE.labels, class_names=[MARKUP, "b"]),
         dataset=zipped(dict(zip(NAMES, map(encoded, PROBE.images.values()), strict=True))),

@@ -74,7 +74,7 @@ def test_the_report_leads_with_the_verdict_and_keeps_text_as_text(browser, embed
         against = page.locator("#plot button.row").last  # The head was turned round, so the class's own concept.
         expect(against).to_contain_text(MARKUP)
         assert against.locator("circle").first.get_attribute("cx") == "0%"
-        page.get_by_role("button", name="TCAV score").click()
+        page.get_by_role("button", name="TCAV score", exact=True).click()
         expect(page.get_by_text("0.5 is no effect")).to_be_visible()
         page.select_option("#method", "ycbm")
         expect(page.locator("#plot circle")).to_have_count(0)
