@@ -36,7 +36,7 @@ def _copy_rows(db: sa.Engine) -> None:
             row | {"id": str(uuid.uuid4()), "name": f"night {at}", "tags": {"week": str(at // 7)}} for at in range(JOBS)
         ]
         connection.execute(jobs.insert(), copies)
-        tags = [{"job_id": copy["id"], "key": "week", "value": copy["tags"]["week"]} for copy in copies]
+        tags = [{"job_id": copy["id"], "key": "week", "value": str(at // 7)} for at, copy in enumerate(copies)]
         connection.execute(job_tags.insert(), tags)
         connection.execute(sa.text("ANALYZE"))
 

@@ -7,7 +7,7 @@ import logging
 import os
 import shutil
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from datetime import timedelta
@@ -26,6 +26,8 @@ _S3_RETRIES = {"max_retries": 3, "retry_timeout": timedelta(seconds=30)}
 # By default a whole download must end within 30 s. Here it only has to keep moving. As `client_options`, these would
 # replace what the environment says of HTTP and proxies.
 _S3_TIMEOUTS = {"AWS_TIMEOUT": "1day", "AWS_READ_TIMEOUT": "60s"}
+# Ranges with no more than this between them, such as an archive's headers, are fetched as one.
+_S3_GAP = 4096
 log = logging.getLogger(__name__)
 
 
@@ -100,6 +102,11 @@ class Folder:
         with self.open(key) as file:
             return file.read(length)
 
+    def read_ranges(self, key: str, ranges: Sequence[tuple[int, int]]) -> list[bytes]:
+        """Read each (start, length) of the file under `key`."""
+        with self.open(key) as file:
+            return [os.pread(file.fileno(), length, start) for start, length in ranges]
+
     def entries(self, prefix: str, start_of_name: str = "") -> list[Entry]:
         found = []
         for folder, _, names in os.walk(self._root / prefix):
@@ -155,6 +162,11 @@ class Bucket:
 
     def read(self, key: str, length: int) -> bytes:
         return bytes(self._store.get_range(key, start=0, length=length)) if length else b""
+
+    def read_ranges(self, key: str, ranges: Sequence[tuple[int, int]]) -> list[bytes]:
+        starts, lengths = ([pair[at] for pair in ranges if pair[1]] for at in (0, 1))  # S3 has no empty range.
+        found = iter(self._store.get_ranges(key, starts=starts, lengths=lengths, coalesce=_S3_GAP) if starts else ())
+        return [bytes(next(found)) if length else b"" for _, length in ranges]
 
     def entries(self, prefix: str, start_of_name: str = "") -> list[Entry]:
         listed = self._store.list(prefix).collect()

@@ -12,9 +12,10 @@ from kombu.transport import redis, virtual
 from kombu.transport.sqlalchemy import Transport
 
 from uace_service.settings import Settings
+from uace_service.splitting import Role
 
 TASK = "uace.explain"
-QUEUE = "uace"
+QUEUES: dict[Role, str] = {"estimates": "uace", "networks": "uace.networks"}
 log = logging.getLogger(__name__)
 
 
@@ -59,7 +60,7 @@ class Broker:
             broker_transport_options=options,
             broker_connection_max_retries=None,
             broker_channel_error_retry=True,
-            task_default_queue=QUEUE,
+            task_default_queue=QUEUES["estimates"],
             task_ignore_result=True,
             # Together these keep a busy worker from reserving a job that an idle one could start.
             task_acks_late=True,
@@ -79,12 +80,12 @@ class Broker:
                 if self._embedded:  # kombu never closes it, and it holds one of the pool's few connections.
                     connection.default_channel.session.close()
 
-    def ring(self, job_ids: list[str]) -> None:
-        """Publish committed jobs. A failure is only logged: the reconciler publishes them again."""
+    def ring(self, job_ids: list[str], role: Role = "estimates") -> None:
+        """Publish committed jobs, or shards by their job. A failure is only logged: the reconciler repeats it."""
         try:
             with self._connection() as connection:
                 for job_id in job_ids:
-                    self.celery.send_task(TASK, args=[job_id], connection=connection, retry=False)
+                    self.celery.send_task(TASK, args=[job_id], queue=QUEUES[role], connection=connection, retry=False)
         except Exception as error:
             log.warning("Could not publish %d job(s), which stay queued: %s", len(job_ids), error)
 
@@ -92,12 +93,13 @@ class Broker:
         """Create the SQLite broker's tables before two processes can race to create them."""
         if self._embedded:
             with self._connection() as connection:
-                connection.default_channel.queue_declare(QUEUE)
+                for queue in QUEUES.values():
+                    connection.default_channel.queue_declare(queue)
 
-    def waiting(self) -> int:
+    def waiting(self, role: Role = "estimates") -> int:
         """Count the messages that no worker has taken. Raise if the broker is unreachable."""
         with self._connection() as connection, suppress(ChannelError):  # Redis has no empty lists.
-            return int(connection.default_channel.queue_declare(QUEUE, passive=True).message_count)
+            return int(connection.default_channel.queue_declare(QUEUES[role], passive=True).message_count)
         return 0
 
     def sweep(self) -> None:

@@ -70,6 +70,12 @@ class FinishedJob(ABC):
     def tags(self) -> dict[str, str]:
         return self.summary.provenance.options.get("tags", {})
 
+    @property
+    def error_share(self) -> float:
+        """The share of an error rate that its intervals may use: less than all if it could have stopped elsewhere."""
+        stopping = self.summary.provenance.sequential
+        return stopping.error_share if stopping else 1
+
     @cached_property
     def images(self) -> list[str]:
         return json.loads(self.columns("images", [0])[0].tobytes())

@@ -4,6 +4,7 @@ from collections.abc import Collection
 
 from uace_service import cache_upkeep
 from uace_service.backend import Backend
+from uace_service.splitting import PACKS
 from uace_service.store import artifacts, jobs
 
 # The kinds of cache entry that hold pictures or weights, by the part that they come from.
@@ -23,8 +24,18 @@ def forget_copies(backend: Backend, owner: str, parts: Collection[str]) -> None:
         _drop(backend, f"{owner}/{kind}")
 
 
+def forget_packs(backend: Backend, folder: str = "") -> None:
+    """Drop the images that were packed for the shards of jobs that have since ended."""
+    if entries := backend.blobs.entries(f"{PACKS}/{folder}".rstrip("/")):
+        active = jobs.active_ids(backend.db)  # Read second, so that it has any job that wrote one of those.
+        for entry in entries:
+            if entry.key.split("/")[2] not in active:
+                backend.blobs.delete(entry.key)
+
+
 def delete_job(backend: Backend, owner: str, job_id: str) -> None:
     forget_copies(backend, owner, jobs.delete(backend.db, backend.blobs, owner, job_id))
+    forget_packs(backend, owner)
 
 
 def purge(backend: Backend, owner: str) -> None:
@@ -33,3 +44,4 @@ def purge(backend: Backend, owner: str) -> None:
         jobs.delete(backend.db, backend.blobs, owner, job_id)
     artifacts.remove_all(backend.db, backend.blobs, owner)
     _drop(backend, owner)
+    forget_packs(backend, owner)

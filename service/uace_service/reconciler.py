@@ -8,8 +8,9 @@ from contextlib import contextmanager
 
 from uace_service import cache_upkeep
 from uace_service.backend import Backend
-from uace_service.forgetting import forget_copies
-from uace_service.store import artifacts, counters, jobs
+from uace_service.forgetting import forget_copies, forget_packs
+from uace_service.splitting import ROLES
+from uace_service.store import artifacts, counters, jobs, shards
 from uace_service.store.database import OUTAGE, ping
 from uace_service.webhooks import deliver_webhooks
 
@@ -31,13 +32,18 @@ class LeaseKeeper:
             raise
         if time.monotonic() - self._reachable_since > backend.settings.lease_seconds + _TICK_SECONDS:
             jobs.requeue_expired(backend.db, backend.settings)
+            shards.requeue_expired(backend.db, backend.settings)
 
 
 def republish(backend: Backend) -> None:
-    # While messages wait, a queued job is most likely among them; repeating it would only pile them up.
-    quiet_seconds = 600 if backend.broker.waiting() else 5
-    if job_ids := jobs.take_unannounced(backend.db, quiet_seconds, most=100):
-        backend.broker.ring(job_ids)
+    for role in ROLES:
+        # While messages wait, a queued job is most likely among them; repeating it would only pile them up.
+        quiet_seconds = 600 if backend.broker.waiting(role) else 5
+        job_ids = shards.take_unannounced(backend.db, role, quiet_seconds, most=100)
+        if role == "estimates":
+            job_ids += jobs.take_unannounced(backend.db, quiet_seconds, most=100)
+        if job_ids:
+            backend.broker.ring(job_ids, role)
 
 
 def clean_up(backend: Backend) -> None:
@@ -50,6 +56,7 @@ def clean_up(backend: Backend) -> None:
     outputs = cache_upkeep.open_cache(backend.settings)
     cache_upkeep.trim(outputs, backend.settings)
     outputs.sweep()
+    forget_packs(backend)
     backend.blobs.sweep()
     backend.broker.sweep()
     counters.forget_workers(backend.db)

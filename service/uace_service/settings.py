@@ -3,6 +3,7 @@
 import base64
 import hmac
 import re
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Annotated, Literal
 
@@ -48,6 +49,8 @@ class Settings(BaseSettings):
     cache_dir: Path | None = None
     cache_bytes: ByteSize = ByteSize(10 * GB)
     warm_seconds: NonNegativeFloat = 3600
+    shard_seconds: NonNegativeFloat = 15
+    worker_role: Literal["all", "estimates", "networks"] = "all"
 
     require_keys: bool = False
     allow_anonymous: bool = False
@@ -85,6 +88,21 @@ class Settings(BaseSettings):
         if name not in (known := list(BUILT_IN | others.data.get("encoders", {}))):
             raise ValueError(f"give one of {quote_some(known, 20)}, or add {name!r} to UACE_ENCODERS")
         return name
+
+    @field_validator("worker_role")
+    @classmethod
+    def _can_share(cls, role: str, others: ValidationInfo) -> str:
+        if role != "all" and not _can_split(others.data):
+            raise ValueError(
+                "workers with a role meet in the storage's cache. Leave UACE_CACHE_DIR unset, and keep "
+                "UACE_CACHE_BYTES and UACE_SHARD_SECONDS above 0"
+            )
+        return role
+
+    @property
+    def can_split(self) -> bool:
+        """Whether one worker will find in the cache what another computed."""
+        return _can_split(vars(self))
 
     @field_validator("input_prefixes", mode="before")
     @classmethod
@@ -131,6 +149,10 @@ class Settings(BaseSettings):
                 f"Send less, or ask the operator to raise UACE_{setting.upper()}.",
                 part,
             )
+
+
+def _can_split(settings: Mapping[str, object]) -> bool:
+    return bool(settings.get("shard_seconds") and settings.get("cache_bytes") and not settings.get("cache_dir"))
 
 
 def _decode_keys(secrets: SecretStr) -> list[bytes]:

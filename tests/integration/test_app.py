@@ -10,7 +10,7 @@ import pytest
 from playwright.sync_api import expect
 
 from tests.support import audits
-from tests.support.browser import assert_usable, launched
+from tests.support.browser import FIREFOX, assert_usable, launched
 from tests.support.samples import TINY_MODEL, encoded, finish, lines, npz, parts, problem, zipped
 from tests.support.servers import Stack
 from uace import Client, UaceError
@@ -61,7 +61,7 @@ def page(browser, site):
     opened, trouble = browser.new_page(), []
     opened.set_default_timeout(20_000)
     for event in ("pageerror", "dialog"):
-        opened.on(event, trouble.append)
+        opened.on(event, lambda what: trouble.append(what))
     opened.on("console", lambda said: re.search("Content.Security.Policy", said.text) and trouble.append(said.text))
     opened.goto(f"{site.url}/")
     if site.key:
@@ -80,6 +80,9 @@ def press(page, name):
 def downloaded(page, name):
     with page.expect_download() as download:
         press(page, name)
+    if FIREFOX:  # Its driver tells of a download, but keeps no file.
+        send = "b => fetch(b.form.getAttribute('action'), {method: 'POST', body: new FormData(b.form, b)})"
+        return page.get_by_role("button", name=name, exact=True).first.evaluate(f"{send}.then(r => r.text())").encode()
     return download.value.path().read_bytes()
 
 

@@ -21,6 +21,8 @@ from uace_service.web.reports import ReportReader, Selection, render_json
 from uace_workers.demo import scenes
 
 JOBS = int(os.environ.get("CHAOS_JOBS", 14))
+# The audits are then split, into shards of eight images.
+SPLIT = {"shard_seconds": 1e-6, "batch_size": 8}
 # The database itself records each time that a job ends, however the service behaves.
 ENDINGS = """
 CREATE TABLE endings (id text, status text);
@@ -124,7 +126,7 @@ def test_every_accepted_job_ends_once_with_the_numbers_of_a_quiet_run(tmp_path, 
 
     rng, postgres = random.Random(0), Postgres()
     try:
-        with Stack(tmp_path, postgres, lease_seconds=3, max_attempts=20, warm_seconds=0) as stack:
+        with Stack(tmp_path, postgres, lease_seconds=3, max_attempts=20, warm_seconds=5, **SPLIT) as stack:
             faults = Faults(stack.start(), postgres, rng)
             with stack.backend.db.begin() as connection:
                 connection.exec_driver_sql(ENDINGS)
@@ -161,6 +163,7 @@ def test_every_accepted_job_ends_once_with_the_numbers_of_a_quiet_run(tmp_path, 
             assert len(set(faults.jobs)) == JOBS == query("SELECT count(*) FROM jobs")[0][0]
             attempts = Counter(attempt for (attempt,) in query("SELECT attempt FROM jobs"))
             assert max(attempts) > 1, "no fault hit a running job"
+            assert query("SELECT count(*) FROM jobs WHERE spent IS NOT NULL") == [(JOBS // 7,)]
             until(lambda: stack.http.get("/readyz").is_success, tolerate=[httpx.TransportError])
             for number, job_id in enumerate(faults.jobs):
                 options, given = job(number)

@@ -1,5 +1,7 @@
 """An API and a worker that share a bucket and no disk."""
 
+import io
+import os
 import threading
 import time
 from contextlib import contextmanager
@@ -132,3 +134,12 @@ def test_a_download_may_take_over_thirty_seconds(monkeypatch):
 
     with bucket_of(Handler, monkeypatch), Bucket("s3://store").open("slow") as file:
         assert file.read() == b"x" * 33
+
+
+def test_a_shard_fetches_only_its_ranges_from_a_bucket(s3, monkeypatch):
+    for name, value in s3[1].items():
+        monkeypatch.setenv(name, value)
+    bucket, content = Bucket("s3://store/uace"), os.urandom(100_000)
+    bucket.put("file", io.BytesIO(content))
+    ranges = [(90_000, 10_000), (5, 0), (3, 100), (200, 7)]
+    assert bucket.read_ranges("file", ranges) == [content[start : start + length] for start, length in ranges]

@@ -20,7 +20,7 @@ from uace import Options, Report, UaceError
 from uace.contract.jobs import Progress
 from uace_service import reconciler
 from uace_service.blobs import key_of
-from uace_service.store import artifacts, jobs, listing, results, tables
+from uace_service.store import artifacts, jobs, listing, results, tables, turns
 from uace_service.store.arrays import unpack
 from uace_service.store.database import OUTAGE, TRUSTED_SECONDS, now
 from uace_service.store.schema import check_schema, migrate
@@ -266,7 +266,7 @@ def test_owners_take_turns_and_each_keeps_its_own_order(backend):
         for seed in range(count)
     }
     order = []
-    while claim := jobs.claim_next(backend.db, backend.settings):
+    while claim := turns.claim_next(backend.db, backend.settings):
         order.append(queued[claim.id])
         if len(order) > 1:  # The first goes on running.
             jobs.succeed(backend.db, claim, RESULTS, results.write)
@@ -275,5 +275,5 @@ def test_owners_take_turns_and_each_keeps_its_own_order(backend):
 
 def test_workers_that_claim_at_once_take_each_job_once(backend):
     queued = [queue(backend, seed, owner="ab"[seed % 2]) for seed in range(4)]
-    claims = in_parallel(lambda: jobs.claim_next(backend.db, backend.settings))
+    claims = in_parallel(lambda: turns.claim_next(backend.db, backend.settings))
     assert sorted(claim.id for claim in claims if claim) == sorted(queued)

@@ -60,6 +60,7 @@ def _explanation_options(
     options: OptionsJson = None,
     rules: flags.RulesJson = None,
     baseline: flags.Baseline = None,
+    sequential: Annotated[bool, typer.Option("--sequential", help="Stop once the rules are decided.")] = False,
     name: Annotated[str | None, typer.Option(help="A label for the job.")] = None,
     tag: Annotated[list[str] | None, typer.Option(help="key=value. Repeatable.")] = None,
 ) -> Options:
@@ -75,6 +76,7 @@ def _explanation_options(
         facets=facets is not None and flags.read_facets(facets),
         classes=[*(classes or []), *(class_index or [])],
         gates=(rules is not None or baseline is not None) and flags.read_rules(rules or "[]", baseline),
+        sequential=sequential,
         name=name,
         tags=dict(entry.partition("=")[::2] for entry in tag or []),
     )

@@ -118,6 +118,8 @@ class Options(JobOptions):
     """Refit the model's last layer on the probe set. It needs labels."""
     gates: Rules = []
     """Rules to judge the job by when it succeeds."""
+    sequential: StrictBool = False
+    """Take the images in a random order, and stop once every rule of `gates` has passed or failed."""
 
     @field_validator("prompt")
     @classmethod

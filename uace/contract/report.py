@@ -202,6 +202,16 @@ class ExpectedCheck(Answer):
     """The largest difference beyond rounding, as a share of the logits' spread. Over 0.01, the job fails."""
 
 
+class Stopping(Answer):
+    """Where a `sequential` job stopped."""
+
+    images: int
+    """How many images it took, usable or not."""
+    available: int
+    error_share: float
+    """The share of the error rate that belongs to this stop. Gates and comparisons widen their intervals by it."""
+
+
 class Provenance(Answer):
     # Any key is read, so that a client outlives the parts that it knows.
     inputs: Annotated[dict[str, str], Field(json_schema_extra={"propertyNames": {"enum": [*get_args(Part)]}})]
@@ -215,6 +225,7 @@ class Provenance(Answer):
     images: ImagesUsed
     expected: ExpectedCheck | None = None
     """Null if the part was not sent."""
+    sequential: Stopping | None = None
     versions: dict[str, str]
     device: str
     seconds: dict[str, float]

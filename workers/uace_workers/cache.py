@@ -1,10 +1,10 @@
 """Networks' outputs, kept in the storage under the content that they were computed from.
 
-    cache/<owner>/<kind>/<identity>-<rows>-<SHA-256 of the file>
+    cache/<owner>/<kind>/<identity>-<rows>-<mark of the job>-<SHA-256 of the file>
 
 The identity is a digest of all that decides an output, apart from its input: weights, preprocessing,
-precision, library versions and `VERSION`. A file is a shard: the SHA-256 of each row's input,
-then an .npz of the rows. Shards are never changed, so workers need no locks. Owners share nothing,
+precision, library versions and `VERSION`. A file has the SHA-256 of each row's input,
+then an .npz of the rows. Files are never changed, so workers need no locks. Owners share nothing,
 or a hit would tell one what another had sent. Whatever goes wrong here costs only time.
 """
 
@@ -28,18 +28,19 @@ from uace_service import cache_upkeep
 from uace_service.blobs import Entry
 from uace_service.settings import Settings
 from uace_workers.versions import NETWORK_LIBRARIES, installed
+from uace_workers.work import Work
 
 Arrays = Mapping[str, NDArray[Any]]
 # Raise it with any change to decoding, preprocessing, a network's pass or an attribution that moves a cached number.
 VERSION = 2
 _KEY_BYTES = 32
-_SHARD_BYTES = 32_000_000
+_FILE_BYTES = 32_000_000
 _FIRST_SAVE_SECONDS = 3
 _REFRESH_SECONDS = 600
 _INDEXES_KEPT = 100_000
 # The bytes that this process has written to each cache since it last trimmed it.
 _untrimmed: dict[str, float] = {}
-# The keys in each shard that this process has looked at. Shards never change.
+# The keys in each file that this process has looked at. Files never change.
 _indexes: dict[str, bytes] = {}
 log = logging.getLogger(__name__)
 
@@ -61,16 +62,30 @@ def _optional() -> Iterator[None]:
 class Cache:
     """One owner's part of the cache."""
 
-    def __init__(self, owner: str, settings: Settings) -> None:
-        self._owner, self._settings = owner, settings
+    def __init__(self, owner: str, settings: Settings, mark: str = "") -> None:
+        self._owner, self._settings, self._mark = owner, settings, mark
         self._blobs = cache_upkeep.open_cache(settings)
 
-    def shelf(self, kind: str, identity: object, keys: Sequence[bytes]) -> "Shelf":
-        """Return a shelf with a row for each key, filled where the cache has it. With no `identity`, none is kept."""
+    @classmethod
+    def of(cls, work: Work[Any]) -> "Cache":
+        """Open it for a job. What this attempt wrote itself, on whichever worker, does not count as a hit."""
+        mark = digest(f"{work.id} {work.attempt}".encode()).hex()[:12] + "-" if work.id else ""
+        return cls(work.owner, work.settings, mark)
+
+    def shelf(
+        self, kind: str, identity: object, keys: Sequence[bytes], lacking: Sequence[bool] | None = None
+    ) -> "Shelf":
+        """Return a shelf with a row for each key, filled where the cache has it. With no `identity`, none is kept.
+
+        A shard is told which rows are `lacking`. It reads nothing, and the other rows only count as known.
+        """
         if identity is None or not self._settings.cache_bytes:
             return Shelf(self, None, keys)
         described = json.dumps([identity, VERSION, installed(*NETWORK_LIBRARIES)], sort_keys=True)
         shelf = Shelf(self, f"{cache_upkeep.PREFIX}/{self._owner}/{kind}/{digest(described.encode()).hex()}-", keys)
+        if lacking is not None:
+            shelf.known = ~np.array(lacking, dtype=bool)
+            return shelf
         with _optional():
             self._fill(shelf)
         return shelf
@@ -103,7 +118,8 @@ class Cache:
             self._blobs.delete(entry.key)
             return
         with np.load(io.BytesIO(content[_index_bytes(entry) :])) as arrays:
-            shelf.fill(_split_keys(content[: _index_bytes(entry)]), dict(arrays))
+            is_own = bool(self._mark) and f"-{self._mark}" in entry.key
+            shelf.fill(_split_keys(content[: _index_bytes(entry)]), dict(arrays), is_hit=not is_own)
         if time.time() - entry.written > _REFRESH_SECONDS:
             self._blobs.put(entry.key, io.BytesIO(content))  # A bucket has no other way to mark it as used.
 
@@ -113,8 +129,8 @@ class Cache:
         content = b"".join(keys) + packed.getvalue()
         if len(content) <= self._settings.cache_bytes:
             with _optional():
-                self._blobs.put(name := f"{prefix}{len(keys)}-{digest(content).hex()}", io.BytesIO(content))
-                _indexes.pop(name, None)  # It may replace a damaged shard.
+                self._blobs.put(name := f"{prefix}{len(keys)}-{self._mark}{digest(content).hex()}", io.BytesIO(content))
+                _indexes.pop(name, None)  # It may replace a damaged file.
                 self._trim_if_due(len(content))
 
     def _trim_if_due(self, written: int) -> None:
@@ -152,11 +168,11 @@ class Shelf:
     def lacks_any(self, keys: Sequence[bytes]) -> bool:
         return not self._lacking.keys().isdisjoint(keys)
 
-    def fill(self, keys: Sequence[bytes], arrays: Arrays) -> None:
+    def fill(self, keys: Sequence[bytes], arrays: Arrays, *, is_hit: bool) -> None:
         pairs = [(row, place) for place, key in enumerate(keys) for row in self._lacking.pop(key, ())]
         rows, places = [row for row, _ in pairs], [place for _, place in pairs]
         self._set(rows, {name: array[places] for name, array in arrays.items()})
-        self.hit[rows] = True
+        self.hit[rows] = is_hit
 
     def _set(self, rows: Sequence[int], arrays: Arrays) -> None:
         for name, array in arrays.items():
@@ -168,10 +184,10 @@ class Shelf:
     def add(self, rows: Sequence[int], arrays: Arrays) -> None:
         self._set(rows, arrays)
         self._unsaved += rows
-        # Ever longer intervals keep shards few, and a crash loses a tenth of the work at most.
+        # Ever longer intervals keep files few, and a crash loses a tenth of the work at most.
         due = max(_FIRST_SAVE_SECONDS, (self._saved - self._opened) / 10)
         size = len(self._unsaved) * sum(array[0].nbytes for array in self.arrays.values())
-        if time.monotonic() - self._saved > due or size > _SHARD_BYTES:
+        if time.monotonic() - self._saved > due or size > _FILE_BYTES:
             self.save()
 
     def save(self) -> None:

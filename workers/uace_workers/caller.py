@@ -9,6 +9,7 @@ from uace.contract.parts import Part
 from uace.errors import UaceError
 from uace_service.finished import FinishedJob
 from uace_workers.classifiers.predictions import ModelSource
+from uace_workers.sharing.passes import Sharing
 
 Files = Mapping[Part, BinaryIO]
 
@@ -24,3 +25,5 @@ class Caller:
     open_baseline: Callable[[str], FinishedJob] = no_baseline
     model: ModelSource | None = None
     """A model in memory, which is used in place of the part `model`."""
+    sharing: Sharing | None = None
+    """The way to other workers, if there can be any."""

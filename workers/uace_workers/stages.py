@@ -5,13 +5,14 @@ from collections import defaultdict
 from collections.abc import Callable
 
 from uace.contract.jobs import Progress
+from uace_workers.sharing.passes import Pass, Sharing
 
 
 class Stages:
     """Reports progress, and times each stage."""
 
-    def __init__(self, report: Callable[[Progress], None]) -> None:
-        self._report = report
+    def __init__(self, report: Callable[[Progress], None], sharing: Sharing | None = None) -> None:
+        self._report, self._sharing = report, sharing
         self._stage, self._since = "inputs", time.perf_counter()
         self._seconds: dict[str, float] = defaultdict(float)
 
@@ -19,6 +20,10 @@ class Stages:
         self._count()
         self._stage = stage
         self._report(Progress(stage=stage, done=done, total=total))
+
+    def next_pass(self, stage: str) -> Pass:
+        """Announce a pass that other workers might share. Each turn at a job must announce the same ones."""
+        return self._sharing.next_pass(stage) if self._sharing else Pass()
 
     def _count(self) -> None:
         now = time.perf_counter()

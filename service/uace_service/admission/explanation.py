@@ -6,7 +6,7 @@ from typing import BinaryIO
 
 from uace.contract.options import ModelOptions, Options
 from uace.contract.parts import Part
-from uace.errors import UaceError, suggest
+from uace.errors import UaceError, quote_some, suggest
 from uace.names import find_concepts, find_subject, place_of
 from uace_service.admission.edits import check_edits
 from uace_service.admission.models import check_checkpoint
@@ -29,6 +29,7 @@ from uace_service.settings import Settings
 
 Files = Mapping[Part, BinaryIO]
 MIN_IMAGES = 5
+_WITHOUT_INTERVALS = ("in_top", "not_in_top", "faithful", "not_detected")
 _LAYER_NEEDS_PYTORCH = "`tcav` at `model.layer` needs a PyTorch model, for its gradients."
 NO_ANNOTATIONS = "As the concept source, and for `simple`, send `annotations`, or a dataset with metadata.csv."
 
@@ -53,6 +54,8 @@ def admit(files: Files, options: Options, settings: Settings, *, model_in_memory
         require("dataset" in files, "dataset", "Discovery looks at the images. Send a zip or tar of them as `dataset`.")
     elif options.facets:
         raise UaceError("invalid_options", 'Only discovery uses `facets`. Add `"discover": true`.', "options")
+    if options.sequential:
+        _check_sequential(options)
     concepts = read_concepts(files["concepts"], settings) if "concepts" in files else NO_CONCEPTS
 
     if "activations" in files:
@@ -88,6 +91,21 @@ def admit(files: Files, options: Options, settings: Settings, *, model_in_memory
         check_names(files, concepts.names, options)
     _check_images(files, activations.images if activations else None, concepts, options, settings)
     return options
+
+
+def _check_sequential(options: Options) -> None:
+    unbounded = [rule.expect for rule in options.gates if rule.expect in _WITHOUT_INTERVALS]
+    for is_wrong, why in (
+        (not options.gates, "stops when the job's rules are decided, and it has none. Add `gates`"),
+        (unbounded, f"needs rules with an interval, which {quote_some(unbounded)} lacks. Judge that on all images"),
+        (
+            any(rule.present for rule in options.gates),
+            "takes images at random, and may miss those that a rule names. Send `annotations`, or use an edit",
+        ),
+        (options.repair, "would leave `repair` with only some of the images. Run them as two jobs"),
+    ):
+        if is_wrong:
+            raise UaceError("invalid_options", f"`sequential` {why}.", "options")
 
 
 def check_names(files: Files, concepts: list[str], options: Options) -> None:

@@ -3,7 +3,9 @@
 import bz2
 import gzip
 import lzma
+import os
 import posixpath
+import struct
 import tarfile
 import threading
 import zipfile
@@ -13,7 +15,7 @@ from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass, replace
 from functools import partial
 from tempfile import TemporaryFile
-from typing import IO, Any, BinaryIO
+from typing import IO, Any, BinaryIO, NamedTuple
 
 from uace.contract.report import Notice
 from uace.errors import UaceError, quote_some
@@ -44,6 +46,14 @@ _TAR_MAGIC_OFFSET = 257
 _READING = threading.Lock()
 
 
+class Span(NamedTuple):
+    """Where a member lies in the file that was uploaded."""
+
+    start: int
+    length: int
+    is_deflated: bool = False
+
+
 @dataclass(frozen=True)
 class Member:
     name: str
@@ -54,6 +64,8 @@ class Member:
     """Whether the name is in no known encoding."""
     bit_depth: int | None = None
     """How many bits of a 16-bit image are used, if the job says."""
+    locate: Callable[[], Span] | None = None
+    """The function that finds its span, or None if it has none, as in a compressed tar."""
 
     def read(self) -> bytes:
         stream = self.open() if self.open else None
@@ -139,13 +151,13 @@ def open_files(file: BinaryIO, settings: Settings, part: str) -> Iterator[list[M
 def open_members(file: BinaryIO, settings: Settings, part: str) -> Iterator[list[Member]]:
     with ExitStack() as stack:
         if is_zip(file):
-            members = _zip_members(stack.enter_context(open_zip(file, part, settings)))
+            members = _zip_members(stack.enter_context(open_zip(file, part, settings)), file)
+        elif opener := decompressor(file):
+            # A compressed stream cannot be read in name order; this copy has no name on disk.
+            plain = stack.enter_context(TemporaryFile())
+            _decompress(opener(file), plain, settings, part)
+            members = [replace(member, locate=None) for member in _tar_members(plain, settings, part)]
         else:
-            if opener := decompressor(file):
-                # A compressed stream cannot be read in name order; this copy has no name on disk.
-                plain = stack.enter_context(TemporaryFile())
-                _decompress(opener(file), plain, settings, part)
-                file = plain
             members = _tar_members(file, settings, part)
         members = _without_clutter(members)
         try:
@@ -156,7 +168,13 @@ def open_members(file: BinaryIO, settings: Settings, part: str) -> Iterator[list
             raise
 
 
-def _zip_members(archive: zipfile.ZipFile) -> list[Member]:
+def _zip_span(file: BinaryIO, info: zipfile.ZipInfo) -> Span:
+    """The data follows a local header of 30 bytes, which ends in the lengths of a name and of extras."""
+    name, extras = struct.unpack("<HH", os.pread(file.fileno(), 4, info.header_offset + 26))
+    return Span(info.header_offset + 30 + name + extras, info.compress_size, info.compress_type != zipfile.ZIP_STORED)
+
+
+def _zip_members(archive: zipfile.ZipFile, file: BinaryIO) -> list[Member]:
     members = []
     for info in archive.infolist():
         name, is_doubtful = info.filename, not info.flag_bits & _UTF8_FLAG
@@ -164,7 +182,8 @@ def _zip_members(archive: zipfile.ZipFile) -> list[Member]:
             with suppress(UnicodeError):  # macOS writes UTF-8 names and leaves the flag unset.
                 name, is_doubtful = name.encode("cp437").decode(), False
         if not name.endswith(("/", "\\")):
-            members.append(Member(normalise(name), info.file_size, partial(archive.open, info), is_doubtful))
+            opener, locate = partial(archive.open, info), partial(_zip_span, file, info)
+            members.append(Member(normalise(name), info.file_size, opener, is_doubtful, locate=locate))
     return members
 
 
@@ -201,7 +220,8 @@ def _tar_members(file: BinaryIO, settings: Settings, part: str) -> list[Member]:
             if not info.isdir():
                 opener = partial(archive.extractfile, info) if info.isfile() else None
                 is_doubtful = any("\udc80" <= character <= "\udcff" for character in info.name)
-                members.append(Member(normalise(info.name), info.size, opener, is_doubtful))
+                locate = None if info.issparse() else partial(Span, info.offset_data, info.size)
+                members.append(Member(normalise(info.name), info.size, opener, is_doubtful, locate=locate))
         # tarfile takes a cut or damaged header for the end, which would drop images unnoticed.
         file.seek(archive.offset)
         if file.read(tarfile.BLOCKSIZE) != bytes(tarfile.BLOCKSIZE):

@@ -8,7 +8,7 @@ import numpy as np
 
 from uace.contract.rules import TOLERANCE
 from uace.stats.columns import blocks
-from uace_service.gates.changes import ERROR_RATE, Changes, Pair
+from uace_service.gates.changes import Changes, Pair
 
 ENTRIES_A_PIECE = 10_000
 
@@ -51,7 +51,7 @@ class EffectChanges(_ChangeList):
 
     def __init__(self, pair: Pair, target: str) -> None:
         classes, concepts = list(pair.classes), list(pair.concepts)
-        found = pair.changes(classes, concepts, target, ERROR_RATE / max(1, len(classes) * len(concepts)))
+        found = pair.changes(classes, concepts, target, pair.error_rate / max(1, len(classes) * len(concepts)))
         super().__init__(pair, [pair.this.concepts[at] for at in concepts], found)
         self._measured_on = [pair.measured_on(at) for at in concepts]
 
@@ -67,7 +67,7 @@ class RelianceChanges(_ChangeList):
         classes, concepts = list(pair.classes), list(pair.concepts) if pair.are_labelled else []
         edits = [at for at in pair.edits if not pair.this.summary.edits[at].standard]
         names = [pair.this.summary.edits[at].name for at in edits] + [pair.this.concepts[at] for at in concepts]
-        error_rate = ERROR_RATE / max(1, len(classes) * len(names))
+        error_rate = pair.error_rate / max(1, len(classes) * len(names))
         within = pair.changes(classes, concepts, target, error_rate, within_class=True)
         super().__init__(pair, names, pair.edit_changes(classes, edits, target, error_rate).beside(within))
         self._edits = len(edits)

@@ -70,6 +70,7 @@ class Pair:
 
     def __init__(self, this: FinishedJob, other: FinishedJob) -> None:
         self.this, self.other = this, other
+        self.error_rate = ERROR_RATE * this.error_share * other.error_share
         named = ([(at, name.casefold()) for at, name in job.summary.classes.items()] for job in (this, other))
         self.classes = match(*named)
         self.concepts = match(*(enumerate(map(str.casefold, job.concepts)) for job in (this, other)))

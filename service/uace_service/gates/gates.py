@@ -45,10 +45,10 @@ def judge(job: FinishedJob, rules: Sequence[Rule], *, lenient: bool = False) -> 
 
     judges = [attempt(partial(_judge_of, job, rule)) for rule in rules]
     intervals = sum(entry.intervals for entry in judges if isinstance(entry, RuleJudge))
-    error_rate = ERROR_RATE / max(1, intervals)
+    error_rate = ERROR_RATE * job.error_share / max(1, intervals)
 
     def run(rule: Rule, its_judge: RuleJudge) -> Judged:
-        judged = its_judge.judge(error_rate)
+        judged = its_judge.judge(error_rate * (job.baseline(rule.baseline).error_share if rule.baseline else 1))
         note_coincidences(job, rule, judged.checks)
         return judged
 

@@ -10,7 +10,7 @@ from uace.stats.columns import Flags, Floats, Indices, blocks
 from uace.stats.shares import share_change
 from uace_service.classes import label_names
 from uace_service.finished import FinishedJob
-from uace_service.gates.changes import ERROR_RATE, LEAST_CHANGE, Pair, match
+from uace_service.gates.changes import LEAST_CHANGE, Pair, match
 from uace_service.gates.judges import NUMBERS_A_READ
 
 
@@ -49,11 +49,14 @@ def accuracy_changes(pair: Pair) -> tuple[AccuracyChange | None, list[AccuracyCh
         if of_class(this, at)[0].any() and of_class(other, its)[0].any()
     ]
     by_class = [
-        change(names[at], [of_class(this, at), of_class(other, its)], ERROR_RATE / len(shared)) for at, its in shared
+        change(names[at], [of_class(this, at), of_class(other, its)], pair.error_rate / len(shared))
+        for at, its in shared
     ]
     certain = [entry for entry in by_class if entry.change_interval[0] > 0 or entry.change_interval[1] < 0]
     overall = change(
-        None, [(np.full(len(job.images), True), job.predictions == job.labels) for job in (this, other)], ERROR_RATE
+        None,
+        [(np.full(len(job.images), True), job.predictions == job.labels) for job in (this, other)],
+        pair.error_rate,
     )
     return overall, sorted(certain, key=lambda entry: -abs(entry.change))
 

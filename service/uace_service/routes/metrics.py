@@ -36,7 +36,8 @@ class _Collector:
         now = self.now
         yield GaugeMetricFamily("uace_queue_depth", "Jobs that wait.", now.active["queued"])
         yield GaugeMetricFamily("uace_queue_age_seconds", "The age of the oldest of them.", now.oldest_queued_seconds)
-        yield GaugeMetricFamily("uace_jobs_running", "Jobs that a worker has.", now.active["running"])
+        yield GaugeMetricFamily("uace_jobs_running", "Jobs that have started.", now.active["running"])
+        yield GaugeMetricFamily("uace_shards_queued", "Shards that wait.", now.shards.get("networks", 0))
         yield GaugeMetricFamily("uace_workers", "Workers that have been heard from lately.", now.workers)
         for name, description, label, usual in _COUNTERS:
             family = CounterMetricFamily(f"uace_{name}", description, labels=[label])

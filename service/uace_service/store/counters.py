@@ -7,7 +7,7 @@ import sqlalchemy as sa
 
 from uace.contract.jobs import ACTIVE
 from uace_service.store.database import insert, now
-from uace_service.store.tables import counters, jobs, workers
+from uace_service.store.tables import counters, jobs, shards, workers
 
 Counts = Mapping[tuple[str, str], float]
 HEARTBEAT_SECONDS = 5
@@ -45,12 +45,15 @@ class Snapshot:
     """How many jobs are queued and running, by status."""
     oldest_queued_seconds: float
     workers: int
+    shards: dict[str, int]
+    """How many shards wait, by role."""
 
 
 def snapshot(db: sa.Engine) -> Snapshot:
     by_status = sa.select(jobs.c.status, sa.func.count()).where(jobs.c.status.in_(ACTIVE)).group_by(jobs.c.status)
     oldest = sa.select(jobs.c.created_at, now()).where(jobs.c.status == "queued").order_by(jobs.c.number).limit(1)
     alive = sa.select(sa.func.count()).where(workers.c.seen_at > now(-3 * HEARTBEAT_SECONDS))
+    free = sa.select(shards.c.role, sa.func.count()).where(shards.c.holder.is_(None)).group_by(shards.c.role)
     with db.connect() as connection:
         waiting = connection.execute(oldest).first()
         return Snapshot(
@@ -58,4 +61,5 @@ def snapshot(db: sa.Engine) -> Snapshot:
             active=dict.fromkeys(ACTIVE, 0) | {row[0]: row[1] for row in connection.execute(by_status)},
             oldest_queued_seconds=(waiting[1] - waiting[0]).total_seconds() if waiting else 0,
             workers=connection.execute(alive).scalar_one(),
+            shards={row[0]: row[1] for row in connection.execute(free)},
         )

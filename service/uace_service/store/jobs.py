@@ -6,6 +6,8 @@
 
 Each change is one conditional UPDATE. A worker's writes are guarded by the attempt that it claimed,
 so one that has lost its lease can no longer change anything.
+
+A job that is split stays `running`, with no lease, until `shards.py` gives it its next turn.
 """
 
 import uuid
@@ -25,9 +27,10 @@ from uace.errors import UaceError
 from uace_service.blobs import Blobs
 from uace_service.results import Outcome
 from uace_service.settings import Settings
+from uace_service.splitting import Spent
 from uace_service.store import artifacts, counters, listing, summaries
-from uace_service.store.database import first_row, insert, now
-from uace_service.store.tables import job_inputs, job_tags, jobs, owners
+from uace_service.store.database import insert, now
+from uace_service.store.tables import job_inputs, job_tags, jobs, owners, shards
 
 _Outcome = TypeVar("_Outcome", bound=Outcome)
 
@@ -45,7 +48,7 @@ class Submission:
 
 @dataclass(frozen=True)
 class Claim:
-    """One attempt at a job."""
+    """One worker's turn at a job."""
 
     id: str
     attempt: int
@@ -54,6 +57,11 @@ class Claim:
     options: dict[str, Any]
     inputs: dict[Part, str]
     request_id: str | None
+    spent: Spent
+    task: dict[str, Any] | None = None
+    """For a turn at a shard, what it is to compute."""
+    holder: str | None = None
+    """The token that guards the writes of such a turn."""
 
 
 def _stage(name: str) -> dict[str, Any]:
@@ -106,29 +114,6 @@ def _inputs(connection: sa.Connection, job_id: str) -> dict[Part, str]:
     return {row.part: row.artifact_id for row in connection.execute(query)}
 
 
-def claim_next(db: sa.Engine, settings: Settings) -> Claim | None:
-    """Start the oldest queued job of the owner whose turn it is, or return None if no job is queued.
-
-    That is the owner with the fewest jobs running and, among those, the one whose last job started longest ago.
-    """
-    its, queued = jobs.alias(), jobs.c.status == "queued"
-    first = (
-        sa.select(jobs.c.owner, sa.func.min(jobs.c.number).label("number"))
-        .where(queued)
-        .group_by(jobs.c.owner)
-        .subquery()
-    )
-    owned = its.c.owner == first.c.owner
-    running = sa.select(sa.func.count()).where(owned, its.c.status == "running").scalar_subquery()
-    started = sa.select(its.c.started_at).where(owned, its.c.started_at.is_not(None)).order_by(its.c.number.desc())
-    turn = running, started.limit(1).scalar_subquery().nulls_first(), first.c.number
-    query = sa.select(jobs.c.id).join(first, jobs.c.number == first.c.number).order_by(*turn).limit(1)
-    while row := first_row(db, query):
-        if claimed := claim(db, row.id, settings):  # Another worker may have been quicker.
-            return claimed
-    return None
-
-
 def claim(db: sa.Engine, job_id: str, settings: Settings) -> Claim | None:
     """Start an attempt at a queued job. Return None if it is not queued, which makes a second delivery harmless."""
     update = jobs.update().where(jobs.c.id == job_id, jobs.c.status == "queued")
@@ -141,13 +126,33 @@ def claim(db: sa.Engine, job_id: str, settings: Settings) -> Claim | None:
     )
     with db.begin() as connection:
         row = connection.execute(update.returning(jobs)).first()
-        if row is None:
-            return None
-        return Claim(job_id, row.attempt, row.owner, row.kind, row.options, _inputs(connection, job_id), row.request_id)
+        return None if row is None else claim_of(connection, row)
+
+
+def claim_of(connection: sa.Connection, row: sa.Row[Any]) -> Claim:
+    inputs, spent = _inputs(connection, row.id), Spent.model_validate(row.spent or {})
+    return Claim(row.id, row.attempt, row.owner, row.kind, row.options, inputs, row.request_id, spent)
 
 
 def _held(claim: Claim) -> sa.ColumnElement[bool]:
-    return (jobs.c.id == claim.id) & (jobs.c.attempt == claim.attempt) & (jobs.c.status == "running")
+    is_leased = (jobs.c.status == "running") & jobs.c.lease_until.is_not(None)
+    return (jobs.c.id == claim.id) & (jobs.c.attempt == claim.attempt) & is_leased
+
+
+def park(connection: sa.Connection, claim: Claim, progress: Progress, spent: Spent) -> bool:
+    """Give up the lease of a job that now waits for its shards. Return False if it was lost already."""
+    values = {"lease_until": None, "progress": progress.model_dump(), "spent": spent.model_dump()}
+    return _update(connection, _held(claim), values) > 0
+
+
+def resume(connection: sa.Connection, job_id: str, settings: Settings) -> None:
+    _update(connection, jobs.c.id == job_id, {"lease_until": now(settings.lease_seconds)})
+
+
+def fail_parked(connection: sa.Connection, job_id: str, error: UaceError) -> None:
+    count = _update(connection, (jobs.c.id == job_id) & (jobs.c.status == "running"), _ended("failed", error))
+    connection.execute(shards.delete().where(shards.c.job_id == job_id))
+    _count_failures(connection, count, error)
 
 
 def _update(connection: sa.Connection, where: sa.ColumnElement[bool], values: Mapping[str, Any]) -> int:
@@ -210,13 +215,16 @@ def release(db: sa.Engine, claim: Claim) -> None:
         _update(connection, _held(claim), _requeued())
 
 
-def _crash(connection: sa.Connection, where: sa.ColumnElement[bool], cause: str, settings: Settings) -> None:
-    counted = {"crashes": jobs.c.crashes + 1}
-    error = UaceError(
+def exhausted(cause: str, settings: Settings) -> UaceError:
+    return UaceError(
         "attempts_exhausted",
         f"The job broke off {settings.max_attempts} times; the last time, {cause}. The worker's log has "
         "more. If it ran out of memory, send fewer images or concepts.",
     )
+
+
+def _crash(connection: sa.Connection, where: sa.ColumnElement[bool], cause: str, settings: Settings) -> None:
+    counted, error = {"crashes": jobs.c.crashes + 1}, exhausted(cause, settings)
     last_chance = jobs.c.crashes + 1 >= settings.max_attempts
     failed = _update(connection, where & last_chance, _ended("failed", error) | counted)
     _update(connection, where, _requeued() | counted)
@@ -251,6 +259,8 @@ def take_unannounced(db: sa.Engine, quiet_seconds: float, most: int) -> list[str
 def cancel(db: sa.Engine, owner: str, job_id: str) -> Job:
     with db.begin() as connection:
         count = _update(connection, listing.owned(owner, job_id) & jobs.c.status.in_(ACTIVE), _ended("cancelled"))
+        if count:
+            connection.execute(shards.delete().where(shards.c.job_id == job_id))
         counters.add(connection, {("jobs_finished", "cancelled"): count})
     job = listing.get(db, owner, job_id)
     if job.status != "cancelled":
@@ -289,6 +299,11 @@ def unshared(db: sa.Engine, owner: str, inputs: Mapping[Part, str]) -> list[Part
 def ids_of(db: sa.Engine, owner: str) -> list[str]:
     with db.connect() as connection:
         return list(connection.scalars(sa.select(jobs.c.id).where(jobs.c.owner == owner)))
+
+
+def active_ids(db: sa.Engine) -> set[str]:
+    with db.connect() as connection:
+        return set(connection.scalars(sa.select(jobs.c.id).where(jobs.c.status.in_(ACTIVE))))
 
 
 def expire(db: sa.Engine, blobs: Blobs, retention_seconds: float) -> dict[str, set[Part]]:

@@ -79,9 +79,27 @@ jobs = sa.Table(
     sa.Column("assumption", sa.Text),
     sa.Column("webhook", _Json),
     sa.Column("webhook_due_at", Instant, index=True),
+    # For a job that has been split: the work of its earlier turns and shards, and when it last got a worker for one.
+    sa.Column("spent", _Json),
+    sa.Column("served_at", Instant),
     sa.UniqueConstraint("owner", "idempotency_key"),
     sa.Index(None, "owner", "number"),
     sa.Index(None, "status", "number"),
+)
+
+# What a split job waits for. A row goes when it is done, and one with no task stands for the job's own next turn.
+shards = sa.Table(
+    "shards",
+    metadata,
+    _job_id(),
+    sa.Column("position", sa.Integer, primary_key=True),
+    sa.Column("role", sa.Text, nullable=False),
+    sa.Column("task", _Json),
+    sa.Column("done", sa.Integer, nullable=False),
+    sa.Column("crashes", sa.Integer, nullable=False),
+    sa.Column("holder", sa.Text),
+    sa.Column("lease_until", Instant),
+    sa.Column("published_at", Instant),
 )
 
 job_tags = sa.Table(

@@ -2,37 +2,25 @@
 
 from collections.abc import Iterator
 from contextlib import ExitStack
-from functools import cache
-from typing import TYPE_CHECKING
-
-import numpy as np
+from functools import partial
 
 from uace.contract.attributions import AttributionOptions, AttributionReport, ImageAttribution, ValueFunction
-from uace.contract.parts import Part
 from uace.contract.report import CacheUse, ImagesUsed, Notice, Provenance
-from uace.errors import UaceError, quote_some
+from uace.errors import quote_some
 from uace.shapley import xrt
 from uace_service.admission.attribution import plan
-from uace_service.classes import find_class, name_classes, unnamed_classes
 from uace_service.formats.archive import Member
-from uace_service.formats.dataset import open_dataset
 from uace_service.results import Attributions
-from uace_workers.cache import Cache
+from uace_workers.attribution.attributor import Attributor
+from uace_workers.cache import Cache, Shelf
 from uace_workers.caller import Caller, Files
 from uace_workers.classifiers.predictions import Checkpoint, Predictions
-from uace_workers.images import thumbnails
-from uace_workers.images.decoding import picture_of
-from uace_workers.images.image_pass import Outputs, Reader, read_images
-from uace_workers.images.left_out import left_out
+from uace_workers.images.image_pass import Outputs
+from uace_workers.sharing.passes import Rest
 from uace_workers.stages import Stages
 from uace_workers.versions import library_versions
 from uace_workers.work import Work
 
-if TYPE_CHECKING:
-    from torch import Tensor
-
-_LABELS = {"name", "tags", "inputs", "webhook"}
-_PICTURE_SIDE = 320
 _ASSUMPTIONS = {
     "l_shapley": "only nearby regions interact",
     "c_shapley": "only nearby regions that touch interact",
@@ -43,70 +31,20 @@ _ASSUMPTIONS = {
 def run(files: Files, work: Work[AttributionOptions], caller: Caller) -> Attributions:
     """Attribute each image. `files` and the options must have passed admission."""
     options, settings = work.options, work.settings
-    stages, store = Stages(caller.on_progress), Cache(work.owner, settings)
+    stages = Stages(caller.on_progress, caller.sharing)
     stages("inputs")
-    model = Predictions(Checkpoint(files["model"], work.inputs["model"]), options.model, store, settings, stages)
-    known, warnings = model.known_names()
-    names = dict(enumerate(name_classes(options.model, known, len(model.head_weight), options.target)))
-    warnings += unnamed_classes(options.model, list(names.values()))
-    asked = [find_class(entry, names, "options") for entry in options.classes or []]
-
+    checkpoint = Checkpoint(files["model"], work.inputs["model"])
+    model = Predictions(checkpoint, options.model, Cache.of(work), settings, stages)
     with ExitStack() as stack:
-
-        def usable(part: Part, readers: list[Reader]) -> tuple[list[Member], Outputs]:
-            archive = stack.enter_context(open_dataset(files[part], settings, part, options.bit_depth))
-            if readers:
-                settings.check_limit("max_attribution_images", len(archive.images), "images", part)
-            found = read_images(archive.images, readers, store, settings, part=part)
-            if not found.names:
-                raise UaceError("too_few_images", f"No image in `{part}` is readable. Send others.", part)
-            warnings.extend([*archive.warnings, *left_out(found.unreadable, found.duplicates), *found.warnings])
-            by_name = {member.name: member for member in archive.images}
-            return [by_name[name] for name in found.names], found
-
-        members, seen = usable("dataset", [model.reader])
-        pool = _shuffled(*usable("background", []), options.seed) if "background" in files else []
-        calls, evaluations = plan(options, len(members), len(pool), settings)
-        used = calls if options.value == "marginal" or options.baseline == "reference" else 0
-        fills, fresh = pool[:used], pool[used : used + xrt.MOST_BACKGROUNDS]
-        if len(fresh) < xrt.FEWEST_BACKGROUNDS or not options.tested_regions:
-            fresh = []
-
-        @cache
-        def backgrounds() -> tuple[list["Tensor"], list["Tensor"]]:
-            prepared = [model.classifier.prepare(picture_of(member, settings)) for member in (*fills, *fresh)]
-            return prepared[:used], prepared[used:]
-
-        identity = [work.inputs["model"], work.inputs.get("background"), options.model_dump(exclude=_LABELS)]
-        images, pictures, hits = [], [], 0
-        for row, member in enumerate(members):
-
-            def report(done: int = 0, row: int = row) -> None:
-                each = evaluations * calls
-                stages("attributing", row * each + min(done, each), len(members) * each)
-
-            report()
-            pixels = seen.arrays["pixels"][row]
-            shelf = store.shelf(
-                f"attributions/{pixels[0]:02x}",  # Each image lists its folder, so they are spread over many.
-                [*identity, calls, evaluations, settings.max_pixels, pixels.tolist()],
-                [pixels.tobytes()],
-            )
-            if not shelf.known.all():
-                from uace_workers.attribution.regions import Regions
-
-                batch_size = settings.images_a_batch(str(model.classifier.network.device))
-                regions = Regions(model.classifier, picture_of(member, settings), options, batch_size)
-                classes = {index: names[index] for index in asked or [int(seen.arrays["logits"][row].argmax())]}
-                rng = np.random.default_rng([options.seed, *pixels.tolist()])  # Whatever else is in the job.
-                result = regions.attribute("", classes, backgrounds(), evaluations, rng, report).model_dump_json()
-                jpeg = thumbnails.jpeg(regions.picture(), _PICTURE_SIDE, 85)
-                shelf.add([0], {"result": np.array([result.encode()]), "jpeg": np.array([jpeg])})
-                shelf.save()
-            hits += int(shelf.hit[0])
-            image = ImageAttribution.model_validate_json(bytes(shelf.arrays["result"][0]))
-            images.append(image.model_copy(update={"name": member.name}))
-            pictures.append(bytes(shelf.arrays["jpeg"][0]))
+        attributor = Attributor(files, work, model, stack, stages)
+        members, seen = attributor.usable("dataset", [model.reader], stages.next_pass("images"))
+        plan(options, len(members), len(attributor.pool), settings)
+        shelves = _attribute(attributor, members, seen, stages)
+    images = [
+        ImageAttribution.model_validate_json(bytes(shelf.arrays["result"][0])).model_copy(update={"name": member.name})
+        for member, shelf in zip(members, shelves, strict=True)
+    ]
+    hits = sum(int(shelf.hit[0]) for shelf in shelves)
 
     stages("storing")
     provenance = Provenance(
@@ -124,24 +62,38 @@ def run(files: Files, work: Work[AttributionOptions], caller: Caller) -> Attribu
         kind=options.value or "baseline",
         baseline=options.baseline,
         target=options.target,
-        background=[member.name for member in fills],
+        background=[member.name for member in attributor.fills],
     )
-    warnings += _warnings(images, options, untested=len(pool) > 1 and not fresh)
+    untested = len(attributor.pool) > 1 and not attributor.fresh
     outline = AttributionReport(
         id="",
         method=options.method,
         value_function=value_function,
         images=images,
-        warnings=warnings,
+        warnings=[*attributor.warnings, *_warnings(images, options, untested=untested)],
         provenance=provenance,
     )
-    return Attributions(outline, pictures)
+    return Attributions(outline, [bytes(shelf.arrays["jpeg"][0]) for shelf in shelves])
 
 
-def _shuffled(members: list[Member], found: Outputs, seed: int) -> list[Member]:
-    """Return the images in an order that depends on their content and the seed, not on their names."""
-    by_content = sorted(range(len(members)), key=lambda row: found.arrays["pixels"][row].tobytes())
-    return [members[row] for row in np.random.default_rng(seed).permutation(by_content)]
+def _attribute(attributor: Attributor, members: list[Member], seen: Outputs, stages: Stages) -> list[Shelf]:
+    """Return each image's shelf, with its result on it."""
+    pixels, predicted = list(map(bytes, seen.arrays["pixels"])), seen.arrays["logits"].argmax(axis=1).tolist()
+    shelves, shared = list(map(attributor.shelf, pixels)), stages.next_pass("attributing")
+    todo = [row for row, shelf in enumerate(shelves) if not shelf.known.all()]
+
+    def rest(done: int) -> Rest:
+        each = [(pixels[row].hex(), predicted[row]) for row in todo[done:]]
+        return Rest([members[row] for row in todo[done:]], each, {}, len(members), attributor.steps)
+
+    if todo:
+        shared.before_loading(partial(rest, 0), attributor.steps)
+        shared.start([attributor.load()])
+    for done, row in enumerate(todo):
+        report = attributor.reporter(len(members) - len(todo) + done, len(members), partial(stages, "attributing"))
+        attributor.attribute(members[row], pixels[row], predicted[row], shelves[row], report)
+        shared.after(done + 1, len(todo) - done - 1, 1, partial(rest, done + 1))
+    return shelves
 
 
 def _warnings(images: list[ImageAttribution], options: AttributionOptions, *, untested: bool) -> Iterator[Notice]:

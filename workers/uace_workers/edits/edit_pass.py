@@ -1,10 +1,12 @@
 """One pass that edits the probe images and runs the classifier on them, for whatever the cache lacks."""
 
+import math
 from collections import deque
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import closing
-from dataclasses import dataclass
-from functools import lru_cache
+from dataclasses import dataclass, replace
+from functools import lru_cache, partial
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -12,8 +14,10 @@ from numpy.typing import NDArray
 from uace.contract.edits import Edit
 from uace.contract.report import CacheUse, Notice
 from uace.stats.columns import Indices
+from uace_service.admission.edits import offer_for
 from uace_service.formats.archive import Member
 from uace_service.formats.checkpoint import invalid
+from uace_service.formats.masks import Mask
 from uace_service.settings import Settings
 from uace_workers.cache import Cache, Shelf, digest
 from uace_workers.classifiers.predictions import Predictions
@@ -26,8 +30,9 @@ from uace_workers.edits.plans import Plan, make_plan
 from uace_workers.edits.subjects import Subjects
 from uace_workers.images.image_pass import LoadedReader
 from uace_workers.images.prefetch import in_order
+from uace_workers.sharing.passes import Pass, Rest
 
-__all__ = ["EditInputs", "EditRun", "Edited", "Example", "check_images", "open_edits", "run_edits"]
+__all__ = ["EditInputs", "EditRun", "Edited", "Example", "check_images", "edit_shard", "open_edits", "run_edits"]
 
 Logits = NDArray[np.float32]
 _FLAGS = ("changed", "weak_control", "orientation_assumed")
@@ -135,6 +140,7 @@ def run_edits(
     seed: int,
     on_progress: Callable[[int, int], None],
     features_of: int | None = None,
+    shared: Pass | None = None,
 ) -> EditRun:
     """Run every edit on the usable `images`, whose pixel digests are `pixels`, (N, 32).
 
@@ -142,17 +148,10 @@ def run_edits(
     """
     if not inputs.edits:
         return EditRun([], [], None)
-    digests = {image.name: row.tobytes() for image, row in zip(images, pixels, strict=True)}
-    seeds = [digest(seed.to_bytes(8) + pixel_digest) for pixel_digest in digests.values()]
-    subjects, widths = Subjects(images, seeds, inputs.edits, model, settings), model.head_weight.shape
-    all_outcomes = []
-    for at, edit in enumerate(inputs.edits):
-        plan = make_plan(edit, inputs, digests, model.reader.identity, seed, settings)
-        wanted = ~np.isin(np.arange(len(images)), plan.lacking)
-        with_features = [name for name in edit.variants if at == features_of and name != "control"]
-        shelf = cache.shelf("edits", plan.identity and [plan.identity, with_features], plan.keys)
-        all_outcomes.append(_Outcomes(plan, shelf, wanted, widths, with_features))
-    _fill(all_outcomes, subjects, settings, on_progress)
+    digests, widths = [row.tobytes() for row in pixels], model.head_weight.shape
+    subjects, all_outcomes = _prepare(inputs, images, digests, model, cache, settings, seed, features_of)
+    describe = partial(_rest, inputs, images, digests, all_outcomes, features_of)
+    _fill(all_outcomes, subjects, settings, on_progress, shared or Pass(), describe)
 
     edited: list[Edited] = []
     warnings: list[Notice] = []
@@ -164,10 +163,81 @@ def run_edits(
         examples = make_examples(plan, rows, subjects, subject_at, cache, settings)
         sides = logits["after"], logits.get("before"), logits.get("control")
         edited.append(Edited(plan.edit, rows, *sides, examples, plan.editor.materials, features))
-        warnings += notices(plan, {name: outcomes.flag(name) for name in _FLAGS}, list(digests))
+        warnings += notices(plan, {name: outcomes.flag(name) for name in _FLAGS}, [image.name for image in images])
     hits = np.concatenate([outcomes.shelf.hit[outcomes.wanted] for outcomes in all_outcomes])
     use = CacheUse(hits=int(hits.sum()), misses=int((~hits).sum()))
     return EditRun(edited, warnings, None if model.reader.identity is None else use)
+
+
+def _prepare(
+    inputs: EditInputs,
+    images: Sequence[Member],
+    digests: Sequence[bytes],
+    model: Predictions,
+    cache: Cache,
+    settings: Settings,
+    seed: int,
+    features_of: int | None,
+    lacking: Sequence[Sequence[bool]] = (),
+) -> tuple[Subjects, list[_Outcomes]]:
+    """Plan each edit, and look up its outcomes, unless the rows that each is `lacking` are given."""
+    by_name = {image.name: pixels for image, pixels in zip(images, digests, strict=True)}
+    seeds, all_outcomes = [digest(seed.to_bytes(8) + pixels) for pixels in digests], []
+    for at, edit in enumerate(inputs.edits):
+        plan = make_plan(edit, inputs, by_name, model.reader.identity, seed, settings)
+        wanted = ~np.isin(np.arange(len(images)), plan.lacking)
+        with_features = [name for name in edit.variants if at == features_of and name != "control"]
+        identity = plan.identity and [plan.identity, with_features]
+        shelf = cache.shelf("edits", identity, plan.keys, lacking[at] if lacking else None)
+        all_outcomes.append(_Outcomes(plan, shelf, wanted, model.head_weight.shape, with_features))
+    return Subjects(images, seeds, inputs.edits, model, settings), all_outcomes
+
+
+def _rest(
+    inputs: EditInputs,
+    images: Sequence[Member],
+    digests: Sequence[bytes],
+    all_outcomes: Sequence[_Outcomes],
+    features_of: int | None,
+    rows: Sequence[int],
+) -> Rest:
+    """Describe these rows for shards: each one's pixels and, for each edit, its lack and its mask's or copy's place."""
+    offers = [offer_for(edit, inputs.materials, inputs.masks) for edit in inputs.edits]
+    places = [{id(entry): at for at, entry in enumerate(offer.entries)} if offer else {} for offer in offers]
+    each = [
+        {
+            "pixels": digests[row].hex(),
+            "lacks": [not outcomes.shelf.known[row] for outcomes in all_outcomes],
+            "places": [of.get(id(one.plan.counterparts[row])) for one, of in zip(all_outcomes, places, strict=True)],
+        }
+        for row in rows
+    ]
+    edits = [edit.model_dump(mode="json", exclude_unset=True) for edit in inputs.edits]
+    return Rest([images[row] for row in rows], each, {"edits": edits, "features_of": features_of}, len(images))
+
+
+def edit_shard(
+    inputs: EditInputs,
+    images: Sequence[Member],
+    common: Mapping[str, Any],
+    each: Sequence[Mapping[str, Any]],
+    model: Predictions,
+    cache: Cache,
+    settings: Settings,
+    seed: int,
+    on_progress: Callable[[int, int], None],
+) -> None:
+    """Put in the cache the outcomes of some of the rows that `_rest` described."""
+    edits = [Edit.model_validate(edit) for edit in common["edits"]]
+    digests, by_pixels = [bytes.fromhex(row["pixels"]) for row in each], dict[tuple[str, bytes], Mask]()
+    for at, edit in enumerate(edits):
+        if offer := offer_for(edit, inputs.materials, inputs.masks):
+            places = zip(digests, (row["places"][at] for row in each), strict=True)
+            by_pixels |= {(edit.name, pixels): offer.entries[place] for pixels, place in places if place is not None}
+    inputs = replace(inputs, edits=edits, by_pixels=by_pixels, is_matched=True)
+    lacking = [[row["lacks"][at] for row in each] for at in range(len(edits))]
+    subjects, outcomes = _prepare(inputs, images, digests, model, cache, settings, seed, common["features_of"], lacking)
+    _fill(outcomes, subjects, settings, on_progress, Pass(), partial(_rest, inputs, images, digests, outcomes, None))
 
 
 def _fill(
@@ -175,14 +245,28 @@ def _fill(
     subjects: Subjects,
     settings: Settings,
     on_progress: Callable[[int, int], None],
+    shared: Pass,
+    describe: Callable[[Sequence[int]], Rest],
 ) -> None:
     """Compute the rows that the shelves lack."""
     lacks = np.array([outcomes.wanted & ~outcomes.shelf.known for outcomes in all_outcomes])
     todo, total = np.flatnonzero(lacks.any(axis=0)).tolist(), len(subjects.images)
-    network = subjects.load() if todo else None
+    if not todo:
+        return on_progress(total, total)
+    calls = sum(len(outcomes.plan.edit.variants) for outcomes in all_outcomes)
+    shared.before_loading(partial(describe, todo), calls)
+    network = subjects.load()
+    shared.start([network.device])
     on_progress(total - len(todo), total)
-    if not network:
-        return
+
+    def save() -> None:
+        queue.finish()
+        for outcomes in all_outcomes:
+            outcomes.shelf.save()
+
+    def rest(done: int) -> Rest:
+        save()
+        return describe(todo[done:])
 
     def edit_image(row: int) -> list[tuple[_Outcomes, Variants | None]]:
         subject, lacking = subjects[row], [all_outcomes[at] for at in np.flatnonzero(lacks[:, row]).tolist()]
@@ -190,7 +274,7 @@ def _fill(
 
     size = settings.images_a_batch(network.device)
     queue = _Queue(network, subjects.images, size)
-    ahead = max(_LEAST_IMAGES_AHEAD, size // sum(len(outcomes.plan.edit.variants) for outcomes in all_outcomes))
+    ahead = max(_LEAST_IMAGES_AHEAD, size // calls)
     with closing(in_order(todo, edit_image, ahead, networks_on_cpu=network.device == "cpu")) as results:
         for done, (row, result) in enumerate(zip(todo, results, strict=True), 1):
             for outcomes, variants in result:
@@ -200,7 +284,6 @@ def _fill(
                     outcomes.record(row, None)
             if done % ahead == 0:
                 on_progress(total - len(todo) + done, total)
-    queue.finish()
-    for outcomes in all_outcomes:
-        outcomes.shelf.save()
-    on_progress(total, total)
+            shared.after(done, len(todo) - done, size // math.gcd(size, calls), partial(rest, done))
+    save()
+    return on_progress(total, total)

@@ -30,6 +30,8 @@ class EditInputs:
     """The parts that were sent but that no edit uses."""
     by_pixels: dict[tuple[str, bytes], Mask] = field(default_factory=dict)
     """Masks and copies by edit and pixel digest. `check_images` fills it, so that one duplicate's serves another."""
+    is_matched: bool = False
+    """Whether `by_pixels` has all of them, as in a shard, whose few names might pair off otherwise than the job's."""
 
 
 @contextmanager
@@ -64,7 +66,7 @@ def check_images(inputs: EditInputs, images: Sequence[Member], cache: Cache, set
 
 def counterparts_of(edit: Edit, offer: Offer, inputs: EditInputs, images: Mapping[str, bytes]) -> list[Mask | None]:
     """Return the mask or copy of each image, given by name and pixel digest. Only a `partial` edit may lack one."""
-    places = counterparts(list(images), offer.names, offer.part)
+    places = [None] * len(images) if inputs.is_matched else counterparts(list(images), offer.names, offer.part)
     found = [
         inputs.by_pixels.get((edit.name, pixels)) if place is None else offer.entries[place]
         for pixels, place in zip(images.values(), places, strict=True)

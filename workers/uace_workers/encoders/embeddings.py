@@ -11,13 +11,16 @@ from uace.contract.report import CacheUse, EncoderUsed
 from uace.errors import UaceError, quote_some
 from uace.stats.columns import Floats
 from uace_service.settings import Settings
-from uace_workers.cache import Cache, digest
+from uace_workers.cache import Cache, Shelf, digest
 from uace_workers.encoders.sources import Source
 from uace_workers.images.image_pass import LoadedReader, Reader
+from uace_workers.sharing.passes import Pass, Rest
 
 if TYPE_CHECKING:
     from uace_workers.encoders.encoder import Encoder
 
+# What a text costs, as a share of an image.
+_IMAGES_A_TEXT = 1 / 4
 # The encoder that this process used last, under its identity and device.
 _warm: dict[str, "Encoder"] = {}
 
@@ -67,7 +70,7 @@ class Embeddings:
         )
 
     def of_concepts(
-        self, concepts: Sequence[str], prompts: Sequence[str], part: str = "concepts"
+        self, concepts: Sequence[str], prompts: Sequence[str], part: str = "concepts", shared: Pass | None = None
     ) -> tuple[Floats, CacheUse]:
         """Return the concepts' unit vectors, (K, E), and how much of them came from the cache.
 
@@ -78,16 +81,26 @@ class Embeddings:
         texts = [prompt.replace("{}", concept) for prompt in prompts for concept in concepts]
         shelf = self._cache.shelf("text_embeddings", self._identity(), [digest(text.encode()) for text in texts])
         if missing := np.flatnonzero(~shelf.known).tolist():
-            encoder, new = self._encoder, [texts[row] for row in missing]
-            _check_texts(encoder, [(concepts[row % len(concepts)], texts[row]) for row in missing], part)
-            self._progress("concepts", len(texts) - len(missing), len(texts))
-            for places, embeddings in encoder.embed_texts(new):
-                shelf.add([missing[place] for place in places], {"embeddings": embeddings.numpy()})
-                self._progress("concepts", int(shelf.known.sum()), len(texts))
-            shelf.save()
+            new = [(concepts[row % len(concepts)], texts[row]) for row in missing]
+            (shared or Pass()).before_loading(lambda: Rest([], new, {"part": part}, len(texts)), _IMAGES_A_TEXT)
+            self._embed(shelf, new, part)
         total = shelf.arrays["embeddings"].reshape(len(prompts), len(concepts), -1).sum(axis=0, dtype=np.float64)
-        use = CacheUse(hits=len(texts) - len(missing), misses=len(missing))
+        use = CacheUse(hits=int(shelf.hit.sum()), misses=int((~shelf.hit).sum()))
         return total / np.maximum(np.linalg.norm(total, axis=1, keepdims=True), 1e-12), use
+
+    def embed_shard(self, prompted: Sequence[tuple[str, str]], part: str) -> None:
+        keys = [digest(text.encode()) for _, text in prompted]
+        self._embed(self._cache.shelf("text_embeddings", self._identity(), keys, [True] * len(keys)), prompted, part)
+
+    def _embed(self, shelf: Shelf, prompted: Sequence[tuple[str, str]], part: str) -> None:
+        """Fill the shelf. `prompted` has the concept and the text of each row that it lacks."""
+        encoder, missing, total = self._encoder, np.flatnonzero(~shelf.known).tolist(), len(shelf.known)
+        _check_texts(encoder, prompted, part)
+        self._progress("concepts", total - len(missing), total)
+        for places, embeddings in encoder.embed_texts([text for _, text in prompted]):
+            shelf.add([missing[place] for place in places], {"embeddings": embeddings.numpy()})
+            self._progress("concepts", int(shelf.known.sum()), total)
+        shelf.save()
 
 
 def _check_texts(encoder: "Encoder", prompted: Sequence[tuple[str, str]], part: str) -> None:

@@ -21,7 +21,7 @@ def discover(inputs: Inputs, measured: Measurements, results: Results, work: Wor
     findings, discovery = search(JobInMemory(work.id, results, no_baseline))
     pixels = dict(zip(measured.images, measured.rows.pixels, strict=True))
     shown = {name: pixels[name].tobytes() for entry in findings for name in (*entry.images, *entry.other_images)}
-    thumbnails = make_thumbnails(inputs.dataset, shown, Cache(work.owner, work.settings), work.settings)
+    thumbnails = make_thumbnails(inputs.dataset, shown, Cache.of(work), work.settings)
     provenance = results.provenance.model_copy(update={"seconds": stages.seconds()})
     summary = results.summary.model_copy(
         update={"findings": findings, "discovery": discovery, "provenance": provenance}

@@ -75,10 +75,11 @@ def _run(
     if not (edits and len(rows) and model and inputs.dataset and pixels is not None):
         return measured
     by_name = {member.name: member for member in inputs.dataset.images}
-    images, cache = [by_name[measured.images[row]] for row in rows], Cache(work.owner, work.settings)
+    images, cache = [by_name[measured.images[row]] for row in rows], Cache.of(work)
     to_repair = place_of(options.repair.concept, [one.name for one in edits]) if options.repair else None
     given, progress = replace(inputs.edits, edits=list(edits)), partial(stages, "edits")
-    run = run_edits(given, images, pixels[rows], model, cache, work.settings, options.seed, progress, to_repair)
+    shared = stages.next_pass("edits")
+    run = run_edits(given, images, pixels[rows], model, cache, work.settings, options.seed, progress, to_repair, shared)
     origin = replace(
         origin,
         cache=origin.cache | _cache_use(run, origin.cache.get("edited_outputs")),

@@ -55,7 +55,7 @@ def check_model(
 ) -> ExpectedCheck:
     theirs, settings = _in_order(expected, class_names, work.options), work.settings
     listed = [members[at] for at in match_names(expected.images, [member.name for member in members], "dataset")]
-    outputs = read_images(listed, [model.reader], Cache(work.owner, settings), settings)
+    outputs = read_images(listed, [model.reader], Cache.of(work), settings)
     if not outputs.names:
         raise invalid_table("expected", "are all of unreadable images. List others.")
     rows = [row for row, member in enumerate(listed) if member.name in outputs.names]

@@ -51,7 +51,7 @@ def _measure(inputs: Inputs, work: Work, stages: Stages) -> Measurements:
 
 def _from_model(source: ModelSource, inputs: Inputs, work: Work, stages: Stages) -> Measurements:
     assert inputs.dataset
-    options, concepts, cache = work.options, inputs.concepts.names, Cache(work.owner, work.settings)
+    options, concepts, cache = work.options, inputs.concepts.names, Cache.of(work)
     model = Predictions(source, options.model, cache, work.settings, stages)
     known_names, warnings = model.known_names()
     class_names, reported = choose_classes(options, known_names, len(model.head_weight), len(concepts), work.settings)
@@ -65,11 +65,11 @@ def _from_model(source: ModelSource, inputs: Inputs, work: Work, stages: Stages)
     tables = {"labels": list(truth.by_image)} if truth and truth.source == "labels" else {}
     if inputs.annotations and not inputs.annotations.lists_presence:
         tables = {"annotations": inputs.annotations.images} | tables
-    members = _listed_first(members, tables, cache, work)
-    check_images(inputs.edits, members, cache, work.settings)
+    taken = _listed_first([member for member in members if inputs.takes(member.name)], tables, cache, work)
+    check_images(inputs.edits, taken, cache, work.settings)
     expected = check_model(inputs.expected, model, members, class_names, work) if inputs.expected else None
 
-    seen = run_networks(members, readers, inputs, work, stages, has_labels=truth is not None)
+    seen = run_networks(taken, readers, inputs, work, stages, has_labels=truth is not None)
     rows = PerImage(
         features=finite(seen.outputs, "features"),
         logits=finite(seen.outputs, "logits"),
@@ -118,7 +118,7 @@ def _from_activations(given: ActivationsFile, inputs: Inputs, work: Work, stages
     if extra := [member.name for member in packed if member.name not in row_of]:
         detail = f"In the dataset but not in the activations file, and so left out: {quote_some(extra)}."
         warnings.append(Notice(code="files_ignored", detail=detail))
-    members = [member for member in packed if member.name in row_of]
+    members = [member for member in packed if member.name in row_of and inputs.takes(images[row_of[member.name]])]
     seen = run_networks(members, [], inputs, work, stages, has_labels=truth is not None)
     rows = rows.keep_only(np.array([row_of[name] for name in seen.outputs.names]))
     rows = replace(rows, **seen.rows)
@@ -166,6 +166,7 @@ def _with_annotations(found: Measurements, inputs: Inputs, work: Work) -> Measur
             warnings.append(Notice(code="absence_assumed", detail=detail))
         found = replace(found, rows=rows, annotated=annotations.positions, warnings=warnings)
         skipped = len(found.origin.unreadable) + len(found.origin.duplicates)
+        skipped += inputs.sample.stopping.available - inputs.sample.stopping.images if inputs.sample else 0
         if (extra := len(annotations.images) - len(listed)) > skipped:
             unused.append(f"annotations: {extra:,} rows that match no usable image")
     if not unused:

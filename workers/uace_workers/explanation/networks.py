@@ -39,7 +39,7 @@ def run_networks(
     members: Sequence[Member], readers: list[Reader], inputs: Inputs, work: Work, stages: Stages, *, has_labels: bool
 ) -> Seen:
     """Pass the images through the `readers`, and through the encoder if concepts or tags need it. Tags need labels."""
-    options, settings, cache = work.options, work.settings, Cache(work.owner, work.settings)
+    options, settings, cache = work.options, work.settings, Cache.of(work)
     has_words = options.concept_source == "clip" and not (
         inputs.activations and "similarities" in inputs.activations.shapes
     )
@@ -48,7 +48,8 @@ def run_networks(
 
     def read_all(readers: list[Reader]) -> Seen:
         readers = [*readers, *([properties.READER] if wants_tags else [])]
-        outputs = read_images(members, readers, cache, settings, partial(stages, "images"))
+        progress, shared = partial(stages, "images"), stages.next_pass("images")
+        outputs = read_images(members, readers, cache, settings, progress, shared=shared)
         check_image_count(len(outputs.names), "dataset")
         rows: dict[str, Any] = {"pixels": outputs.arrays["pixels"]}
         if wants_tags:
@@ -61,8 +62,8 @@ def run_networks(
 
     encoder = Embeddings(options.encoder, cache, settings, stages)
     worded = [name for at, name in enumerate(inputs.concepts.names) if has_words and at not in inputs.examples]
-    texts, texts_cached = encoder.of_concepts(worded, options.prompts)
-    vocabulary, terms_cached = encoder.of_concepts(terms, ["{}"], "options")
+    texts, texts_cached = encoder.of_concepts(worded, options.prompts, shared=stages.next_pass("concepts"))
+    vocabulary, terms_cached = encoder.of_concepts(terms, ["{}"], "options", stages.next_pass("concepts"))
     examples = embed_examples(inputs.examples, encoder.reader, cache, settings)
     seen = read_all([*readers, encoder.reader])
     embeddings, use = finite(seen.outputs, "embeddings"), {}

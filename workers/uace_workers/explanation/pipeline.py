@@ -10,8 +10,10 @@ from uace_workers.explanation.discover import discover
 from uace_workers.explanation.edit import edit
 from uace_workers.explanation.estimate import estimate
 from uace_workers.explanation.measure import measure
-from uace_workers.explanation.read import read
+from uace_workers.explanation.measurements import Measurements
+from uace_workers.explanation.read import Inputs, read
 from uace_workers.explanation.repair import check_repairable, repair
+from uace_workers.explanation.sequential import until_decided
 from uace_workers.explanation.summarise import summarise
 from uace_workers.explanation.tag import tag
 from uace_workers.stages import Stages
@@ -20,9 +22,10 @@ from uace_workers.work import Work
 
 def run(files: Files, work: Work, caller: Caller) -> Results:
     """Run the stages in order. `files` and the options must have passed admission."""
-    stages = Stages(caller.on_progress)
+    stages = Stages(caller.on_progress, caller.sharing)
     stages("inputs")
-    with read(files, work, caller.model) as inputs:
+
+    def explain(inputs: Inputs) -> tuple[Measurements, Results]:
         measurements = measure(inputs, work, stages)
         measurements = tag(measurements, work.options)
         check_repairable(measurements, work.options)
@@ -31,9 +34,14 @@ def run(files: Files, work: Work, caller: Caller) -> Results:
         estimates = estimate(measurements, work.options, stages)
         results = summarise(inputs, measurements, estimates, repaired, work, stages)
         results = discover(inputs, measurements, results, work, stages)
-    if work.options.gates:
-        stages("judging")
-        results = _judged(results, work, caller)
+        if work.options.gates:
+            stages("judging")
+            results = _judged(results, work, caller)
+        return measurements, results
+
+    with read(files, work, caller.model) as inputs:
+        may_stop = work.options.sequential and inputs.dataset  # With no images to read, there is nothing to save.
+        results = until_decided(inputs, work.options.seed, explain) if may_stop else explain(inputs)[1]
     stages("storing")
     return results
 

@@ -5,6 +5,7 @@ from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from typing import BinaryIO
 
+from uace.contract.report import Stopping
 from uace_service.admission.explanation import NO_ANNOTATIONS, check_names, require
 from uace_service.formats.activations import ActivationsFile
 from uace_service.formats.annotations import (
@@ -23,6 +24,14 @@ from uace_workers.caller import Files
 from uace_workers.classifiers.predictions import Checkpoint, ModelSource
 from uace_workers.edits.edit_pass import EditInputs, open_edits
 from uace_workers.work import Work
+
+
+@dataclass(frozen=True)
+class Sample:
+    """The images of one look of a `sequential` job, named as the activations file does, or else the dataset."""
+
+    names: frozenset[str]
+    stopping: Stopping
 
 
 @dataclass(frozen=True)
@@ -45,6 +54,10 @@ class Inputs:
     edits: EditInputs
     unused: list[str]
     """The names of the parts and arrays that were sent but are not used."""
+    sample: Sample | None = None
+
+    def takes(self, image: str) -> bool:
+        return self.sample is None or image in self.sample.names
 
 
 @contextmanager

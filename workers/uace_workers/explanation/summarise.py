@@ -59,7 +59,7 @@ def summarise(
             others = sorted(measured.images, key=lambda name: pixels[name].tobytes())
             wanted += others[:THUMBNAILS_TO_LABEL]
         shown = {name: pixels[name].tobytes() for name in wanted}
-        thumbnails = make_thumbnails(inputs.dataset, shown, Cache(work.owner, work.settings), work.settings)
+        thumbnails = make_thumbnails(inputs.dataset, shown, Cache.of(work), work.settings)
 
     summary = Summary(
         classes={index: measured.class_names[index] for index in reported},
@@ -67,7 +67,7 @@ def summarise(
         groups=[members.tolist() for members in uace.groups.members] if uace and uace.groups else [],
         agreement=agreement,
         warnings=warnings,
-        provenance=_provenance(measured, work, stages),
+        provenance=_provenance(inputs, measured, work, stages),
         logits=len(measured.class_names),
         predicted=dict(zip(reported, probe.predicted.sum(axis=0)[reported].tolist(), strict=True)),
         class_names=measured.class_names,
@@ -110,7 +110,7 @@ def _method_result(name: str, estimates: Estimates) -> MethodResult:
     return MethodResult(status="succeeded", fidelity=tabulate.fidelity(estimates.succeeded[name]))
 
 
-def _provenance(measured: Measurements, work: Work, stages: Stages) -> Provenance:
+def _provenance(inputs: Inputs, measured: Measurements, work: Work, stages: Stages) -> Provenance:
     origin = measured.origin
     return Provenance(
         inputs=work.inputs,
@@ -119,6 +119,7 @@ def _provenance(measured: Measurements, work: Work, stages: Stages) -> Provenanc
         encoder=origin.encoder,
         images=ImagesUsed(used=len(measured.images), skipped=origin.unreadable + origin.duplicates),
         expected=origin.expected,
+        sequential=inputs.sample.stopping if inputs.sample else None,
         versions=library_versions(),
         cache=origin.cache,
         device=origin.device,

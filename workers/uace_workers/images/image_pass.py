@@ -3,6 +3,7 @@
 from collections.abc import Callable, Generator, Mapping, Sequence
 from contextlib import closing
 from dataclasses import dataclass
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -18,6 +19,7 @@ from uace_workers.images.decoding import decode_with_traits, pixel_limit, read_b
 from uace_workers.images.left_out import assumptions
 from uace_workers.images.prefetch import in_order
 from uace_workers.images.unreadable import Trait, Unreadable
+from uace_workers.sharing.passes import Pass, Rest
 
 if TYPE_CHECKING:
     from torch import Tensor
@@ -63,7 +65,9 @@ class Outputs:
 class _Pictures:
     """A record of each file's pixel digest, or of the reason that the file is unreadable."""
 
-    def __init__(self, members: Sequence[Member], cache: Cache, settings: Settings, part: str) -> None:
+    def __init__(
+        self, members: Sequence[Member], cache: Cache, settings: Settings, part: str, *, is_shard: bool = False
+    ) -> None:
         self._members, self._settings, self._part = members, settings, part
         self.keys: list[bytes] = []
         self.problems: dict[int, str] = {}
@@ -74,7 +78,9 @@ class _Pictures:
             except Unreadable as reason:
                 self.keys.append(b"")
                 self.problems[row] = str(reason)
-        self.shelf = cache.shelf("pictures", pixel_limit(settings), self.keys)
+        self.shelf = cache.shelf(
+            "pictures", pixel_limit(settings), self.keys, [True] * len(members) if is_shard else None
+        )
         self.first_with: dict[bytes, int] = {}
         for row in np.flatnonzero(self.shelf.known).tolist():
             self._note(row)
@@ -125,13 +131,13 @@ class _Queue:
     def __init__(self, network: LoadedReader, shelf: Shelf, settings: Settings) -> None:
         from uace_workers.devices import Batches
 
-        self.network, self.shelf, self._size = network, shelf, settings.images_a_batch(network.device)
-        self._run = Batches(network.run, self._size)
+        self.network, self.shelf, self.size = network, shelf, settings.images_a_batch(network.device)
+        self._run = Batches(network.run, self.size)
         self._waiting: dict[int, Prepared] = {}
 
     def add(self, row: int, prepared: Prepared) -> None:
         self._waiting[row] = prepared
-        if len(self._waiting) == self._size:
+        if len(self._waiting) == self.size:
             self.finish()
 
     def finish(self) -> None:
@@ -166,24 +172,37 @@ def _decoded(
     return in_order(rows, lambda row: prepare(read(row)), settings.images_a_batch("cpu"), networks_on_cpu=on_cpu)
 
 
-def read_images(
+def _fill(
     members: Sequence[Member],
+    pictures: _Pictures,
     readers: Sequence[Reader],
-    cache: Cache,
+    shelves: Sequence[Shelf],
     settings: Settings,
-    on_progress: Callable[[int, int], None] = lambda *_: None,
-    part: str = "dataset",
-) -> Outputs:
-    on_progress(0, len(members))
-    pictures = _Pictures(members, cache, settings, part)
-    shelves = [cache.shelf(reader.kind, reader.identity, pictures.keys) for reader in readers]
+    on_progress: Callable[[int, int], None],
+    shared: Pass,
+) -> None:
+    """Compute the rows that the shelves lack."""
     complete = np.all([shelf.known for shelf in (pictures.shelf, *shelves)], axis=0)
     todo = [row for row in np.flatnonzero(~complete).tolist() if pictures.usable(row)]
-    queues = [
-        _Queue(reader.load(), shelf, settings)
-        for reader, shelf in zip(readers, shelves, strict=True)
-        if not shelf.known[todo].all()
-    ]
+    lacking = [(reader, shelf) for reader, shelf in zip(readers, shelves, strict=True) if not shelf.known[todo].all()]
+    queues: list[_Queue] = []
+
+    def rest(done: int) -> Rest:
+        """Save what is done, and return what is not."""
+        for queue in queues:
+            queue.finish()
+        for shelf in (pictures.shelf, *shelves):
+            shelf.save()
+        each = [[not shelf.known[row] for _, shelf in lacking] for row in todo[done:]]
+        kinds = [reader.kind for reader, _ in lacking]
+        return Rest([members[row] for row in todo[done:]], each, {"readers": kinds}, len(members))
+
+    if not lacking or any(reader.identity is None for reader, _ in lacking):
+        shared = Pass()
+    shared.before_loading(partial(rest, 0))
+    queues += [_Queue(reader.load(), shelf, settings) for reader, shelf in lacking]
+    shared.start([queue.network.device for queue in queues])
+    unit = max((queue.size for queue in queues), default=1)
 
     on_progress(len(members) - len(todo), len(members))
     with closing(_decoded(members, todo, queues, settings)) as decoded:
@@ -193,10 +212,41 @@ def read_images(
                 queues[place].add(row, prepared)
             if done % settings.images_a_batch("cpu") == 0:
                 on_progress(len(members) - len(todo) + done, len(members))
-    for queue in queues:
-        queue.finish()
-    for shelf in (pictures.shelf, *shelves):
-        shelf.save()
+            shared.after(done, len(todo) - done, unit, partial(rest, done))
+    rest(len(todo))
+
+
+def read_shard(
+    members: Sequence[Member],
+    readers: Sequence[Reader],
+    lacking: Sequence[Sequence[bool]],
+    cache: Cache,
+    settings: Settings,
+    on_progress: Callable[[int, int], None],
+) -> None:
+    """Put in the cache the rows that each reader is `lacking`. It is for the job to judge how many are unreadable."""
+    lenient = settings.model_copy(update={"max_unreadable_share": 1})
+    pictures = _Pictures(members, cache, lenient, "dataset", is_shard=True)
+    shelves = [
+        cache.shelf(reader.kind, reader.identity, pictures.keys, rows)
+        for reader, rows in zip(readers, lacking, strict=True)
+    ]
+    _fill(members, pictures, readers, shelves, settings, on_progress, Pass())
+
+
+def read_images(
+    members: Sequence[Member],
+    readers: Sequence[Reader],
+    cache: Cache,
+    settings: Settings,
+    on_progress: Callable[[int, int], None] = lambda *_: None,
+    part: str = "dataset",
+    shared: Pass | None = None,
+) -> Outputs:
+    on_progress(len(members) if shared and shared.was_split else 0, len(members))
+    pictures = _Pictures(members, cache, settings, part)
+    shelves = [cache.shelf(reader.kind, reader.identity, pictures.keys) for reader in readers]
+    _fill(members, pictures, readers, shelves, settings, on_progress, shared or Pass())
 
     kept = [row for row in range(len(members)) if pictures.usable(row)]
     arrays = {name: array[kept] for shelf in (pictures.shelf, *shelves) for name, array in shelf.arrays.items()}

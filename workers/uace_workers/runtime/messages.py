@@ -5,11 +5,12 @@ from multiprocessing.connection import Connection
 from typing import Any
 
 from uace_service.results import Outcome
+from uace_service.splitting import ShardDone, Split
 
 _RESULTS_FOLLOW = "results follow"
 
 
-def send_results(pipe: Connection, results: Outcome) -> None:
+def send_results(pipe: Connection, results: Outcome | Split | ShardDone) -> None:
     """Send the results down the pipe as a pickled stream.
 
     `Connection.send` would take three times as long, and hold a second copy on each side.

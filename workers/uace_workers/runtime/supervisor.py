@@ -1,11 +1,11 @@
-"""One attempt at a job: claim it, watch the child that computes it, and record how it ended."""
+"""One turn at a job or a shard: claim it, watch the child that computes it, and record how it ended."""
 
 import logging
 import threading
 import time
 from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import psutil
 
@@ -17,7 +17,9 @@ from uace_service.blobs import blob_errors
 from uace_service.forgetting import forget_copies
 from uace_service.kinds.registry import KINDS
 from uace_service.results import Outcome
-from uace_service.store import jobs
+from uace_service.settings import Settings
+from uace_service.splitting import ROLES, Role, ShardDone, Split
+from uace_service.store import jobs, shards, turns
 from uace_service.store.database import OUTAGE, outage_error
 from uace_workers.runtime.launcher import Child, Launcher
 from uace_workers.runtime.messages import receive
@@ -35,7 +37,8 @@ class _Crash:
     before_starting: bool = False
 
 
-_Ending = Outcome | UaceError | _Crash | None
+_Success = Outcome | Split | ShardDone
+_Ending = _Success | UaceError | _Crash | None
 # Errors after which the job is tried again, and their causes.
 _PASSING = {
     "storage_unavailable": "the file storage did not answer",
@@ -45,12 +48,19 @@ _MEMORY = ("memory_limit", "out_of_memory")
 _UNSOUND = (*_MEMORY, "time_limit", "device_unavailable", "internal_error", "method_failed")
 
 
+def roles_of(settings: Settings) -> tuple[Role, ...]:
+    return ROLES if settings.worker_role == "all" else (settings.worker_role,)
+
+
 def run_next_job(backend: Backend, launcher: Launcher, stopping: threading.Event) -> None:
-    claim = None if stopping.is_set() else jobs.claim_next(backend.db, backend.settings)
+    claim = None if stopping.is_set() else turns.claim_next(backend.db, backend.settings, roles_of(backend.settings))
     if claim is None:
         return
     logs.context.set({"job_id": claim.id} | ({"request_id": claim.request_id} if claim.request_id else {}))
-    log.info("Attempt %d started", claim.attempt)
+    if claim.task:
+        log.info("A shard started")
+    else:
+        log.info("Attempt %d %s", claim.attempt, "goes on" if claim.spent.passes else "started")
     outcome = _compute(backend, claim, launcher, stopping)
     _patiently(lambda: _record(backend, claim, outcome), stopping)
 
@@ -61,7 +71,7 @@ def _compute(backend: Backend, claim: jobs.Claim, launcher: Launcher, stopping: 
     try:
         outcome = _watch(backend, claim, child, stopping)
     finally:
-        if isinstance(outcome, Outcome) or (isinstance(outcome, UaceError) and outcome.code not in _UNSOUND):
+        if isinstance(outcome, _Success) or (isinstance(outcome, UaceError) and outcome.code not in _UNSOUND):
             launcher.keep(child)
         else:
             child.stop()
@@ -82,22 +92,24 @@ def _watch(backend: Backend, claim: jobs.Claim, child: Child, stopping: threadin
     process = psutil.Process(child.process.pid)
     progress = Progress(stage="starting", done=0, total=0)
     started = renewed = time.monotonic()
+    seconds_left = settings.max_job_seconds - sum(claim.spent.seconds.values())
     with suppress(EOFError, OSError, psutil.NoSuchProcess):
-        pipe.send(Work(claim.owner, claim.inputs, options, settings, claim.kind, claim.id, dict(logs.context.get())))
+        work = Work(claim.owner, claim.inputs, options, settings, claim.kind, claim.id, dict(logs.context.get()))
+        pipe.send(replace(work, attempt=claim.attempt, spent=claim.spent, task=claim.task))
         while not stopping.is_set():
             if pipe.poll(_TICK_SECONDS):
-                message: Progress | Outcome | UaceError = receive(pipe)
+                message: Progress | _Success | UaceError = receive(pipe)
                 if not isinstance(message, Progress):
                     return message
                 progress = message
-            if time.monotonic() - started > settings.max_job_seconds:
+            if time.monotonic() - started > seconds_left:
                 return _over("time_limit", f"{settings.max_job_seconds:g} seconds", "UACE_MAX_JOB_SECONDS")
             if process.memory_info().rss > settings.max_job_memory_bytes:
                 return _over("memory_limit", f"{settings.max_job_memory_bytes:,} bytes", "UACE_MAX_JOB_MEMORY_BYTES")
             if time.monotonic() - renewed > _RENEW_SECONDS:
                 # Work goes on through an outage. If the lease lapses, the next renewal finds out.
                 with suppress(*OUTAGE):
-                    if not jobs.renew(backend.db, claim, progress, settings):
+                    if not (shards if claim.task else jobs).renew(backend.db, claim, progress, settings):
                         return None
                 renewed = time.monotonic()
     # A service manager signals every process at once, so the child may be the first to go.
@@ -116,7 +128,15 @@ def _over(code: str, limit: str, setting: str) -> UaceError:
 def _record(backend: Backend, claim: jobs.Claim, outcome: _Ending) -> None:
     if isinstance(outcome, UaceError) and outcome.code in _PASSING:
         outcome = _Crash(_PASSING[outcome.code])
+    store = shards if claim.task else jobs
     match outcome:
+        case Split():
+            if shards.split(backend.db, claim, outcome):
+                backend.broker.ring([claim.id] * len(outcome.tasks), "networks")
+                log.info("The job was split into %d shards", len(outcome.tasks))
+        case ShardDone():
+            if shards.succeed(backend.db, claim, outcome):
+                backend.broker.ring([claim.id])
         case Outcome():
             try:
                 jobs.succeed(backend.db, claim, outcome, KINDS[claim.kind].write)
@@ -126,13 +146,13 @@ def _record(backend: Backend, claim: jobs.Claim, outcome: _Ending) -> None:
                 return _record(backend, claim, failure)
             log.info("The job succeeded")
         case UaceError():
-            jobs.fail(backend.db, claim, outcome)
+            store.fail(backend.db, claim, outcome)
             log.info("The job failed with %s", outcome.code)
         case _Crash():
-            jobs.crash(backend.db, claim, outcome.cause, backend.settings)
+            store.crash(backend.db, claim, outcome.cause, backend.settings)
             log.warning("The job broke off: %s", outcome.cause)
         case None:
-            jobs.release(backend.db, claim)
+            store.release(backend.db, claim)
             # A job that was deleted as it ran may have written to the cache since.
             with suppress(UaceError), blob_errors():
                 forget_copies(backend, claim.owner, jobs.unshared(backend.db, claim.owner, claim.inputs))

@@ -1,4 +1,4 @@
-"""The process behind `uace worker`: a Celery worker that runs one job at a time."""
+"""The process behind `uace worker`: a Celery worker that runs one job, or one shard of a job, at a time."""
 
 import gc
 import logging
@@ -13,14 +13,14 @@ from celery.exceptions import SecurityWarning
 
 from uace_service import logs, process
 from uace_service.backend import open_backend
-from uace_service.broker import TASK
+from uace_service.broker import QUEUES, TASK
 from uace_service.lifeline import stop_with_parent
 from uace_service.settings import load_settings
 from uace_service.store import counters
 from uace_service.store.database import OUTAGE
 from uace_service.store.schema import check_schema
 from uace_workers.runtime.launcher import Launcher
-from uace_workers.runtime.supervisor import run_next_job
+from uace_workers.runtime.supervisor import roles_of, run_next_job
 
 log = logging.getLogger(__name__)
 
@@ -39,7 +39,7 @@ def work(*, embedded: bool) -> None:
             stopping.wait(counters.HEARTBEAT_SECONDS)
 
     def compute(job_id: str) -> None:
-        """Each queued job sends one message, and each message starts one job: that of the owner whose turn it is."""
+        """Each job or shard that waits sends one message, and each message starts one: whichever's turn it is."""
         try:
             run_next_job(backend, launcher, stopping)
         except OUTAGE as error:
@@ -60,6 +60,7 @@ def work(*, embedded: bool) -> None:
     worker = celery.Worker(
         pool="solo",
         concurrency=1,
+        queues=[QUEUES[role] for role in roles_of(backend.settings)],
         quiet=True,
         without_mingle=True,
         without_gossip=True,

@@ -1,0 +1,153 @@
+"""Shards in the store, on both databases, and a split job on workers with roles."""
+
+import os
+import signal
+
+import pytest
+import sqlalchemy as sa
+
+from benchmarks.servers import until
+from tests.support.samples import TINY_MODEL, encoded, parts, run, tarred, work_of
+from tests.support.servers import Stack
+from uace import UaceError
+from uace.contract.jobs import Progress
+from uace_service import reconciler
+from uace_service.splitting import ShardDone, Spent, Split
+from uace_service.store import jobs, listing, shards, tables, turns
+from uace_service.store.artifacts import Content
+from uace_service.store.database import now
+from uace_workers.demo import scenes
+
+DONE = ShardDone(10, Spent(seconds={"images": 2}, gpu="cuda:0"))
+
+
+def queue(backend, owner="local"):
+    files, work = work_of(**parts())
+    contents = {part: Content.of(file) for part, file in files.items()}
+    submission = jobs.Submission(owner, work.kind, work.options, contents, None, "", None)
+    return jobs.create(backend.db, backend.blobs, submission, backend.settings)[0].id
+
+
+def split(backend, count, owner="local"):
+    claim = jobs.claim(backend.db, queue(backend, owner), backend.settings)
+    progress = Progress(stage="images", done=5, total=5 + 10 * count)
+    into = Split([{"at": at} for at in range(count)], progress, Spent(seconds={"images": 1}, passes=1))
+    assert shards.split(backend.db, claim, into)
+    assert not shards.split(backend.db, claim, into)  # As when the commit's answer is lost.
+    return claim.id
+
+
+def take(backend, *roles):
+    return turns.claim_next(backend.db, backend.settings, roles or ("estimates", "networks"))
+
+
+def lapse(backend):
+    with backend.db.begin() as connection:
+        connection.execute(
+            tables.shards.update().where(tables.shards.c.holder.is_not(None)).values(lease_until=now(-1))
+        )
+    shards.requeue_expired(backend.db, backend.settings)
+
+
+def test_progress_adds_up_and_the_job_goes_on_after_its_last_shard(backend):
+    db, settings, job_id = backend.db, backend.settings, split(backend, 2)
+    assert take(backend, "estimates") is None
+    first, second = take(backend, "networks"), take(backend)
+    assert (first.task, second.task, take(backend)) == ({"at": 0}, {"at": 1}, None)
+    for claim, stage, done in ((first, "images", 4), (second, "images", 3), (second, "downloading", 500)):
+        assert shards.renew(db, claim, Progress(stage=stage, done=done, total=10), settings)
+    assert listing.get(db, "local", job_id).progress == Progress(stage="images", done=12, total=25)
+
+    assert not shards.succeed(db, first, DONE)
+    lapse(backend)
+    jobs.requeue_expired(db, settings)
+    job, again = listing.get(db, "local", job_id), take(backend)
+    assert (job.status, job.progress.done, again.task) == ("running", 15, second.task)
+    assert not shards.succeed(db, second, DONE)  # It lost its lease.
+    assert shards.succeed(db, again, DONE)
+    assert take(backend, "networks") is None
+    resumed = take(backend, "estimates")
+    assert (resumed.task, resumed.attempt) == (None, 1)
+    assert resumed.spent == Spent(seconds={"images": 5}, gpu="cuda:0", passes=1)
+    assert jobs.renew(db, resumed, job.progress, settings)
+
+
+def test_only_one_shards_own_crashes_end_the_job(backend):
+    job_id = split(backend, 4)
+    assert all(take(backend) for _ in range(4))
+    lapse(backend)
+    shards.release(backend.db, take(backend))
+    shards.crash(backend.db, take(backend), "it broke", backend.settings)
+    assert listing.get(backend.db, "local", job_id).status == "running"
+    shards.crash(backend.db, take(backend), "it broke", backend.settings)
+    assert listing.get(backend.db, "local", job_id).error.code == "attempts_exhausted"
+    assert take(backend) is None
+
+
+@pytest.mark.parametrize("ending", ["cancel", "delete", "fail"])
+def test_a_jobs_end_is_that_of_its_shards(backend, ending):
+    db, job_id = backend.db, split(backend, 3)
+    held, other = take(backend), take(backend)
+    {
+        "cancel": lambda: jobs.cancel(db, "local", job_id),
+        "delete": lambda: jobs.delete(db, backend.blobs, "local", job_id),
+        "fail": lambda: shards.fail(db, other, UaceError("invalid_model", "It is wrong.")),
+    }[ending]()
+    assert not shards.renew(db, held, Progress(stage="images", done=1, total=10), backend.settings)
+    with db.connect() as connection:
+        assert connection.execute(sa.select(tables.shards)).all() == []
+
+
+def test_short_jobs_and_other_owners_get_workers_between_shards(backend):
+    long = split(backend, 9)
+    shards.succeed(backend.db, take(backend), DONE)
+    names = {long: "long", queue(backend): "short", queue(backend): "shorter"}
+    assert [names[take(backend).id] for _ in range(5)] == ["short", "long", "shorter", "long", "long"]
+    theirs = split(backend, 9, "other")
+    assert [take(backend).id == theirs for _ in range(7)] == [True] * 5 + [False, True]
+
+
+def test_a_shards_lost_message_is_sent_again_to_its_own_queue(backend):
+    split(backend, 2)
+    shards.release(backend.db, take(backend))
+    reconciler.republish(backend)
+    assert (backend.broker.waiting("networks"), backend.broker.waiting("estimates")) == (1, 0)
+
+
+def test_workers_with_roles_share_a_job_and_one_that_is_killed_loses_its_shard(tmp_path, postgres, tiny_checkpoint):
+    files = {f"{at}.png": encoded(image) for at, image in enumerate(scenes.generate(600, seed=3)[1])}
+    options = {"model": TINY_MODEL, "encoder": "demo"}
+    given = {"model": tiny_checkpoint, "dataset": tarred(files, "gz"), "concepts": b"red\ndots"}
+    with Stack(tmp_path, postgres, lease_seconds=4, worker_role="estimates") as stack:
+        db = stack.start().backend.db
+
+        def waiting(stage):
+            with db.connect() as connection:
+                rows = connection.execute(sa.select(tables.shards)).all()
+            return [row for row in rows if row.task and row.task["stage"] == stage]
+
+        job_id = stack.submit(options, **given)
+        until(lambda: waiting("concepts"))
+        assert "uace_shards_queued 1.0" in stack.http.get("/metrics").text
+        assert stack.wait(stack.submit(**parts()))["status"] == "succeeded"  # It needs no network, and does not wait.
+
+        stack.environment["UACE_WORKER_ROLE"] = "networks"
+        doomed = stack.spawn("worker")
+        until(lambda: waiting("concepts") == [])
+        (child,) = [child for child in stack.children() if child.ppid() == doomed.pid]
+        child.suspend()  # So that it is surely in mid-shard when it dies.
+        until(lambda: any(row.holder for row in waiting("images")))
+        assert len(list((tmp_path / "data/files/shards").rglob("*-*-*"))) >= 2
+        os.kill(doomed.pid, signal.SIGKILL)
+        child.kill()
+        stack.spawn("worker")
+
+        report, quiet = stack.report(job_id), run(options, **given)
+        found = report["methods"]["uace"]["classes"]
+        for entry, expected in zip(found, quiet.classes, strict=True):
+            by_name = {row["concept"]: row["mean"] for row in entry["importances"]}
+            assert [by_name["red"], by_name["dots"]] == pytest.approx(expected.mean, rel=1e-4)
+        assert report["provenance"]["cache"]["image_embeddings"] == {"hits": 0, "misses": 600}
+        assert (stack.job(job_id)["attempt"], stack.log().count("A shard started")) == (1, 4)
+        reconciler.clean_up(stack.backend)
+        assert [path for path in (tmp_path / "data/files/shards").rglob("*") if path.is_file()] == []

@@ -1,0 +1,78 @@
+import numpy as np
+import pytest
+from scipy.stats import binomtest
+from torchvision.transforms import ToTensor
+
+import uace
+from tests.support import audits
+from tests.support.samples import encoded, lines, npz, refusal, run, warning_codes, zipped
+from uace.stats.looks import looks
+
+PROBE = audits.probe(700)
+NAMES = PROBE.names.tolist()
+DATASET = zipped({name: encoded(image) for name, image in PROBE.images.items()})
+ACCURATE = {"expect": "accurate", "min_accuracy": 0.8}
+
+
+def job(right, labels=PROBE.labels, gates=(ACCURATE,), **options):
+    """A model that is right for exactly these images."""
+    logits = np.eye(3)[np.where(right, labels, 1 - labels % 2)] + np.random.default_rng(0).random((700, 3)) / 2
+    activations = npz(features=logits, logits=logits, images=NAMES, labels=labels)
+    options = {"encoder": "demo", "gates": list(gates), "sequential": True} | options
+    return run(options, activations=activations, dataset=DATASET, concepts=lines(["watermark"]))
+
+
+@pytest.mark.parametrize("images", [5, 299, 300, 700, 20_000, 10**6])
+def test_the_looks_end_with_all_images_and_spend_the_error_rate_once(images):
+    planned = looks(images)
+    assert sum(look.error_share for look in planned) == pytest.approx(1)
+    assert [look.images for look in planned] == [*(200 * 2**at for at in range(len(planned) - 1)), images]
+
+
+@pytest.mark.parametrize(
+    ("one_in", "verdict", "images"), [(50, "pass", 200), (2, "fail", 200), (5, "inconclusive", 700)]
+)
+def test_a_job_stops_when_it_is_decided_with_an_interval_that_allows_for_that(one_in, verdict, images):
+    results = job(np.arange(700) % one_in > 0)
+    assert (results.gate.verdict, results.provenance.images.used) == (verdict, images)
+    assert results.provenance.cache["image_embeddings"].misses == images
+    assert ("stopped_early" in warning_codes(results)) == (images < 700)
+    (check,) = results.gate.rules[0].checks
+    exact = binomtest(round(check.accuracy * images), images).proportion_ci(1 - (0.0125 if images < 700 else 0.025))
+    assert check.accuracy_interval == pytest.approx(tuple(exact))
+
+
+def test_the_sample_is_the_seeds_and_not_the_first_names():
+    taken = [bytes(job(np.full(700, True), seed=seed).measurements["images", 0]).decode() for seed in (0, 0, 1)]
+    assert taken[0] == taken[1] != taken[2]
+    assert 80 < taken[0].count("red/") < 120
+
+
+def test_a_pass_waits_for_a_rare_class():
+    labels = np.where(np.arange(700) < 24, 2, PROBE.labels)
+    assert job(np.full(700, True), labels).provenance.images.used == 700
+    assert job(np.full(700, False), labels).provenance.images.used == 200
+
+
+def test_an_edit_runs_on_the_sample_and_a_later_gate_allows_for_the_stop():
+    rule = {"expect": "not_relied_on", "concept": "mirrored"}
+    given = {"model": audits.model(), "transform": ToTensor(), "class_names": audits.CLASSES, "progress": False}
+    given["edits"] = [{"name": "grey", "kind": "grey"}, {"name": "mirrored", "kind": "flip"}]
+    stopped = uace.explain(dataset=PROBE.images, options={"gates": [rule], "sequential": True}, **given)
+    assert (stopped.report.gate.verdict, stopped.report.edits[0].images) == ("pass", 200)
+    later = stopped.gate([ACCURATE]).rules[0].checks[0]
+    assert later.accuracy_interval == pytest.approx(
+        tuple(binomtest(round(200 * later.accuracy), 200).proportion_ci(0.9875))
+    )
+
+
+@pytest.mark.parametrize(
+    ("gates", "cause"),
+    [
+        ([], "it has none"),
+        ([ACCURATE, {"expect": "not_in_top", "concept": "watermark", "top": 1}], "'not_in_top' lacks"),
+        ([{"expect": "not_relied_on", "concept": "watermark", "present": NAMES[:1], "absent": NAMES[1:2]}], "may miss"),
+    ],
+)
+def test_what_cannot_stop_early_is_refused(gates, cause):
+    assert cause in refusal(job, np.full(700, True), gates=gates).detail

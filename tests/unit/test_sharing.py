@@ -1,0 +1,173 @@
+"""Split jobs, with the turns and the shards run one after another in this process."""
+
+import io
+import shutil
+from dataclasses import replace
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+from PIL import Image
+
+from tests.support.audits import FACETS
+from tests.support.samples import TINY_MODEL, encoded, refusal, run, tarred, work_of, zipped
+from uace.contract.attributions import AttributionOptions
+from uace_service.admission.attribution import admit_attribution
+from uace_service.blobs import Folder, identify, key_of, open_blobs
+from uace_service.settings import Settings, load_settings
+from uace_service.splitting import Split
+from uace_workers.attribution import pipeline as attribution
+from uace_workers.caller import Caller
+from uace_workers.demo import scenes
+from uace_workers.runtime import job_process
+from uace_workers.work import Work
+
+OPTIONS = {"model": TINY_MODEL | {"class_names": scenes.SHAPES}, "encoder": "demo"}
+EAGER = {"shard_seconds": 1e-9, "batch_size": 8}
+PIPE = SimpleNamespace(send=lambda _: None)
+
+
+def through_shards(files, work, between=lambda: None):
+    """Return the outcome, and each split. Shards run last first, and each on a worker that is new to the job."""
+    blobs, splits, work = open_blobs(work.settings), [], replace(work, id="job")
+    for part, file in files.items():
+        blobs.put(key_of(work.owner, work.inputs[part]), file)
+    while isinstance(outcome := job_process._take_turn(work, PIPE), Split):
+        splits.append(outcome)
+        assert outcome.progress.done + sum(task["steps"] for task in outcome.tasks) == outcome.progress.total
+        for task in reversed(outcome.tasks):
+            with job_process._LastShards() as worker:
+                work = replace(work, spent=work.spent.plus(worker.run(replace(work, task=task), PIPE).spent))
+        work = replace(work, spent=work.spent.plus(outcome.spent))
+        between()
+    return outcome, splits
+
+
+def stages_of(splits):
+    return [split.progress.stage for split in splits]
+
+
+def assert_same(results, quiet, tolerance):
+    assert results.measurements.keys() == quiet.measurements.keys()
+    for key, column in quiet.measurements.items():
+        for field in column.dtype.names or [...]:
+            np.testing.assert_allclose(results.measurements[key][field], column[field], rtol=0, atol=tolerance)
+    assert results.provenance.images == quiet.provenance.images
+
+
+@pytest.fixture
+def no_network_in_a_turn(monkeypatch):
+    """Note the size of each batch that the job's own turns compute."""
+    from uace_workers.devices import Batches
+
+    sizes, call, run_shard = [], Batches.__call__, job_process._LastShards.run
+
+    def apart(*arguments):
+        count = len(sizes)
+        done = run_shard(*arguments)
+        del sizes[count:]
+        return done
+
+    monkeypatch.setattr(Batches, "__call__", lambda self, inputs: sizes.append(len(inputs)) or call(self, inputs))
+    monkeypatch.setattr(job_process._LastShards, "run", apart)
+    return sizes
+
+
+@pytest.mark.parametrize("pack", [zipped, tarred, lambda files: tarred(files, "gz")], ids=["zip", "tar", "tar.gz"])
+def test_shards_read_their_own_images_and_give_the_same_bits(
+    tmp_path, monkeypatch, tiny_checkpoint, scene_files, pack, no_network_in_a_turn
+):
+    given = {"model": tiny_checkpoint, "dataset": pack(scene_files), "concepts": b"red\ndots"}
+    quiet = run(OPTIONS, {"data_dir": tmp_path / "quiet", "batch_size": 8}, **given)
+    read, read_ranges = [], Folder.read_ranges
+    monkeypatch.setattr(Folder, "read_ranges", lambda *call: read.append(len(call[2])) or read_ranges(*call))
+    no_network_in_a_turn.clear()
+    results, splits = through_shards(*work_of(OPTIONS, EAGER | {"data_dir": tmp_path / "split"}, **given))
+
+    assert (stages_of(splits), read) == (["images"], [8] * 4)
+    assert no_network_in_a_turn == [2, 8, 8]  # The texts, and the batch that set the pace.
+    assert_same(results, quiet, 0)
+    assert results.provenance.cache == quiet.provenance.cache
+
+
+def test_a_worker_for_estimates_gives_away_every_pass(tmp_path, tiny_checkpoint, scene_files, no_network_in_a_turn):
+    files = scene_files | {"circle/empty.png": b"", "square/twin.png": next(iter(scene_files.values()))}
+    mask = Image.new("L", (32, 32))
+    mask.paste(255, (8, 8, 20, 20))
+    turned = {f"turned/{name}": encoded(Image.open(io.BytesIO(file)).rotate(90)) for name, file in scene_files.items()}
+    given = {
+        "model": tiny_checkpoint,
+        "dataset": zipped(files),
+        "concepts": b"red\ndots",
+        "masks": zipped(dict.fromkeys(list(scene_files)[:30], encoded(mask))),
+        "materials": zipped(turned),
+    }
+    edits = [
+        {"name": "erased", "kind": "erase", "partial": True},
+        {"name": "turned", "kind": "pairs", "folder": "turned"},
+    ]
+    options = OPTIONS | {"edits": edits, "discover": True, "facets": FACETS, "repair": {"concept": "turned"}}
+    quiet, _ = through_shards(*work_of(options, {"data_dir": tmp_path / "quiet", "shard_seconds": 0}, **given))
+    no_network_in_a_turn.clear()
+    results, splits = through_shards(
+        *work_of(options, {"data_dir": tmp_path / "split", "worker_role": "estimates"}, **given)
+    )
+
+    assert stages_of(splits) == ["concepts", "concepts", "images", "edits", "edits", "edits", "edits"]
+    assert no_network_in_a_turn == []
+    for found in (results, quiet):
+        del found.measurements["repair", 0]
+    assert_same(results, quiet, 1e-4)
+    assert results.provenance.cache == quiet.provenance.cache
+    assert results.provenance.seconds["edits"] > 0
+
+
+def test_a_shard_runs_only_the_network_that_each_image_lacks(tmp_path, tiny_checkpoint, scene_files, some_scenes):
+    settings, given = EAGER | {"data_dir": tmp_path}, {"model": tiny_checkpoint, "concepts": b"red"}
+    run(OPTIONS, settings, dataset=zipped(some_scenes(0, 37)), **given)
+    other = OPTIONS | {"model": OPTIONS["model"] | {"preprocess": {"size": 40}}}
+    results, splits = through_shards(*work_of(other, settings, dataset=zipped(scene_files), **given))
+    assert stages_of(splits) == ["images"]
+    assert {kind: use.misses for kind, use in results.provenance.cache.items()} == {
+        "text_embeddings": 0,
+        "classifier_outputs": 40,
+        "image_embeddings": 3,
+    }
+
+
+def test_a_cache_that_loses_the_shards_rows_costs_only_time(tmp_path, tiny_checkpoint, scene_files):
+    given = {"model": tiny_checkpoint, "dataset": zipped(scene_files), "concepts": b"red"}
+    files, work = work_of(OPTIONS, EAGER | {"data_dir": tmp_path}, **given)
+    results, splits = through_shards(files, work, lambda: shutil.rmtree(tmp_path / "files/cache"))
+    assert len(splits) == 1
+    assert_same(results, run(OPTIONS, {"batch_size": 8}, **given), 0)
+
+
+@pytest.mark.parametrize(
+    "settings", [{}, EAGER | {"shard_seconds": 0}, EAGER | {"cache_bytes": 0}, EAGER | {"cache_dir": 1}]
+)
+def test_a_small_job_or_one_with_no_shared_cache_is_not_split(tmp_path, tiny_checkpoint, scene_files, settings):
+    settings = {"data_dir": tmp_path, "batch_size": 8, "shard_seconds": 3600} | settings
+    settings |= {"cache_dir": tmp_path / "own"} if "cache_dir" in settings else {}
+    given = {"model": tiny_checkpoint, "dataset": zipped(scene_files), "concepts": b"red"}
+    assert through_shards(*work_of(OPTIONS, settings, **given))[1] == []
+
+
+def test_a_role_needs_the_shared_cache(monkeypatch, tmp_path):
+    monkeypatch.setenv("UACE_WORKER_ROLE", "networks")
+    assert load_settings().can_split
+    monkeypatch.setenv("UACE_CACHE_DIR", str(tmp_path))
+    assert "Leave UACE_CACHE_DIR unset" in refusal(load_settings).detail
+
+
+def test_a_split_attribution_equals_a_whole_one(tmp_path, tiny_checkpoint, some_scenes):
+    given = {"model": tiny_checkpoint, "dataset": zipped(some_scenes(0, 4)), "background": zipped(some_scenes(4, 40))}
+    files, settings = {part: io.BytesIO(file) for part, file in given.items()}, Settings(data_dir=tmp_path, **EAGER)
+    asked = {"model": TINY_MODEL, "grid": [2, 2], "background_samples": 2, "tested_regions": 1}
+    options = admit_attribution(files, AttributionOptions.parse(asked), settings)
+    work = Work("local", {part: identify(file)[0] for part, file in files.items()}, options, settings, "attribution")
+    whole = attribution.run(files, replace(work, settings=Settings(cache_bytes=0, batch_size=8)), Caller())
+    split, splits = through_shards(files, work)
+    assert [(entry.progress.stage, len(entry.tasks)) for entry in splits] == [("attributing", 3)]
+    assert (split.report.images, split.pictures) == (whole.report.images, whole.pictures)
+    assert split.provenance.cache["attributions"].misses == 4
