@@ -16,12 +16,12 @@ PAGES = {
     "evidence": "photographs drift side_by_side planted calibration synonyms colours tags theory coco_tables birds",
     "audits": "findings audit_cost",
     "app": "pages",
-    "gates": "decisions",
+    "gates": "decisions sequential",
     "reliance": "shortcuts coverage",
     "repair": "repairs",
     "edits": "watermarks edit_cost",
     "attributions": "shapley betting",
-    "speed": "nightly estimator scale archives polling crowding soak runtimes gpu",
+    "speed": "nightly estimator scale archives polling crowding soak runtimes precision workers many_workers gpu",
 }
 STUDIES = {study: page for page, studies in PAGES.items() for study in studies.split()}
 

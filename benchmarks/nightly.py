@@ -1,7 +1,7 @@
 """A first job and the jobs after it, against baseline A."""
 
 import json
-import zipfile
+import shutil
 from pathlib import Path
 from typing import Any
 
@@ -24,7 +24,7 @@ from uace_workers.stages import Stages
 from uace_workers.work import Work
 
 OPTIONS = {"model": {"architecture": "timm:resnet18.a1_in1k"}, "encoder": "timed"}
-COLD = "Before these: 32 other images and one concept, on a worker that has just started"
+COLD = "First job, on a worker that has just started"
 
 
 def resnet() -> Path:
@@ -69,17 +69,10 @@ def run(setup: Setup) -> str:
         (folder / "others.txt").write_text("\n".join(others))
         weights = safetensors.torch.load_file(paths["model"])
         safetensors.torch.save_file(weights | {"fc.weight": weights["fc.weight"] * 1.01}, folder / "next.safetensors")
-        with (
-            zipfile.ZipFile(setup.data / "stl10/images.zip") as source,
-            zipfile.ZipFile(folder / "few.zip", "w") as few,
-        ):
-            for member in source.namelist()[:32]:
-                few.writestr(member, source.read(member))
-        (folder / "few.txt").write_text("an unrelated concept")
         other_options = {"target": "centred_logit", "seed": 1}
         changes: dict[str, tuple[dict[str, Any], dict[Part, Path]]] = {
-            COLD: ({}, {"dataset": folder / "few.zip", "concepts": folder / "few.txt"}),
-            "First job": ({}, {}),
+            COLD: ({}, {}),
+            "The same on a warm worker, with the cache emptied": ({}, {}),
             "New checkpoint": ({}, {"model": folder / "next.safetensors"}),
             "730 new concepts": ({}, {"concepts": folder / "others.txt"}),
             "Same inputs, other options": (other_options, {}),
@@ -94,13 +87,15 @@ def run(setup: Setup) -> str:
             with production(encoders={"timed": str(encoder)}) as stack:
                 for case, (options, files) in changes.items():
                     jobs[case].append(time_job(stack, OPTIONS | options, **paths | files))
+                    if case == COLD:
+                        shutil.rmtree(stack.folder / "data/files/cache")
                 difference = max(difference, np.abs(_similarities(stack, paths) - expected).max())
 
     baseline, rows = medians(baselines), []
     for case, runs in jobs.items():
         took = float(np.median([job.seconds for job in runs]))
         profile = listing(medians([job.stages for job in runs]))
-        rows.append([case, took, "" if case == COLD else f"{baseline['in all'] / took:.1f}×", profile])
+        rows.append([case, took, f"{baseline['in all'] / took:.1f}×", profile])
     return (
         f"{hardware(setup.runs)}Baseline A, in seconds: {listing(baseline)}.\n"
         f"The service's similarities differ from A's by {difference:.0e} at most.\n\n"

@@ -44,12 +44,12 @@ def listing(seconds: Mapping[str, float]) -> str:
 
 
 @contextmanager
-def production(**settings: Any) -> Iterator[Any]:
-    """An API and a worker on new Postgres and Redis, with an empty cache."""
+def production(workers: int = 1, **settings: Any) -> Iterator[Any]:
+    """An API, and one worker or none, on new Postgres and Redis, with an empty cache."""
     postgres = Postgres(fsync=True)
     try:
         with scratch() as folder, Deployment(Path(folder), postgres, **settings) as stack:
-            stack.start()
+            stack.start(worker=bool(workers))
             time.sleep(4)  # The worker has no route that says it is up.
             yield stack
     finally:
@@ -68,7 +68,7 @@ class Timed:
     """From the start of the POST until a poll says `succeeded`."""
     stages: dict[str, float]
     memory: int
-    """The most that the worker's child has held."""
+    """The most that a worker's child has held."""
 
 
 def time_job(stack: Any, options: Mapping[str, Any], **files: Any) -> Timed:
@@ -81,8 +81,8 @@ def time_job(stack: Any, options: Mapping[str, Any], **files: Any) -> Timed:
         seconds = time.perf_counter() - started
         client.wait(job.id)
         stages = client.report(job.id, top=1, classes=[0]).provenance.seconds
-    (child,) = stack.children()
-    return Timed(job.id, seconds, stages | {"the rest": seconds - sum(stages.values())}, peak_memory(child.pid))
+    memory = max((peak_memory(child.pid) for child in stack.children()), default=0)
+    return Timed(job.id, seconds, stages | {"the rest": seconds - sum(stages.values())}, memory)
 
 
 def time_and_memory(jobs: Sequence[Timed]) -> tuple[float, float]:

@@ -6,6 +6,14 @@ from alembic import op
 revision = "0006"
 down_revision = "0005"
 
+WORKLOAD = """
+CREATE VIEW workload AS
+SELECT 'networks' AS role, count(*) AS pieces FROM shards WHERE role = 'networks'
+UNION ALL
+SELECT 'estimates', count(*) + (SELECT count(*) FROM shards WHERE role = 'estimates')
+FROM jobs WHERE status = 'queued' OR (status = 'running' AND lease_until IS NOT NULL)
+"""
+
 
 def upgrade() -> None:
     op.add_column("jobs", sa.Column("spent", sa.JSON))
@@ -24,3 +32,4 @@ def upgrade() -> None:
         sa.PrimaryKeyConstraint("job_id", "position", name="shards_pkey"),
         sa.ForeignKeyConstraint(["job_id"], ["jobs.id"], name="shards_job_id_fkey", ondelete="CASCADE"),
     )
+    op.execute(WORKLOAD)

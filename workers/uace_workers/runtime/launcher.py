@@ -8,6 +8,8 @@ import threading
 
 from joblib import cpu_count
 
+MODULE = "uace_workers.runtime.job_process"
+
 
 def environment() -> dict[str, str]:
     """Return the child's environment, with what numerical libraries read on loading. The operator's own values win."""
@@ -28,7 +30,7 @@ class Child:
             # -P keeps a `uace_workers` folder in the current directory from being imported. A session of its own
             # keeps Ctrl-C from the child, which would count as a crash.
             self.process = subprocess.Popen(
-                [sys.executable, "-P", "-m", "uace_workers.runtime.job_process", str(theirs.fileno())],
+                [sys.executable, "-P", "-m", MODULE, str(theirs.fileno())],
                 env=environment(),
                 stdin=subprocess.PIPE,
                 pass_fds=[theirs.fileno()],
