@@ -76,6 +76,12 @@ class FinishedJob(ABC):
         stopping = self.summary.provenance.sequential
         return stopping.error_share if stopping else 1
 
+    @property
+    def is_sample(self) -> bool:
+        """Whether it stopped early. A danger that the rest of its images might show then gets no benefit of doubt."""
+        stopping = self.summary.provenance.sequential
+        return stopping is not None and stopping.images < stopping.available
+
     @cached_property
     def images(self) -> list[str]:
         return json.loads(self.columns("images", [0])[0].tobytes())

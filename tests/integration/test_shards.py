@@ -111,6 +111,16 @@ def test_short_jobs_and_other_owners_get_workers_between_shards(backend):
     assert [take(backend).id == theirs for _ in range(7)] == [True] * 5 + [False, True]
 
 
+def test_split_jobs_take_turns_and_one_whose_shards_are_done_goes_on_first(backend):
+    long, short = split(backend, 9), split(backend, 1)
+    first, second = take(backend, "networks"), take(backend, "networks")
+    assert (first.id, second.id) == (long, short)
+    shards.succeed(backend.db, second, DONE)
+    later = queue(backend)
+    take(backend, "networks")
+    assert [take(backend, "estimates").id for _ in range(2)] == [short, later]
+
+
 def test_a_shards_lost_message_is_sent_again_to_its_own_queue(backend):
     split(backend, 2)
     shards.release(backend.db, take(backend))

@@ -76,3 +76,32 @@ def test_an_edit_runs_on_the_sample_and_a_later_gate_allows_for_the_stop():
 )
 def test_what_cannot_stop_early_is_refused(gates, cause):
     assert cause in refusal(job, np.full(700, True), gates=gates).detail
+
+
+@pytest.mark.parametrize("level", [6, 1], ids=["the same bytes", "the same pixels"])
+def test_an_image_with_copies_is_no_likelier_to_count(level):
+    right = np.arange(700) % 10 < 7
+    files = {name: encoded(image, compress_level=6) for name, image in PROBE.images.items()}
+    rows = list(range(700))
+    for row in np.flatnonzero(right).tolist() * 3:
+        files[f"{len(rows)}.png"] = encoded(PROBE.images[NAMES[row]], compress_level=level) + b" " * (level == 1) * (
+            len(rows) // 490
+        )
+        rows.append(row)
+    logits = np.eye(2)[np.where(right, PROBE.labels, 1 - PROBE.labels)] + np.random.default_rng(0).random((700, 2)) / 2
+    activations = npz(features=logits[rows], logits=logits[rows], images=list(files), labels=PROBE.labels[rows])
+    options = {"encoder": "demo", "gates": [ACCURATE], "sequential": True}
+    assert run(options, activations=activations, dataset=zipped(files), concepts=b"red").gate.verdict == "fail"
+
+
+def test_a_sample_too_small_to_show_a_class_its_own_reliance_is_no_pass():
+    rng = np.random.default_rng(0)
+    labels, present = rng.choice(3, 700, p=[0.43, 0.43, 0.14]), rng.integers(2, size=700)
+    logits = 4 * np.eye(3)[labels] + 0.25 * rng.normal(size=(700, 3))
+    logits[:, 2] += (labels == 2) * (1.2 * rng.normal(size=700) + 1.6 * present)
+    given = {"activations": npz(features=logits, logits=logits, images=NAMES, labels=labels), "dataset": DATASET}
+    given["annotations"] = lines(["image,watermark", *map("{},{}".format, NAMES, present)])
+    options = {"encoder": "demo", "gates": [{"expect": "not_relied_on", "concept": "watermark", "class": 2}]}
+    for sequential in (False, True):
+        (rule,) = run(options | {"sequential": sequential}, concepts=b"watermark", **given).gate.rules
+        assert (rule.verdict, "on the class's own images it is" in rule.reason) == ("inconclusive", True)

@@ -77,17 +77,20 @@ def estimate(probe: Probe, options: UaceOptions) -> Estimate:
     with side_by_side() if probe.is_small and not uses_pyro else nullcontext(InTurn()) as pool:
         whole = pool.submit(Posterior, probe, options)
         fidelity = linear_fidelity(probe, refit, pool)
-    posterior = whole.result()
-    if options.tuning == "cross_validated":
-        # The tuning's own leave-one-out R² is optimistic (see `held_out`), so the honest one must pass too.
-        posterior.give_up(~(fidelity.r2 >= tuning.MIN_R2))
-    selected = sparsify(posterior.mean, posterior.design, probe.targets, options.kappa, multi_label=probe.multi_label)
-    found = gaussian(posterior.mean, posterior.variance(), posterior.explained, fidelity)
+        posterior = whole.result()
+        if options.tuning == "cross_validated":
+            # The tuning's own leave-one-out R² is optimistic (see `held_out`), so the honest one must pass too.
+            posterior.give_up(~(fidelity.r2 >= tuning.MIN_R2))
+        weighed = posterior.mean, posterior.design, probe.targets, options.kappa
+        selected = pool.submit(sparsify, *weighed, multi_label=probe.multi_label)
+        groups = pool.submit(_groups, probe, posterior, options.group_correlation)
+        found = gaussian(posterior.mean, posterior.variance(), posterior.explained, fidelity)
+        with_effects = pool.submit(found.with_effects, probe.similarities, probe.targets)
     return replace(
-        found.with_effects(probe.similarities, probe.targets),
-        selected=selected,
+        with_effects.result(),
+        selected=selected.result(),
         hyperparameters={"lambda": 1 / (posterior.rho * posterior.beta), "beta": posterior.beta},
-        groups=_groups(probe, posterior, options.group_correlation),
+        groups=groups.result(),
         noise=posterior.epsilon,
     )
 

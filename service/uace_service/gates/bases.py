@@ -31,17 +31,22 @@ class Signs:
     """How far an edit moves single images on average, whichever way. It is zero within class."""
     blind_spots: list[str | None]
     """Why nothing can be said of the class, or None."""
+    is_sample: bool
 
     def less(self, other: "Signs") -> "Signs":
         """Return the signs of a change from another job's."""
         spots = [one or two for one, two in zip(self.blind_spots, other.blind_spots, strict=True)]
         margin = np.hypot(self.own_margin, other.own_margin)
-        return Signs(self.own - other.own, margin, np.abs(self.sizes - other.sizes), spots)
+        return Signs(
+            self.own - other.own, margin, np.abs(self.sizes - other.sizes), spots, self.is_sample or other.is_sample
+        )
 
     def objection(self, at: int, tolerance: float) -> str | None:
         """Return why the number of the class at this place must not count as small, or None."""
         if abs(self.own[at]) - self.own_margin[at] > tolerance:
             return f"on the class's own images it is {self.own[at]:.2f}"
+        if self.is_sample and (reach := abs(self.own[at]) + self.own_margin[at]) > tolerance:
+            return f"on the class's own images, of which the job read only some, it could reach {reach:.2f}"
         if self.sizes[at] > tolerance:
             return (
                 f"for single images it is {self.sizes[at]:.2f} on average, in ways that cancel. Use an edit that "
@@ -57,9 +62,10 @@ def _own(job: FinishedJob, true_classes: Indices, classes: Sequence[int]) -> Fla
 def _on_own_images(
     job: FinishedJob, own: Flags, effect: Callable[[Flags], tuple[Floats, Floats]]
 ) -> tuple[Floats, Floats]:
-    """Return the effect on each class's own images, and its margin. Of one logit's two classes, take the surer."""
+    """Return the effect on each class's own images, and its margin. Of one logit's two classes, take the worse."""
     sides = [effect(own), *([effect(~own)] if job.has_one_logit else [])]
-    return max(sides, key=lambda side: np.nan_to_num(abs(side[0][0]) - side[1][0], nan=-np.inf))
+    doubt = 1 if job.is_sample else -1
+    return max(sides, key=lambda side: np.nan_to_num(abs(side[0][0]) + doubt * side[1][0], nan=-np.inf))
 
 
 class OnEdit:
@@ -83,12 +89,13 @@ class OnEdit:
             for size in sizes
         ]
         own = _own(edit.job, self._true_classes, classes)
+        on_own, is_sample = _on_own_images(edit.job, own, partial(own_change, changes, targets)), edit.job.is_sample
         if not edit.takes_away:
-            on_own = _on_own_images(edit.job, own, partial(own_change, changes, targets))
-            return EditEffect.of(changes, targets), Signs(*on_own, sizes * (not is_diluted), spots)
+            return EditEffect.of(changes, targets), Signs(*on_own, sizes * (not is_diluted), spots, is_sample)
         # What it takes away may be in the class's own images alone, so those get no benefit of the doubt.
         edited, sure = ~np.isnan(changes), np.zeros(len(classes))
-        on_own = _on_own_images(edit.job, own, lambda rows: (own_change(changes, targets, rows)[0], sure))
+        if not is_sample:
+            on_own = _on_own_images(edit.job, own, lambda rows: (own_change(changes, targets, rows)[0], sure))
         counts = np.min([(rows & edited).sum(axis=0) for rows in (own, ~own)[: 1 + edit.job.has_one_logit]], axis=0)
         spots = [
             f"its sample has only {count} of the class's own images. Name the class in `options.classes`"
@@ -96,7 +103,7 @@ class OnEdit:
             else None
             for count in counts.tolist()
         ]
-        return EditEffect.of(changes, targets), Signs(*on_own, sizes, spots)
+        return EditEffect.of(changes, targets), Signs(*on_own, sizes, spots, is_sample)
 
 
 def too_few_edited(edit: StoredEdit) -> str | None:
@@ -121,9 +128,8 @@ class OnTag:
             else None
             for have, lack in zip(own[present].sum(axis=0).tolist(), own[~present].sum(axis=0).tolist(), strict=True)
         ]
-        signs = Signs(
-            *_on_own_images(self._job, own, partial(own_difference, present, targets)), np.zeros(len(classes)), spots
-        )
+        on_own = _on_own_images(self._job, own, partial(own_difference, present, targets))
+        signs = Signs(*on_own, np.zeros(len(classes)), spots, self._job.is_sample)
         return Reliance.of(present[:, None].astype(float), targets, self.labels), signs
 
     def too_rare(self, reach: float) -> str:

@@ -113,7 +113,8 @@ class EffectJudge(IntervalJudge):
         balance = 0.5 / labels.shown[known].std()
         for value, margin in zip(balance * slopes.value[:, 0], balance * slopes.margin(rate)[:, 0], strict=True):
             shift = f"the labelled images with the concept differ from those without by {2 * abs(value):.1f} standard"
-            yield f"{shift} deviations of the logit" if abs(value) - margin > self._rule.tolerance else None
+            reach = abs(value) + (margin if self._job.is_sample else -margin)
+            yield f"{shift} deviations of the logit" if reach > self._rule.tolerance else None
 
 
 class ChangeJudge(IntervalJudge):
@@ -149,7 +150,8 @@ class ChangeJudge(IntervalJudge):
         for column, concept in enumerate(self._concepts):
             if concept in job.annotated and (spread := np.std(job.values([concept], job.annotated) >= 0.5)):
                 balance[column] = 0.5 / spread
-        hidden = (np.abs(change) - found.margin) * balance > rule.tolerance
+        doubt = found.margin if job.is_sample or pair.other.is_sample else -found.margin
+        hidden = (np.abs(change) + doubt) * balance > rule.tolerance
         hidden &= severity == SEVERITY["pass"]
         severity = np.where(hidden | bool(obstacle), np.minimum(severity, 1), severity)
         order = np.lexsort((-np.nan_to_num(np.abs(change)).ravel(), severity.ravel()))

@@ -19,8 +19,9 @@ _NEVER = datetime.min.replace(tzinfo=UTC)
 def claim_next(db: sa.Engine, settings: Settings, roles: Collection[Role] = ROLES) -> Claim | None:
     """Take the next job or shard that these roles may, or return None if none waits.
 
-    It is of the owner who has the fewest workers and, among those, who last got one longest ago. An owner's oldest
-    queued job and oldest split job take turns, so that neither waits for all of the other kind.
+    It is of the owner who has the fewest workers and, among those, who last got one longest ago. Of that owner's jobs,
+    one whose shards are done goes on first. Otherwise the split jobs take turns, with each other and with the oldest
+    queued job, so that none waits for all of another's shards.
     """
     while found := _next(db, roles):
         job_id, is_split = found
@@ -41,10 +42,11 @@ def _next(db: sa.Engine, roles: Collection[Role]) -> tuple[str, bool] | None:
         jobs.c.lease_until,
         sa.select(sa.func.count(shards.c.holder)).where(own).scalar_subquery().label("holders"),
         sa.exists().where(own, shards.c.holder.is_(None), shards.c.role.in_(roles)).label("waits"),
+        sa.exists().where(own, shards.c.role == "estimates").label("goes_on"),
     )
     with db.connect() as connection:
         queued = connection.execute(shown.where(jobs.c.number.in_(oldest))).all() if "estimates" in roles else []
-        active = connection.execute(running.order_by(jobs.c.number.desc())).all()
+        active = connection.execute(running).all()
 
     workers: Counter[str] = Counter()
     served: dict[str, datetime] = {}
@@ -52,8 +54,10 @@ def _next(db: sa.Engine, roles: Collection[Role]) -> tuple[str, bool] | None:
         workers[job.owner] += job.holders + (job.lease_until is not None)
         served[job.owner] = max(served.get(job.owner, _NEVER), job.served_at or _NEVER)
     choices = {job.owner: (job, False) for job in queued}
-    for owner, job in {job.owner: job for job in active if job.waits}.items():
-        if owner not in choices or served[owner] < job.last_start:
+    waiting = [job for job in active if job.waits]
+    waiting.sort(key=lambda job: (not job.goes_on, job.served_at or _NEVER, job.number), reverse=True)
+    for owner, job in {job.owner: job for job in waiting}.items():
+        if owner not in choices or job.goes_on or served[owner] < job.last_start:
             choices[owner] = job, True
 
     def rank(owner: str) -> tuple[int, datetime, int]:

@@ -28,6 +28,7 @@ from uace_workers.work import Work
 _TICK_SECONDS = 0.1
 _RENEW_SECONDS = 0.5
 _OUTAGE_PATIENCE_SECONDS = 120
+_UNFIT_SECONDS = 60
 log = logging.getLogger(__name__)
 
 
@@ -62,7 +63,11 @@ def run_next_job(backend: Backend, launcher: Launcher, stopping: threading.Event
     else:
         log.info("Attempt %d %s", claim.attempt, "goes on" if claim.spent.passes else "started")
     outcome = _compute(backend, claim, launcher, stopping)
-    _patiently(lambda: _record(backend, claim, outcome), stopping)
+    is_unfit = bool(claim.task) and isinstance(outcome, UaceError) and outcome.code == "device_unavailable"
+    ending = _Crash("its worker could not use its GPU") if is_unfit else outcome
+    _patiently(lambda: _record(backend, claim, ending), stopping)
+    if is_unfit:  # One broken card must not use up the attempts of every shard that waits.
+        stopping.wait(_UNFIT_SECONDS)
 
 
 def _compute(backend: Backend, claim: jobs.Claim, launcher: Launcher, stopping: threading.Event) -> _Ending:
@@ -153,10 +158,10 @@ def _record(backend: Backend, claim: jobs.Claim, outcome: _Ending) -> None:
             log.warning("The job broke off: %s", outcome.cause)
         case None:
             store.release(backend.db, claim)
-            # A job that was deleted as it ran may have written to the cache since.
-            with suppress(UaceError), blob_errors():
-                forget_copies(backend, claim.owner, jobs.unshared(backend.db, claim.owner, claim.inputs))
             log.info("The job was stopped")
+    # A job that was deleted as it ran may have written to the cache since.
+    with suppress(UaceError), blob_errors():
+        forget_copies(backend, claim.owner, jobs.unshared(backend.db, claim.owner, claim.inputs))
     return None
 
 

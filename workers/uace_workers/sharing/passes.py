@@ -4,6 +4,7 @@ A pass starts in the job's own process, which times it. If much is left, the job
 shards have filled the cache, the job starts again from the top, and finds the pass done.
 """
 
+import logging
 import math
 import time
 from collections.abc import Callable, Sequence
@@ -24,6 +25,7 @@ _MOST_SHARDS = 2000
 _TRIAL = 0.2
 # For a worker that runs no network, and so cannot know the pace.
 _CALLS_A_SHARD = 512
+log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -77,6 +79,8 @@ class Pass:
 
     def before_loading(self, rest: Callable[[], Rest], calls_each: float = 1) -> None:
         """Give the whole pass away, if this worker's role is not to run networks."""
+        if self.was_split:
+            log.warning("The cache lacks what shards computed. It is too small, or the workers' libraries differ")
         if (sharing := self._open()) and sharing.work.settings.worker_role == "estimates":
             raise self._split(sharing, rest(), math.ceil(_CALLS_A_SHARD / calls_each), 1)
 
