@@ -10,7 +10,7 @@ from uace_service import cache_upkeep
 from uace_service.backend import Backend
 from uace_service.forgetting import forget_copies, forget_packs
 from uace_service.splitting import ROLES
-from uace_service.store import artifacts, counters, jobs, shards
+from uace_service.store import artifacts, counters, jobs, shards, turns
 from uace_service.store.database import OUTAGE, ping
 from uace_service.webhooks import deliver_webhooks
 
@@ -36,7 +36,7 @@ class LeaseKeeper:
 
 
 def republish(backend: Backend) -> None:
-    for role in ROLES:
+    for role in ROLES if turns.anything_waits(backend.db) else ():
         # While messages wait, a queued job is most likely among them; repeating it would only pile them up.
         quiet_seconds = 600 if backend.broker.waiting(role) else 5
         job_ids = shards.take_unannounced(backend.db, role, quiet_seconds, most=100)

@@ -4,12 +4,10 @@ import json
 
 import pytest
 import safetensors.torch
-from playwright.sync_api import sync_playwright
 
 import uace
-from benchmarks.servers import program
 from tests.support.audits import FACETS
-from tests.support.browser import QUIET
+from tests.support.browser import launched
 from tests.support.samples import encoded, zipped
 from uace_workers.demo import scenes, training
 from uace_workers.demo.files import ARCHITECTURE, train_classifier
@@ -71,11 +69,11 @@ def test_the_command_writes_rules_that_the_gate_takes(embedded, folder, tmp_path
 
 def test_the_page_opens_on_the_findings_with_their_pictures(stack, jobs, tmp_path):
     (tmp_path / "page.html").write_bytes(stack.http.get(f"/explanations/{jobs[0]}/report.html").content)
-    with sync_playwright() as driver:
-        page, errors = driver.chromium.launch(executable_path=program("chromium"), args=QUIET).new_page(), []
-        page.on("pageerror", errors.append)
+    with launched() as browser:
+        page, errors = browser.new_page(), []
+        page.on("pageerror", lambda error: errors.append(error))
         page.goto((tmp_path / "page.html").as_uri())
-        assert page.locator("section").first.get_attribute("id") == "findings"
+        assert page.locator("section").nth(1).get_attribute("id") == "findings"  # After the summary, which lists them.
         pictures = page.locator(".finding").first.locator("img")
         assert pictures.evaluate_all("all => all.map(image => image.naturalWidth)") == [32] * 12
         assert (page.locator(".regions span").count(), errors) == (3 * 9, [])

@@ -125,7 +125,7 @@ def test_a_damaged_entry_is_computed_again(cached, tmp_path, damage):
 
 def test_a_job_that_broke_off_resumes(cached, given, tmp_path, monkeypatch):
     monkeypatch.setattr(shelves, "_FIRST_SAVE_SECONDS", -1)
-    monkeypatch.setattr(shelves, "_SHARD_BYTES", 0)
+    monkeypatch.setattr(shelves, "_FILE_BYTES", 0)
 
     def die(progress):
         if progress.stage == "images" and progress.done >= 16:

@@ -8,11 +8,9 @@ import pytest
 import safetensors.torch
 import torch
 from PIL import Image
-from playwright.sync_api import sync_playwright
 
 import uace
-from benchmarks.servers import program
-from tests.support.browser import QUIET
+from tests.support.browser import launched
 from tests.support.gating import confounded
 from tests.support.samples import encoded, problem, zipped
 from uace_workers.demo import scenes, training
@@ -160,9 +158,9 @@ def test_the_terminal_and_the_image_route_tell_for_from_against(embedded):
 
 def test_the_page_shows_pairs_mistakes_and_reliance(stack, jobs):
     with_concepts = stack.wait(stack.submit({}, **confounded(3).parts))["id"]
-    with sync_playwright() as playwright:
-        page, errors = playwright.chromium.launch(executable_path=program("chromium"), args=QUIET).new_page(), []
-        page.on("pageerror", errors.append)
+    with launched() as browser:
+        page, errors = browser.new_page(), []
+        page.on("pageerror", lambda error: errors.append(error))
         page.goto(f"{stack.url}/explanations/{jobs[0]}/report.html")
         assert page.locator(".edit").first.locator("figcaption").all_inner_texts() == ["before", "after", "control"] * 4
         page.get_by_text("Mistakes, the surest first").click()

@@ -162,7 +162,7 @@ def test_workers_with_roles_share_a_job_and_one_that_is_killed_loses_its_shard(t
             by_name = {row["concept"]: row["mean"] for row in entry["importances"]}
             assert [by_name["red"], by_name["dots"]] == pytest.approx(expected.mean, rel=1e-4)
         assert report["provenance"]["cache"]["image_embeddings"] == {"hits": 0, "misses": 600}
-        assert (stack.job(job_id)["attempt"], stack.log().count("A shard started")) == (1, 4)
+        assert (stack.job(job_id)["attempt"], (tmp_path / "log").read_text().count("A shard started")) == (1, 4)
         reconciler.clean_up(stack.backend)
         assert [path for path in (tmp_path / "data/files/shards").rglob("*") if path.is_file()] == []
 

@@ -20,7 +20,7 @@ from uace_service.routes.lane import Lane
 from uace_service.settings import Settings
 from uace_service.store import jobs
 from uace_service.store.stored_job import StoredJob
-from uace_service.web import pages
+from uace_service.web import report_page
 from uace_service.web.reports import ReportReader, Selection
 
 
@@ -148,7 +148,7 @@ def test_allow_lists_every_method_of_a_path(shared, path, methods):
     "read",
     [
         lambda job: judge(job, [Rule(expect="in_top", concept="wing", top=2, assume_present=True)]),
-        lambda job: pages.render_report(ReportReader(job, Selection()), 5),
+        lambda job: report_page.render_report(ReportReader(job, Selection()), 5),
     ],
 )
 def test_a_job_that_is_deleted_before_any_of_a_reads_steps_is_not_found(backend, read):

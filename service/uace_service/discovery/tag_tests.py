@@ -3,7 +3,6 @@
 from functools import partial
 
 import numpy as np
-from scipy.stats import fisher_exact
 
 from uace.stats.columns import Flags, Floats, Indices
 from uace.stats.many_tests import p_values
@@ -116,7 +115,7 @@ def weak_groups(scope: Scope, tags: list[ImageTag]) -> Tally:
             tally.tests += 1
             if abs(gap := having.mean() - lacking.mean()) < LEAST_GAP:
                 continue
-            p_value = fisher_exact([[hits.sum(), (~hits).sum()] for hits in (having, lacking)]).pvalue
+            p_value = _fisher(having, lacking)
             interval = share_change(having, lacking, _NO_ROWS, _NO_ROWS, 0.05)
             # The weaker side shows its mistakes.
             shown = _evidence(scores, own & (right == ((scores > 0) == (gap > 0))))
@@ -124,3 +123,9 @@ def weak_groups(scope: Scope, tags: list[ImageTag]) -> Tally:
             mistakes = frozenset(np.flatnonzero(own & ~right & ((scores > 0) == (gap < 0))).tolist())
             tally.leads.append(Lead("weak_group", tag, index, *numbers, *shown, scores > 0, mistakes))
     return tally
+
+
+def _fisher(one: Flags, other: Flags) -> float:
+    from scipy.stats import fisher_exact  # This import would be a third of every process's start.
+
+    return fisher_exact([[hits.sum(), (~hits).sum()] for hits in (one, other)]).pvalue

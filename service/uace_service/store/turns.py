@@ -10,10 +10,18 @@ from uace_service.settings import Settings
 from uace_service.splitting import ROLES, Role
 from uace_service.store import jobs as whole_jobs
 from uace_service.store import shards as job_shards
+from uace_service.store.database import first_row
 from uace_service.store.jobs import Claim
 from uace_service.store.tables import jobs, shards
 
 _NEVER = datetime.min.replace(tzinfo=UTC)
+_ANYTHING = sa.select(1).where(
+    sa.exists().where(jobs.c.status == "queued") | sa.exists().where(shards.c.holder.is_(None))
+)
+
+
+def anything_waits(db: sa.Engine) -> bool:
+    return first_row(db, _ANYTHING) is not None
 
 
 def claim_next(db: sa.Engine, settings: Settings, roles: Collection[Role] = ROLES) -> Claim | None:
