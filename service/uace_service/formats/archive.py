@@ -2,6 +2,7 @@
 
 import bz2
 import gzip
+import io
 import lzma
 import os
 import posixpath
@@ -84,6 +85,11 @@ class Member:
         with suppress(*DAMAGE, tarfile.TarError, OSError):
             return is_dicom(replace(self, size=_DICOM_MAGIC_OFFSET + 4).read())
         return False
+
+
+def open_range(file: IO[bytes], start: int, size: int) -> IO[bytes]:
+    """Open a member that lies in a file as it is, without moving that file's position."""
+    return io.BytesIO(os.pread(file.fileno(), size, start))
 
 
 def is_dicom(content: bytes) -> bool:

@@ -2,7 +2,6 @@
 
 import io
 import json
-import os
 import shutil
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
@@ -12,7 +11,7 @@ from tempfile import TemporaryFile
 from typing import IO, Any, BinaryIO
 
 from uace.errors import UaceError, quote_some
-from uace_service.formats.archive import Member
+from uace_service.formats.archive import Member, open_range
 from uace_service.formats.image_names import normalise
 from uace_service.formats.labels import LABEL_HEADINGS
 from uace_service.formats.table import IMAGE_HEADINGS, heading
@@ -61,12 +60,8 @@ def open_shards(shards: Sequence[BinaryIO | Member], settings: Settings, part: s
         names = paths if all(paths) and len(set(paths)) == len(paths) else [f"row {at}" for at in range(len(paths))]
         for name, record, (start, size) in zip(names, found.records, places, strict=True):
             record["image"] = name
-            found.images.append(Member(name, size, partial(_read, unpacked, start, size)))
+            found.images.append(Member(name, size, partial(open_range, unpacked, start, size)))
         yield found
-
-
-def _read(file: IO[bytes], start: int, size: int) -> IO[bytes]:
-    return io.BytesIO(os.pread(file.fileno(), size, start))
 
 
 @contextmanager

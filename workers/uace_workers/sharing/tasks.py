@@ -1,19 +1,17 @@
 """What a shard is to compute, and how it gets its own images without the rest of their archive."""
 
-import io
-import os
 import zlib
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial
 from tempfile import TemporaryFile
-from typing import IO, Any, NamedTuple
+from typing import Any, NamedTuple
 
 from pydantic import BaseModel
 
 from uace.stats.columns import blocks
 from uace_service.blobs import Blobs
-from uace_service.formats.archive import Member, Span
+from uace_service.formats.archive import Member, Span, open_range
 
 _RANGES_A_READ = 64
 
@@ -61,11 +59,7 @@ def fetch(task: Task, blobs: Blobs, bit_depth: int | None) -> Iterator[list[Memb
                 content = (
                     zlib.decompressobj(-zlib.MAX_WBITS).decompress(packed, image.size + 1) if is_deflated else packed
                 )
-                opener = partial(_open, file, file.tell(), file.write(content))
+                opener = partial(open_range, file, file.tell(), file.write(content))
                 members.append(Member(image.name, image.size, opener, bit_depth=bit_depth))
         file.flush()
         yield members
-
-
-def _open(file: IO[bytes], start: int, size: int) -> IO[bytes]:
-    return io.BytesIO(os.pread(file.fileno(), size, start))
