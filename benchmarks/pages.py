@@ -31,7 +31,7 @@ def _large_job(stack: Any, setup: Setup, folder: Path) -> str:
 def _copy_rows(db: sa.Engine) -> None:
     with db.begin() as connection:
         row = connection.execute(sa.select(jobs)).one()._asdict()
-        del row["number"]
+        del row["number"], row["idempotency_key"]
         copies = [
             row | {"id": str(uuid.uuid4()), "name": f"night {at}", "tags": {"week": str(at // 7)}} for at in range(JOBS)
         ]

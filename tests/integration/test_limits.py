@@ -2,17 +2,26 @@
 
 import gzip
 import io
+import json
+import struct
 import subprocess
 import sys
 import tarfile
 import zipfile
 
+import numpy as np
+import pillow_heif
+import pyarrow
 import pytest
 from numpy.lib import format as npy
+from PIL import Image
+from pyarrow import parquet
 
 from benchmarks.servers import program
 from tests.support.samples import lines, parts, problem, refusal, run, tarred, zipped
-from tests.support.servers import Stack, unavailable
+from tests.support.scans import dicom
+from tests.support.servers import Stack, call, unavailable
+from tests.support.tables import FORMS
 from uace_service.formats.archive import open_archive
 from uace_service.settings import Settings
 
@@ -101,6 +110,65 @@ except UaceError as error:
 def test_bombs_are_refused_under_a_cap_on_memory_and_time(part, make, code):
     done = subprocess.run([sys.executable, "-c", UNDER_A_CAP, part], input=make(), capture_output=True)
     assert done.stdout.decode().strip() == code, done.stderr.decode()
+
+
+FILES_UNDER_A_CAP = """
+import io, json, pathlib, resource, sys
+import openpyxl, psutil, pyarrow.parquet, pydicom
+from uace import UaceError
+from uace_service.formats.annotations import read_annotations
+from uace_service.formats.dataset import open_dataset
+from uace_service.settings import Settings
+from uace_workers.cache import Cache
+from uace_workers.images.image_pass import read_images
+
+cap = psutil.Process().memory_info().vms + 400 * 10**6
+resource.setrlimit(resource.RLIMIT_AS, (cap, cap))
+resource.setrlimit(resource.RLIMIT_CPU, (40, 40))
+settings, found = Settings(max_unpacked_bytes="100MB", max_table_bytes="10MB", cache_bytes=0), {}
+for path in pathlib.Path(sys.argv[1]).iterdir():
+    try:
+        if path.suffix == ".annotations":
+            read_annotations(path.open("rb"), ["wing"], settings)
+        else:
+            with open_dataset(path.open("rb"), settings) as dataset:
+                read_images(dataset.images, [], Cache("local", settings), settings)
+    except UaceError as error:
+        found[path.name] = [error.part, error.code == "limit_exceeded" or "pixels" in error.detail]
+print(json.dumps(found))
+"""
+
+
+def test_empty_cut_and_huge_files_of_each_form_are_refused_under_a_cap(tmp_path):
+    column = pyarrow.array([{"bytes": bytes(150 * 10**6), "path": "a.png"}])
+    parquet.write_table(pyarrow.table({"image": column}), bomb := io.BytesIO(), compression="zstd")
+    scan, picture = dicom(np.zeros((64, 64), np.uint16)), Image.effect_noise((64, 64), 50).convert("RGB")
+    pillow_heif.from_pillow(picture).save(heic := io.BytesIO())
+    size, huge = (
+        b"ispe" + bytes(4) + struct.pack(">II", 64, 64),
+        b"ispe" + bytes(4) + struct.pack(">II", 12_000, 12_000),
+    )
+    images = {
+        "dcm": (scan, dicom(np.zeros((64, 64), np.uint16), Rows=60_000, Columns=60_000)),
+        "heic": (heic.getvalue(), heic.getvalue().replace(size, huge)),
+    }
+    forms = {
+        "parquet.dataset": (bomb.getvalue(), bomb.getvalue()),
+        "xlsx.annotations": (FORMS["xlsx"], zipped({"xl/sharedStrings.xml": bytes(50 * 10**6)})),
+        **{
+            f"{form}.annotations": (FORMS[form], FORMS[form] + b" " * 10**7)
+            for form in ("coco", "label studio", "records")
+        },
+        **{f"{suffix}.dataset": files for suffix, files in images.items()},
+    }
+    expected = {}
+    for name, (whole, too_large) in forms.items():
+        form, _, part = name.partition(".")
+        for how, content in {"empty": b"", "cut": whole[: len(whole) * 4 // 7], "huge": too_large}.items():
+            (tmp_path / f"{how} {name}").write_bytes(zipped({f"a.{form}": content}) if form in images else content)
+            expected[f"{how} {name}"] = [part, how == "huge"]
+    done = call([sys.executable, "-c", FILES_UNDER_A_CAP, "."], tmp_path, ARROW_DEFAULT_MEMORY_POOL="system")
+    assert json.loads(done.stdout or "null") == expected, done.stderr
 
 
 def test_the_upload_limit_and_a_full_disk(tmp_path):

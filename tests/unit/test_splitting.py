@@ -84,8 +84,8 @@ def test_shards_read_their_own_images_and_give_the_same_bits(
     no_network_in_a_turn.clear()
     results, splits = through_shards(*work_of(OPTIONS, EAGER | {"data_dir": tmp_path / "split"}, **given))
 
-    assert (stages_of(splits), read) == (["images"], [8] * 4)
-    assert no_network_in_a_turn == [2, 8, 8]  # The texts, and the batch that set the pace.
+    assert (stages_of(splits), read) == (["images"], [8] * 5)
+    assert no_network_in_a_turn == [2, 1, 1]  # The texts, and the image that set the pace.
     assert_same(results, quiet, 0)
     assert results.provenance.cache == quiet.provenance.cache
 
@@ -133,6 +133,13 @@ def test_a_shard_runs_only_the_network_that_each_image_lacks(tmp_path, tiny_chec
         "classifier_outputs": 40,
         "image_embeddings": 3,
     }
+
+
+def test_a_pass_that_is_split_midway_keeps_what_it_has_done(tmp_path, tiny_checkpoint, some_scenes):
+    given = {"model": tiny_checkpoint, "dataset": zipped(some_scenes(0, 30)), "concepts": b"red"}
+    results, (split,) = through_shards(*work_of(OPTIONS, EAGER | {"data_dir": tmp_path}, **given))
+    assert (split.progress.done, [task["steps"] for task in split.tasks]) == (8, [8, 8, 6])
+    assert_same(results, run(OPTIONS, {"batch_size": 8}, **given), 0)
 
 
 def test_a_cache_that_loses_the_shards_rows_costs_only_time(tmp_path, tiny_checkpoint, scene_files):

@@ -132,7 +132,7 @@ class _Queue:
         from uace_workers.devices import Batches
 
         self.network, self.shelf, self.size = network, shelf, settings.images_a_batch(network.device)
-        self._run = Batches(network.run, self.size)
+        self.run = Batches(network.run, self.size)
         self._waiting: dict[int, Prepared] = {}
 
     def add(self, row: int, prepared: Prepared) -> None:
@@ -142,7 +142,7 @@ class _Queue:
 
     def finish(self) -> None:
         if self._waiting:
-            self.shelf.add(list(self._waiting), self._run(list(self._waiting.values())))
+            self.shelf.add(list(self._waiting), self.run(list(self._waiting.values())))
             self._waiting = {}
 
 
@@ -170,6 +170,13 @@ def _decoded(
         if processes := decoder_processes.worth_starting(len(rows)):
             return decoder_processes.in_order(map(read, rows), prepare, processes)
     return in_order(rows, lambda row: prepare(read(row)), settings.images_a_batch("cpu"), networks_on_cpu=on_cpu)
+
+
+def _run_and_forget(members: Sequence[Member], rows: list[int], queues: Sequence[_Queue], settings: Settings) -> None:
+    """Only the time counts. Kept, these outputs would shift the batches of the rest."""
+    for _, inputs in _decoded(members, rows, queues, settings):
+        for place, prepared in inputs.items():
+            queues[place].run([prepared])
 
 
 def _fill(
@@ -203,6 +210,7 @@ def _fill(
     queues += [_Queue(reader.load(), shelf, settings) for reader, shelf in lacking]
     shared.start([queue.network.device for queue in queues])
     unit = max((queue.size for queue in queues), default=1)
+    shared.try_out(partial(_run_and_forget, members, todo[:1], queues, settings), len(todo), unit, partial(rest, 0))
 
     on_progress(len(members) - len(todo), len(members))
     with closing(_decoded(members, todo, queues, settings)) as decoded:

@@ -90,6 +90,19 @@ class Pass:
         if self.sharing:
             self.sharing.gpu = next((device for device in devices if device != "cpu"), self.sharing.gpu)
 
+    def try_out(self, one_item: Callable[[], None], left: int, unit: int, rest: Callable[[], Rest]) -> None:
+        """Give the whole pass away if one item shows that other workers would wait long for the first `unit`.
+
+        On a GPU, one item says nothing of a batch.
+        """
+        if not (sharing := self._open()) or sharing.gpu or left <= _FEWEST_SHARDS * unit:
+            return
+        one_item()
+        seconds, wanted = time.monotonic() - self._started, sharing.work.settings.shard_seconds
+        if 2 * unit * seconds > wanted and left * seconds > _FEWEST_SHARDS * wanted:
+            raise self._split(sharing, rest(), wanted / seconds, unit)
+        self._started = time.monotonic()
+
     def after(self, done: int, left: int, unit: int, rest: Callable[[], Rest]) -> None:
         """Give the rest away if it would take long. Shards hold whole `unit`s, so their batches are the pass's own."""
         if not (sharing := self._open()) or done % unit or left <= unit:
