@@ -51,14 +51,24 @@ def run(setup: Setup) -> str:
             ("The same, searched for an old name", "/?q=night+0", "tbody tr"),
             ("The same, by an old tag", "/?tag=week%3D3", "tbody tr"),
             (f"The page of a job of {CLASSES:,} classes and 730 concepts", f"/app/jobs/{job_id}", "#verdict"),
-            ("Its report, until the plot is drawn", f"/explanations/{job_id}/report.html", "#plot button.row"),
+            (
+                "Its report, until the summary and the first plot are there",
+                f"/explanations/{job_id}/report.html",
+                "#plot button.row",
+            ),
+            (
+                "The same, until every class has come",
+                f"/explanations/{job_id}/report.html#class=999",
+                "#plot button.row",
+            ),
         ):
             seconds = []
             for _ in range(setup.runs):
                 page.goto("about:blank")
                 started = time.perf_counter()
-                page.goto(stack.url + path)
+                page.goto(stack.url + path, wait_until="commit")
                 page.locator(sign).first.wait_for()
                 seconds.append(time.perf_counter() - started)
+                page.wait_for_load_state()
             rows.append([what, statistics.median(seconds)])
     return f"{hardware(setup.runs)}\n" + table(["In Chromium, on Postgres", "Seconds"], rows)

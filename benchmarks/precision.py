@@ -111,8 +111,8 @@ def _measure(setup: Setup, folder: Path) -> list[list[object]]:
     concepts = (Path(__file__).parents[1] / "examples/concepts.txt").read_text().splitlines()
     concepts = [line for line in concepts if line and not line.startswith("#")]
     texts = np.empty((len(concepts), 768))
-    for places, found in encoder.embed_texts(concepts):
-        texts[places] = found
+    for some, found in encoder.embed_texts(concepts):
+        texts[some] = found
     features, logits, _ = resnet_outputs(files)
 
     def ranking(embeddings: Tensor) -> Any:

@@ -153,3 +153,8 @@ def test_a_rule_with_no_real_number_is_an_error(number):
     rules = f'[{{"expect": "faithful", "min_r2": {number}}}]'
     assert refusal(flags.read_rules, rules, None).code == "invalid_rules"
     assert refusal(Client("http://127.0.0.1:9").gate, "id", json.loads(rules)).code == "invalid_rules"
+
+
+def test_a_label_studio_result_of_a_misspelt_type_keeps_its_label():
+    content = FORMS["label studio"].replace(b'"type": "rectanglelabels"', b'"type": "RectangleLabels "', 1)
+    assert read_annotations(io.BytesIO(content), NAMES, Settings()).for_images(IMAGES).tolist() == FRAME.values.tolist()

@@ -115,8 +115,8 @@ def _from_label_studio(tasks: list[dict[str, Any]]) -> tuple[Iterable[str], Sequ
 def _choices(results: list[dict[str, Any]]) -> Iterator[tuple[str, str]]:
     """Yield the name of the question, and the word, of each choice and each region's label."""
     for result in results:
-        kind = result["type"]
-        if kind in ("choices", "taxonomy") or kind.endswith("labels"):
+        kinds = {result["type"], *result.get("value", ())}  # If the two disagree, that must not read as no label.
+        for kind in (kind for kind in kinds if kind in ("choices", "taxonomy") or kind.endswith("labels")):
             for choice in result["value"][kind]:
                 yield str(result.get("from_name")), str(choice[-1] if isinstance(choice, list) and choice else choice)
 

@@ -1,5 +1,6 @@
 """A finished explanation as JSON, CSV, a page or arrays."""
 
+from itertools import chain
 from typing import Annotated
 
 from fastapi import APIRouter, Depends, Query, Response
@@ -55,7 +56,9 @@ async def get_report_csv(reader: Reader, reading: InLane, top: forms.Top = "all"
 @router.get("/explanations/{id}/report.html", response_class=HTMLResponse, responses=_IN_LANE)
 async def get_report_html(reader: Reader, reading: InLane, top: forms.Top = str(report_page.TOP)) -> Response:
     """The report as one self-contained page."""
-    return HTMLResponse(await reading.run(lambda: report_page.render_report(reader, forms.parse_top(top))))
+    pieces = report_page.report_pieces(reader, forms.parse_top(top))
+    start = await reading.run(lambda: next(pieces))  # An error up to here still gets its status.
+    return StreamingResponse(reading.stream(chain([start], pieces)), media_type="text/html")
 
 
 @router.get("/explanations/{id}/measurements.npz", response_class=BinaryResponse, status_code=200, responses=_IN_LANE)

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
+from jinja2.utils import htmlsafe_json_dumps
 
 from uace.names import place_of
 from uace.stats.columns import Floats, blocks
@@ -23,28 +24,44 @@ _NUMBERS_A_READ = 200_000
 
 
 def render_report(reader: ReportReader, top: int | None) -> str:
+    return "".join(report_pieces(reader, top))
+
+
+def report_pieces(reader: ReportReader, top: int | None) -> Iterator[str]:
+    """Yield the page with the class that it opens on, and then the other classes, which can take seconds to read."""
     summary, found, places = reader.summary, overview(reader.job), dict[int, int]()
-    classes = list(_classes(reader, top, places))
-    described = json.loads(reader.job.concepts_json(sorted(places))) if places else []
-    concepts = sorted(zip(sorted(places), described, strict=True), key=lambda pair: places[pair[0]])
-    names = {image for concept in described for images in concept["evidence"].values() for image in images}
     findings = reader.findings()
     examples = _examples(summary, {entry.concept for entry in findings if entry.kind == "edit"})
     evidence = [*examples.values(), *(entry.images + entry.other_images for entry in findings)]
-    pictures = data_urls(reader.job.thumbnails(names.union(_pictures_of_reliance(summary), *evidence)))
+    pictures = data_urls(reader.job.thumbnails(_pictures_of_reliance(summary).union(*evidence)))
 
     checks = [check for rule in (summary.gate.rules if summary.gate else []) for check in troubled(rule)]
-    openings = [(check.class_index, check.concept) for check in checks] + [
-        (entry.index, None) for entry in found.leading
-    ]
+    openings = [(check.class_index, check.concept) for check in checks]
+    openings += [(index, None) for index in (*(entry.index for entry in found.leading), reader.class_indices[0])]
+    first = next(entry for entry in openings if entry[0] in reader.class_indices)
+    sent: set[str] = set()
+
+    def load(indices: list[int]) -> dict[str, Any]:
+        """Return these classes, with those of their concepts and pictures that the page lacks so far."""
+        known, classes = len(places), list(_classes(reader, indices, top, places))
+        new = sorted(list(places)[known:])
+        described = json.loads(reader.job.concepts_json(new)) if new else []
+        names = {image for concept in described for images in concept["evidence"].values() for image in images} - sent
+        sent.update(names)
+        return {
+            "classes": classes,
+            "concepts": [entry for _, entry in sorted(zip(map(places.__getitem__, new), described, strict=True))],
+            "pictures": list(data_urls(reader.job.thumbnails(names)).items()),
+        }
+
+    opening = load([index for index in reader.class_indices if index == first[0]])
     data = {
-        "classes": classes,
-        "concepts": [concept for _, concept in concepts],
+        "names": [(index, summary.classes[index]) for index in reader.class_indices if opening["classes"]],
         "synonyms": [[reader.names[at] for at in group] for group in summary.groups],
-        "pictures": [entry for entry in pictures.items() if entry[0] in names],
-        "first": next((entry for entry in openings if entry[0] in reader.class_indices), (None, None)),
+        "first": first,
+        "opening": opening,
     }
-    return render(
+    page = render(
         "report.html",
         ["report"],
         reader=reader,
@@ -58,6 +75,10 @@ def render_report(reader: ReportReader, top: int | None) -> str:
         examples=examples,
         picture=pictures.get,
     )
+    start, *end = page.rpartition("</body>")
+    yield start
+    rest = htmlsafe_json_dumps(load([index for index in reader.class_indices if index != first[0]]))
+    yield f'<script type="application/json" id="other-classes">{rest}</script>\n{"".join(end)}'
 
 
 def _of_the_rules(reader: ReportReader) -> dict[int | None, set[int]]:
@@ -73,7 +94,9 @@ def _of_the_rules(reader: ReportReader) -> dict[int | None, set[int]]:
     }
 
 
-def _classes(reader: ReportReader, top: int | None, places: dict[int, int]) -> Iterator[dict[str, Any]]:
+def _classes(
+    reader: ReportReader, indices: list[int], top: int | None, places: dict[int, int]
+) -> Iterator[dict[str, Any]]:
     """Yield each class as `report.js` takes it. `places` gains a number for each concept that is used.
 
     Every method has a row for the same concepts: any method's strongest, and those of the rules.
@@ -84,10 +107,11 @@ def _classes(reader: ReportReader, top: int | None, places: dict[int, int]) -> I
         _of_the_rules(reader),
         np.array(reader.concept_positions),
     )
-    for some in blocks(len(reader.class_indices) * bool(methods), max(1, _NUMBERS_A_READ // max(1, len(alphabet)))):
-        for entries in zip(*(reader.job.classes(name, reader.class_indices[some]) for name in methods), strict=True):
+    is_asked = set(reader.concept_positions)
+    for some in blocks(len(indices) * bool(methods), max(1, _NUMBERS_A_READ // max(1, len(alphabet)))):
+        for entries in zip(*(reader.job.classes(name, indices[some]) for name in methods), strict=True):
             index, ranked, chosen = entries[0].class_index, [], set[int]()
-            always = (pinned[None] | pinned.get(index, set())).intersection(reader.concept_positions)
+            always = (pinned[None] | pinned.get(index, set())) & is_asked
             for entry in entries:
                 ranks = places_by_score(entry.columns["score"], alphabet) + 1
                 shown = always.union(

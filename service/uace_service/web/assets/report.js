@@ -1,8 +1,19 @@
 // The report's classes. What is shown follows from the address alone, so Back, a link and a saved page all agree.
-const data = JSON.parse(byId("data").textContent);
-const pictures = new Map(data.pictures);
+const data = JSON.parse(byId("data").textContent), pictures = new Map();
+data.classes = data.names.map(([index, name]) => ({ index, name }));
+data.concepts = [];
+
+/** The page comes with one class, and the others follow at its end. */
+function take(part) {
+  const byIndex = new Map(data.classes.map((entry) => [entry.index, entry]));
+  for (const entry of part.classes) Object.assign(byIndex.get(entry.index), entry);
+  data.concepts = data.concepts.concat(part.concepts);
+  for (const [name, picture] of part.pictures) pictures.set(name, picture);
+}
+
+take(data.opening);
 const term = (word, shown) => make("button", { type: "button", class: "term", popovertarget: `term-${word.replace(" ", "-")}` }, shown);
-let shown = { class: data.first[0], concept: data.first[1] };
+let shown = { class: data.first[0], concept: data.first[1] }, isTouched = false;
 
 function unpack([place, rank, role, significant, score, ...numbers]) {
   const [weight, effect, reliance] = [0, 2, 4].map((at) => numbers.slice(at, at + 2));
@@ -135,8 +146,9 @@ function show() {
   const listed = matching(), entry = listed.find(({ index }) => String(index) === String(shown.class)) ?? listed[0];
   const options = listed.map(({ index, name }) => new Option(name === String(index) ? name : `${name} (${index})`, index, false, index === entry.index));
   byId("class").replaceChildren(...(entry ? options : [new Option("No class matches", "")]));
-  if (!entry) {
-    byId("fit").textContent = "No class matches.";
+  if (!entry?.methods) {
+    const lack = document.readyState === "loading" ? "This class is still loading." : "The page was cut short. Load it again.";
+    byId("fit").textContent = entry ? lack : "No class matches.";
     byId("plot").replaceChildren();
     byId("evidence").hidden = byId("side-by-side").hidden = true;
     return;
@@ -150,6 +162,7 @@ function show() {
 
 function choose(change, how) {
   shown = { ...shown, ...change };
+  isTouched = document.readyState !== "complete";
   show();
   try {
     history[how](null, "", `#${new URLSearchParams(Object.entries(shown).filter(([, value]) => value != null))}`);
@@ -167,12 +180,21 @@ function follow() {
 }
 
 if (data.classes.length) {
-  byId("methods").hidden = data.classes[0].methods.length < 2;
+  byId("methods").hidden = data.opening.classes[0].methods.length < 2;
   byId("search").hidden = data.classes.length <= 15;
   byId("class").onchange = ({ target }) => choose({ class: target.value, concept: null }, "pushState");
   byId("method").onchange = ({ target }) => choose({ method: target.value }, "pushState");
   byId("filter").oninput = () => choose({ class: matching()[0]?.index ?? shown.class, concept: null }, "replaceState");
-  for (const event of ["popstate", "pageshow"]) addEventListener(event, follow);
+  addEventListener("popstate", follow);
+  // A first showing must not undo what the reader has chosen while the other classes loaded.
+  addEventListener("pageshow", () => (isTouched ? (isTouched = false) : follow()));
+  addEventListener("DOMContentLoaded", () => {
+    try {
+      take(JSON.parse(byId("other-classes").textContent));
+    } finally {
+      show();
+    }
+  });
   follow();
 } else {
   for (const id of ["concepts", "evidence", "side-by-side"]) byId(id).hidden = true;
