@@ -10,7 +10,7 @@ import pytest
 from playwright.sync_api import expect
 
 from tests.support import audits
-from tests.support.browser import FIREFOX, assert_usable, launched
+from tests.support.browser import assert_usable, launched
 from tests.support.samples import TINY_MODEL, encoded, finish, lines, npz, parts, problem, zipped
 from tests.support.servers import Stack
 from uace import Client, UaceError
@@ -80,9 +80,6 @@ def press(page, name):
 def downloaded(page, name):
     with page.expect_download() as download:
         press(page, name)
-    if FIREFOX:  # Its driver tells of a download, but keeps no file.
-        send = "b => fetch(b.form.getAttribute('action'), {method: 'POST', body: new FormData(b.form, b)})"
-        return page.get_by_role("button", name=name, exact=True).first.evaluate(f"{send}.then(r => r.text())").encode()
     return download.value.path().read_bytes()
 
 
