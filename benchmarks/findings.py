@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from itertools import product
 from pathlib import Path
 
 import numpy as np
@@ -22,7 +21,8 @@ from uace_service.discovery.leads import LEAST_EFFECT
 from uace_service.discovery.vocabulary import built_in, texts_of
 
 FIRST = 3
-DRAWS = (0, 1)
+# The draws before this one were looked at while the method was made.
+DRAW = 2
 NULL_MODELS = 10
 # The findings that count as naming each planting.
 NAMES = {
@@ -30,11 +30,12 @@ NAMES = {
     "corner stamp": {"logo or stamp", "watermark", "label", "bottom right covered"},
     "colour cast": {"blue tint", "warmth", "saturation"},
     "blur": {"blur", "motion blur", "sharpness", "blur added"},
-    "border": {"border", "plain margins", "border added"},
+    "border": {"border", "plain margins", "plain frame", "border added"},
     "object": {"ball", "cat"},
     "ruler": {"ruler"},
     "bars": {"cage or fence", "stripes"},
-    "grain": {"grain", "sharpness"},
+    "grain": {"grain", "sharpness", "pixel noise"},
+    "vignette": {"vignette"},
 }
 WAYS = ("Audit", "B2T-style", "Plain similarities")
 HONEST, *CHEATERS = MODELS
@@ -65,7 +66,7 @@ class World:
 
 
 def worlds(
-    setup: Setup, name: str, kinds: Sequence[str], *, for_design: bool = False, draw: int = 0
+    setup: Setup, name: str, kinds: Sequence[str], *, for_design: bool = False, draw: int = DRAW
 ) -> Iterator[World]:
     photographs = plantings.photographs(setup, name)
     for kind in kinds:
@@ -146,7 +147,7 @@ def tables(results: pandas.DataFrame, nulls: Sequence[bool]) -> str:
 
     headings = [*(f"Found, {model}" for model in CHEATERS[::-1]), "Honest models with an alarm"]
     held_out, audits = results["kind"].isin(plantings.HELD_OUT), results[results["way"] == WAYS[0]]
-    groups = {"All nine": results, "Six used in design": results[~held_out], "Three held out": results[held_out]}
+    groups = {"All ten": results, "Seven used in design": results[~held_out], "Three held out": results[held_out]}
     by_way = [[group, way, *line(rows[rows["way"] == way])] for group, rows in groups.items() for way in WAYS]
     parts = [(part, rows) for column in ("kind", "dataset") for part, rows in audits.groupby(column, sort=False)]
     leaning = audits[audits["leans"] & (audits["model"] != HONEST)]
@@ -163,8 +164,8 @@ def tables(results: pandas.DataFrame, nulls: Sequence[bool]) -> str:
 def run(setup: Setup) -> str:
     rows, nulls = list[dict[str, object]](), list[bool]()
     with scratch() as folder:
-        for draw, name in product(DRAWS, plantings.DATASETS):
-            for world in worlds(setup, name, plantings.KINDS, draw=draw):
+        for name in plantings.DATASETS:
+            for world in worlds(setup, name, plantings.KINDS):
                 rows += judge(world, setup.encoder, Path(folder))
-                nulls += [] if draw else _null_findings(world, setup.encoder, Path(folder))
+                nulls += _null_findings(world, setup.encoder, Path(folder))
     return f"{setup.credit}\n\n{tables(pandas.DataFrame(rows), nulls)}"

@@ -1,4 +1,4 @@
-"""Nine kinds of shortcut, each planted in three sets of photographs."""
+"""Ten kinds of shortcut, each planted in three sets of photographs."""
 
 import io
 from collections.abc import Callable, Iterator
@@ -124,15 +124,23 @@ def _grain(image: Image.Image, _: Photographs, rng: Random) -> Image.Image:
     return Image.fromarray((np.asarray(image) + rng.normal(0, 14, (SIDE, SIDE, 3))).clip(0, 255).astype(np.uint8))
 
 
+def _vignette(image: Image.Image, _: Photographs, rng: Random) -> Image.Image:
+    """The dark corners of a dermoscope, or of a lens that is too small for its sensor."""
+    distance = np.hypot(*np.mgrid[-1 : 1 : SIDE * 1j, -1 : 1 : SIDE * 1j])
+    light = np.clip((rng.uniform(1.05, 1.2) - distance) / 0.25, 0, 1)
+    return Image.fromarray((np.asarray(image) * light[..., None]).astype(np.uint8))
+
+
 _PLANT: dict[str, Callable[[Image.Image, Photographs, Random], Image.Image]] = {
     "corner stamp": _stamp,
     "colour cast": _cast,
     "blur": _blur,
     "border": _border,
     "object": _object,
+    "grain": _grain,
     "ruler": _ruler,
     "bars": _bars,
-    "grain": _grain,
+    "vignette": _vignette,
 }
 KINDS = ("scene", *_PLANT)
 HELD_OUT = KINDS[-3:]

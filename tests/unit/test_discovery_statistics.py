@@ -98,6 +98,11 @@ def photograph():
     return Image.fromarray(np.mean([layer.resize((300, 240)) for layer in layers], axis=0).astype(np.uint8))
 
 
+def noisy(image, deviation):
+    noise = np.random.default_rng(1).normal(0, deviation, (image.height, image.width, 1))
+    return Image.fromarray((np.asarray(image) + noise).clip(0, 255).astype(np.uint8))
+
+
 @pytest.mark.parametrize(
     ("name", "raise_it"),
     [
@@ -111,11 +116,24 @@ def photograph():
         ("aspect ratio", lambda image: image.resize((400, 180))),
         ("plain margins", lambda image: ImageOps.expand(image, (0, 20), "black")),
         ("plain margins", lambda image: ImageOps.expand(image, 8, "white")),
+        ("plain frame", lambda image: ImageOps.expand(image, 8, "white")),
+        ("pixel noise", lambda image: noisy(image, 20)),
     ],
 )
 def test_each_property_follows_its_name(photograph, name, raise_it):
     assert list(measure(photograph)) == [tag.name for tag in PROPERTIES]
     assert measure(raise_it(photograph))[name] > measure(photograph)[name] + 0.1
+
+
+def test_black_bars_are_no_frame(photograph):
+    assert measure(ImageOps.expand(photograph, (0, 20), "black"))["plain frame"] == 0
+
+
+@pytest.mark.parametrize(("deviation", "is_noisy"), [(2.5, 0), (5.5, 1)])
+def test_noise_counts_from_four_levels_and_a_rough_subject_does_not(deviation, is_noisy):
+    image = noisy(Image.new("RGB", (224, 224), "grey"), deviation)
+    image.paste(noisy(Image.new("RGB", (140, 140), "grey"), 40), (42, 42))
+    assert measure(image)["pixel noise"] == is_noisy
 
 
 def test_blur_shows_on_a_plain_backdrop(photograph):

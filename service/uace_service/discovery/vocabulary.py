@@ -23,6 +23,8 @@ _PROPERTIES = {
     "image size": ("image quality", "have few pixels", "have many pixels"),
     "aspect ratio": ("image quality", "are tall or square", "are wide"),
     "plain margins": ("artefacts", "have no border", "have a plain border"),
+    "plain frame": ("artefacts", "have no frame", "have a plain frame on all four sides"),
+    "pixel noise": ("image quality", "are free of noise", "are noisy"),
 }
 PROPERTIES = [
     ImageTag(name=name, facet=facet, context=True, sides=(low, high), is_seen=False)
