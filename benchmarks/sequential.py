@@ -99,7 +99,7 @@ def _images_read() -> str:
             assert report.gate
             used, effect = report.provenance.images.used, report.gate.rules[0].checks[0].effect
             rows.append([abs(effect or 0.0), report.gate.verdict, f"{used:,} ({used / IMAGES:.0%})"])
-    return table([f"An edit's effect, in a whole job on {IMAGES:,} images", "Verdict", "Images read"], rows)
+    return table([f"An edit's effect, in a whole job on {IMAGES:,} images", "Verdict", "Images run"], rows)
 
 
 def run(setup: Setup) -> str:

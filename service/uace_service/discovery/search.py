@@ -1,5 +1,6 @@
 """The search of a finished job, or of what differs between two, for findings."""
 
+import math
 from collections.abc import Sequence
 
 import numpy as np
@@ -81,7 +82,9 @@ def _tests(tallies: Sequence[Tally]) -> int:
 
 def _findings(tallies: Sequence[Tally], scope: Scope) -> list[Finding]:
     leads = [lead for tally in tallies for lead in tally.leads]
-    found = [finding(story, scope) for story in stories(leads, _tests(tallies), scope.side.true_classes)]
+    # A job that could have stopped elsewhere made its tests as if several times over.
+    tests = round(_tests(tallies) / math.prod(side.job.error_share for side in scope.sides))
+    found = [finding(story, scope) for story in stories(leads, tests, scope.side.true_classes)]
     return sorted(found, key=lambda entry: (not entry.context, -abs(entry.cost or 0), -abs(entry.effect)))
 
 

@@ -88,14 +88,16 @@ class OnEdit:
             else None
             for size in sizes
         ]
-        own = _own(edit.job, self._true_classes, classes)
-        on_own, is_sample = _on_own_images(edit.job, own, partial(own_change, changes, targets)), edit.job.is_sample
+        own, is_sample = _own(edit.job, self._true_classes, classes), edit.job.is_sample
+
+        def effect(rows: Flags) -> tuple[Floats, Floats]:
+            # What it takes away may be in the class's own images alone, so those get no benefit of the doubt.
+            value, margin = own_change(changes, targets, rows)
+            return value, np.zeros(len(classes)) if edit.takes_away and not is_sample else margin
+
+        on_own, edited = _on_own_images(edit.job, own, effect), ~np.isnan(changes)
         if not edit.takes_away:
             return EditEffect.of(changes, targets), Signs(*on_own, sizes * (not is_diluted), spots, is_sample)
-        # What it takes away may be in the class's own images alone, so those get no benefit of the doubt.
-        edited, sure = ~np.isnan(changes), np.zeros(len(classes))
-        if not is_sample:
-            on_own = _on_own_images(edit.job, own, lambda rows: (own_change(changes, targets, rows)[0], sure))
         counts = np.min([(rows & edited).sum(axis=0) for rows in (own, ~own)[: 1 + edit.job.has_one_logit]], axis=0)
         spots = [
             f"its sample has only {count} of the class's own images. Name the class in `options.classes`"

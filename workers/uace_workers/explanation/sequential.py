@@ -99,7 +99,7 @@ def _stopped_early(results: Results) -> Results:
     assert results.provenance.sequential
     images, available = results.provenance.sequential.images, results.provenance.sequential.available
     detail = (
-        f"The rules were decided after {images:,} of {available:,} images, and the rest were not read. Only gates and "
+        f"The rules were decided after {images:,} of {available:,} images, and the rest were not run. Only gates and "
         "comparisons allow for that stop in their intervals. For the report's other numbers, run without `sequential`."
     )
     warnings = [Notice(code="stopped_early", detail=detail), *results.summary.warnings]

@@ -194,12 +194,15 @@ def _fill(
     lacking = [(reader, shelf) for reader, shelf in zip(readers, shelves, strict=True) if not shelf.known[todo].all()]
     queues: list[_Queue] = []
 
-    def rest(done: int) -> Rest:
-        """Save what is done, and return what is not."""
+    def save() -> None:
         for queue in queues:
             queue.finish()
         for shelf in (pictures.shelf, *shelves):
             shelf.save()
+
+    def rest(done: int) -> Rest:
+        """Save what is done, and return what is not."""
+        save()
         each = [[not shelf.known[row] for _, shelf in lacking] for row in todo[done:]]
         kinds = [reader.kind for reader, _ in lacking]
         return Rest([members[row] for row in todo[done:]], each, {"readers": kinds}, len(members))
@@ -221,7 +224,7 @@ def _fill(
             if done % settings.images_a_batch("cpu") == 0:
                 on_progress(len(members) - len(todo) + done, len(members))
             shared.after(done, len(todo) - done, unit, partial(rest, done))
-    rest(len(todo))
+    save()
 
 
 def read_shard(

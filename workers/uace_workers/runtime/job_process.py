@@ -162,6 +162,17 @@ def _collect_garbage(*, everywhere: bool) -> None:
         torch.cuda.empty_cache()  # An idle worker keeps only its encoder on the card.
 
 
+def _serve(work: Work[Any], supervisor: Connection) -> Work[Any] | None:
+    """Do this work, and any shards of the same job that follow at once. Return other work, if that came instead."""
+    with _LastShards() as last:
+        while True:
+            _answer(work, supervisor, last)
+            if not (work.task and supervisor.poll(_NEXT_SHARD_SECONDS)):
+                return None
+            if not last.can_serve(work := supervisor.recv()):
+                return work
+
+
 def main() -> None:
     stop_with_parent()
     Image.MAX_IMAGE_PIXELS = None  # This process is ours alone, and the operator's limit applies instead.
@@ -170,12 +181,7 @@ def main() -> None:
         work = None
         while True:
             work, started = work or supervisor.recv(), time.monotonic()
-            with _LastShards() as last:
-                while True:
-                    _answer(work, supervisor, last)
-                    work = supervisor.recv() if work.task and supervisor.poll(_NEXT_SHARD_SECONDS) else None
-                    if not (work and last.can_serve(work)):
-                        break
+            work = _serve(work, supervisor)
             _collect_garbage(everywhere=time.monotonic() - started > _LONG_JOB_SECONDS)
 
 
