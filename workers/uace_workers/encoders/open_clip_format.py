@@ -26,7 +26,8 @@ class OpenClipTowers:
     def __init__(self, source: Source) -> None:
         name, tag = _name_and_tag(source)
         # Unlike `create_model_and_transforms`, this raises rather than return random weights.
-        model, transform = open_clip.create_model_from_pretrained(name, tag)
+        with open_clip_savings.WithoutRandomWeights():
+            model, transform = open_clip.create_model_from_pretrained(name, tag)
         self._steps = split(transform)
         open_clip_savings.fold_quick_gelu(model)
         open_clip_savings.skip_unread_tokens(model)

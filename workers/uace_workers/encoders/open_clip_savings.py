@@ -7,6 +7,7 @@ import torch
 from open_clip.layers import QuickGELU
 from open_clip.transformer import ResidualAttentionBlock, TextTransformer, VisionTransformer
 from torch import Tensor, nn
+from torch.overrides import TorchFunctionMode
 
 
 def encode_text(model: Any, tokens: Tensor) -> Tensor:
@@ -62,3 +63,12 @@ def fold_quick_gelu(model: Any) -> None:
             mlp.c_fc.bias *= 1.702
             mlp.c_proj.weight /= 1.702
             mlp.gelu = nn.SiLU(inplace=True)
+
+
+class WithoutRandomWeights(TorchFunctionMode):
+    """Skip drawing the weights that loading will replace. One that it missed would be NaN, and so be noticed."""
+
+    def __torch_function__(self, func: Any, types: object, args: Any = (), kwargs: Any = None) -> Any:
+        if func.__name__ in ("uniform_", "normal_", "kaiming_uniform_"):
+            return (args[0] if args else kwargs["tensor"]).data.fill_(torch.nan)
+        return func(*args, **kwargs or {})

@@ -1,7 +1,9 @@
 """Finding the files that an encoder's name stands for. Their digests key the cache, and are computed without torch."""
 
 import hashlib
+import threading
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import lru_cache
 from pathlib import Path
@@ -12,6 +14,7 @@ from uace_service.encoders import check_encoder
 from uace_service.settings import Settings
 
 DEMO_FOLDER = Path(__file__).parents[1] / "demo" / "encoder"
+_hashing = threading.Lock()
 OPEN_CLIP_CONFIG = "open_clip_config.json"
 _CONFIGURATION = ("*.json", "*.txt", "*.model")
 # Each format's weights, in the order that its library prefers them. Transformers' may come in shards.
@@ -95,6 +98,17 @@ class Source:
             weights = [hashlib.sha256("".join(weights).encode()).hexdigest()]
         return Digests(weights[0], dict(sorted(configuration.items()))) if weights else None
 
+    def digest_meanwhile(self) -> None:
+        """Start on the weights' digests. They take seconds, in which loading a classifier leaves a core free."""
+        weights = self.weights()
+
+        def read() -> None:
+            with suppress(OSError):  # `digests` will meet it again.
+                for path in weights:
+                    _sha256(path)
+
+        threading.Thread(target=read, daemon=True).start()
+
     def fetch(self, on_progress: Callable[[int, int], None]) -> None:
         """Download what is missing: the configuration, and one copy of the weights. Progress is in megabytes."""
         if self.repository is None:
@@ -112,7 +126,8 @@ class Source:
 
 def _sha256(path: Path) -> str:
     status = path.stat()
-    return _read_sha256(path, (status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns))
+    with _hashing:
+        return _read_sha256(path, (status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns))
 
 
 @lru_cache(256)

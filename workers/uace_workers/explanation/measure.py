@@ -20,6 +20,7 @@ from uace_workers.cache import Cache
 from uace_workers.classifiers.predictions import ModelSource, Predictions
 from uace_workers.edits.edit_pass import check_images
 from uace_workers.encoders.embeddings import EncoderChanged
+from uace_workers.encoders.sources import Source
 from uace_workers.explanation.expected import check_logits, check_model
 from uace_workers.explanation.measurements import Measurements, Origin, PerImage
 from uace_workers.explanation.networks import finite, run_networks
@@ -52,6 +53,8 @@ def _measure(inputs: Inputs, work: Work, stages: Stages) -> Measurements:
 def _from_model(source: ModelSource, inputs: Inputs, work: Work, stages: Stages) -> Measurements:
     assert inputs.dataset
     options, concepts, cache = work.options, inputs.concepts.names, Cache.of(work)
+    if options.discover or (concepts and options.concept_source == "clip"):
+        Source.of(options.encoder, work.settings).digest_meanwhile()
     model = Predictions(source, options.model, cache, work.settings, stages)
     known_names, warnings = model.known_names()
     class_names, reported = choose_classes(options, known_names, len(model.head_weight), len(concepts), work.settings)

@@ -176,6 +176,7 @@ def _serve(work: Work[Any], supervisor: Connection) -> Work[Any] | None:
 def main() -> None:
     stop_with_parent()
     Image.MAX_IMAGE_PIXELS = None  # This process is ours alone, and the operator's limit applies instead.
+    gc.set_threshold(10_000, 10, 100)  # Or walking the libraries again and again takes a tenth of their import.
     import_module("uace_workers.explanation.pipeline")  # The first job then need not wait for it.
     with Connection(int(sys.argv[1])) as supervisor, suppress(EOFError):
         work = None
