@@ -20,7 +20,7 @@ PAGES = {
     "reliance": "shortcuts coverage",
     "repair": "repairs",
     "edits": "watermarks edit_cost",
-    "attributions": "shapley betting",
+    "attributions": "heat_maps shapley surrogates betting",
     "speed": "nightly estimator scale archives polling crowding soak runtimes precision workers many_workers gpu",
 }
 STUDIES = {study: page for page, studies in PAGES.items() for study in studies.split()}

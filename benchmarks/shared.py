@@ -6,13 +6,13 @@ import zipfile
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, fields, replace
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, Self, get_args
 
 import numpy as np
 from matplotlib.figure import Figure
 from PIL import Image
 
-from uace.contract.methods import METHODS, MethodName, MethodOptions
+from uace.contract.methods import METHODS, MethodName, MethodOptions, NonlinearMethod
 from uace.methods.base import Estimate, Probe
 from uace.methods.registry import run_method
 from uace.methods.ridge import Ridge
@@ -21,7 +21,7 @@ from uace.stats.ranking import alphabetical_places, places_by_score
 
 DOCS = Path(__file__).parents[1] / "docs"
 VARIANTS: dict[str, tuple[MethodName, dict[str, Any]]] = {
-    name: (name, {}) for name in METHODS if "skit" not in name
+    name: (name, {}) for name in METHODS if "skit" not in name and name not in get_args(NonlinearMethod)
 } | {
     "uace, paper": ("uace", {"tuning": "paper"}),
     "ycbm, bootstrap": ("ycbm", {"bootstrap": 20}),

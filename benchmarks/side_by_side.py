@@ -1,24 +1,27 @@
-"""Every method in one job, over HTTP, on real photographs."""
+"""Every linear method and test in one job, over HTTP, on real photographs."""
+
+from typing import get_args
 
 from huggingface_hub import hf_hub_download
 
 from benchmarks.shared import Setup, table
 from uace import Client
 from uace.cli.processes import throwaway
-from uace.contract.methods import METHODS
+from uace.contract.methods import METHODS, NonlinearMethod
 
 CLASSES = (340, 404, 963, 281, 779, 620)
 
 
 def run(setup: Setup) -> str:
     model = {"architecture": "timm:resnet18.a1_in1k"}
+    methods = [name for name in METHODS if name not in get_args(NonlinearMethod)]
     with throwaway() as service, Client(service.url) as client:
         job = client.submit(
             model=hf_hub_download("timm/resnet18.a1_in1k", "model.safetensors"),
             dataset=setup.data / "coco/images.zip",
             concepts=setup.data / "coco/concepts.txt",
             annotations=setup.data / "coco/annotations.csv",
-            options={"model": model, "concept_source": "annotations", "methods": list(METHODS), "classes": CLASSES},
+            options={"model": model, "concept_source": "annotations", "methods": methods, "classes": CLASSES},
         )
         report = client.report(client.wait(job.id).id, top="all")
 

@@ -10,6 +10,7 @@ from urllib.parse import quote
 from uace.contract.attributions import AttributionOptions, AttributionReport, ImageConcepts
 from uace.contract.decisions import Comparison, Gate
 from uace.contract.jobs import ACTIVE, Encoder, EncoderList, Job, JobPage, Links, Status
+from uace.contract.methods import NonlinearMethod
 from uace.contract.options import JobOptions, Options
 from uace.contract.parts import AttributionParts, ExplanationParts, Part
 from uace.contract.report import Report
@@ -210,12 +211,14 @@ class Client:
         top: Top = 25,
         classes: Sequence[str | int] = (),
         concepts: Sequence[str] = (),
+        surrogate: Literal["uace", NonlinearMethod] = "uace",
         game: Literal["marginal", "conditional"] = "marginal",
         test: Literal["x_skit"] | None = None,
         given: Sequence[str] = (),
     ) -> ImageConcepts:
         """Fetch the Shapley values of an explanation's concepts for one of its probe images."""
         params = _selection(top, classes, concepts) | {
+            "surrogate": surrogate,
             "game": game,
             "test": _listed(test or []),
             "given": _listed(given),

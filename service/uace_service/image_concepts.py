@@ -1,15 +1,17 @@
-"""One probe image's Shapley values for concepts, under a job's U-ACE surrogate, and local tests of them."""
+"""One probe image's Shapley values for concepts, under one of a job's surrogates, and local tests of them."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Literal
 
 import numpy as np
 
 from uace.contract.attributions import ClassConcepts, ConceptValue, ImageConcepts, LocalTest
+from uace.contract.methods import NonlinearMethod
 from uace.contract.report import Z95
 from uace.errors import UaceError
 from uace.names import find_concepts
+from uace.shapley.fitted import Fitted
 from uace.shapley.gaussian import conditional_values
 from uace.stats import betting
 from uace.stats.columns import Floats, blocks, centre, standardise
@@ -33,6 +35,20 @@ class Question:
     top: int | None
     test: bool
     given: Sequence[str]
+    surrogate: Literal["uace", NonlinearMethod] = "uace"
+
+
+@dataclass(frozen=True)
+class _Split:
+    """A surrogate's prediction for one image and class, as the sum of a base and each concept's value."""
+
+    base_value: float
+    values: Floats
+    """In the marginal game, (K,)."""
+    margins: Floats
+    """Half of each value's credible interval, or NaN."""
+    each_image: Floats | None = None
+    """A linear surrogate's centred prediction for every image, (N,)."""
 
 
 def explain_image(job: FinishedJob, name: str, question: Question) -> ImageConcepts:
@@ -47,53 +63,70 @@ def explain_image(job: FinishedJob, name: str, question: Question) -> ImageConce
         logits = np.concatenate([job.targets(reported[some], "logit")[row] for some in blocks(len(reported), step)])
         indices = [reported[logits.argmax()]]
 
-    entries = job.classes(job.method("uace"), indices)
+    entries, method = job.classes(job.method(question.surrogate), indices), question.surrogate
+    if method != "uace" and question.game == "conditional":
+        raise UaceError("invalid_parameter", "The conditional game needs the linear `surrogate`, `uace`.", "game")
+    splits = _linear(job, entries, row, step) if method == "uace" else _nonlinear(job, method, indices, row)
+
+    classes = []
+    for entry, split in zip(entries, splits, strict=True):
+        y = job.targets([entry.class_index], target)
+        values = _values(job, split, row, named, question) if split else []
+        base_value, total = (split.base_value, split.values.sum()) if split else (y.mean(), 0)
+        classes.append(
+            ClassConcepts(
+                index=entry.class_index,
+                name=job.summary.classes[entry.class_index],
+                explained=entry.explained,
+                base_value=base_value,
+                output=y[row, 0],
+                values=values,
+                other_concepts=total - sum(value.value for value in values),
+                unexplained=y[row, 0] - base_value - total,
+                tests=_tests(job, y, row, named, question.given, step) if question.test else None,
+            )
+        )
+    return ImageConcepts(
+        id=job.id, name=job.images[row], surrogate=method, game=question.game, target=target, classes=classes
+    )
+
+
+def _linear(job: FinishedJob, entries: list[ClassColumns], row: int, step: int) -> Iterator[_Split | None]:
+    """In U-ACE's marginal game φₖ = μₖ(mₖ − m̄ₖ), with the weight's own uncertainty."""
     alignment, weights = job.alignments(), np.array([e.mean for e in entries]).T
     shift, predicted = np.empty(len(alignment)), np.zeros((len(job.images), len(entries)))
     for some in blocks(len(shift), step):
         activations = centre(job.values(range(len(shift))[some], set())) * alignment[some]
         shift[some] = activations[row]
         predicted += activations @ weights[some]
-
-    classes = []
-    for entry, surrogate in zip(entries, predicted.T, strict=True):
-        y = job.targets([entry.class_index], target)
-        values = _values(job, entry, shift, surrogate, row, named, question) if entry.explained else []
-        classes.append(
-            ClassConcepts(
-                index=entry.class_index,
-                name=job.summary.classes[entry.class_index],
-                explained=entry.explained,
-                base_value=y.mean(),
-                output=y[row, 0],
-                values=values,
-                other_concepts=surrogate[row] - sum(value.value for value in values),
-                unexplained=y[row, 0] - y.mean() - surrogate[row],
-                tests=_tests(job, y, row, named, question.given, step) if question.test else None,
-            )
-        )
-    return ImageConcepts(id=job.id, name=job.images[row], game=question.game, target=target, classes=classes)
+    for entry, each_image in zip(entries, predicted.T, strict=True):
+        if entry.variance is None:
+            yield None
+            continue
+        mean = job.targets([entry.class_index], job.summary.provenance.options["target"]).mean()
+        yield _Split(mean, entry.mean * shift, Z95 * np.sqrt(entry.variance) * np.abs(shift), each_image)
 
 
-def _values(
-    job: FinishedJob,
-    entry: ClassColumns,
-    shift: Floats,
-    surrogate: Floats,
-    row: int,
-    named: list[int],
-    question: Question,
-) -> list[ConceptValue]:
-    """Return one image's Shapley value of each concept to show, for one class, the largest in size first.
+def _nonlinear(job: FinishedJob, method: NonlinearMethod, indices: list[int], row: int) -> Iterator[_Split | None]:
+    stored = job.stored_columns(method, indices)
+    for index in indices:
+        if index not in stored:
+            yield None
+            continue
+        fitted, values = Fitted.from_bytes(method, stored[index].tobytes()), np.zeros(len(job.concepts))
+        values[fitted.concepts] = fitted.model.values(job.values(fitted.concepts.tolist(), set())[[row]])[0]
+        yield _Split(fitted.model.base_value, values, np.full_like(values, np.nan))
 
-    The surrogate is linear, so in the marginal game φₖ = μₖ(mₖ − m̄ₖ), with the weight's own uncertainty.
-    """
-    assert entry.variance is not None
-    values, margins = entry.mean * shift, Z95 * np.sqrt(entry.variance) * np.abs(shift)
+
+def _values(job: FinishedJob, split: _Split, row: int, named: list[int], question: Question) -> list[ConceptValue]:
+    """Return one image's Shapley value of each concept to show, for one class, the largest in size first."""
+    values, margins = split.values.copy(), split.margins.copy()
     shown = named or np.argsort(-np.abs(values), kind="stable").tolist()
-    if question.game == "conditional":
+    if split.each_image is None:
+        shown = named or [at for at in shown if values[at]]  # The model has only the leading concepts.
+    elif question.game == "conditional":
         shown = named or shown[:LEADING]
-        values[shown], margins[shown] = conditional_values(job.values(shown, set()), surrogate, row), np.nan
+        values[shown], margins[shown] = conditional_values(job.values(shown, set()), split.each_image, row), np.nan
     listed = sorted(shown, key=lambda at: -abs(values[at]))[: question.top]
     own, marks = job.stored_columns(job.source, listed), job.stored_columns("annotation", listed)
     return [

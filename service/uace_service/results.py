@@ -14,8 +14,9 @@ from uace.contract.attributions import AttributionReport
 from uace.contract.decisions import Gate
 from uace.contract.discovery import Discovery, Finding
 from uace.contract.edits import Edit
+from uace.contract.methods import NonlinearMethod
 from uace.contract.reliance import EditResult, Performance, Repair
-from uace.contract.report import Agreement, Concept, MethodResult, Notice, Provenance
+from uace.contract.report import Agreement, Concept, Interaction, MethodResult, Notice, Provenance
 
 Measured = Literal[
     "images",
@@ -34,9 +35,11 @@ Measured = Literal[
     "edit_predictions",
     "edit_effects",
     "repair",
+    NonlinearMethod,
 ]
 # One entry an image, for a class's index or a concept's position. `images` is the names as JSON, and `repair`
-# a file. A `tag` is positive where the image has it, and `look_alikes` numbers the image's group for that tag.
+# a file, as is a nonlinear method's model of a class.
+# A `tag` is positive where the image has it, and `look_alikes` numbers the image's group for that tag.
 # A multi-label job's `label` and `prediction` are rows of `label_sets`. `stored_edits` describes the columns of edits.
 ImageColumns = dict[tuple[Measured, int], NDArray[Any]]
 
@@ -98,6 +101,8 @@ class Summary(BaseModel):
     """Each method's result, without its `classes`."""
     groups: list[list[int]]
     """Each group's concepts, as positions in the list."""
+    interactions: dict[str, dict[int, list[Interaction]]] = {}
+    """By method and class."""
     agreement: list[Agreement]
     warnings: list[Notice]
     provenance: Provenance

@@ -7,6 +7,7 @@ import re
 import site
 import sys
 import zipfile
+from typing import get_args
 
 import numpy as np
 import pytest
@@ -14,10 +15,12 @@ import safetensors.torch
 import timm
 
 from benchmarks.servers import program
+from tests.support.attributing import run as attribute
 from tests.support.manual import examples
 from tests.support.samples import ROOT, refusal, zipped
 from tests.support.servers import call
 from uace import Client, Report
+from uace.contract.attributions import VALUE_OF, ShapleyMethod
 from uace_workers.demo import scenes
 
 
@@ -157,6 +160,21 @@ def test_the_watermarks_region_and_concept_come_first(demo, embedded):
                 assert (result.name, result.values[0].concept) == ("square", "watermark")
                 # A test sees dependence, and in this probe set the two come together.
                 assert {test.concept for test in result.tests[:2]} == {"watermark", "square"}
+
+
+def test_every_region_method_that_takes_the_model_puts_the_watermark_first(demo):
+    folder = demo[0] / "uace-demo"
+    given = {"model": (folder / "model.safetensors").read_bytes(), "background": (folder / "fresh.zip").read_bytes()}
+    given["dataset"] = zipped({"marked.png": (folder / "image/marked.png").read_bytes()})
+    options = json.loads((folder / "attribution.json").read_text()) | {"tested_regions": 0, "training_budget": 1024}
+    cases = {
+        method: {"method": method, "value": VALUE_OF.get(method, "baseline")} for method in get_args(ShapleyMethod)
+    }
+    cases["exact"]["grid"] = [2, 2]
+    cases["surrogate"] = {"method": "kernel", "value": "surrogate"}
+    assert "this is a ResNet" in refusal(attribute, options | cases.pop("vit_shapley"), **given).detail
+    values = {name: attribute(options | case, **given).images[0].classes[0].values for name, case in cases.items()}
+    assert [name for name, found in values.items() if np.argmax(found) != np.size(found) - 1] == []
 
 
 def test_the_manuals_repair_loads_into_timm_and_passes_the_gate_on_new_images(demo, embedded, monkeypatch):

@@ -2,13 +2,17 @@
 
 import io
 
+import torch
+
 from tests.support.samples import TINY_MODEL
 from uace import AttributionOptions
 from uace_service.admission.attribution import admit_attribution
 from uace_service.blobs import identify
 from uace_service.settings import Settings
 from uace_workers.attribution import pipeline
+from uace_workers.attribution.hiding import Hiding, Rules
 from uace_workers.caller import Caller
+from uace_workers.classifiers.classifier import TorchNetwork
 from uace_workers.work import Work
 
 SMALL = {"model": TINY_MODEL, "grid": [2, 3], "method": "exact"}
@@ -22,3 +26,11 @@ def run(options, settings=None, **given):
     admitted = admit_attribution(files, AttributionOptions.parse(SMALL | options), settings)
     work = Work("local", {part: identify(file)[0] for part, file in files.items()}, admitted, settings)
     return pipeline.run(files, work, Caller()).report
+
+
+def hiding(model, pixels, fills=(), surrogate=None, **options):
+    """The game of one input to a model in memory."""
+    network = TorchNetwork(model, torch.device("cpu"))
+    network(pixels[None])
+    options = AttributionOptions.parse({"value": "baseline"} | options)
+    return Hiding(Rules(network, options, 16, fills, surrogate), pixels, lambda _: None)

@@ -178,3 +178,17 @@ def test_a_split_attribution_equals_a_whole_one(tmp_path, tiny_checkpoint, some_
     assert [(entry.progress.stage, len(entry.tasks)) for entry in splits] == [("attributing", 3)]
     assert (split.report.images, split.pictures) == (whole.report.images, whole.pictures)
     assert split.provenance.cache["attributions"].misses == 4
+
+
+def test_a_worker_for_estimates_has_another_train_once(tmp_path, tiny_checkpoint, some_scenes):
+    given = {"model": tiny_checkpoint, "dataset": zipped(some_scenes(0, 2)), "background": zipped(some_scenes(4, 40))}
+    files = {part: io.BytesIO(file) for part, file in given.items()}
+    settings = Settings(data_dir=tmp_path, worker_role="estimates")
+    asked = {"model": TINY_MODEL, "grid": [2, 2], "value": "surrogate", "training_budget": 512}
+    options = admit_attribution(files, AttributionOptions.parse(asked), settings)
+    work = Work("local", {part: identify(file)[0] for part, file in files.items()}, options, settings, "attribution")
+    whole = attribution.run(files, replace(work, settings=Settings(cache_bytes=0)), Caller()).report
+    split, splits = through_shards(files, work)
+    assert stages_of(splits) == ["images", "training", "attributing"]
+    assert (split.report.images, split.report.value_function) == (whole.images, whole.value_function)
+    assert whole.value_function.surrogate.held_out_images == 4

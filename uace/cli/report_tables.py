@@ -41,6 +41,9 @@ def show_report(report: Report, top: int | None, more_classes: int = 0) -> None:
         results.print(f"\n{name}{quality}", style="bold")
         shown = commonest(method.classes, more_classes)
         results.print(_table(shown, top, doubted, with_reliance=report.performance is not None), soft_wrap=False)
+        for result in (result for result in shown if result.interactions):
+            pairs = (f"{' × '.join(pair.concepts)} ({pair.strength:.2g})" for pair in result.interactions[:_FEW])
+            results.print(f"Together, for {result.name}: {', '.join(pairs)}")
         if hidden := len(method.classes) - len(shown) + more_classes:
             results.print(f"The report has {hidden} more classes, predicted no more often. Choose some with --class.")
         if any(entry.significant for result in method.classes for entry in result.importances):

@@ -1,6 +1,6 @@
 """The options and answers that explain single images, by Shapley values of their regions or of concepts."""
 
-from typing import Annotated, Literal, Self
+from typing import Annotated, Literal, Self, get_args
 
 from pydantic import ConfigDict, Field, StrictInt, model_validator
 
@@ -9,7 +9,12 @@ from uace.contract.methods import Name
 from uace.contract.options import JobOptions
 from uace.contract.report import Notice, Provenance
 
-ShapleyMethod = Literal["kernel", "permutation", "exact", "l_shapley", "c_shapley", "hierarchical"]
+GameMethod = Literal["kernel", "permutation", "exact", "l_shapley", "c_shapley", "hierarchical"]
+OnePassMethod = Literal["deep_lift", "deep_shap", "fast_shap", "vit_shapley"]
+ShapleyMethod = Literal[GameMethod, OnePassMethod]
+Value = Literal["baseline", "marginal", "surrogate", "dropped"]
+# The methods that are defined for one value function alone.
+VALUE_OF: dict[str, Value] = {"deep_lift": "baseline", "deep_shap": "marginal", "vit_shapley": "dropped"}
 Stop = Literal["complete", "tolerance", "budget"]
 Target = Literal["logit", "centred_logit", "probability", "kl"]
 Cells = Annotated[StrictInt, Field(ge=1, le=32)]
@@ -24,8 +29,8 @@ class AttributionOptions(JobOptions):
     method: ShapleyMethod = "kernel"
     grid: tuple[Cells, Cells] = (7, 7)
     """[rows, columns], over the image as the model sees it."""
-    value: Literal["baseline", "marginal"] | None = None
-    """What stands in for an absent region. By default `marginal` if a `background` is sent, else `baseline`."""
+    value: Value | None = None
+    """How a region is absent. By default the method's own, else `marginal` with a `background`, else `baseline`."""
     baseline: Literal["mean", "blur", "reference"] | None = None
     """The image's mean colour (the default), its blur, or the one image in `background`."""
     background_samples: Annotated[StrictInt, Field(ge=1, le=256)] = 8
@@ -40,14 +45,34 @@ class AttributionOptions(JobOptions):
     radius: Literal[1, 2] = 1
     """The radius, in cells, of the neighbourhoods of `l_shapley` and `c_shapley`."""
     tested_regions: Annotated[StrictInt, Field(ge=0, le=20)] = 3
-    """How many of the strongest regions SHAP-XRT tests, if `background` has images to spare."""
+    """How many of the strongest regions SHAP-XRT tests, if `background` has images to spare. A one-pass method: 0."""
+    training_budget: Annotated[StrictInt, Field(ge=512, le=65_536)] = 4096
+    """How many partly hidden `background` images an explainer or a surrogate learns from."""
+
+    @property
+    def is_one_pass(self) -> bool:
+        return self.method in get_args(OnePassMethod)
+
+    @property
+    def has_explainer(self) -> bool:
+        return self.method in ("fast_shap", "vit_shapley")
+
+    @property
+    def needs_training(self) -> bool:
+        return self.has_explainer or self.value == "surrogate"
 
     @model_validator(mode="after")
     def _is_coherent(self) -> Self:
         if self.grid == (1, 1):
             raise ValueError("`grid` needs two regions at least")
-        if self.baseline and self.value == "marginal":
-            raise ValueError("`baseline` is for the value function `baseline`, not `marginal`")
+        value = VALUE_OF.get(self.method, self.value)
+        if self.value not in (None, value):
+            raise ValueError(f"`{self.method}` has the value function `{value}`, so leave `value` out")
+        if self.baseline and value not in (None, "baseline"):
+            raise ValueError(f"`baseline` is for the value function `baseline`, not `{value}`")
+        if self.target in ("probability", "kl") and (self.is_one_pass or value == "surrogate"):
+            name = self.method if self.is_one_pass else value
+            raise ValueError(f"`{name}` takes the `target` `logit` or `centred_logit`")
         if self.classes and self.target == "kl":
             raise ValueError("the `kl` game is about all classes at once, so leave `classes` out")
         return self
@@ -73,7 +98,7 @@ class ClassAttribution(Answer):
     """The target's value with all regions present."""
     values: Grid
     standard_errors: Grid | None
-    """The error from sampling coalitions. Null for the local and hierarchical methods, whose error is not random."""
+    """The error from sampling coalitions. Null for the methods whose error is not random."""
     unattributed: float
     """`output` − `base_value` − the sum of the values."""
     tests: list[RegionTest]
@@ -88,12 +113,41 @@ class ImageAttribution(Answer):
     classes: list[ClassAttribution]
 
 
+class SurrogateFit(Answer):
+    """How well the surrogate tells the predicted class's logit from part of an image that it did not learn from."""
+
+    images: int
+    """How many `background` images it learnt from."""
+    held_out_images: int
+    error: float
+    """The root mean square, in logits. What the hidden part alone knows is included, so it is never 0."""
+    masking_error: float
+    """The same for the classifier itself on the masked images."""
+
+
+class ExplainerFit(Answer):
+    """How near the explainer comes to `kernel`, for the predicted class of images that it did not learn from."""
+
+    images: int
+    """How many `background` images it learnt from."""
+    held_out_images: int
+    model_calls: int
+    """For training and this check together, in whichever job did them."""
+    correlation: float | None
+    """Between the two maps of an image, on average. Null if no map varies."""
+    error: float | None
+    """The root mean square of their differences, over that of `kernel`'s values. Null if those are all 0."""
+    kernel_error: float | None
+    """`kernel`'s own standard error, on the same scale. It is part of `error`."""
+
+
 class ValueFunction(Answer):
-    kind: Literal["baseline", "marginal"]
+    kind: Value
     baseline: str | None
     target: Target
     background: list[str]
     """The names of the images that stood in for absent regions."""
+    surrogate: SurrogateFit | None = None
 
 
 class AttributionReport(Answer):
@@ -101,6 +155,8 @@ class AttributionReport(Answer):
     id: str
     method: str
     value_function: ValueFunction
+    explainer: ExplainerFit | None = None
+    """For `fast_shap` and `vit_shapley`."""
     images: list[ImageAttribution]
     warnings: list[Notice]
     provenance: Provenance
@@ -110,7 +166,7 @@ class ConceptValue(Answer):
     concept: str
     value: float
     credible_interval: tuple[float, float] | None
-    """95% of the weight's posterior. Null in the conditional game."""
+    """95% of the weight's posterior. Null in the conditional game, and for a nonlinear surrogate."""
     shown: Literal["more", "less"] | None = None
     """Whether the image shows it more or less than the average one. With `less`, its lack is the reason."""
     present: bool | None = None
@@ -133,7 +189,7 @@ class ClassConcepts(Answer):
     name: str
     explained: bool
     base_value: float
-    """The target's mean over the probe set."""
+    """The target's mean over the probe set. For `mlp` and `shapnet`, their prediction at the concepts' means."""
     output: float
     values: list[ConceptValue]
     """The largest in size first."""
@@ -146,6 +202,7 @@ class ClassConcepts(Answer):
 class ImageConcepts(Answer):
     id: str
     name: str
+    surrogate: str = "uace"
     game: Literal["marginal", "conditional"]
     target: str
     model_calls: Literal[0] = 0

@@ -75,6 +75,11 @@ class ConditionalSkitOptions(SkitOptions):
     leading: Annotated[int, Field(ge=1, le=21)] = 10
 
 
+class NonlinearOptions(Strict):
+    leading: Annotated[int, Field(ge=2, le=20)] = 10
+    """How many concepts each class's model is fitted on."""
+
+
 class MethodOptions(Strict):
     """The options of each method, under its name."""
 
@@ -88,8 +93,12 @@ class MethodOptions(Strict):
     bayes_mc: BayesMcOptions = BayesMcOptions()
     skit: SkitOptions = SkitOptions()
     c_skit: ConditionalSkitOptions = ConditionalSkitOptions()
+    tree: NonlinearOptions = NonlinearOptions()
+    mlp: NonlinearOptions = NonlinearOptions()
+    shapnet: NonlinearOptions = NonlinearOptions()
 
 
+NonlinearMethod = Literal["tree", "mlp", "shapnet"]
 METHODS = list(MethodOptions.model_fields)
 if TYPE_CHECKING:
     MethodName = str

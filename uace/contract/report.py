@@ -96,6 +96,12 @@ class Group(Weight, _Members):
     """Near-synonyms, judged by the sum of their weights. `rank` is among the groups."""
 
 
+class Interaction(Answer):
+    concepts: tuple[str, str]
+    strength: float
+    """What the two add to the target only together: the mean size of their Shapley interaction index."""
+
+
 class ClassResult(Answer):
     index: int
     name: str
@@ -112,6 +118,8 @@ class ClassResult(Answer):
     importances: list[Importance]
     groups: list[Group] = []
     """U-ACE only. `top` cuts them too."""
+    interactions: list[Interaction] = []
+    """`tree` only: the strongest pairs, the strongest first."""
 
     def rows(self, method: str) -> Iterator[tuple[Any, ...]]:
         """Yield the class's importances as rows of `COLUMNS`."""

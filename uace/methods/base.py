@@ -7,8 +7,9 @@ from typing import Self
 
 import numpy as np
 
-from uace.contract.report import Z95
+from uace.contract.report import Z95, Interaction
 from uace.methods.alignment import NoisyConcepts
+from uace.shapley.fitted import Fitted
 from uace.stats.columns import Flags, Floats, Indices, varies
 from uace.stats.effect import effects
 
@@ -48,6 +49,8 @@ class Probe:
     """Whether each logit is a decision of its own."""
     seed: int = 0
     concepts: Sequence[str] = ()
+    reported: Sequence[int] = ()
+    """The classes that are wanted, if not all. Only the methods that fit each class apart look at it."""
 
     def __len__(self) -> int:
         return len(self.logits)
@@ -114,6 +117,7 @@ class HeldOut:
     r2: Floats
     """Each class's R², (L,). NaN for a constant target, and for a method that predicts classes rather than logits."""
     agreement: float
+    """NaN if some classes were not fitted."""
 
 
 @dataclass(frozen=True)
@@ -145,6 +149,9 @@ class Estimate:
     groups: "Groups | None" = None
     noise: Floats | None = None
     """Each concept's noise ε, (K,), if the method used it."""
+    surrogates: dict[int, Fitted] = field(default_factory=dict)
+    """A nonlinear method's model of each class that it explains."""
+    interactions: dict[int, list[Interaction]] = field(default_factory=dict)
 
     def with_variance(self, variance: Floats) -> Self:
         """Add the variance of `mean`, and the normal interval and the significance that follow from it."""

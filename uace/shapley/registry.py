@@ -20,6 +20,7 @@ def least_evaluations(options: AttributionOptions) -> int:
             return hierarchical.least_evaluations(options.grid)
         case "l_shapley" | "c_shapley":
             return local.least_evaluations(options.grid, options.radius, connected=options.method == "c_shapley")
+    return 2  # A one-pass method runs the model on everything and on nothing.
 
 
 def estimate(game: Game, options: AttributionOptions, evaluations: int, rng: np.random.Generator) -> Values:
@@ -35,3 +36,4 @@ def estimate(game: Game, options: AttributionOptions, evaluations: int, rng: np.
             return hierarchical.hierarchical(game, options.grid)
         case "l_shapley" | "c_shapley":
             return local.local(game, options.grid, radius=options.radius, connected=options.method == "c_shapley")
+    raise ValueError(f"`{options.method}` needs the network itself, not only its game")

@@ -1,9 +1,12 @@
 """The checks that can refuse an attribution at submission."""
 
-from uace.contract.attributions import AttributionOptions
+from dataclasses import dataclass
+from typing import Self
+
+from uace.contract.attributions import VALUE_OF, AttributionOptions
 from uace.contract.parts import Part
 from uace.errors import UaceError
-from uace.shapley import xrt
+from uace.shapley import amortised, xrt
 from uace.shapley.exact import MOST_PLAYERS
 from uace.shapley.registry import least_evaluations
 from uace_service.admission.explanation import Files, require
@@ -28,43 +31,93 @@ def admit_attribution(files: Files, options: AttributionOptions, settings: Setti
         detail = f"`exact` takes {MOST_PLAYERS} regions at most. Use a smaller `grid`, or `kernel`."
         raise UaceError("invalid_options", detail, "options")
 
-    value = options.value or ("marginal" if "background" in files and not options.baseline else "baseline")
+    averages = "background" in files and not options.baseline and not options.has_explainer
+    value = options.value or VALUE_OF.get(options.method, "marginal" if averages else "baseline")
     baseline = options.baseline or ("mean" if value == "baseline" else None)
     if value == "marginal" or baseline == "reference":
         require(
             "background" in files, "background", "Send a zip or tar of the images that stand in for absent regions."
         )
-    options = options.model_copy(update={"value": value, "baseline": baseline})
+    # The tests would take a hundred times as long as a one-pass method does.
+    tested = options.tested_regions if "tested_regions" in options.model_fields_set or not options.is_one_pass else 0
+    options = options.model_copy(update={"value": value, "baseline": baseline, "tested_regions": tested})
+    if options.needs_training:
+        require("background" in files, "background", "Send a zip or tar of images to train on, like those to explain.")
 
-    counts: dict[Part, int] = {"dataset": 1, "background": 1}
+    counts: dict[Part, int] = {"dataset": 1, "background": amortised.FEWEST_IMAGES if options.needs_training else 1}
     for part in counts:
         if part in files:
             with peek_dataset(files[part], settings, part) as dataset:
-                counts[part] = len(dataset.images) if dataset else 1  # Then the worker counts them.
-    plan(options, counts["dataset"], counts["background"], settings)
+                counts[part] = len(dataset.images) if dataset else counts[part]  # Then the worker counts them.
+    Plan.of(options, counts["background"]).check_limits(counts["dataset"], settings)
     return options
 
 
-def plan(options: AttributionOptions, images: int, backgrounds: int, settings: Settings) -> tuple[int, int]:
-    """Return the model calls for one coalition, and how many coalitions an image may take. Raise if over a limit."""
-    if options.baseline == "reference" and backgrounds != 1:
-        detail = (
-            f"The baseline `reference` takes one image in `background`, not {backgrounds}. Use `marginal` for several."
-        )
-        raise UaceError("invalid_background", detail, "background")
-    calls = min(options.background_samples, backgrounds) if options.value == "marginal" else 1
-    least = least_evaluations(options)
-    evaluations = max(least, DEFAULT_EVALUATIONS) if options.budget is None else options.budget // calls
-    if evaluations < least:
-        detail = f"`{options.method}` needs {least * calls:,} model calls here. Raise `budget`, or use fewer regions."
-        raise UaceError("budget_too_small", detail, "options")
-    settings.check_limit("max_attribution_images", images, "images", "dataset")
-    most = evaluations if options.method in ("kernel", "permutation") else least
-    regions = options.grid[0] * options.grid[1]
-    if most * regions > _MOST_NUMBERS:
-        detail = f"On this grid `budget` can be {_MOST_NUMBERS // regions * calls:,} at most. Lower it."
-        raise UaceError("invalid_options", detail, "options")
-    spare = min(backgrounds, xrt.MOST_BACKGROUNDS) if backgrounds >= xrt.FEWEST_BACKGROUNDS else 0
-    tests = len(options.classes or [0]) * min(options.tested_regions, regions) * (2 * spare + 1)
-    settings.check_limit("max_model_calls", images * (most * calls + tests), "model calls", "dataset")
-    return calls, evaluations
+@dataclass(frozen=True)
+class Plan:
+    """How an attribution spends its model calls and its `background` images."""
+
+    options: AttributionOptions
+    backgrounds: int
+    calls: int
+    """The model calls for one coalition."""
+    evaluations: int
+    """How many coalitions an image may take."""
+
+    @classmethod
+    def of(cls, options: AttributionOptions, backgrounds: int) -> Self:
+        if options.needs_training and backgrounds < amortised.FEWEST_IMAGES:
+            detail = f"Training takes {amortised.FEWEST_IMAGES} images in `background`, not {backgrounds}. Send 200."
+            raise UaceError("invalid_background", detail, "background")
+        if options.baseline == "reference" and backgrounds != 1:
+            detail = (
+                f"The baseline `reference` takes one image in `background`, not {backgrounds}. "
+                "Use `marginal` for several."
+            )
+            raise UaceError("invalid_background", detail, "background")
+        calls = min(options.background_samples, backgrounds) if options.value == "marginal" else 1
+        least = least_evaluations(options)
+        evaluations = max(least, DEFAULT_EVALUATIONS) if options.budget is None else options.budget // calls
+        if evaluations < least:
+            detail = (
+                f"`{options.method}` needs {least * calls:,} model calls here. Raise `budget`, or use fewer regions."
+            )
+            raise UaceError("budget_too_small", detail, "options")
+        return cls(options, backgrounds, calls, least if options.is_one_pass else evaluations)
+
+    @property
+    def regions(self) -> int:
+        return self.options.grid[0] * self.options.grid[1]
+
+    @property
+    def steps(self) -> int:
+        """The most model calls that an image's values take."""
+        return self.calls * self.evaluations
+
+    @property
+    def parts(self) -> tuple[slice, slice, slice]:
+        """The places in the shuffled `background` of the images that fill regions, that teach and that test."""
+        fills = self.calls if self.options.value == "marginal" or self.options.baseline == "reference" else 0
+        taught = amortised.MOST_IMAGES if self.options.needs_training else 0
+        used = max(fills, taught)
+        return slice(fills), slice(taught), slice(used, used + xrt.MOST_BACKGROUNDS)
+
+    @property
+    def training_calls(self) -> int:
+        """The most model calls that training takes, if the cache has nothing."""
+        options, images = self.options, min(self.backgrounds, amortised.MOST_IMAGES)
+        check = amortised.CHECKED_IMAGES * amortised.check_budget(self.regions)
+        explainer = (options.training_budget + check + 5 * images) * self.calls
+        return explainer * options.has_explainer + (options.training_budget + images) * (options.value == "surrogate")
+
+    def check_limits(self, images: int, settings: Settings) -> None:
+        options = self.options
+        settings.check_limit("max_attribution_images", images, "images", "dataset")
+        most = self.evaluations if options.method in ("kernel", "permutation") else least_evaluations(options)
+        if most * self.regions > _MOST_NUMBERS:
+            detail = f"On this grid `budget` can be {_MOST_NUMBERS // self.regions * self.calls:,} at most. Lower it."
+            raise UaceError("invalid_options", detail, "options")
+        spare = min(self.backgrounds, xrt.MOST_BACKGROUNDS) if self.backgrounds >= xrt.FEWEST_BACKGROUNDS else 0
+        tests = len(options.classes or [0]) * min(options.tested_regions, self.regions) * (2 * spare + 1)
+        total = images * (most * self.calls + tests) + self.training_calls
+        settings.check_limit("max_model_calls", total, "model calls", "dataset")

@@ -5,6 +5,7 @@ from typing import Annotated, Literal
 from fastapi import APIRouter, Query, Response
 
 from uace.contract.attributions import ImageConcepts
+from uace.contract.methods import NonlinearMethod
 from uace.stats.betting import MOST_CONDITIONED
 from uace_service.image_concepts import Question, explain_image
 from uace_service.routes import forms
@@ -29,10 +30,11 @@ async def get_image_concepts(
         list[str],
         Query(default_factory=list, max_length=MOST_CONDITIONED, description="Concepts that the test holds fixed."),
     ],
+    surrogate: Literal["uace", NonlinearMethod] = "uace",
     game: Literal["marginal", "conditional"] = "marginal",
     test: Literal["x_skit"] | None = None,
     top: forms.Top = "25",
 ) -> Response:
-    """A probe image's Shapley value for each concept, under the job's U-ACE surrogate."""
-    question = Question(classes, class_index, concept, game, forms.parse_top(top), test is not None, given)
+    """A probe image's Shapley value for each concept, under the surrogate of one of the job's methods."""
+    question = Question(classes, class_index, concept, game, forms.parse_top(top), test is not None, given, surrogate)
     return await reading.answer(lambda: explain_image(reading.job(id), name, question))

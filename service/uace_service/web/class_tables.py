@@ -57,6 +57,7 @@ class ClassTable:
             truncated=len(importances["rank"]) < len(concepts.shown),
             hyperparameters=entry.hyperparameters,
             importances=[],
+            interactions=summary.interactions.get(entry.method, {}).get(entry.class_index, []),
         )
         of_groups = {} if entry.groups is None else groups.ranked(_by_name(entry.groups), Group, "concepts")
         return cls(outline, importances, of_groups)

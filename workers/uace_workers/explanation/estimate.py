@@ -66,6 +66,7 @@ def _probe(measurements: Measurements, options: Options) -> Probe:
         multi_label=measurements.label_sets is not None,
         seed=options.seed,
         concepts=measurements.concepts,
+        reported=measurements.reported,
     )
 
 

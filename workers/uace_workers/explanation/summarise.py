@@ -65,6 +65,7 @@ def summarise(
         classes={index: measured.class_names[index] for index in reported},
         methods={name: _method_result(name, estimates) for name in work.options.methods if measured.concepts},
         groups=[members.tolist() for members in uace.groups.members] if uace and uace.groups else [],
+        interactions={name: fit.interactions for name, fit in fitted.items() if fit.interactions},
         agreement=agreement,
         warnings=warnings,
         provenance=_provenance(inputs, measured, work, stages),
@@ -76,7 +77,7 @@ def summarise(
         searched=measured.searched,
         repair=repaired.report if repaired else None,
     )
-    by_image = tabulate.image_columns(measured) | edits.columns
+    by_image = tabulate.image_columns(measured) | edits.columns | tabulate.surrogates(fitted)
     if measured.label_sets:  # Only now have all answers been numbered.
         by_image["label_sets", 0] = measured.label_sets.table()
     if repaired:

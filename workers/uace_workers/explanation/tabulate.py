@@ -3,11 +3,12 @@
 import json
 from collections.abc import Mapping, Sequence
 from itertools import combinations, pairwise
-from typing import Any
+from typing import Any, get_args
 
 import numpy as np
 from numpy.typing import NDArray
 
+from uace.contract.methods import NonlinearMethod
 from uace.contract.report import Agreement, Concept, Evidence, Fidelity
 from uace.methods.base import Estimate, Probe
 from uace.stats import agreement
@@ -39,7 +40,18 @@ def _mean(values: Floats) -> float | None:
 
 def fidelity(estimate: Estimate) -> Fidelity | None:
     held_out = estimate.fidelity
-    return Fidelity(r2=_mean(held_out.r2), agreement=held_out.agreement) if held_out else None
+    if not held_out or np.isnan(held_out.agreement):
+        return None
+    return Fidelity(r2=_mean(held_out.r2), agreement=held_out.agreement)
+
+
+def surrogates(estimates: Mapping[str, Estimate]) -> ImageColumns:
+    return {
+        (method, index): np.frombuffer(fitted.to_bytes(), np.uint8)
+        for method in get_args(NonlinearMethod)
+        if method in estimates
+        for index, fitted in estimates[method].surrogates.items()
+    }
 
 
 def _table(estimate: Estimate, names: Sequence[str], **more: Floats) -> NDArray[np.void]:

@@ -46,7 +46,7 @@ class Shards:
 
     @cached_property
     def _attributor(self) -> Attributor:
-        return Attributor(self._files, self.work, self._model, self._stack, self._progress)
+        return Attributor(self._files, self.work, self._model, self._stack)
 
     def _reader(self, kind: str) -> Reader:
         if kind == properties.READER.kind:
@@ -75,5 +75,7 @@ class Shards:
             case "edits":
                 seed = self.work.options.seed
                 edit_shard(self._edits, members, task.common, task.each, self._model, cache, settings, seed, progress)
+            case "training":
+                self._attributor.train(progress)
             case "attributing":
                 self._attributor.attribute_shard(members, task.each, progress)

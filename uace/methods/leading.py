@@ -1,0 +1,51 @@
+"""Choosing the few concepts that a nonlinear surrogate is fitted on."""
+
+import numpy as np
+
+from uace.stats.columns import Floats, Indices, blocks
+
+_PAIRS = 2
+
+
+def _forward(z: Floats, y: Floats, count: int) -> tuple[list[int], Floats]:
+    """Add the concept that most improves a linear fit, `count` times. Return them with what they leave of y."""
+    chosen, basis, left = list[int](), np.zeros((len(y), 0)), np.sum(z**2, axis=0)
+    for _ in range(count):
+        is_new = left > 1e-6 * len(y)
+        if not is_new.any():
+            break
+        chosen.append(best := int(np.argmax(np.where(is_new, (y @ z) ** 2 / np.maximum(left, 1e-12), -1))))
+        direction = z[:, best] - basis @ (z[:, best] @ basis)
+        direction /= np.linalg.norm(direction)
+        y, left = y - direction * (direction @ y), left - (direction @ z) ** 2
+        basis = np.column_stack([basis, direction])
+    return chosen, y
+
+
+def _strongest_pair(z: Floats, residual: Floats) -> list[int]:
+    """Return the two concepts whose product follows the residual best, if chance would seldom give as much."""
+    single, count = z.astype(np.float32), z.shape[1]
+    weighted, pair = single * (residual / (residual.std() or 1)).astype(np.float32)[:, None], []
+    best, squares = 2 * np.log(count * (count + 1) / 2) + 2, single**2
+    for some in blocks(count, 512):
+        scores = (weighted[:, some].T @ single) ** 2 / np.maximum((weighted[:, some] ** 2).T @ squares, 1e-12)
+        if scores.max() > best:
+            best, (row, column) = scores.max(), divmod(int(scores.argmax()), count)
+            pair = [some.start + row, column]
+    return pair
+
+
+def leading(values: Floats, y: Floats, count: int) -> Indices:
+    """Return the positions of at most `count` of the (N, K) concepts that predict y, alone or as a product of two.
+
+    A concept that matters only beside another has no correlation with y, so pairs are searched too.
+    """
+    z = (values - values.mean(axis=0)) / np.where(np.ptp(values, axis=0) > 0, values.std(axis=0), np.inf)
+    singles, residual = _forward(z, y - y.mean(), count)
+    paired: list[int] = []
+    while len(paired) < min(2 * _PAIRS, count - 1) and (pair := _strongest_pair(z, residual)):
+        paired += pair
+        product = z[:, pair].prod(axis=1)
+        product -= product.mean()
+        residual = residual - product * (product @ residual) / (product @ product or 1)
+    return np.array(list(dict.fromkeys(paired + singles))[:count], np.intp)

@@ -1,0 +1,57 @@
+"""What `tree`, `mlp` and `shapnet` share: a model for each class on its leading concepts, read by Shapley values."""
+
+from collections.abc import Callable
+from dataclasses import replace
+
+import numpy as np
+
+from uace.methods.base import Estimate, Probe
+from uace.methods.fidelity import held_out
+from uace.methods.leading import leading
+from uace.methods.tuning import MIN_R2
+from uace.shapley.fitted import Fitted, Model
+from uace.stats.columns import Floats, centre, varies
+
+MOST_CLASSES = 100
+MOST_IMAGES = 4000
+Fit = Callable[[Floats, Floats, np.random.Generator], Model]
+
+
+def sample(probe: Probe) -> Probe:
+    """Return the images that a model is fitted and read on."""
+    if len(probe) <= MOST_IMAGES:
+        return probe
+    return probe.take(np.random.default_rng(probe.seed).permutation(len(probe))[:MOST_IMAGES])
+
+
+def _fit_class(probe: Probe, index: int, count: int, fit: Fit) -> Fitted | None:
+    y = probe.targets[:, index]
+    if not varies(y[:, None])[0] or not len(concepts := leading(probe.similarities, y, count)):
+        return None
+    return Fitted(concepts, fit(probe.similarities[:, concepts], y, np.random.default_rng([probe.seed, index])))
+
+
+def estimate(probe: Probe, count: int, fit: Fit) -> Estimate:
+    """Fit the reported classes. A concept's weight is its mean absolute Shapley value, with the sign of its trend."""
+    classes, logits = probe.reported or range(probe.logits.shape[1]), probe.logits.shape[1]
+    if len(classes) > MOST_CLASSES:
+        raise ValueError(f"it fits a model for each class, so name {MOST_CLASSES} at most in `options.classes`")
+
+    def fit_and_predict(training: Probe, test: Probe) -> Floats:
+        training, predicted = sample(training), np.full(test.logits.shape, np.nan)
+        for index in classes:
+            predicted[:, index] = training.targets[:, index].mean()
+            if found := _fit_class(training, index, count, fit):
+                predicted[:, index] = found.model.predict(test.similarities[:, found.concepts])
+        return predicted
+
+    fidelity, probe = held_out(probe, fit_and_predict), sample(probe)
+    if len(classes) < logits:
+        fidelity = replace(fidelity, agreement=np.nan)
+    mean, fitted = np.zeros((logits, probe.similarities.shape[1])), {}
+    for index in np.flatnonzero(fidelity.r2 >= MIN_R2).tolist():
+        if found := _fit_class(probe, index, count, fit):
+            values = found.model.values(x := probe.similarities[:, found.concepts])
+            trend = np.sum(values * centre(x), axis=0)
+            mean[index, found.concepts], fitted[index] = np.copysign(np.abs(values).mean(axis=0), trend) + 0.0, found
+    return Estimate(mean, mean, np.isin(np.arange(logits), list(fitted)), fidelity, mean != 0, surrogates=fitted)

@@ -1,0 +1,69 @@
+"""A vision transformer's own value function: absent patches are left out of the sequence (Covert et al., 2023).
+
+No token can attend to them, which is what masking the attention does, and a shorter sequence is quicker.
+"""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import torch
+from timm.layers import PatchEmbed
+from timm.models import VisionTransformer
+from torch import Tensor, nn
+
+from uace.errors import UaceError
+from uace.stats.columns import Flags, Floats
+from uace_workers.classifiers.classifier import TorchNetwork
+from uace_workers.devices import Batches
+
+
+def _entrance(model: nn.Module) -> tuple[nn.Module, tuple[int, int]]:
+    """Return the module that gives the tokens with their positions added, and a patch's size in pixels.
+
+    With a hybrid's convolutions, relative positions or a mean over the patches, dropping would give wrong numbers.
+    """
+    module: Any
+    for module in model.modules():
+        is_plain = isinstance(module, VisionTransformer) and type(module.patch_embed) is PatchEmbed
+        if is_plain and module.global_pool == "token":
+            return module.patch_drop, module.patch_embed.patch_size
+        if type(module).__name__ in ("ViTEmbeddings", "DeiTEmbeddings"):
+            return module, module.patch_embeddings.patch_size
+    detail = (
+        f"Patches can be dropped from a plain ViT or DeiT with a class token, and this is a {type(model).__name__}. "
+        "Use `fast_shap`, or another `value`."
+    )
+    raise UaceError("invalid_options", detail, "options")
+
+
+class DroppedPatches:
+    def __init__(self, network: TorchNetwork, pixels: Tensor, grid: tuple[int, int], batch_size: int) -> None:
+        self._network, self._pixels, self._run = network, pixels, Batches(self._with_only, batch_size)
+        self._entrance, patch = _entrance(network.model)
+        (height, width), (rows, columns) = np.floor_divide(pixels.shape[1:], patch), grid
+        if height % rows or width % columns:
+            detail = f"A region must be whole patches. Choose a `grid` that divides the model's {height} × {width}."
+            raise UaceError("invalid_options", detail, "options")
+        cells = np.arange(rows * columns).reshape(grid)
+        self._cell = cells.repeat(height // rows, axis=0).repeat(width // columns, axis=1).ravel()
+
+    def _with_only(self, patches: Tensor) -> dict[str, Tensor]:
+        """Run the model once for each row of patch numbers. The image is embedded only once."""
+
+        def drop(_: nn.Module, __: object, tokens: Tensor) -> Tensor:
+            special, own = tokens[0, : -len(self._cell)], tokens[0, -len(self._cell) :]
+            return torch.cat([special.expand(len(patches), -1, -1), own[patches.to(own.device)]], dim=1)
+
+        with self._entrance.register_forward_hook(drop), torch.no_grad():
+            output = self._network.model(self._pixels[None].to(self._network.device))
+        return {"logits": getattr(output, "logits", output).reshape(len(patches), -1).cpu()}
+
+    def logits(self, coalitions: Flags, count: Callable[[int], None]) -> Floats:
+        """Return the logits, (coalitions, L). Coalitions of one size make a batch."""
+        logits, sizes = np.empty((len(coalitions), len(self._network.head_weight))), coalitions.sum(axis=1)
+        for size in np.unique(sizes):
+            kept = [np.flatnonzero(coalition[self._cell]) for coalition in coalitions[sizes == size]]
+            logits[sizes == size] = self._run(kept)["logits"]
+            count(len(kept))
+        return logits
