@@ -1,10 +1,12 @@
-"""Attributions as jobs of a service."""
+"""Attributions as jobs of a service, and an image's values under a stored surrogate."""
 
+import numpy as np
 import pytest
 
 from benchmarks.servers import until
 from tests.support.attributing import SMALL
-from tests.support.samples import TINY_MODEL, parts, problem, refusal, zipped
+from tests.support.gating import PROBE
+from tests.support.samples import CONCEPTS, TINY_MODEL, parts, problem, refusal, zipped
 from uace import Client
 
 
@@ -66,3 +68,19 @@ def test_jobs_of_any_kind_are_listed_and_polled_together(production, tiny_checkp
     listed = production.http.get("/jobs", params={"tag": "together"}).json()["items"]
     assert [(job["kind"], job["id"]) for job in listed] == [("attribution", attribution), ("explanation", explanation)]
     assert problem(production.http.get("/jobs/none"), 404)["code"] == "not_found"
+
+
+def test_a_stored_nonlinear_surrogate_gives_an_images_values(stack):
+    z = (PROBE.similarities - PROBE.similarities.mean(axis=0)) / PROBE.similarities.std(axis=0)
+    logits = np.column_stack([3 * z[:, 0] * z[:, 1], z[:, 2], z[:, 3]])
+    options = {"methods": ["tree", "shapnet"], "classes": [0], "method_options": {"tree": {"leading": 4}}}
+    with Client(stack.url) as client:
+        job_id = client.wait(stack.submit(options, **parts(PROBE, logits=logits))).id
+        assert client.report(job_id).methods["tree"].classes[0].interactions[0].concepts == tuple(CONCEPTS[:2])
+        row = int(np.abs(np.abs(z[:, :2]) - 1).max(axis=1).argmin())
+        for surrogate in options["methods"]:
+            answer = client.image(job_id, f"row {row}", surrogate=surrogate, top=2)
+            assert answer.surrogate == surrogate
+            halves = dict.fromkeys(CONCEPTS[:2], logits[row, 0] / 2)
+            assert {one.concept: one.value for one in answer.classes[0].values} == pytest.approx(halves, rel=0.4)
+        assert "mlp" in refusal(client.image, job_id, "row 0", surrogate="mlp").detail

@@ -119,11 +119,13 @@ def test_gradients_at_an_inner_layer_are_the_cpus(tiny_model):
         assert error(cuda[name].numpy(), cpu[name].numpy()) < 1e-4
 
 
-def test_attributions_are_the_cpus(tiny_checkpoint, scene_files):
-    files = {"model": tiny_checkpoint, "dataset": zipped(dict(list(scene_files.items())[:1]))}
-    cpu, cuda = (attributing.run({}, {"device": device, "cache_bytes": 0}, **files) for device in ("cpu", "cuda"))
+@pytest.mark.parametrize(("method", "most"), [("exact", 1e-3), ("deep_shap", 1e-3), ("fast_shap", 0.1)])
+def test_attributions_are_the_cpus(tiny_checkpoint, some_scenes, method, most):
+    files = {"model": tiny_checkpoint, "dataset": zipped(some_scenes(0, 1)), "background": zipped(some_scenes(1, 40))}
+    options = {"method": method, "training_budget": 512}
+    cpu, cuda = (attributing.run(options, {"device": device, "cache_bytes": 0}, **files) for device in ("cpu", "cuda"))
     assert cuda.provenance.device == str(gpu())
-    assert error(cuda.images[0].classes[0].values, cpu.images[0].classes[0].values) < 1e-3
+    assert error(cuda.images[0].classes[0].values, cpu.images[0].classes[0].values) < most
 
 
 def test_onnx_names_the_device_that_it_ran_on(tiny_model, given):

@@ -8,7 +8,6 @@ The classifier's last layer is linear, so the expected features give the expecte
 """
 
 from dataclasses import dataclass
-from typing import Self
 
 import numpy as np
 
@@ -51,7 +50,7 @@ class Surrogate:
         return basis @ self.offsets + (basis @ self.gains)[:, None] * features + basis[:, :1] * features @ self.mixing
 
     @classmethod
-    def fit(cls, training: Examples, tuning: Examples, head_weight: Floats) -> Self:
+    def fit(cls, training: Examples, tuning: Examples, head_weight: Floats) -> "Surrogate":
         """Fit by least squares, with the ridge on `mixing` that gives the best logits on `tuning`."""
         basis = _basis(training.shown)
         inverse = np.linalg.pinv(basis, rtol=1e-10)
@@ -64,11 +63,11 @@ class Surrogate:
         projected = v.T @ (scaled[0].T @ (wanted - np.tensordot(gains, scaled, 1)))
         metric = head_weight.T @ head_weight
 
-        def with_strength(strength: float) -> Self:
+        def with_strength(strength: float) -> "Surrogate":
             mixing = v @ (projected / (d2 + strength * (d2.mean() or 1))[:, None])
             return cls(means[-1] - np.tensordot(gains, means[:-1], 1) - means[0] @ mixing, gains, mixing)
 
-        def error(surrogate: Surrogate) -> float:
+        def error(surrogate: "Surrogate") -> float:
             missed = surrogate.correction(tuning.features, tuning.shown) - tuning.lacking
             return float(np.vdot(missed @ metric, missed))
 
