@@ -1,7 +1,9 @@
 """Which of a job's classes a user means, and what they are called."""
 
 from collections.abc import Sequence
+from typing import get_args
 
+from uace.contract.methods import MOST_NONLINEAR_CLASSES, NonlinearMethod
 from uace.contract.options import ModelOptions, Options
 from uace.contract.report import Notice
 from uace.contract.rules import ANY, Rule
@@ -106,6 +108,10 @@ def choose_classes(
     names = name_classes(options.model, known_names, logits, options.target)
     by_index = dict(enumerate(names))
     reported = sorted({find_class(entry, by_index, "options") for entry in options.classes or by_index})
+    nonlinear = [method for method in options.methods if method in get_args(NonlinearMethod)]
+    if nonlinear and len(reported) > MOST_NONLINEAR_CLASSES:
+        detail = f"`{nonlinear[0]}` fits a model for each class. Name {MOST_NONLINEAR_CLASSES} at most in `classes`."
+        raise UaceError("invalid_options", detail, "options")
     for rule in options.gates:
         if rule.class_ is not None and rule.class_ != ANY:
             find_class(rule.class_, rule_classes(rule, {index: names[index] for index in reported}, logits), "options")

@@ -52,6 +52,9 @@ def test_a_stored_database_opens_and_its_queued_job_runs(tmp_path, request, fixt
         assert [(rule["verdict"], "Send `labels`" in rule["reason"]) for rule in answer["rules"]] == [
             ("inconclusive", True)
         ] * 2
+        if attribution:
+            compared = stack.http.get(f"/explanations/{then['queued']}/compare/{then['report']['id']}").json()
+            assert [entry["what"] for entry in compared["differences"] if "method_options.tree" in entry["what"]] == []
         if fixture.name == "schema-3-copy":
             assert_an_older_job_has_what_was_added(stack, then)
 

@@ -125,6 +125,7 @@ def test_a_job_takes_each_methods_own_value_function(tiny_model, tiny_checkpoint
         ({"method": "deep_shap", "baseline": "blur"}, "not `marginal`"),
         ({"method": "fast_shap", "target": "probability"}, "`centred_logit`"),
         ({"value": "surrogate", "target": "kl"}, "`centred_logit`"),
+        ({"method": "fast_shap", "baseline": "reference"}, "cannot be the one `reference`"),
         ({"method": "deep_shap"}, "stand in for absent regions"),
         ({"method": "fast_shap"}, "to train on"),
     ],

@@ -44,7 +44,7 @@ def test_the_explainer_comes_near_exact_values_and_reports_how_near():
 
     explainer, fit = teach_explainer(image, 48, 2048, np.random.default_rng(0))
     maps, truths = [], []
-    for held_out in map(image, range(4)):
+    for held_out in map(image, range(44, 48)):
         classes = [held_out.whole[1].argmax()]
         maps.append(explainer.values(clues(held_out, classes))[:, 0])
         truths.append(exact(held_out.game(classes)).values[:, 0])
@@ -100,10 +100,17 @@ def test_a_dropped_region_of_a_transformers_vit_has_no_say():
         ("test_resnet", {}, "this is a ResNet"),
         ("test_vit", {"img_size": 32, "global_pool": "avg"}, "with a class token"),
         ("test_vit", {"img_size": 32, "patch_size": 8}, "divides the model's 4 × 4"),
+        ("test_vit", {"img_size": 32, "patch_size": 7, "dynamic_img_size": True, "dynamic_img_pad": True}, "pads"),
     ],
 )
 def test_patches_are_dropped_only_where_that_is_right(name, given, words):
     assert words in refusal(hiding(timm.create_model(name, **given), IMAGES[0], value="dropped").game, [0]).detail
+
+
+def test_the_explainer_sees_blocks_that_return_tuples():
+    config = transformers.SwinConfig(image_size=32, embed_dim=8, depths=[1, 1], num_heads=[1, 1], window_size=2)
+    shares = clues(hiding(transformers.SwinForImageClassification(config), IMAGES[0], grid=[2, 2]), [0]).shares
+    assert (shares.shape, bool(shares.all())) == ((1, 3, 2, 2), True)
 
 
 def test_training_is_done_once_for_a_checkpoint(tmp_path, some_scenes):

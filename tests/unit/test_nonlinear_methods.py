@@ -5,9 +5,10 @@ from itertools import combinations
 from math import factorial
 
 import numpy as np
+import pandas
 import pytest
 
-from tests.support.samples import parts, refusal, run
+from tests.support.samples import parts, refusal, run, work_of
 from uace.contract.methods import MethodOptions
 from uace.contract.report import Report
 from uace.methods import mlp, shapnet, tree
@@ -16,6 +17,7 @@ from uace.methods.leading import leading
 from uace.methods.registry import run_method
 from uace.shapley.exact import exact, subsets
 from uace.shapley.game import Game
+from uace.stats.products import product_p_values
 from uace_service.finished import JobInMemory
 from uace_service.image_concepts import Question, explain_image
 from uace_service.web.report_page import render_report
@@ -66,6 +68,43 @@ def test_a_pair_is_chosen_though_neither_concept_correlates():
     assert set(leading(values, values[:, 7] * values[:, 555] - values[:, 3], 3)) == {3, 7, 555}
 
 
+@pytest.mark.parametrize(("count", "wanted"), [(2, {0}), (4, {0, 1, 2}), (5, {0, 1, 2, 3, 4})])
+def test_pairs_do_not_push_out_a_stronger_concept(count, wanted):
+    x = np.random.default_rng(0).normal(size=(500, 30))
+    assert wanted <= set(leading(x, 2 * x[:, 0] + 1.5 * x[:, 1] * x[:, 2] + x[:, 3] * x[:, 4], count))
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_concepts_with_no_trend_rank_first_and_not_last_by_chance(seed):
+    marks = np.random.default_rng(seed).integers(2, size=(400, 6)).astype(float)
+    logits = 4.0 * (marks[:, :1] != marks[:, 1:2]) + 0.3 * (marks[:, 2:3] - marks[:, 3:4])
+    score = run_method("shapnet", Probe(marks, logits, marks, annotated=True), MethodOptions()).score[0]
+    assert score[:4] == pytest.approx([1, 1, 0.15, -0.15], abs=0.2)
+    assert np.sign(score[:4]).tolist() == [1, 1, 1, -1]
+
+
+def test_a_sum_of_curves_has_no_pairs():
+    y = X[:, :3].sum(axis=1) + np.abs(X[:, 3]) + np.random.default_rng(1).normal(0, 0.5, len(X))
+    assert run_method("tree", Probe(X, y[:, None], X), MethodOptions()).interactions == {0: []}
+
+
+@pytest.mark.parametrize("values", [X[:, :4], (X[:, :4] > 0.8) * 1.0], ids=["numbers", "marks"])
+def test_the_test_of_a_product_keeps_its_level_under_unequal_noise(values):
+    noise = np.random.default_rng(1).normal(size=(300, len(values))) * (1 + np.abs(values[:, 0]))
+    found = [product_p_values(values, values.sum(axis=1) + row, [(0, 1), (2, 3)]) for row in noise]
+    assert 0.01 < np.mean(np.less(found, 0.05)) < 0.07
+
+
+def test_networks_warn_that_no_image_has_a_mean_annotation():
+    marks = (X > 0) * 1.0
+    images = [f"{at}.png" for at in range(len(X))]
+    table = pandas.DataFrame(marks, images, NAMES[:10]).to_csv(index_label="image")
+    given = parts(Probe(X, Y[:, None], X / 10), NAMES[:10], images=images) | {"annotations": table.encode()}
+    for source, expected in (("annotations", True), ("clip", False)):
+        warnings = run({"methods": ["mlp"], "concept_source": source}, **given).summary.warnings
+        assert ("approximate_method" in [warning.code for warning in warnings]) == expected
+
+
 def test_concepts_are_chosen_inside_the_folds():
     """Chosen on all of the images, ten of these would explain half of the noise."""
     rng = np.random.default_rng(0)
@@ -76,7 +115,7 @@ def test_concepts_are_chosen_inside_the_folds():
 
 def test_too_many_classes_are_refused_before_any_is_fitted():
     probe = Probe(X, np.tile(Y[:, None], 101), X / 10)
-    assert "100 at most in `options.classes`" in refusal(run, {"methods": ["mlp"]}, **parts(probe, NAMES[:10])).detail
+    assert "100 at most in `classes`" in refusal(work_of, {"methods": ["mlp"]}, **parts(probe, NAMES[:10])).detail
     assert np.flatnonzero(run_method("mlp", replace(probe, reported=[5]), MethodOptions()).explained).tolist() == [5]
 
 
@@ -100,9 +139,8 @@ def test_tree_names_the_pair_that_uace_cannot_see(product):
         weights = {entry.concept: entry.mean for entry in result.importances}
         assert (result.r2 > 0.9, methods[name].fidelity) == (True, None)
         assert [abs(weights["c4"]), abs(weights["c20"]), weights["c9"]] == pytest.approx([0.5, 0.5, -0.5], abs=0.15)
-    first, second, *_ = methods["tree"].classes[0].interactions
+    (first,) = methods["tree"].classes[0].interactions
     assert (first.concepts, first.strength) == (("c4", "c20"), pytest.approx(1, abs=0.15))
-    assert second.strength < 0.1
     assert "<bdi>c4</bdi> × <bdi>c20</bdi>" in render_report(reader, 5)
 
 

@@ -44,8 +44,8 @@ class AttributionOptions(JobOptions):
     """Sampling stops early when every standard error is at most this share of the largest value."""
     radius: Literal[1, 2] = 1
     """The radius, in cells, of the neighbourhoods of `l_shapley` and `c_shapley`."""
-    tested_regions: Annotated[StrictInt, Field(ge=0, le=20)] = 3
-    """How many of the strongest regions SHAP-XRT tests, if `background` has images to spare. A one-pass method: 0."""
+    tested_regions: Annotated[StrictInt, Field(ge=0, le=20)] | None = None
+    """How many of the strongest regions SHAP-XRT tests. By default 3, or 0 for a one-pass method."""
     training_budget: Annotated[StrictInt, Field(ge=512, le=65_536)] = 4096
     """How many partly hidden `background` images an explainer or a surrogate learns from."""
 
@@ -73,6 +73,8 @@ class AttributionOptions(JobOptions):
         if self.target in ("probability", "kl") and (self.is_one_pass or value == "surrogate"):
             name = self.method if self.is_one_pass else value
             raise ValueError(f"`{name}` takes the `target` `logit` or `centred_logit`")
+        if self.baseline == "reference" and self.has_explainer:
+            raise ValueError(f"`{self.method}` trains on `background`, so that cannot be the one `reference` image")
         if self.classes and self.target == "kl":
             raise ValueError("the `kl` game is about all classes at once, so leave `classes` out")
         return self

@@ -99,6 +99,7 @@ class MethodOptions(Strict):
 
 
 NonlinearMethod = Literal["tree", "mlp", "shapnet"]
+MOST_NONLINEAR_CLASSES = 100
 METHODS = list(MethodOptions.model_fields)
 if TYPE_CHECKING:
     MethodName = str

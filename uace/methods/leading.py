@@ -2,24 +2,27 @@
 
 import numpy as np
 
-from uace.stats.columns import Floats, Indices, blocks
+from uace.stats.columns import Floats, Indices, blocks, centre
 
 _PAIRS = 2
+# The search for pairs grows with the square of this.
+MOST_PAIRED = 1000
 
 
-def _forward(z: Floats, y: Floats, count: int) -> tuple[list[int], Floats]:
-    """Add the concept that most improves a linear fit, `count` times. Return them with what they leave of y."""
-    chosen, basis, left = list[int](), np.zeros((len(y), 0)), np.sum(z**2, axis=0)
+def _forward(z: Floats, y: Floats, count: int) -> tuple[dict[tuple[int, ...], float], Floats]:
+    """Add the concept that most improves a linear fit, `count` times. Return their gains, and what is left of y."""
+    gains, basis, left = dict[tuple[int, ...], float](), np.zeros((len(y), 0)), np.sum(z**2, axis=0)
     for _ in range(count):
         is_new = left > 1e-6 * len(y)
         if not is_new.any():
             break
-        chosen.append(best := int(np.argmax(np.where(is_new, (y @ z) ** 2 / np.maximum(left, 1e-12), -1))))
+        best = int(np.argmax(np.where(is_new, (y @ z) ** 2 / np.maximum(left, 1e-12), -1)))
         direction = z[:, best] - basis @ (z[:, best] @ basis)
         direction /= np.linalg.norm(direction)
+        gains[best,] = float(direction @ y) ** 2
         y, left = y - direction * (direction @ y), left - (direction @ z) ** 2
         basis = np.column_stack([basis, direction])
-    return chosen, y
+    return gains, y
 
 
 def _strongest_pair(z: Floats, residual: Floats) -> list[int]:
@@ -38,14 +41,20 @@ def _strongest_pair(z: Floats, residual: Floats) -> list[int]:
 def leading(values: Floats, y: Floats, count: int) -> Indices:
     """Return the positions of at most `count` of the (N, K) concepts that predict y, alone or as a product of two.
 
-    A concept that matters only beside another has no correlation with y, so pairs are searched too.
+    A concept that matters only beside another has no correlation with y, so pairs are searched too. The
+    places go to what explains most for each concept that it takes.
     """
     z = (values - values.mean(axis=0)) / np.where(np.ptp(values, axis=0) > 0, values.std(axis=0), np.inf)
-    singles, residual = _forward(z, y - y.mean(), count)
-    paired: list[int] = []
-    while len(paired) < min(2 * _PAIRS, count - 1) and (pair := _strongest_pair(z, residual)):
-        paired += pair
-        product = z[:, pair].prod(axis=1)
-        product -= product.mean()
-        residual = residual - product * (product @ residual) / (product @ product or 1)
-    return np.array(list(dict.fromkeys(paired + singles))[:count], np.intp)
+    gains, residual = _forward(z, y - y.mean(), count)
+    searched = np.sort(np.argsort(-np.abs((y - y.mean()) @ z), kind="stable")[:MOST_PAIRED])
+    for _ in range(_PAIRS):
+        if not len(pair := searched[_strongest_pair(z[:, searched], residual)]):
+            break
+        product = centre(z[:, pair].prod(axis=1))
+        explained = product * (product @ residual) / (product @ product or 1)
+        gains[tuple(pair.tolist())], residual = float(explained @ explained) / len(set(pair)), residual - explained
+    chosen: list[int] = []
+    for team in sorted(gains, key=lambda team: -gains[team]):
+        if len(longer := list(dict.fromkeys([*chosen, *team]))) <= count:
+            chosen = longer
+    return np.array(chosen, np.intp)

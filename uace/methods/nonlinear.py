@@ -10,10 +10,11 @@ from uace.methods.fidelity import held_out
 from uace.methods.leading import leading
 from uace.methods.tuning import MIN_R2
 from uace.shapley.fitted import Fitted, Model
-from uace.stats.columns import Floats, centre, varies
+from uace.stats.columns import Floats, standardise, varies
 
-MOST_CLASSES = 100
 MOST_IMAGES = 4000
+# A concept that matters only beside another has no trend, and chance must not send it to the last rank.
+_CLEAR_FALL = -0.3
 Fit = Callable[[Floats, Floats, np.random.Generator], Model]
 
 
@@ -32,10 +33,8 @@ def _fit_class(probe: Probe, index: int, count: int, fit: Fit) -> Fitted | None:
 
 
 def estimate(probe: Probe, count: int, fit: Fit) -> Estimate:
-    """Fit the reported classes. A concept's weight is its mean absolute Shapley value, with the sign of its trend."""
+    """Fit the reported classes. A concept's weight is its mean absolute Shapley value, negative if the values fall."""
     classes, logits = probe.reported or range(probe.logits.shape[1]), probe.logits.shape[1]
-    if len(classes) > MOST_CLASSES:
-        raise ValueError(f"it fits a model for each class, so name {MOST_CLASSES} at most in `options.classes`")
 
     def fit_and_predict(training: Probe, test: Probe) -> Floats:
         training, predicted = sample(training), np.full(test.logits.shape, np.nan)
@@ -52,6 +51,6 @@ def estimate(probe: Probe, count: int, fit: Fit) -> Estimate:
     for index in np.flatnonzero(fidelity.r2 >= MIN_R2).tolist():
         if found := _fit_class(probe, index, count, fit):
             values = found.model.values(x := probe.similarities[:, found.concepts])
-            trend = np.sum(values * centre(x), axis=0)
-            mean[index, found.concepts], fitted[index] = np.copysign(np.abs(values).mean(axis=0), trend) + 0.0, found
+            sign = np.where(np.mean(standardise(values) * standardise(x), axis=0) < _CLEAR_FALL, -1, 1)
+            mean[index, found.concepts], fitted[index] = sign * np.abs(values).mean(axis=0), found
     return Estimate(mean, mean, np.isin(np.arange(logits), list(fitted)), fidelity, mean != 0, surrogates=fitted)

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import replace
 from itertools import combinations
+from math import comb
 from typing import Any
 
 import numpy as np
@@ -15,8 +16,10 @@ from uace.methods.base import Estimate, Probe
 from uace.shapley.fitted import Fitted
 from uace.shapley.trees import DEPTH, Trees
 from uace.stats.columns import Floats
+from uace.stats.products import product_p_values
 
 STRONGEST_PAIRS = 5
+_LEVEL = 0.05
 _Box = dict[int, tuple[float, float]]
 
 
@@ -50,19 +53,24 @@ def as_boxes(model: Any, background: Floats) -> Trees:
     return Trees.on(background, players.astype(np.intp), low, high, np.array([value for _, value in leaves]))
 
 
-def _interactions(probe: Probe, fitted: Fitted) -> list[Interaction]:
+def _interactions(probe: Probe, index: int, fitted: Fitted) -> list[Interaction]:
+    """Trees fit a plain sum with pairs too, so one is named only if its product passes a test, as one of all pairs."""
     assert isinstance(fitted.model, Trees)
-    strength = np.abs(fitted.model.interactions(probe.similarities[:, fitted.concepts])).mean(axis=0)
-    pairs = sorted(combinations(np.argsort(fitted.concepts), 2), key=lambda pair: -strength[pair])
+    x, count = probe.similarities[:, fitted.concepts], probe.similarities.shape[1]
+    strength = np.abs(fitted.model.interactions(x)).mean(axis=0)
+    pairs = sorted(combinations(np.argsort(fitted.concepts).tolist(), 2), key=lambda pair: -strength[pair])
+    if not (pairs := [pair for pair in pairs[:STRONGEST_PAIRS] if strength[pair]]):
+        return []
     names = [probe.concepts[at] if probe.concepts else str(at) for at in fitted.concepts]
     return [
         Interaction(concepts=(names[one], names[other]), strength=strength[one, other])
-        for one, other in pairs[:STRONGEST_PAIRS]
-        if strength[one, other] > 1e-9 * np.abs(fitted.model.worth).max()
+        for (one, other), p_value in zip(pairs, product_p_values(x, probe.targets[:, index], pairs), strict=True)
+        if p_value < _LEVEL / comb(count, 2)
     ]
 
 
 def estimate(probe: Probe, options: NonlinearOptions) -> Estimate:
     found = nonlinear.estimate(probe, options.leading, lambda x, y, rng: as_boxes(boosted(x, y, rng), x))
     probe = nonlinear.sample(probe)
-    return replace(found, interactions={index: _interactions(probe, one) for index, one in found.surrogates.items()})
+    pairs = {index: _interactions(probe, index, fitted) for index, fitted in found.surrogates.items()}
+    return replace(found, interactions=pairs)

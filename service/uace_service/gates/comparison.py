@@ -8,6 +8,7 @@ from pydantic_core import to_json
 
 from uace.contract.decisions import Comparison, Difference
 from uace.contract.discovery import Finding
+from uace.contract.options import Options
 from uace.stats.agreement import rank_distance
 from uace.stats.columns import Floats, blocks
 from uace_service.discovery.scope import Baseline, Scope, Side
@@ -105,7 +106,9 @@ def _drifts(pair: Pair) -> tuple[str | None, Floats]:
 
 
 def _differences(pair: Pair) -> Iterator[Difference]:
-    ours, theirs = (dict(_flatten(_inputs(job))) for job in (pair.this, pair.other))
+    # A job from an earlier release lacks the options that were added since.
+    usual = dict(_flatten(Options().model_dump(mode="json"), "options."))
+    ours, theirs = (usual | dict(_flatten(_inputs(job))) for job in (pair.this, pair.other))
     for path in sorted(ours.keys() | theirs.keys()):
         if ours.get(path) != theirs.get(path):
             yield Difference(what=path, this=ours.get(path), other=theirs.get(path))

@@ -1,8 +1,11 @@
 """Rules that rest on what a method stored: its ranks, its e-values or its fidelity."""
 
+from typing import get_args
+
 import numpy as np
 
 from uace.contract.jobs import Verdict
+from uace.contract.methods import NonlinearMethod
 from uace.stats.ranking import alphabetical_places, places_by_score
 from uace_service.gates.changes import ERROR_RATE
 from uace_service.gates.judges import RuleJudge
@@ -74,7 +77,9 @@ class FidelityJudge(RuleJudge):
 
         def add(index: int | None, key: str, words: str, value: float | None, least: float | None) -> None:
             if least is not None and value is None:
-                self._add(index, "inconclusive", f"The method {method} has no {words} here", None)
+                is_by_class = index is None and key == "r2" and method in get_args(NonlinearMethod)
+                lack = "over all classes, so name a `class`" if is_by_class else "here"
+                self._add(index, "inconclusive", f"The method {method} has no {words} {lack}", None)
             elif least is not None and value is not None:
                 reason = f"The held-out {words} of {method} is {value:.3f}, against a minimum of {least:g}"
                 self._add(index, "pass" if value >= least else "fail", reason, obstacle, **{key: value})

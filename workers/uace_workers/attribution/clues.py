@@ -50,11 +50,13 @@ def _tapped(network: TorchNetwork, pixels: Tensor) -> tuple[list[Tensor], Tensor
     """Run the model, and return its input and some blocks' outputs, and then its logits."""
     taps = [pixels[None].to(network.device, copy=True).requires_grad_()]
 
-    def tap(_: nn.Module, __: object, output: object) -> Tensor | None:
-        if not isinstance(output, Tensor) or output.ndim not in (3, 4) or len(output) != 1:
+    def tap(_: nn.Module, __: object, output: object) -> object:
+        main = output[0] if type(output) is tuple else output
+        if not isinstance(main, Tensor) or main.ndim not in (3, 4) or len(main) != 1:
             return None
-        taps.append(output)
-        return output.clone()  # The next layer may work in place.
+        taps.append(main)
+        # The next layer may work in place.
+        return (main.clone(), *output[1:]) if type(output) is tuple else main.clone()
 
     with ExitStack() as stack:
         for block in dict.fromkeys(_blocks(network.model)):

@@ -42,6 +42,10 @@ class DroppedPatches:
         self._network, self._pixels, self._run = network, pixels, Batches(self._with_only, batch_size)
         self._entrance, patch = _entrance(network.model)
         (height, width), (rows, columns) = np.floor_divide(pixels.shape[1:], patch), grid
+        pads = any(getattr(part, "dynamic_img_pad", False) for part in network.model.modules())
+        if pads and np.mod(pixels.shape[1:], patch).any():
+            detail = "This model pads its input to whole patches, which could not be dropped. Use another `value`."
+            raise UaceError("invalid_options", detail, "options")
         if height % rows or width % columns:
             detail = f"A region must be whole patches. Choose a `grid` that divides the model's {height} × {width}."
             raise UaceError("invalid_options", detail, "options")

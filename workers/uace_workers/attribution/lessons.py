@@ -16,6 +16,8 @@ from uace_workers.attribution.hiding import Hiding
 # The image at a place in the shuffled `background`.
 Images = Callable[[int], Hiding]
 _LIKELIEST_CLASSES = 3
+# The fit holds about 14 copies of their features.
+_MOST_EXAMPLES = 8192
 
 
 def teach_surrogate(
@@ -23,6 +25,7 @@ def teach_surrogate(
 ) -> tuple[Surrogate, SurrogateFit]:
     """An eighth of the images choose the ridge's strength, and another eighth measure the error."""
     features, shown, lacking, predicted = [], [], [], []
+    budget = min(budget, _MOST_EXAMPLES)
     for image in map(images, range(count)):
         coalitions = surrogate.coalitions(image.players, budget // count, rng)
         features.append(image.masked(coalitions, image.fills)[0][:, 0])
@@ -51,13 +54,13 @@ def lessons(images: Iterator[Hiding], groups: int, rng: np.random.Generator) -> 
 def teach_explainer(
     images: Images, count: int, budget: int, rng: np.random.Generator
 ) -> tuple[Explainer, ExplainerFit]:
-    """The first few images are kept for the check against `kernel`."""
+    """The last few images are kept for the check against `kernel`, since the first may be the game's fills."""
     checked, group = amortised.CHECKED_IMAGES, 2 * amortised.PAIRS_A_GROUP
     learnt = min(count - checked, budget // group)
-    taught = list(lessons(map(images, range(checked, checked + learnt)), budget // group // learnt, rng))
+    taught = list(lessons(map(images, range(learnt)), budget // group // learnt, rng))
     explainer, calls = train([lesson for lesson, _ in taught], rng), sum(calls for _, calls in taught)
     maps, references = [], []
-    for image in map(images, range(checked)):
+    for image in map(images, range(count - checked, count)):
         classes = [int(image.whole[1].argmax())]
         maps.append(explainer.values(clues(image, classes))[:, 0])
         references.append(

@@ -37,6 +37,12 @@ def diagnose(measured: Measurements, estimates: Estimates, aucs: Floats) -> Iter
         if method in estimates.unconverged:
             detail = f"A fit of `{method}` stopped before it converged, so its weights are rough. Raise its penalty."
             yield Notice(code="not_converged", detail=detail)
+        if method in ("mlp", "shapnet") and estimates.probe.annotated:
+            detail = (
+                f"`{method}` gives an absent concept its mean, which no image has if the annotations are 0 or 1, so "
+                "its values are partly a guess. Those of `tree` are not."
+            )
+            yield Notice(code="approximate_method", detail=detail)
         yield from _method_warnings(method, estimate, estimates.probe, measured)
 
 
