@@ -83,6 +83,12 @@ def test_concepts_with_no_trend_rank_first_and_not_last_by_chance(seed):
     assert np.sign(score[:4]).tolist() == [1, 1, 1, -1]
 
 
+def test_trees_fit_an_annotation_that_four_images_have():
+    marks = np.column_stack([np.arange(len(X)) < 4, X[:, :3] > 0]) * 1.0
+    model = tree.boosted(marks, 10 * marks[:, 0] + X[:, 5], np.random.default_rng(0))
+    assert model.predict(marks[:4]).mean() == pytest.approx(10, abs=2)
+
+
 def test_a_sum_of_curves_has_no_pairs():
     y = X[:, :3].sum(axis=1) + np.abs(X[:, 3]) + np.random.default_rng(1).normal(0, 0.5, len(X))
     assert run_method("tree", Probe(X, y[:, None], X), MethodOptions()).interactions == {0: []}

@@ -99,6 +99,10 @@ def show_attribution(report: AttributionReport) -> None:
             results.print(f"\n{image.name}: {result.name}, {extent}", style="bold")
             for row in result.values:
                 results.print(" ".join(f"{value:+7.3f}" for value in row))
+    if (fit := report.explainer) and fit.correlation is not None:
+        results.print(
+            f"\nOn {fit.held_out_images} held-out images, such maps correlate with kernel's by {fit.correlation:.2f}."
+        )
     show_warnings(report.warnings)
 
 

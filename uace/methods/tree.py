@@ -24,8 +24,10 @@ _Box = dict[int, tuple[float, float]]
 
 
 def boosted(x: Floats, y: Floats, rng: np.random.Generator) -> Any:
+    # A rare annotation must be able to have a leaf, and a cut between 0 and 1 cannot be placed to suit an outlier.
+    fewest = 2 if np.isin(x, (0, 1)).all() else 5
     model = GradientBoostingRegressor(
-        n_estimators=150, learning_rate=0.08, max_depth=DEPTH, min_samples_leaf=5, subsample=0.7
+        n_estimators=150, learning_rate=0.08, max_depth=DEPTH, min_samples_leaf=fewest, subsample=0.7
     )
     return model.set_params(random_state=rng.integers(2**31)).fit(x, y)
 
