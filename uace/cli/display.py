@@ -100,9 +100,8 @@ def show_attribution(report: AttributionReport) -> None:
             for row in result.values:
                 results.print(" ".join(f"{value:+7.3f}" for value in row))
     if (fit := report.explainer) and fit.correlation is not None:
-        results.print(
-            f"\nOn {fit.held_out_images} held-out images, such maps correlate with kernel's by {fit.correlation:.2f}."
-        )
+        checked = f"On {fit.held_out_images} held-out images"
+        results.print(f"\n{checked}, such maps correlate with kernel's by {fit.correlation:.2f}.")
     show_warnings(report.warnings)
 
 

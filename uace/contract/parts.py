@@ -35,9 +35,7 @@ class ExplanationParts(TypedDict, total=False):
 class AttributionParts(TypedDict, total=False):
     model: Annotated[Given, _MODEL]
     dataset: Annotated[Given, About("A zip or tar of the images to explain.", may_be_folder=True)]
-    background: Annotated[
-        Given, About("A zip or tar of images to fill absent regions or to train on.", may_be_folder=True)
-    ]
+    background: Annotated[Given, About("A zip or tar of images to fill regions or to train on.", may_be_folder=True)]
 
 
 if TYPE_CHECKING:
