@@ -8,10 +8,11 @@ import numpy as np
 import pandas
 import pytest
 
+from tests.support.gating import judged
 from tests.support.samples import parts, refusal, run, work_of
 from uace.contract.methods import MethodOptions
 from uace.contract.report import Report
-from uace.methods import mlp, shapnet, tree
+from uace.methods import mlp, nonlinear, shapnet, tree
 from uace.methods.base import Probe
 from uace.methods.leading import leading
 from uace.methods.registry import run_method
@@ -125,6 +126,13 @@ def test_too_many_classes_are_refused_before_any_is_fitted():
     assert np.flatnonzero(run_method("mlp", replace(probe, reported=[5]), MethodOptions()).explained).tolist() == [5]
 
 
+def test_no_model_is_fitted_on_more_than_the_most_images(monkeypatch):
+    monkeypatch.setattr(nonlinear, "MOST_IMAGES", 100)
+    sizes = []
+    nonlinear.estimate(Probe(X, X[:, :1], X), 2, lambda x, y, rng: sizes.append(len(x)) or mlp.fit(x, y, rng))
+    assert sizes == [100] * 6
+
+
 @pytest.fixture(scope="module")
 def product():
     """`plane` is the product of c4 and c20, less c9 over two."""
@@ -148,6 +156,13 @@ def test_tree_names_the_pair_that_uace_cannot_see(product):
     (first,) = methods["tree"].classes[0].interactions
     assert (first.concepts, first.strength) == (("c4", "c20"), pytest.approx(1, abs=0.15))
     assert "<bdi>c4</bdi> × <bdi>c20</bdi>" in render_report(reader, 5)
+
+
+def test_a_surrogate_of_some_classes_is_faithful_only_for_one_that_is_named(product):
+    rule = {"expect": "faithful", "method": "tree", "min_r2": 0.8}
+    whole = judged(product, rule)
+    assert (whole.verdict, "name a `class`" in whole.reason) == ("inconclusive", True)
+    assert judged(product, rule | {"class": "plane"}).verdict == "pass"
 
 
 @pytest.mark.parametrize("surrogate", ["tree", "mlp", "shapnet"])

@@ -7,6 +7,8 @@ import uace
 from tests.support import audits
 from tests.support.samples import encoded, lines, npz, refusal, run, warning_codes, zipped
 from uace.stats.looks import looks
+from uace_service.discovery.search import search
+from uace_service.finished import JobInMemory
 
 PROBE = audits.probe(700)
 NAMES = PROBE.names.tolist()
@@ -64,6 +66,21 @@ def test_an_edit_runs_on_the_sample_and_a_later_gate_allows_for_the_stop():
     assert later.accuracy_interval == pytest.approx(
         tuple(binomtest(round(200 * later.accuracy), 200).proportion_ci(0.9875))
     )
+
+
+def test_an_audit_that_could_have_stopped_elsewhere_asks_more_of_a_finding(monkeypatch):
+    logits = audits.logits(audits.model(watermark=0.3), PROBE.images.values())
+    logits += np.random.default_rng(0).normal(0, 0.3, logits.shape)
+    activations = npz(features=logits, logits=logits, images=NAMES, labels=PROBE.labels)
+    options = {"encoder": "demo", "facets": audits.FACETS, "gates": [ACCURATE], "sequential": True}
+    stopped = JobInMemory("id", run(options, activations=activations, dataset=DATASET), None)
+    (found,), discovery = search(stopped)
+    assert (found.concept, stopped.error_share) == ("watermark", 0.25)
+    enough = found.p_value * discovery.tests / discovery.false_discovery_rate
+    for share, findings in ((1.1 * enough, 1), (0.9 * enough, 0)):
+        monkeypatch.setattr(JobInMemory, "error_share", share)
+        listed, stricter = search(stopped)
+        assert (len(listed), stricter.smallest_effect > discovery.smallest_effect) == (findings, True)
 
 
 @pytest.mark.parametrize(

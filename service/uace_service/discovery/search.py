@@ -27,7 +27,7 @@ def search(job: FinishedJob) -> tuple[list[Finding], Discovery]:
     )
     tallies = [by_tag, by_edit, by_place, tag_tests.weak_groups(scope, tags)]
     findings, tests = _findings(tallies, scope), _tests(tallies)
-    smallest = _smallest_effect(by_tag if by_tag.errors else by_edit, tests)
+    smallest = _smallest_effect(by_tag if by_tag.errors else by_edit, tests / job.error_share)
 
     gaps = list(job.summary.searched.gaps)
     if scarce := [job.label_names[index] for index in scope.side.classes if index not in scope.classes]:
@@ -88,7 +88,7 @@ def _findings(tallies: Sequence[Tally], scope: Scope) -> list[Finding]:
     return sorted(found, key=lambda entry: (not entry.context, -abs(entry.cost or 0), -abs(entry.effect)))
 
 
-def _smallest_effect(tally: Tally, tests: int) -> float | None:
+def _smallest_effect(tally: Tally, tests: float) -> float | None:
     if not tally.errors:
         return None
     sizes = detectable(np.array(tally.errors), np.array(tally.freedoms), FALSE_DISCOVERY_RATE / tests)
