@@ -1,6 +1,7 @@
 """Every region method on photographs: how near it comes to converged `kernel` values, and what it costs."""
 
 import io
+import time
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -76,14 +77,18 @@ def _areas(game: Game, values: Floats) -> Floats:
     return np.trapezoid(curves, dx=1 / (len(curves) - 1), axis=0)
 
 
-def _games(checkpoint: Path, truth: AttributionReport, photographs: Mapping[str, bytes]) -> Iterator[Game]:
+def _games(checkpoint: Path, truth: AttributionReport, photographs: Mapping[str, bytes]) -> tuple[list[Game], float]:
+    """Return each image's game, and the seconds that it takes to decode one and predict its class."""
     options = AttributionOptions.parse(truth.provenance.options)
     with checkpoint.open("rb") as file:
         classifier = load_classifier(file, options.model, torch.device("cpu"), Settings())
     classifier.try_out()
-    for image in truth.images:
-        pixels = classifier.prepare(picture(photographs[image.name]))
-        yield Hiding(Rules(classifier.network, options, 8, []), pixels, lambda _: None).game([image.classes[0].index])
+    started, rules = time.perf_counter(), Rules(classifier.network, options, 8, [])
+    inputs = [classifier.prepare(picture(photographs[image.name])) for image in truth.images]
+    classifier.network(torch.stack(inputs))
+    seconds = (time.perf_counter() - started) / len(inputs)
+    pairs = zip(inputs, truth.images, strict=True)
+    return [Hiding(rules, pixels, lambda _: None).game([image.classes[0].index]) for pixels, image in pairs], seconds
 
 
 def _notes(name: str, report: AttributionReport) -> Iterator[str]:
@@ -107,13 +112,12 @@ def _study(study: Study, setup: Setup, folder: Path) -> str:
         return _attribute(files, usual | options, settings)
 
     truth = attribute({"budget": CONVERGED, "tolerance": 0}, list(photographs.items()))
-    games, reference = list(_games(checkpoint, truth, photographs)), _maps(truth)
+    # The first job leaves each image's predicted class in the cache, and every method would have paid for that.
+    (games, predicting), reference = _games(checkpoint, truth, photographs), _maps(truth)
     noise = np.linalg.norm([np.array(image.classes[0].standard_errors) for image in truth.images])
     notes = [f"The reference's standard errors are {noise / np.linalg.norm(reference):.0%} of its values."]
     rows, maps = list[list[Any]](), {"Reference": reference}
     costs: dict[str, tuple[float, float]] = {}
-    # The first job leaves each image's predicted class in the cache, and every method would have paid for that.
-    predicting = truth.provenance.seconds["images"] / study.images
     for name, options in (study.quick | study.slow).items():
         report = attribute(options, list(photographs.items())[: FEW if name in study.slow else None])
         maps[name], seconds = _maps(report), report.provenance.seconds
