@@ -123,7 +123,7 @@ def _study(study: Study, setup: Setup, folder: Path) -> str:
         maps[name], seconds = _maps(report), report.provenance.seconds
         costs[name] = seconds["attributing"] / len(report.images) + predicting, seconds.get("training", 0)
         notes += _notes(name, report)
-        print(name, costs[name], np.corrcoef(maps[name], reference).diagonal(len(maps[name])), flush=True)
+        print(name, costs[name], flush=True)
 
     for count, names in ((study.images, study.quick), (FEW, study.slow)):
         for name in ("Reference", *names):

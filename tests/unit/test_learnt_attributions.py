@@ -77,6 +77,18 @@ def test_the_surrogate_knows_that_one_region_reveals_the_others():
     assert (fit.error < fit.masking_error, fit.held_out_images) == (True, 25)
 
 
+def test_a_surrogates_error_is_the_spread_that_the_hidden_regions_add_to_any_logit():
+    """The regions are independent, and five eighths are hidden on average. The highest of many logits strays further."""
+    model = nn.Sequential(nn.Flatten(), nn.Linear(48, 100))
+    noise = torch.randn(400, 3, 4, 4)
+
+    def image(at):
+        return hiding(model, noise[at], grid=[2, 2], value="surrogate")
+
+    _, fit = teach_surrogate(image, 400, 3200, np.random.default_rng(0))
+    assert fit.error == pytest.approx(np.sqrt(5 / 8 * model(noise).numpy().var(axis=0).mean()), rel=0.1)
+
+
 def test_dropping_patches_is_masking_the_attention():
     model = timm.create_model("test_vit", img_size=32, patch_size=8, num_classes=3)
     image, coalitions = hiding(model, IMAGES[0], grid=[2, 2], value="dropped"), subsets(4)

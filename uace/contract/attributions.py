@@ -116,7 +116,7 @@ class ImageAttribution(Answer):
 
 
 class SurrogateFit(Answer):
-    """How well the surrogate tells the predicted class's logit from part of an image that it did not learn from."""
+    """How well the surrogate tells the logits from part of an image that it did not learn from."""
 
     images: int
     """How many `background` images it learnt from."""

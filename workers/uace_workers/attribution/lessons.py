@@ -23,23 +23,25 @@ _MOST_EXAMPLES = 8192
 def teach_surrogate(
     images: Images, count: int, budget: int, rng: np.random.Generator
 ) -> tuple[Surrogate, SurrogateFit]:
-    """An eighth of the images choose the ridge's strength, and another eighth measure the error."""
-    features, shown, lacking, predicted = [], [], [], []
+    """An eighth of the images choose the ridge's strength, and another eighth measure the error.
+
+    That is taken over all logits. On the whole image's highest alone, any guess that runs high would beat the truth.
+    """
+    features, shown, lacking = [], [], []
     budget = min(budget, _MOST_EXAMPLES)
     for image in map(images, range(count)):
         coalitions = surrogate.coalitions(image.players, budget // count, rng)
         features.append(image.masked(coalitions, image.fills)[0][:, 0])
         shown.append(coalitions.mean(axis=1))
         lacking.append(image.whole[0] - features[-1])
-        predicted.append(image.whole[1].argmax())
     examples, spared = Examples(*map(np.concatenate, (features, shown, lacking))), count // 8
     owner, head = np.arange(count).repeat(budget // count), image.rules.network.head_weight.double().numpy()
     is_held_out, is_learnt = owner < spared, owner >= 2 * spared
     found = Surrogate.fit(examples.take(is_learnt), examples.take(~is_held_out & ~is_learnt), head)
 
-    held_out, read_out = examples.take(is_held_out), head[np.array(predicted)[owner[is_held_out]]]
+    held_out = examples.take(is_held_out)
     missed = held_out.lacking - found.correction(held_out.features, held_out.shown)
-    error, plain = (np.sqrt(np.mean(np.sum(part * read_out, axis=1) ** 2)) for part in (missed, held_out.lacking))
+    error, plain = (np.sqrt(np.mean((part @ head.T) ** 2)) for part in (missed, held_out.lacking))
     return found, SurrogateFit(images=count - spared, held_out_images=spared, error=error, masking_error=plain)
 
 
