@@ -78,7 +78,7 @@ def test_the_surrogate_knows_that_one_region_reveals_the_others():
 
 
 def test_a_surrogates_error_is_the_spread_that_the_hidden_regions_add_to_any_logit():
-    """The regions are independent, and five eighths are hidden on average. The highest of many logits strays further."""
+    """The regions are independent, and 5 in 8 are hidden on average. The highest of many logits strays further."""
     model = nn.Sequential(nn.Flatten(), nn.Linear(48, 100))
     noise = torch.randn(400, 3, 4, 4)
 
