@@ -72,7 +72,7 @@ def test_an_images_result_is_its_own_and_is_cached(tiny_checkpoint, some_scenes,
     assert [warning.code for warning in first.warnings] == ["classes_unnamed", "tolerance_not_met"]
 
 
-@pytest.mark.parametrize(("given", "tested"), [({}, 0), ({"tested_regions": None}, 0), ({"tested_regions": 2}, 2)])
+@pytest.mark.parametrize(("given", "tested"), [({}, 0), ({"tested_regions": 3}, 3)])
 def test_a_one_pass_method_tests_regions_only_if_asked(tiny_checkpoint, some_scenes, given, tested):
     parts = {"model": tiny_checkpoint, "dataset": zipped(some_scenes(0, 1)), "background": zipped(some_scenes(1, 23))}
     report = run({"method": "deep_lift"} | given, **parts)

@@ -44,8 +44,8 @@ class AttributionOptions(JobOptions):
     """Sampling stops early when every standard error is at most this share of the largest value."""
     radius: Literal[1, 2] = 1
     """The radius, in cells, of the neighbourhoods of `l_shapley` and `c_shapley`."""
-    tested_regions: Annotated[StrictInt, Field(ge=0, le=20)] | None = None
-    """How many of the strongest regions SHAP-XRT tests. By default 3, or 0 for a one-pass method."""
+    tested_regions: Annotated[StrictInt, Field(ge=0, le=20)] = 3
+    """How many of the strongest regions SHAP-XRT tests. With a one-pass method, none unless this is given."""
     training_budget: Annotated[StrictInt, Field(ge=512, le=65_536)] = 4096
     """How many partly hidden `background` images an explainer or a surrogate learns from."""
 

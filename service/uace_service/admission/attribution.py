@@ -39,7 +39,7 @@ def admit_attribution(files: Files, options: AttributionOptions, settings: Setti
             "background" in files, "background", "Send a zip or tar of the images that stand in for absent regions."
         )
     # The tests would take a hundred times as long as a one-pass method does.
-    tested = (0 if options.is_one_pass else 3) if options.tested_regions is None else options.tested_regions
+    tested = 0 if options.is_one_pass and "tested_regions" not in options.model_fields_set else options.tested_regions
     options = options.model_copy(update={"value": value, "baseline": baseline, "tested_regions": tested})
     if options.needs_training:
         require("background" in files, "background", "Send a zip or tar of images to train on, like those to explain.")
@@ -118,6 +118,6 @@ class Plan:
             detail = f"On this grid `budget` can be {_MOST_NUMBERS // self.regions * self.calls:,} at most. Lower it."
             raise UaceError("invalid_options", detail, "options")
         spare = min(self.backgrounds, xrt.MOST_BACKGROUNDS) if self.backgrounds >= xrt.FEWEST_BACKGROUNDS else 0
-        tests = len(options.classes or [0]) * min(options.tested_regions or 0, self.regions) * (2 * spare + 1)
+        tests = len(options.classes or [0]) * min(options.tested_regions, self.regions) * (2 * spare + 1)
         total = images * (most * self.calls + tests) + self.training_calls
         settings.check_limit("max_model_calls", total, "model calls", "dataset")
