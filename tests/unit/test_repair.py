@@ -8,6 +8,7 @@ import pytest
 import safetensors.numpy
 import torch
 
+from tests.support import audits
 from tests.support.classifiers import load
 from tests.support.gating import confounded, in_memory
 from tests.support.samples import lines, npz, parts, refusal, run
@@ -22,7 +23,7 @@ def test_the_fit_minimises_what_the_manual_says(has_bias):
     labels = rng.choice(3, 60, p=[0.6, 0.3, 0.1])
     before = 5 + 3 * (np.eye(3, 4)[labels] + rng.normal(size=(60, 4)))
     x = np.vstack([before, before + [1, 0, 0, 1] + 0.2 * rng.normal(size=(60, 4))])
-    examples = Examples(x, np.tile(np.arange(60), 2), np.repeat([False, True], 60), True)
+    examples = Examples(x, np.tile(np.arange(60), 2), np.repeat([False, True], 60), np.ones(120, bool))
     weight, bias = refit(examples, labels, 3, has_bias=has_bias)
 
     x, y = torch.tensor(x), torch.tensor(np.tile(labels, 2))
@@ -86,6 +87,29 @@ def test_the_figures_are_out_of_sample():
     head = safetensors.numpy.load(job.repaired_head())
     assert np.mean((features[:, 2:] @ head["weight"].T + head["bias"]).argmax(axis=1) == labels) > 0.95
     assert job.summary.repair.after.accuracy < 0.65
+
+
+def test_images_that_have_the_edit_already_count_on_its_edited_side(tmp_path):
+    def stamped(image):
+        (copy := image.copy()).paste("white", (16, 24, 32, 32))
+        return copy
+
+    probe, cheat = audits.probe(80), audits.model(watermark=0.8)
+    named = zip(probe.images.items(), probe.marked, strict=True)
+    images = {name: stamped(image) if has else image for (name, image), has in named}
+    edits = [{"name": "stamp", "kind": "cover", "box": [0.5, 0.75, 1, 1], "colour": "white"}]
+    job = audits.audit(
+        cheat, images, options={"discover": False, "facets": {}, "repair": {"concept": "stamp"}}, edits=edits
+    )
+    job.save(tmp_path / "head.safetensors")
+
+    bare, already, listed = np.flatnonzero(~probe.marked), np.flatnonzero(probe.marked), list(images.values())
+    shown = [*(listed[at] for at in bare), *(stamped(listed[at]) for at in (*bare, *already))]
+    at, rows = np.arange(len(shown)), np.concatenate([bare, bare, already])
+    examples = Examples(audits.logits(cheat[0], shown), rows, at >= len(bare), at < 2 * len(bare))
+    (weight,) = safetensors.numpy.load_file(tmp_path / "head.safetensors").values()
+    np.testing.assert_allclose(weight, refit(examples, probe.labels, 2, has_bias=False)[0], atol=1e-3)
+    assert job.report.edits[0].images == len(bare)
 
 
 def test_what_a_repair_lacks_is_named():

@@ -21,12 +21,16 @@ class Examples:
     images: Indices
     """Which image each row shows, (R,)."""
     has_concept: Flags
-    are_pairs: bool
-    """Whether the second half of the rows are the first half with the concept put in."""
+    in_pair: Flags
+    """The second half of these rows are their first half with the concept put in."""
+
+    @property
+    def are_pairs(self) -> bool:
+        return bool(self.in_pair.any())
 
     def take(self, images: Flags) -> "Examples":
         rows = images[self.images]
-        return Examples(self.features[rows], self.images[rows], self.has_concept[rows], self.are_pairs)
+        return Examples(self.features[rows], self.images[rows], self.has_concept[rows], self.in_pair[rows])
 
 
 def refit(examples: Examples, labels: Indices, logits: int, *, has_bias: bool = True) -> tuple[Floats, Floats]:
@@ -39,7 +43,7 @@ def refit(examples: Examples, labels: Indices, logits: int, *, has_bias: bool = 
     x = examples.features - centre
     shrink = np.eye(x.shape[1]) / (np.sqrt(np.mean(np.sum(x**2, axis=1))) or 1)
     if examples.are_pairs:
-        before, after = np.split(x @ shrink, 2)
+        before, after = np.split(x[examples.in_pair] @ shrink, 2)
         spread, axes = np.linalg.eigh((after - before).T @ (after - before) / len(after))
         shrink = shrink @ axes / np.sqrt(1 + PAIRING * np.maximum(spread, 0))
     _, groups, sizes = np.unique(2 * classes + examples.has_concept, return_inverse=True, return_counts=True)

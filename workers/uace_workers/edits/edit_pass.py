@@ -44,6 +44,8 @@ class Edited:
     edit: Edit
     rows: Indices
     """The ascending positions of the n images that the edit changed."""
+    unchanged: Indices
+    """Those of the images in which it found nothing to change."""
     after: Logits
     """(n, L)."""
     before: Logits | None
@@ -162,7 +164,8 @@ def run_edits(
         features = {name: outcomes.take(f"{name}_features", rows, widths[1]) for name in outcomes.with_features}
         examples = make_examples(plan, rows, subjects, subject_at, cache, settings)
         sides = logits["after"], logits.get("before"), logits.get("control")
-        edited.append(Edited(plan.edit, rows, *sides, examples, plan.editor.materials, features))
+        unchanged = np.flatnonzero(outcomes.wanted & ~outcomes.flag("changed"))
+        edited.append(Edited(plan.edit, rows, unchanged, *sides, examples, plan.editor.materials, features))
         warnings += notices(plan, {name: outcomes.flag(name) for name in _FLAGS}, [image.name for image in images])
     hits = np.concatenate([outcomes.shelf.hit[outcomes.wanted] for outcomes in all_outcomes])
     use = CacheUse(hits=int(hits.sum()), misses=int((~hits).sum()))

@@ -85,7 +85,9 @@ def _run(
         cache=origin.cache | _cache_use(run, origin.cache.get("edited_outputs")),
         device=model.device if model.device and model.device != "cpu" else origin.device,
     )
-    edited = [replace(one, rows=rows[one.rows], is_standard=are_standard) for one in run.edited]
+    edited = [
+        replace(one, rows=rows[one.rows], unchanged=rows[one.unchanged], is_standard=are_standard) for one in run.edited
+    ]
     warnings = [*measured.warnings, *([] if are_standard else run.warnings)]
     return replace(measured, edited=[*measured.edited, *edited], origin=origin, warnings=warnings)
 

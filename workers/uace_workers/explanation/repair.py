@@ -19,6 +19,7 @@ from uace.stats.within_class import Reliance
 from uace.stats.worst_group import gain_interval, worst_group
 from uace_service.classes import label_names
 from uace_workers.classifiers.head_keys import HeadKeys
+from uace_workers.edits.edit_pass import Edited
 from uace_workers.explanation.measurements import Measurements
 from uace_workers.stages import Stages
 
@@ -53,17 +54,32 @@ def _check_classes(labels: Indices, measured: Measurements, what: str) -> None:
         raise _refuse(f"{FOLDS} {what} of every class of the model, and better 50. Add some of {quote_some(scarce)}.")
 
 
+def _edited_examples(measured: Measurements, edited: Edited) -> tuple["Examples", Floats]:
+    """Both sides of each pair, and the images that are already as the edit would leave them.
+
+    Those can be most of the class that a shortcut goes with. An unchanged background only means a useless mask.
+    """
+    from uace.methods.repair import Examples
+
+    rows, pairs = measured.rows, edited.rows
+    assert measured.labels is not None
+    _check_classes(measured.labels[pairs], measured, "images that the edit changes")
+    already = edited.unchanged[: 0 if edited.edit.kind == "background" else None]
+    features = [edited.features.get("before", rows.features[pairs]), edited.features["after"], rows.features[already]]
+    logits = [rows.logits[pairs] if edited.before is None else edited.before, edited.after, rows.logits[already]]
+    images = np.concatenate([pairs, pairs, already])
+    at = np.arange(len(images))
+    examples = Examples(np.vstack(features, dtype=float), images, at >= len(pairs), at < 2 * len(pairs))
+    return examples, np.vstack(logits, dtype=float)
+
+
 def _examples(measured: Measurements, concept: str) -> tuple["Examples", Floats]:
     """Return what to fit on, and the logits that the model's own last layer gives to each row."""
     from uace.methods.repair import Examples
 
     rows = measured.rows
     if (edit := place_of(concept, [edited.edit.name for edited in measured.edited])) is not None:
-        edited = measured.edited[edit]
-        features = np.vstack([edited.features.get("before", rows.features[edited.rows]), edited.features["after"]])
-        logits = np.vstack([rows.logits[edited.rows] if edited.before is None else edited.before, edited.after])
-        has_concept = np.repeat([False, True], len(edited.rows))
-        return Examples(features.astype(float), np.tile(edited.rows, 2), has_concept, True), logits.astype(float)
+        return _edited_examples(measured, measured.edited[edit])
     position, tags = place_of(concept, measured.concepts), measured.searched.tags if measured.searched else []
     tag = place_of(concept, [entry.name for entry in tags])
     if rows.annotations is not None and position in measured.annotated:
@@ -77,7 +93,7 @@ def _examples(measured: Measurements, concept: str) -> tuple["Examples", Floats]
     else:
         unseen = "" if tag is None else " Discovery does not see it in these images."
         raise _refuse(f"annotations of {concept!r}, or an edit of that name.{unseen}")
-    return Examples(rows.features, np.arange(len(present)), present, False), rows.logits
+    return Examples(rows.features, np.arange(len(present)), present, np.zeros_like(present)), rows.logits
 
 
 def repair(measured: Measurements, options: Options, stages: Stages) -> Repaired | None:
@@ -88,13 +104,12 @@ def repair(measured: Measurements, options: Options, stages: Stages) -> Repaired
     concept, logits = options.repair.concept, measured.rows.logits
     keys = measured.model.card.head_keys if measured.model else HeadKeys()
     examples, old_logits = _examples(measured, concept)
-    used = np.unique(examples.images)
-    _check_classes(labels[used], measured, "images that the edit changes")
+    paired = examples.images[examples.in_pair]
 
-    # Each class's images are dealt out to the folds in turn, those that the fit uses first.
+    # Each class's images are dealt out to the folds in turn, those with a pair first.
     shuffled = np.random.default_rng(options.seed).permutation(len(labels))
     folds = np.empty(len(labels), np.intp)
-    folds[np.lexsort((shuffled, labels, ~np.isin(np.arange(len(labels)), used)))] = np.arange(len(labels)) % FOLDS
+    folds[np.lexsort((shuffled, labels, ~np.isin(np.arange(len(labels)), paired)))] = np.arange(len(labels)) % FOLDS
     unedited, new_logits = np.empty_like(logits), np.empty_like(old_logits)
     for fold in range(FOLDS):
         stages("repairing", fold, FOLDS + 1)
@@ -140,7 +155,7 @@ def _quality(
         return values - values.mean(axis=1, keepdims=True) * (values.shape[1] > 1)
 
     if examples.are_pairs:
-        (before, after), changes = np.split(centred(logits), 2), np.full_like(unedited, np.nan)
+        (before, after), changes = np.split(centred(logits[examples.in_pair]), 2), np.full_like(unedited, np.nan)
         changes[examples.images[: len(before)]] = after - before
         reliance = EditEffect.of(changes, centred(unedited)).value
     else:
