@@ -168,11 +168,12 @@ def test_every_region_method_that_takes_the_model_puts_the_watermark_first(demo)
     folder = demo[0] / "uace-demo"
     given = {"model": (folder / "model.safetensors").read_bytes(), "background": (folder / "fresh.zip").read_bytes()}
     given["dataset"] = zipped({"marked.png": (folder / "image/marked.png").read_bytes()})
-    options = json.loads((folder / "attribution.json").read_text()) | {"tested_regions": 0, "training_budget": 1024}
+    # The watermark lies whole in this grid's last region. Cut in two, neither half stands out for `deep_lift`.
+    changes = {"grid": [4, 2], "tested_regions": 0, "training_budget": 1024}
+    options = json.loads((folder / "attribution.json").read_text()) | changes
     cases = {
         method: {"method": method, "value": VALUE_OF.get(method, "baseline")} for method in get_args(ShapleyMethod)
     }
-    cases["exact"]["grid"] = [2, 2]
     cases["surrogate"] = {"method": "kernel", "value": "surrogate"}
     assert "this is a ResNet" in refusal(attribute, options | cases.pop("vit_shapley"), **given).detail
     values = {name: attribute(options | case, **given).images[0].classes[0].values for name, case in cases.items()}
