@@ -159,14 +159,15 @@ def run_edits(
     warnings: list[Notice] = []
     subject_at = lru_cache(COUNT)(subjects.__getitem__)
     for outcomes in all_outcomes:
-        plan, rows = outcomes.plan, np.flatnonzero(outcomes.flag("changed"))
+        facts = {name: outcomes.flag(name) for name in _FLAGS}
+        facts["unchanged"] = outcomes.wanted & ~facts["changed"]
+        plan, rows, unchanged = outcomes.plan, np.flatnonzero(facts["changed"]), np.flatnonzero(facts["unchanged"])
         logits = {variant: outcomes.take(variant, rows, widths[0]) for variant in plan.edit.variants}
         features = {name: outcomes.take(f"{name}_features", rows, widths[1]) for name in outcomes.with_features}
         examples = make_examples(plan, rows, subjects, subject_at, cache, settings)
         sides = logits["after"], logits.get("before"), logits.get("control")
-        unchanged = np.flatnonzero(outcomes.wanted & ~outcomes.flag("changed"))
         edited.append(Edited(plan.edit, rows, unchanged, *sides, examples, plan.editor.materials, features))
-        warnings += notices(plan, {name: outcomes.flag(name) for name in _FLAGS}, [image.name for image in images])
+        warnings += notices(plan, facts, [image.name for image in images])
     hits = np.concatenate([outcomes.shelf.hit[outcomes.wanted] for outcomes in all_outcomes])
     use = CacheUse(hits=int(hits.sum()), misses=int((~hits).sum()))
     return EditRun(edited, warnings, None if model.reader.identity is None else use)

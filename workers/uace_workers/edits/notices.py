@@ -23,8 +23,8 @@ _WEAK_SHARE = 0.1
 
 
 def notices(plan: Plan, facts: Arrays, images: Sequence[str]) -> Iterator[Notice]:
-    """`facts` has the flags `changed`, `weak_control` and `orientation_assumed` for each image."""
-    edit, changed = plan.edit, facts["changed"]
+    """`facts` has the flags `changed`, `unchanged`, `weak_control` and `orientation_assumed` for each image."""
+    edit, changed, unchanged = plan.edit, facts["changed"], facts["unchanged"]
     lacking = np.isin(np.arange(len(images)), plan.lacking)
 
     def some(flags: NDArray[np.bool_]) -> str:
@@ -35,7 +35,7 @@ def notices(plan: Plan, facts: Arrays, images: Sequence[str]) -> Iterator[Notice
         what = "mask" if edit.needs_masks else "edited copy"
         detail = f"The edit {edit.name!r} leaves out {some(lacking)}, which have no {what}."
         yield Notice(code="edit_partial", detail=detail)
-    if (unchanged := ~changed & ~lacking).any():
+    if unchanged.any():
         why = _WHY_UNCHANGED.get(edit.kind, "")
         detail = f"The edit {edit.name!r} has nothing to change in {some(unchanged)}, so they are left out. {why}"
         yield Notice(code="edit_changes_nothing", detail=detail.strip())

@@ -64,7 +64,7 @@ def _edited_examples(measured: Measurements, edited: Edited) -> tuple["Examples"
     rows, pairs = measured.rows, edited.rows
     assert measured.labels is not None
     _check_classes(measured.labels[pairs], measured, "images that the edit changes")
-    already = edited.unchanged[: 0 if edited.edit.kind == "background" else None]
+    already = np.empty(0, np.intp) if edited.edit.kind == "background" else edited.unchanged
     features = [edited.features.get("before", rows.features[pairs]), edited.features["after"], rows.features[already]]
     logits = [rows.logits[pairs] if edited.before is None else edited.before, edited.after, rows.logits[already]]
     images = np.concatenate([pairs, pairs, already])
