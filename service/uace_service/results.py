@@ -4,6 +4,7 @@ import math
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, Literal
 
 import numpy as np
@@ -17,6 +18,7 @@ from uace.contract.edits import Edit
 from uace.contract.methods import NonlinearMethod
 from uace.contract.reliance import EditResult, Performance, Repair
 from uace.contract.report import Agreement, Concept, Interaction, MethodResult, Notice, Provenance
+from uace_service import normal_columns
 
 Measured = Literal[
     "images",
@@ -138,10 +140,27 @@ class ClassColumns:
     hyperparameters: dict[str, float | None]
     mean: NDArray[np.float64]
     variance: NDArray[np.float64] | None
-    columns: NDArray[np.void]
-    """A structured array: `score`, `selected` and whatever else the method has. NaN is null."""
-    groups: NDArray[np.void] | None
-    """A structured array like `columns`, with `mean` and `variance` too, and one entry a group."""
+    kept_columns: NDArray[np.void]
+    kept_groups: NDArray[np.void] | None
+    """These two are `columns` and `groups`, less what `normal_columns` leaves out."""
+
+    @cached_property
+    def columns(self) -> NDArray[np.void]:
+        """A structured array: `score`, `selected` and whatever else the method has. NaN is null."""
+        return _whole(self.kept_columns, self.mean, self.variance)
+
+    @cached_property
+    def groups(self) -> NDArray[np.void] | None:
+        """A structured array like `columns`, with `mean` and `variance` too, and one entry a group."""
+        kept = self.kept_groups
+        return None if kept is None else _whole(kept, kept["mean"], kept["variance"])
+
+
+def _whole(kept: NDArray[np.void], mean: NDArray[np.float64], variance: NDArray[np.float64] | None) -> NDArray[np.void]:
+    names = kept.dtype.names or ()
+    if "score" in names:
+        return kept
+    return structured(normal_columns.derived(mean, variance) | {name: kept[name] for name in names})
 
 
 @dataclass(frozen=True)

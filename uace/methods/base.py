@@ -11,7 +11,7 @@ from uace.contract.report import Z95, Interaction
 from uace.methods.alignment import NoisyConcepts
 from uace.shapley.fitted import Fitted
 from uace.stats.columns import Flags, Floats, Indices, varies
-from uace.stats.effect import effects
+from uace.stats.effect import Slopes
 
 FOLDS = 5
 ENOUGH_HELD_OUT = 2000
@@ -158,9 +158,8 @@ class Estimate:
         margin = Z95 * np.sqrt(variance)
         return replace(self, variance=variance, margin=margin, significant=np.abs(self.mean) > margin)
 
-    def with_effects(self, values: Floats, targets: Floats) -> Self:
-        """Add the effect of each column of `values`, (N, K), on each of `targets`, (N, L), with its 95% interval."""
-        slopes = effects(values, targets)
+    def with_effects(self, slopes: Slopes) -> Self:
+        """Add the effects, each with its 95% interval."""
         return replace(self, effect=slopes.value, effect_margin=slopes.margin(0.05))
 
     def check_finite(self) -> None:

@@ -68,7 +68,15 @@ class Ridge:
 
     def weights(self, projected: Floats, rho: Floats | float) -> Floats:
         """Return the ridge weights (XᵀX + ρI)⁻¹Xᵀy, (P, T), from `projected` = Uᵀy."""
-        return self.v @ (self.shrinkage(rho) / np.sqrt(self.d2)[:, None] * projected)
+        return self.v @ self._along_v(projected, rho)
+
+    def predict(self, x: Floats, projected: Floats, rho: Floats | float) -> Floats:
+        """Return x @ weights, (M, T), for (M, P) new rows. With many targets, the weights are never formed."""
+        v = [self.v] if self._tall else [self._design[:].T, self._to_far]
+        return np.linalg.multi_dot([x, *v, self._along_v(projected, rho)])
+
+    def _along_v(self, projected: Floats, rho: Floats | float) -> Floats:
+        return np.sqrt(self.d2)[:, None] / (self.d2[:, None] + rho) * projected
 
     def inverse_diagonal(self, rho: Floats) -> Floats:
         """Return the diagonal of (XᵀX + ρI)⁻¹, (P, T). Directions that the data never span keep 1/ρ."""

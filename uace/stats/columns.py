@@ -46,7 +46,11 @@ class Centred:
         return len(self._columns)
 
     def __getitem__(self, rows: slice | NDArray[np.intp]) -> Floats:
-        block: Floats = self._columns[rows] - self._mean
+        return self.applied_to(self._columns[rows])
+
+    def applied_to(self, rows: Floats) -> Floats:
+        """Centre and scale any (M, K) rows as these columns are."""
+        block: Floats = rows - self._mean
         block *= self._scale
         return block
 

@@ -17,6 +17,8 @@ from sqlalchemy.dialects import postgresql
 
 from uace_service.formats.npy_lock import NPY_LOCK
 
+_FLOAT8 = psycopg.postgres.types["float8"]
+
 
 class _Float8Array:
     def __init__(self, vector: NDArray[np.float64]) -> None:
@@ -26,21 +28,22 @@ class _Float8Array:
 class _Float8ArrayDumper(Dumper):
     """A writer of Postgres's binary array: a header, then each element's length (-1 for null) and its bytes."""
 
-    format, oid = Format.BINARY, psycopg.postgres.types["float8"].array_oid
+    format, oid = Format.BINARY, _FLOAT8.array_oid
 
     def dump(self, obj: _Float8Array) -> bytes:
         null = np.isnan(obj.vector)
-        elements = np.empty(len(null), [("length", ">i4"), ("value", ">f8")])
-        elements["length"], elements["value"] = np.where(null, -1, 8), obj.vector
-        body = elements.view(np.uint8).reshape(-1, 12)
-        if null.any():
-            body = body[~null[:, None] | (np.arange(12) < 4)]
-        return (
-            struct.pack("!5i", 1, int(null.any()), psycopg.postgres.types["float8"].oid, len(null), 1) + body.tobytes()
-        )
+        has_null = bool(null.any())
+        words = np.empty((len(null), 3), ">i4")
+        words[:, 0], words[:, 1:] = 8, obj.vector.astype(">f8").view(">i4").reshape(-1, 2)
+        if has_null:
+            words[null, 0] = -1
+            words = words[~null[:, None] | (np.arange(3) == 0)]
+        return struct.pack("!5i", 1, has_null, _FLOAT8.oid, len(null), 1) + words.tobytes()
 
 
-psycopg.adapters.register_dumper(_Float8Array, _Float8ArrayDumper)
+def accept_vectors(connection: psycopg.Connection, _: object) -> None:
+    """Let a new Postgres connection write `Doubles`."""
+    connection.adapters.register_dumper(_Float8Array, _Float8ArrayDumper)
 
 
 class Doubles(sa.TypeDecorator[NDArray[np.float64]]):

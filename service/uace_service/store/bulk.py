@@ -8,6 +8,9 @@ import psycopg
 import sqlalchemy as sa
 
 _ROWS_A_BATCH = 16
+# Postgres holds 1,000 binary rows of any size before it inserts one, unless the COPY has a volatile condition.
+# With this one, it inserts each row while the next is being encoded.
+_ROW_BY_ROW = "WHERE random() >= 0"
 
 
 def insert_all(connection: sa.Connection, table: sa.Table, rows: Iterable[Mapping[str, Any]]) -> None:
@@ -23,7 +26,8 @@ def insert_all(connection: sa.Connection, table: sa.Table, rows: Iterable[Mappin
 def _copy(connection: sa.Connection, table: sa.Table, rows: Iterable[Mapping[str, Any]]) -> None:
     dialect = connection.dialect
     encoders = {column.name: column.type.dialect_impl(dialect).bind_processor(dialect) for column in table.c}
-    statement = f"COPY {table.name} ({', '.join(map(dialect.identifier_preparer.quote, encoders))}) FROM STDIN BINARY"
+    names = ", ".join(map(dialect.identifier_preparer.quote, encoders))
+    statement = f"COPY {table.name} ({names}) FROM STDIN (FORMAT binary) {_ROW_BY_ROW}"
     driver: Any = connection.connection.driver_connection
     try:
         with driver.cursor() as cursor, cursor.copy(statement) as copy:

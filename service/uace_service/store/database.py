@@ -18,6 +18,7 @@ from sqlalchemy.sql.functions import FunctionElement
 
 from uace.errors import UaceError
 from uace_service.settings import Settings
+from uace_service.store.arrays import accept_vectors
 
 # What a lost, restarting or overloaded database raises.
 OUTAGE = (sa.exc.OperationalError, sa.exc.InterfaceError, sa.exc.TimeoutError)
@@ -40,7 +41,9 @@ def connect(settings: Settings) -> sa.Engine:
         url = sa.make_url(given).set(drivername="postgresql+psycopg")
         # An overflow connection would be opened and closed for each request, just when there are most.
         pool = {"pool_size": 15, "max_overflow": 0, "pool_use_lifo": True}
-        return _pinging(sa.create_engine(url, connect_args=arguments, **pool))
+        engine = sa.create_engine(url, connect_args=arguments, **pool)
+        sa.event.listen(engine, "connect", accept_vectors)
+        return _pinging(engine)
     if given and not given.startswith("sqlite:///"):
         raise UaceError("invalid_settings", "UACE_DATABASE_URL must start with postgresql://.")
 

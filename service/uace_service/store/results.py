@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from pydantic_core import to_json
 
 from uace_service.results import ClassColumns, Results, Summary
-from uace_service.store import measurements, normal_columns, summaries
+from uace_service.store import measurements, summaries
 from uace_service.store.arrays import pack, unpack
 from uace_service.store.bulk import insert_all
 from uace_service.store.tables import class_results, concepts
@@ -25,11 +25,18 @@ def write(connection: sa.Connection, job_id: str, results: Results) -> None:
 
 
 def _to_row(job_id: str, entry: ClassColumns, summary: Summary) -> dict[str, Any]:
-    return vars(entry) | {
+    return {
         "job_id": job_id,
+        "method": entry.method,
+        "class_index": entry.class_index,
         "class_name": summary.classes[entry.class_index],
-        "columns": pack(normal_columns.leave_out(entry)),
-        "groups": None if entry.groups is None else pack(entry.groups),
+        "r2": entry.r2,
+        "explained": entry.explained,
+        "hyperparameters": entry.hyperparameters,
+        "mean": entry.mean,
+        "variance": entry.variance,
+        "columns": pack(entry.kept_columns),
+        "groups": None if entry.kept_groups is None else pack(entry.kept_groups),
     }
 
 
@@ -77,8 +84,8 @@ def read_classes(connection: sa.Connection, job_id: str, method: str, indices: C
             hyperparameters=row.hyperparameters,
             mean=row.mean,
             variance=row.variance,
-            columns=normal_columns.put_back(unpack(row.columns), row.mean, row.variance),
-            groups=None if row.groups is None else unpack(row.groups),
+            kept_columns=unpack(row.columns),
+            kept_groups=None if row.groups is None else unpack(row.groups),
         )
         for row in connection.execute(query.order_by(class_results.c.class_index))
     ]

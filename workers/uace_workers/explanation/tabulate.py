@@ -14,6 +14,7 @@ from uace.methods.base import Estimate, Probe
 from uace.stats import agreement
 from uace.stats.columns import Floats, blocks, varies
 from uace.stats.within_class import Reliance
+from uace_service import normal_columns
 from uace_service.results import ClassColumns, ImageColumns, Measured, or_none, structured
 from uace_workers.explanation.measurements import Measurements
 
@@ -54,9 +55,10 @@ def surrogates(estimates: Mapping[str, Estimate]) -> ImageColumns:
     }
 
 
-def _table(estimate: Estimate, names: Sequence[str], **more: Floats) -> NDArray[np.void]:
-    """Gather those of these fields that the estimate has into one structured array, (L, K)."""
-    return structured({name: array for name in names if (array := getattr(estimate, name)) is not None} | more)
+def _table(estimate: Estimate, variance: Floats | None, /, **more: Floats) -> NDArray[np.void]:
+    """Gather the estimate's fields into one structured array, (L, K), but for those that follow from `variance`."""
+    fields = {name: array for name in _STORED if (array := getattr(estimate, name)) is not None}
+    return structured({**normal_columns.leave_out(fields, estimate.mean, variance), **more})
 
 
 def reliance(measured: Measurements, probe: Probe) -> dict[str, Floats]:
@@ -81,8 +83,13 @@ def reliance(measured: Measurements, probe: Probe) -> dict[str, Floats]:
 def class_columns(
     method: str, estimate: Estimate, indices: Sequence[int], within_class: Mapping[str, Floats]
 ) -> list[ClassColumns]:
-    table, variance = _table(estimate, _STORED, **within_class), estimate.variance
-    group_table = _table(estimate.groups.estimate, ("mean", "variance", *_STORED)) if estimate.groups else None
+    # A row of an array in C's order is pickled and written without being gathered first.
+    mean, variance, group_table = np.ascontiguousarray(estimate.mean), None, None
+    if estimate.variance is not None:
+        variance = np.ascontiguousarray(np.where(estimate.explained[:, None], estimate.variance, np.nan))
+    table = _table(estimate, variance, **within_class)
+    if estimate.groups and (joint := estimate.groups.estimate).variance is not None:
+        group_table = _table(joint, joint.variance, mean=joint.mean, variance=joint.variance)
     return [
         ClassColumns(
             method=method,
@@ -90,10 +97,10 @@ def class_columns(
             r2=or_none(estimate.fidelity.r2[index]) if estimate.fidelity else None,
             explained=bool(estimate.explained[index]),
             hyperparameters={name: or_none(values[index]) for name, values in estimate.hyperparameters.items()},
-            mean=estimate.mean[index],
+            mean=mean[index],
             variance=variance[index] if variance is not None and estimate.explained[index] else None,
-            columns=table[index],
-            groups=None if group_table is None else group_table[index],
+            kept_columns=table[index],
+            kept_groups=None if group_table is None else group_table[index],
         )
         for index in indices
     ]
