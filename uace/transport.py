@@ -3,18 +3,21 @@
 import os
 import time
 from collections.abc import Callable
-from typing import Any
-
-import httpx
+from typing import TYPE_CHECKING, Any
 
 from uace.contract.jobs import Problem
 from uace.errors import UaceError
+
+if TYPE_CHECKING:
+    import httpx
 
 _PASSING = (429, 502, 503, 504)
 
 
 class Transport:
     def __init__(self, url: str, api_key: str | None, timeout: float, retries: int) -> None:
+        import httpx  # Every server and computing process imports `uace`, and this would cost each 10 MB.
+
         key = (api_key or os.environ.get("UACE_API_KEY", "")).strip()
         self._retries = retries
         try:
@@ -29,11 +32,13 @@ class Transport:
             raise UaceError("service_unreachable", f"{url!r} is no URL. Start it with http:// or https://.")
         self.close: Callable[[], None] = self._http.close
 
-    def request(self, method: str, path: str, **arguments: Any) -> httpx.Response:
+    def request(self, method: str, path: str, **arguments: Any) -> "httpx.Response":
         """Send a request, and repeat it after a lost connection or a busy service.
 
         Every request of the client is safe to repeat, and files are sent again from their start.
         """
+        import httpx
+
         for attempt in range(self._retries + 1):
             pause, last = min(0.5 * 2**attempt, 30), attempt == self._retries
             try:

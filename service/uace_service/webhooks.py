@@ -5,7 +5,6 @@ import logging
 from concurrent.futures import ThreadPoolExecutor
 from datetime import UTC, datetime
 
-import httpx
 from standardwebhooks import Webhook
 
 from uace.contract.jobs import WebhookState
@@ -24,6 +23,8 @@ log = logging.getLogger(__name__)
 
 def check_url(text: str, settings: Settings) -> None:
     """Raise unless the URL, parsed as the sender will parse it, is http or https at a host that the operator lists."""
+    import httpx  # A service with no webhooks never loads it.
+
     try:
         url = httpx.URL(text)
         place, usual_port = url.netloc.decode(), {"http": 80, "https": 443}.get(url.scheme)  # It omits that port.
@@ -42,6 +43,8 @@ def deliver_webhooks(backend: Backend) -> None:
 
 
 def _attempt(backend: Backend, delivery: deliveries.Delivery) -> None:
+    import httpx
+
     job, problem, final = delivery.job, None, False
     logs.context.set({"job_id": job.id})
     try:
@@ -61,6 +64,8 @@ def _attempt(backend: Backend, delivery: deliveries.Delivery) -> None:
 
 
 def _send(delivery: deliveries.Delivery, settings: Settings) -> int:
+    import httpx
+
     job = delivery.job.under(settings.path_prefix).model_dump(mode="json", exclude={"webhook"})
     event = {"type": f"{job['kind']}.{job['status']}", "timestamp": job["finished_at"]}
     body = json.dumps(event | {"data": job | {"owner": delivery.owner}})

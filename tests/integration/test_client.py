@@ -70,11 +70,21 @@ def test_a_lost_answer_is_retried_and_makes_no_second_job(embedded, tmp_path, re
         assert refusal(client.get, "").code == refusal(client.get, "../artifacts").code == "not_found"
 
 
+def libraries_after(code):
+    script = f"import sys; {code}; print(*{{name.partition('.')[0] for name in sys.modules}})"
+    return set(subprocess.check_output([sys.executable, "-c", script], text=True).split())
+
+
+def test_the_api_starts_without_the_libraries_that_only_some_requests_need():
+    loaded = libraries_after("import uace.cli, uace_service.commands, uace_service.server")
+    assert "fastapi" in loaded
+    assert not {"alembic", "httpx", "PIL", "fontTools"} & loaded
+
+
 def test_the_client_and_the_command_import_only_their_four_libraries():
-    script = "import sys, uace, uace.cli; print(*{name.partition('.')[0] for name in sys.modules})"
-    loaded = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, check=True).stdout.split()
-    assert {"httpx", "pydantic", "typer", "rich"} <= set(loaded)
-    assert not {"torch", "numpy", "pandas", "fastapi", "sqlalchemy", "uace_service", "uace_workers"} & set(loaded)
+    loaded = libraries_after("import uace, uace.cli; uace.Client('http://127.0.0.1')")
+    assert {"httpx", "pydantic", "typer", "rich"} <= loaded
+    assert not {"torch", "numpy", "pandas", "fastapi", "sqlalchemy", "uace_service", "uace_workers"} & loaded
 
 
 def test_a_job_is_followed_on_a_service_that_predates_the_route_for_any_kind(embedded, monkeypatch):

@@ -18,12 +18,13 @@ from alembic.runtime.migration import MigrationContext
 from tests.support.samples import parts, planted, refusal, run
 from uace import Options, Report, UaceError
 from uace.contract.jobs import Progress
+from uace.methods.registry import run_method
 from uace_service import reconciler
 from uace_service.blobs import key_of
 from uace_service.store import artifacts, jobs, listing, results, tables, turns
 from uace_service.store.arrays import unpack
 from uace_service.store.database import OUTAGE, TRUSTED_SECONDS, now
-from uace_service.store.schema import check_schema, migrate
+from uace_service.store.schema import REVISION, check_schema, migrate
 from uace_service.store.stored_job import StoredJob
 from uace_service.submission import submit
 from uace_service.web.reports import ReportReader, Selection, render_json
@@ -72,6 +73,7 @@ def test_migrations_match_the_tables(backend):
     migrate(backend.db)
     with backend.db.connect() as connection:
         assert compare_metadata(MigrationContext.configure(connection), tables.metadata) == []
+        assert MigrationContext.configure(connection).get_current_revision() == REVISION
 
 
 def test_a_newer_schema_is_refused(backend):
@@ -146,20 +148,32 @@ def test_a_connection_lost_at_rest_fails_no_request(backend):
     assert listing.get(backend.db, "ann", job_id).status == "queued"
 
 
-def test_every_methods_columns_read_back_bit_for_bit(backend):
-    logits = planted().logits * [1, 1, 0]
+def test_every_methods_columns_and_groups_read_back_bit_for_bit(backend, monkeypatch):
+    probe, fitted = planted(), {}
+    similarities = probe.similarities.copy()
+    similarities[:, 5] = similarities[:, 0] + similarities[:, 5] / 20
+    monkeypatch.setattr(
+        "uace_workers.explanation.estimate.run_method",
+        lambda name, *rest: fitted.setdefault(name, run_method(name, *rest)),
+    )
     options = {"methods": ["uace", "bayes", "ycbm", "ocbm", "skit"], "method_options": {"ycbm": {"bootstrap": 10}}}
-    written = run(options, **parts(logits=logits))
+    written = run(options, **parts(logits=probe.logits * [1, 1, 0], similarities=similarities))
     claim = jobs.claim(backend.db, queue(backend), backend.settings)
     jobs.succeed(backend.db, claim, written, results.write)
     with backend.db.connect() as connection:
         stored = connection.execute(sa.select(tables.class_results)).all()
-        for entry in written.classes:
-            (read,) = results.read_classes(connection, claim.id, entry.method, [entry.class_index])
-            assert sorted(read.columns.dtype.names) == sorted(entry.columns.dtype.names)
-            for name in entry.columns.dtype.names:
-                np.testing.assert_array_equal(read.columns[name], entry.columns[name], strict=True)
-    assert {row.method for row in stored if "score" not in unpack(row.columns).dtype.names} >= {"uace", "bayes"}
+        read = {name: results.read_classes(connection, claim.id, name, range(3)) for name in options["methods"]}
+
+    tables_read = [([entry.columns for entry in read[name]], estimate) for name, estimate in fitted.items()]
+    for rows, estimate in [*tables_read, ([entry.groups for entry in read["uace"]], fitted["uace"].groups.estimate)]:
+        table = np.stack(rows)
+        assert {name for name in ("score", "margin", "significant") if getattr(estimate, name) is not None} <= set(
+            table.dtype.names
+        )
+        for name in table.dtype.names:
+            np.testing.assert_array_equal(table[name], getattr(estimate, name), strict=True)
+    assert {row.method for row in stored if "score" not in unpack(row.columns).dtype.names} == {"uace", "bayes"}
+    assert {"score" in unpack(row.groups).dtype.names for row in stored if row.groups} == {False}
 
 
 def test_crashes_count_towards_the_cap_and_shutdowns_do_not(backend):

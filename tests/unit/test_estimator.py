@@ -96,8 +96,9 @@ def test_paper_tuning_minimises_the_sampled_objective_of_appendix_b():
     assert posterior.beta[0] == pytest.approx(60 / expected_error(rho), rel=0.005)
 
 
-def test_fidelity_is_that_of_refitting_without_the_held_out_images():
-    probe = planted(n=50)
+@pytest.mark.parametrize("k", [6, 80])
+def test_fidelity_is_that_of_refitting_without_the_held_out_images(k):
+    probe = planted(n=50, k=k)
     predicted, actual = [], []
     for training, test in probe.folds:
         assert not set(training.logits[:, 0]) & set(test.logits[:, 0])

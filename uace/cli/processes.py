@@ -11,8 +11,6 @@ from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from tempfile import TemporaryDirectory
 
-import httpx
-
 from uace import full_install
 from uace.errors import UaceError
 
@@ -60,7 +58,7 @@ def embedded(host: str, port: int, environment: Mapping[str, str]) -> Iterator[S
                 "worker": (_uace("worker", "--embedded"), []),
             }
             reachable = {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(host, host)
-            service = Service(str(httpx.URL(scheme="http", host=reachable, port=listener.getsockname()[1])), {})
+            service = Service(_url(reachable, listener.getsockname()[1]), {})
             stack.callback(_stop, service)
             for name, (command, descriptors) in commands.items():
                 service.processes[name] = subprocess.Popen(
@@ -90,7 +88,15 @@ def throwaway() -> Iterator[Service]:
             yield service
 
 
+def _url(host: str, port: int) -> str:
+    import httpx
+
+    return str(httpx.URL(scheme="http", host=host, port=port))
+
+
 def _answers(url: str) -> bool:
+    import httpx
+
     with suppress(httpx.TransportError):
         return httpx.get(f"{url}/healthz", timeout=2, trust_env=False).is_success
     return False

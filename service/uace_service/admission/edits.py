@@ -5,8 +5,6 @@ from contextlib import ExitStack
 from dataclasses import dataclass
 from typing import BinaryIO
 
-from PIL import ImageColor
-
 from uace.contract.edits import Edit
 from uace.contract.options import Options
 from uace.contract.parts import Part
@@ -110,6 +108,8 @@ def _check_parts(edit: Edit, files: Mapping[Part, BinaryIO]) -> None:
 
 
 def _check_colour(edit: Edit) -> None:
+    from PIL import ImageColor
+
     try:
         is_opaque = len(ImageColor.getrgb(edit.colour or "black")) == 3
     except ValueError:

@@ -4,9 +4,6 @@ import io
 from importlib.metadata import distribution
 from pathlib import Path
 
-from fontTools.ttLib import TTFont
-from PIL import ImageFont
-
 from uace.contract.edits import Edit
 from uace.errors import UaceError, quote_some
 from uace_service.formats.archive import read_member
@@ -18,6 +15,9 @@ _MOST_BYTES = 200_000_000
 
 def read_font(edit: Edit, materials: Materials) -> bytes:
     """Return the font's file. A character that it lacks is refused, since it would be drawn as a box."""
+    from fontTools.ttLib import TTFont  # The API loads these only if it is sent such an edit.
+    from PIL import ImageFont
+
     if edit.font is None:
         content = Path(str(distribution("matplotlib").locate_file(_DEJAVU_SANS))).read_bytes()
     elif (member := materials.file(edit.font)).size > _MOST_BYTES:
