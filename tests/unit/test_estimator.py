@@ -127,6 +127,20 @@ def test_sparsify_takes_the_largest_affordable_threshold(classes, kappa):
     np.testing.assert_array_equal(sparsify(posterior.mean, posterior.design, y, kappa), size >= threshold)
 
 
+@pytest.mark.parametrize("seed", range(12))
+def test_sparsify_heeds_classes_that_no_image_has(seed):
+    rng = np.random.default_rng(seed)
+    design, weights = centre(rng.normal(size=(12, 5))), rng.normal(size=(60, 5)) * (rng.random((60, 1)) > 0.2)
+    y = design @ weights.T + 0.3 * rng.normal(size=(12, 60))
+    size = np.abs(weights)
+
+    def agreement(threshold):
+        return np.mean((design @ (weights * (size >= threshold)).T + y.mean(0)).argmax(1) == y.argmax(1))
+
+    threshold = max(t for t in [np.inf, *size.ravel()] if agreement(t) >= agreement(0) - 0.1)
+    np.testing.assert_array_equal(sparsify(weights, design, y, 0.1), size >= threshold)
+
+
 def test_a_design_of_zeros_has_no_directions():
     assert Ridge(np.zeros((5, 3))).d2.size == 0
 
