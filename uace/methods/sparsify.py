@@ -35,14 +35,14 @@ def sparsify(weights: Floats, design: Matrix, targets: Floats, kappa: float, *, 
         return np.count_nonzero(predicted[wanted] >= predicted.max(axis=0)) / len(targets)
 
     floor = quality(predicted + weights @ by_concept) - kappa - 1e-12
+    if quality(predicted) >= floor:
+        return np.zeros(weights.shape, dtype=bool)
     order = np.argsort(-size, axis=None)[: np.count_nonzero(size)]
     descending = size.ravel()[order]
     ends = np.append(np.flatnonzero(np.diff(descending)) + 1, len(order))
     count = min(len(ends), max(FEWEST_THRESHOLDS, BUDGET // targets.size))
     threshold, start = np.inf, 0
     for end in ends[np.linspace(0, len(ends) - 1, count).round().astype(int)]:
-        if quality(predicted) >= floor:
-            break
         classes, concepts = np.divmod(np.sort(order[start:end]), weights.shape[1])
         if len(classes) == 1:
             predicted[classes] += weights[classes, concepts] * by_concept[concepts]
@@ -50,4 +50,6 @@ def sparsify(weights: Floats, design: Matrix, targets: Floats, kappa: float, *, 
             starts = np.searchsorted(classes, np.arange(len(weights) + 1))
             predicted += csr_array((weights[classes, concepts], concepts, starts), weights.shape) @ by_concept
         threshold, start = descending[end - 1], end
+        if quality(predicted) >= floor:
+            break
     return size >= threshold
