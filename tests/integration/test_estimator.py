@@ -44,4 +44,6 @@ def test_the_survey_of_strengths_is_good_to_five_digits_on_real_data(concepts):
     probe = cifar()
     ridge, y = Ridge(centre(probe.similarities[:, :concepts])), centre(probe.logits * 1e25)
     errors = LeaveOneOut(ridge, y, ridge.d2.sum() * np.logspace(2, -6, 49))
-    np.testing.assert_allclose(errors.survey, [errors.exact(np.full(10, at)) for at in range(49)], rtol=1e-5)
+    exact = [errors.exact(np.full(10, at)) for at in range(49)]
+    np.testing.assert_allclose(errors.survey, exact, rtol=1e-5)
+    assert np.mean(np.abs(errors.survey / exact - 1)) < 3e-7, "most errors are those of float32 alone"

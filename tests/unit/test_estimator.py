@@ -13,7 +13,7 @@ from uace.contract.methods import UaceOptions
 from uace.methods import base, uace
 from uace.methods.alignment import alignment
 from uace.methods.base import Probe
-from uace.methods.ridge import Ridge
+from uace.methods.ridge import LeaveOneOut, Ridge
 from uace.methods.sparsify import sparsify
 from uace.stats import columns
 from uace.stats.columns import centre
@@ -39,6 +39,25 @@ def test_alignment_is_an_explicit_leave_one_out_loop(n, d, k):
     errors = [slow_loo_mse(probe.features, standardised, rho) for rho in np.mean(singular**2) * np.logspace(-3, 3, 13)]
     expected = np.sqrt(np.maximum(0, 1 - np.min(errors, axis=0)))
     np.testing.assert_allclose(alignment(probe.features, probe.similarities)[0], expected, atol=1e-8)
+
+
+@pytest.mark.parametrize("kind", ["outlying images", "near copies", "rare annotations", "faint features"])
+@pytest.mark.parametrize(("n", "k"), [(12, 100), (41, 40), (70, 30)])
+def test_the_survey_of_strengths_is_an_explicit_loop_where_single_images_have_great_leverage(n, k, kind):
+    rng = np.random.default_rng(0)
+    x = rng.normal(size=(n, k))
+    x = {
+        "outlying images": x * rng.lognormal(0, 2, (n, 1)),
+        "near copies": x[np.arange(n) // 2] + 1e-3 * rng.normal(size=(n, k)),
+        "rare annotations": (x > np.linspace(0, 2.5, k)).astype(float),
+        "faint features": x * np.logspace(0, -4, k),
+    }[kind]
+    signal = x @ rng.normal(size=(k, 20))
+    y = signal + rng.normal(size=signal.shape) * signal.std() * np.logspace(-3, 1, 20)
+    ridge = Ridge(centre(x))
+    strengths = ridge.d2.sum() * np.logspace(2, -6, 49)
+    expected = [slow_loo_mse(x, y, rho) for rho in strengths[::4]]
+    np.testing.assert_allclose(LeaveOneOut(ridge, centre(y), strengths).survey[::4], expected, rtol=5e-4)
 
 
 def test_noise_does_not_align_when_features_outnumber_images():

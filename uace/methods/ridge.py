@@ -9,10 +9,9 @@ from numpy.typing import NDArray
 from uace.stats.columns import Floats, Matrix, blocks, gram, root_mean_square
 
 # Residuals at neighbouring strengths are nearly collinear. A search keeps the part above this share.
-_SEARCH_TOLERANCE = 1e-6
-_NUMBERS_IN_CACHE = 1_000_000
-_BANDS = 4
-_NARROWEST_BAND = 64
+_SEARCH_TOLERANCE = 1e-4
+_NUMBERS_IN_CACHE = 400_000
+_BAND_RATIO = 10
 
 
 class Ridge:
@@ -104,23 +103,29 @@ class LeaveOneOut:
 
         The residual is (y − UUᵀy) + U (ρ/(d² + ρ) ∘ Uᵀy). Its terms do not cancel, so float32 will do.
 
-        Over a narrow band of d², the factors ρ/(d² + ρ) of 49 strengths have a rank of about 8. So the large
+        Over a narrow band of d², the factors ρ/(d² + ρ) of 49 strengths have a rank of about 6. So the large
         product is taken for a basis of them in each band, and each strength is a mixture of the results.
+        Each band's basis is accurate relative to its own factors: those of an outlying image's direction are tiny,
+        but so is the 1 − hᵢ that divides them.
+
+        The error is a quadratic form in Uᵀy, and most of what the bases miss lies on its diagonal. That part
+        takes no large product, so it is added back.
         """
-        (n, targets), (directions, strengths) = self._y.shape, unfitted.shape
-        size = np.linalg.norm(unfitted, axis=0)
-        bands = list(blocks(directions, max(_NARROWEST_BAND, -(-directions // _BANDS))))
-        bases, mixtures = zip(*(_low_rank(unfitted[band] / size) for band in bands), strict=True)
-        mixture = np.vstack([np.vstack(mixtures) * size, np.ones(strengths)]).T.astype(np.float32)
+        (n, targets), strengths = self._y.shape, unfitted.shape[1]
+        bands = _bands(self._ridge.d2)
+        bases, mixtures = zip(*(_low_rank(unfitted[band]) for band in bands), strict=True)
+        mixture = np.vstack([*mixtures, np.ones(strengths)]).T.astype(np.float32)
+        mixed = np.vstack([basis.T @ shares for basis, shares in zip(bases, mixtures, strict=True)])
         starts = np.cumsum([0, *map(len, bases)])
         unit = root_mean_square(self._y)
         unit[unit == 0] = 1
         projected = (self._projected / unit).astype(np.float32)
 
-        total = np.zeros((strengths, targets))
+        total, diagonal = np.zeros((strengths, targets)), np.zeros_like(unfitted)
         for rows in blocks(n):
             u = self._ridge.u(rows)
-            self._inflation[rows] = (1 - 1 / n - u**2 @ self._shrinkage) ** -2
+            self._inflation[rows] = (1 - 1 / n - (squares := u**2) @ self._shrinkage) ** -2
+            diagonal += squares.T @ self._inflation[rows]
             inflation = self._inflation[rows].T.astype(np.float32)
             outside = self._ridge.outside(self._y, self._projected, rows, u) / unit
             single = u.astype(np.float32, order="C")
@@ -132,7 +137,8 @@ class LeaveOneOut:
                 parts[-1] = outside[some]
                 residuals = (mixture @ parts.reshape(len(parts), -1)).reshape(strengths, -1, targets)
                 total += (inflation[:, None, some] @ np.square(residuals, out=residuals))[:, 0]
-        return total / n * unit**2
+        missed = (diagonal * (unfitted**2 - mixed**2)).T @ self._projected**2
+        return (total * unit**2 + missed) / n
 
     def exact(self, chosen: NDArray[np.intp]) -> Floats:
         """Return each target's exact error, (T,), at the strength whose index it has in `chosen`."""
@@ -144,8 +150,15 @@ class LeaveOneOut:
         return total / len(self._y)
 
 
+def _bands(d2: Floats) -> list[slice]:
+    """Split ascending d² into runs, in each of which the largest is under `_BAND_RATIO` times the smallest."""
+    _, starts = np.unique(np.floor(np.emath.logn(_BAND_RATIO, d2 / d2[0])), return_index=True)
+    return [slice(start, end) for start, end in pairwise([*starts, len(d2)])]
+
+
 def _low_rank(factors: Floats) -> tuple[NDArray[np.float32], Floats]:
     """Return a basis and a mixture, a row of each for each term, such that basisᵀ @ mixture is nearly `factors`."""
-    basis, values, mixture = np.linalg.svd(factors, full_matrices=False)
+    size = np.linalg.norm(factors, axis=0)
+    basis, values, mixture = np.linalg.svd(factors / size, full_matrices=False)
     kept = values > _SEARCH_TOLERANCE
-    return basis.T[kept].astype(np.float32), values[kept, None] * mixture[kept]
+    return basis.T[kept].astype(np.float32), values[kept, None] * mixture[kept] * size
