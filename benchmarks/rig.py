@@ -13,6 +13,8 @@ from pathlib import Path
 from typing import Any, TypeVar
 from unittest.mock import patch
 
+from threadpoolctl import threadpool_info
+
 from benchmarks.servers import Deployment, Postgres
 from benchmarks.shared import scratch
 from uace import Client
@@ -25,7 +27,9 @@ def hardware(runs: int) -> str:
     processor = re.search(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text())
     name = processor[1] if processor else "an unnamed processor"
     taken = f"Medians of {runs} runs" if runs > 1 else "One run"
-    return f"{taken} on {os.cpu_count()} cores of {name}, with no GPU.\n"
+    kernels = {library["architecture"] for library in threadpool_info() if library["internal_api"] == "openblas"}
+    blas = f" OpenBLAS runs its {' and '.join(sorted(kernels))} kernels." if kernels else ""
+    return f"{taken} on {os.cpu_count()} cores of {name}, with no GPU.{blas}\n"
 
 
 def apart(function: Callable[..., _T], *arguments: Any, tuned: bool = False) -> _T:
