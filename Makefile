@@ -3,7 +3,7 @@ BIN := .venv/bin
 
 CONCEPTS ?= examples/concepts.txt
 
-.PHONY: install demo explain test unit lint pins
+.PHONY: install demo explain test test-integration test-all lint openapi pins
 
 install: .venv/installed
 
@@ -22,23 +22,28 @@ explain: export CONCEPTS := $(CONCEPTS)
 explain: $(if $(IMAGES),install)
 	$(if $(IMAGES),,$(error Name a folder of photographs: make explain IMAGES=path/to/photos))
 	$(BIN)/hf download timm/resnet18.a1_in1k config.json model.safetensors --local-dir uace-demo/resnet18 --quiet
-	$(BIN)/uace explain --model uace-demo/resnet18 --dataset "$$IMAGES" --concepts "$$CONCEPTS" \
-		--encoder siglip-b-16 --html report.html $(FLAGS)
+	$(BIN)/uace explain --model uace-demo/resnet18 --dataset "$$IMAGES" --concepts "$$CONCEPTS" --html report.html $(FLAGS)
 
 # Most tests wait on processes or use one core, so single-threaded runners are the quicker way. They start
 # hundreds of processes, which should not each compile the source.
-test: install
-	$(BIN)/python -m compileall -q uace service workers migrations
-	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 3 --dist loadfile --ignore tests/integration/test_cuda.py
+PYTEST := $(BIN)/python -m compileall -q uace service workers migrations && OMP_NUM_THREADS=1 $(BIN)/pytest --dist loadfile
 
-unit: install
-	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2 tests/unit
+test: install
+	$(PYTEST) --numprocesses 2 -m "not integration" tests/commands tests/routes tests/unit
+
+test-integration: install
+	$(PYTEST) --numprocesses 3 -m integration --ignore tests/integration/test_cuda.py tests/integration tests/routes
+
+test-all: test test-integration
 
 lint: install
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+openapi: install
+	$(BIN)/python -m tests.routes.test_openapi
 
 # Record what is installed, after upgrading something in .venv and running the tests.
 pins:

@@ -9,7 +9,7 @@ from pathlib import Path
 from pkgutil import resolve_name
 
 from benchmarks.shared import DOCS, Setup
-from uace_service.built_in_encoders import SIGLIP
+from uace.contract.built_in_encoders import SIGLIP
 
 # By the page of the docs that they fill. A page's name stands for all of its studies.
 PAGES = {
@@ -18,6 +18,7 @@ PAGES = {
     "app": "pages",
     "gates": "decisions sequential",
     "reliance": "shortcuts coverage",
+    "probes": "copies cluster_coverage",
     "repair": "repairs",
     "edits": "watermarks edit_cost",
     "attributions": "heat_maps shapley surrogates betting",

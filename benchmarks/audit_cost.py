@@ -39,7 +39,8 @@ def _checkpoint(folder: Path, seed: int) -> Path:
 def _round(setup: Setup, folder: Path) -> dict[str, float]:
     cats = list(setup.files("pets/images.zip").items())
     timed, others = dict(cats[::2][:IMAGES]), dict(cats[1::40])
-    options = {"model": {"architecture": f"timm:{_RESNET}", "class_names": ["Abyssinian", "Bengal"]}}
+    model = {"architecture": f"timm:{_RESNET}", "preprocess": "architecture", "class_names": ["Abyssinian", "Bengal"]}
+    options = {"model": model}
     dataset = zipped(folder / "timed.zip", timed)
     with production(default_encoder="siglip-b-16") as stack, Client(stack.url) as client:
         time_job(stack, options, model=_checkpoint(folder, 0), dataset=zipped(folder / "others.zip", others))

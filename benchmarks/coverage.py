@@ -7,9 +7,9 @@ import numpy as np
 
 from benchmarks.shared import Setup, table
 from uace.stats.columns import Floats, Indices
-from uace.stats.effect import Slopes
-from uace.stats.paired import EditEffect
-from uace.stats.within_class import Reliance
+from uace.stats.edit_effect import edit_effects
+from uace.stats.estimate import EffectEstimate
+from uace.stats.within_class import within_class_slopes
 
 RUNS = 500
 
@@ -62,30 +62,30 @@ WORLDS = {
     ),
     "60 images": World(60, (0.5, 0.5), (0.7, 0.3)),
 }
-Trial = Callable[[World, np.random.Generator], tuple[Slopes, float]]
+Trial = Callable[[World, np.random.Generator], tuple[EffectEstimate, float]]
 
 
-def within_class(world: World, rng: np.random.Generator) -> tuple[Slopes, float]:
+def within_class(world: World, rng: np.random.Generator) -> tuple[EffectEstimate, float]:
     of_concept, of_target = world.deviations()
-    return Reliance.of(*world.draw(rng)).slopes(), world.slope * of_concept / of_target
+    return within_class_slopes(*world.draw(rng)), world.slope * of_concept / of_target
 
 
-def by_edit(world: World, rng: np.random.Generator) -> tuple[Slopes, float]:
+def by_edit(world: World, rng: np.random.Generator) -> tuple[EffectEstimate, float]:
     """The edit moves the first class's images twice as far as the others', and each image by its own amount."""
     _, targets, labels = world.draw(rng)
     changes = world.slope * (1 + (labels == 0)) + 0.5 * world.noise(rng)
     changes[rng.random(world.images) > world.edited] = np.nan
     truth = world.slope * (1 + world.shares[0]) / (2 * world.deviations()[1])
-    return EditEffect.of(changes[:, None], targets).slopes(), truth
+    return edit_effects(changes[:, None], targets), truth
 
 
-def change_within_class(world: World, rng: np.random.Generator) -> tuple[Slopes, float]:
+def change_within_class(world: World, rng: np.random.Generator) -> tuple[EffectEstimate, float]:
     """A second model on the same images, whose targets have noise of their own on top."""
     (values, targets, labels), rows = world.draw(rng), np.arange(world.images)
-    other = Reliance.of(values, targets + 0.5 * world.noise(rng)[:, None], labels)
+    other = within_class_slopes(values, targets + 0.5 * world.noise(rng)[:, None], labels)
     of_concept, of_target = world.deviations()
     truth = world.slope * of_concept * (1 / of_target - 1 / np.hypot(of_target, 0.5))
-    return Reliance.of(values, targets, labels).minus(other, rows, rows), truth
+    return within_class_slopes(values, targets, labels).minus(other, rows, rows), truth
 
 
 TRIALS: dict[str, Trial] = {"Within class": within_class, "Edit": by_edit, "Change within class": change_within_class}

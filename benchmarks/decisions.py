@@ -5,44 +5,44 @@ from collections.abc import Callable
 import numpy as np
 
 from benchmarks.shared import Setup, table
+from uace.compare.changes import ERROR_RATE, LEAST_CHANGE
+from uace.gates.interval_judges import interval_verdicts
 from uace.stats.columns import Floats
-from uace.stats.effect import Sample, controlled_effects, effect_changes, effects
-from uace_service.gates.changes import ERROR_RATE, LEAST_CHANGE
-from uace_service.gates.interval_judges import interval_verdicts
+from uace.stats.effect import controlled_effects, effects
 
 SEEDS = 500
 TOLERANCE = 0.2
 
 
-def alarms(one: Sample, other: Sample) -> bool:
-    """Whether a comparison reports any change."""
-    change = effect_changes(one, other)[2]
+def alarms(one: tuple[Floats, Floats], other: tuple[Floats, Floats], *, shared: int) -> bool:
+    """Whether a comparison reports any change. Each side is concept values and logits. Both start with the shared."""
+    rows = np.arange(shared)
+    change = effects(*one, keep_influence=True).minus(effects(*other, keep_influence=True), rows, rows)
     return bool((np.abs(change.value) > np.maximum(change.margin(ERROR_RATE / change.value.size), LEAST_CHANGE)).any())
 
 
 def _comparisons(similarities: Floats, logits: Floats) -> str:
     rng, n = np.random.default_rng(0), len(logits)
-    nothing, everything = np.arange(0), np.arange(n)
     marks = (similarities > np.quantile(similarities, 0.95, axis=0)).astype(float)
 
     def disjoint(values: Floats, size: int) -> bool:
         rows = rng.permutation(n)
-        return alarms(*(Sample(values[part], logits[part], nothing) for part in (rows[:size], rows[size : 2 * size])))
+        return alarms(*((values[part], logits[part]) for part in (rows[:size], rows[size : 2 * size])), shared=0)
 
     def overlapping() -> bool:
         rows = rng.permutation(n)
         shared, parts = rows[:200], (rows[200:350], rows[350:])
-        return alarms(*(Sample(similarities[[*shared, *p]], logits[[*shared, *p]], np.arange(200)) for p in parts))
+        return alarms(*((similarities[[*shared, *p]], logits[[*shared, *p]]) for p in parts), shared=200)
 
     def doubled() -> bool:
         rows = rng.permutation(n)[: n // 2]
-        return alarms(*(Sample(similarities[rows], k * logits[rows], everything[: n // 2]) for k in (1, 2)))
+        return alarms(*((similarities[rows], k * logits[rows]) for k in (1, 2)), shared=n // 2)
 
     def noisy(shift: float) -> bool:
         one, other = logits + 0.3 * logits.std(axis=0) * rng.normal(size=(2, *logits.shape))
         concept = similarities[:, rng.integers(similarities.shape[1])]
         one[:, 0] += shift * logits[:, 0].std() * (concept - concept.mean()) / concept.std()
-        return alarms(Sample(similarities, one, everything), Sample(similarities, other, everything))
+        return alarms((similarities, one), (similarities, other), shared=n)
 
     cases: dict[str, Callable[[], bool]] = {
         "Disjoint halves": lambda: disjoint(similarities, n // 2),
@@ -69,7 +69,7 @@ def _gates(similarities: Floats, logits: Floats) -> str:
                 drawn = rng.integers(len(logits), size=size)
                 values = similarities[drawn, concept, None]
                 slope = controlled_effects(values, logits[drawn, index, None], values[:, :0])
-                verdicts.append(interval_verdicts("not_important", slope.value, slope.margin(ERROR_RATE), TOLERANCE))
+                verdicts.append(interval_verdicts("important", slope.value, slope.margin(ERROR_RATE), TOLERANCE))
             cells.append(f"{np.mean(np.equal(verdicts, 2)):.1%} / {np.mean(np.equal(verdicts, 0)):.1%}")
         rows.append([label, *cells])
     return table(["True size of the effect", "40 images: pass / fail", "200", "500", "2,000"], rows)

@@ -13,7 +13,6 @@ import torch
 from huggingface_hub import hf_hub_download
 from PIL import Image, ImageDraw
 
-import uace
 from benchmarks.rig import apart, hardware, medians
 from benchmarks.shared import Setup, scratch, table
 
@@ -60,7 +59,7 @@ def _timed(work: Callable[[], object]) -> dict[str, float]:
 
 def _job(checkpoint: str, model: dict[str, Any], probe: Path, materials: Path) -> dict[str, float]:
     """Time all of `uace.explain`, from the files to the report, with an empty cache. Imports are not timed."""
-    import uace_workers.in_process  # noqa: F401
+    import uace.local
 
     def explain() -> None:
         parts: dict[str, Any] = {"dataset": probe / "dataset", "masks": probe / "masks", "materials": materials}
@@ -108,7 +107,7 @@ def _speed(setup: Setup, folder: Path) -> str:
 def _memory(setup: Setup, folder: Path) -> str:
     """A tiny network hides no growth behind its own activations, and two classes tell pictures from logits."""
     checkpoint, rows = str(folder / "tiny.safetensors"), []
-    model = {"architecture": "timm:test_resnet", "preprocess": {"size": 224}}
+    model = {"architecture": "timm:test_resnet", "preprocess": {"size": 224, "crop_pct": 0.95}}
     for count in SIZES:
         _write_probe(setup, folder / str(count), count)
     for classes in (2, 1000):

@@ -14,11 +14,11 @@ from benchmarks import plantings
 from benchmarks.networks import similarities
 from benchmarks.shared import Setup, scratch, table
 from benchmarks.shortcuts import MODELS, PROBE_CONFOUNDING, TRANSFORM, features, train, zipped
+from uace.audit.leads import LEAST_EFFECT
+from uace.audit.vocabulary import built_in, texts_of
 from uace.stats.columns import Flags, Floats, Indices
 from uace.stats.many_tests import p_values
-from uace.stats.within_class import Reliance
-from uace_service.discovery.leads import LEAST_EFFECT
-from uace_service.discovery.vocabulary import built_in, texts_of
+from uace.stats.within_class import within_class_slopes
 
 FIRST = 3
 # The draws before this one were looked at while the method was made.
@@ -101,7 +101,7 @@ def _b2t(values: Floats, logits: Floats, labels: Indices) -> list[tuple[str, boo
 
 def _plain(values: Floats, logits: Floats, labels: Indices) -> list[tuple[str, bool]]:
     """Take the slope within class on each raw similarity, and keep those that pass Bonferroni's correction."""
-    slopes = Reliance.of(values, logits, labels).slopes()
+    slopes = within_class_slopes(values, logits, labels)
     return _ranked(np.abs(slopes.value), p_values(slopes) < 0.05 / slopes.value.size)
 
 
@@ -126,7 +126,7 @@ def judge(world: World, encoder: str, folder: Path) -> Iterator[dict[str, object
         logits -= logits.mean(axis=1, keepdims=True)
         findings = world.audit(model, encoder, folder).report.findings
         audit = [(entry.concept, entry.context and entry.kind == "reliance") for entry in findings]
-        truth = Reliance.of(world.shown[:, None].astype(float), logits, world.labels).value[0, 0]
+        truth = within_class_slopes(world.shown[:, None].astype(float), logits, world.labels).value[0, 0]
         print(f"{world.name}, {world.kind}, {name}: {truth:.2f}, {[(f.kind, f.concept) for f in findings]}", flush=True)
         lists = audit, _b2t(values, logits, world.labels), _plain(values, logits, world.labels)
         for way, listed in zip(WAYS, lists, strict=True):

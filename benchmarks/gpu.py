@@ -18,14 +18,14 @@ from benchmarks.rig import apart
 from benchmarks.shared import Setup, scratch, table
 from uace.contract.options import Options
 from uace.contract.parts import Part
+from uace.pipelines.caller import Caller
+from uace.pipelines.explanation import pipeline
+from uace.results.records import Results
+from uace.running.work import Work
 from uace.stats.agreement import top_overlap
 from uace.stats.columns import Floats
-from uace_service.blobs import identify
-from uace_service.results import Results
-from uace_service.settings import Settings
-from uace_workers.caller import Caller
-from uace_workers.explanation import pipeline
-from uace_workers.work import Work
+from uace.storage.blobs import identify
+from uace_service.settings import ServiceSettings
 
 MANY = 10_000
 # SigLIP's image tower is a ViT-B/16.
@@ -39,7 +39,7 @@ def _explain(paths: Paths, encoder: Path, options: dict[str, Any], **settings: A
     with scratch() as folder, ExitStack() as stack:
         files: dict[Part, Any] = {part: stack.enter_context(path.open("rb")) for part, path in paths.items()}
         inputs = {part: identify(file)[0] for part, file in files.items()}
-        chosen = Settings(data_dir=folder, encoders={"timed": str(encoder)}, **settings)
+        chosen = ServiceSettings(data_dir=folder, encoders={"timed": str(encoder)}, **settings)
         parsed = Options.parse(OPTIONS | {"concept_source": "clip"} | options)
         return pipeline.run(files, Work("local", inputs, parsed, chosen), Caller())
 

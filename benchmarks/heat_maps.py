@@ -16,16 +16,16 @@ from benchmarks.shared import Setup, picture, scratch, table
 from benchmarks.shortcuts import zipped
 from uace.contract.attributions import AttributionOptions, AttributionReport
 from uace.contract.parts import Part
+from uace.inputs.admission.attribution import admit_attribution
+from uace.networks.classifiers.checkpoints import load_classifier
+from uace.pipelines.attribution import pipeline
+from uace.pipelines.attribution.masking import MaskedImage, MaskingSetup
+from uace.pipelines.caller import Caller
+from uace.running.work import Work
 from uace.shapley.game import Game
 from uace.stats.columns import Floats
-from uace_service.admission.attribution import admit_attribution
-from uace_service.blobs import identify
-from uace_service.settings import Settings
-from uace_workers.attribution import pipeline
-from uace_workers.attribution.hiding import Hiding, Rules
-from uace_workers.caller import Caller
-from uace_workers.classifiers.checkpoints import load_classifier
-from uace_workers.work import Work
+from uace.storage.blobs import identify
+from uace_service.settings import ServiceSettings
 
 CONVERGED = 4096
 BACKGROUNDS = 200
@@ -59,7 +59,7 @@ STUDIES = [
 ]
 
 
-def _attribute(files: Mapping[Part, Path], options: Options, settings: Settings) -> AttributionReport:
+def _attribute(files: Mapping[Part, Path], options: Options, settings: ServiceSettings) -> AttributionReport:
     opened = {part: io.BytesIO(path.read_bytes()) for part, path in files.items()}
     admitted = admit_attribution(opened, AttributionOptions.parse(options), settings)
     work = Work("local", {part: identify(file)[0] for part, file in opened.items()}, admitted, settings, "attribution")
@@ -81,14 +81,15 @@ def _games(checkpoint: Path, truth: AttributionReport, photographs: Mapping[str,
     """Return each image's game, and the seconds that it takes to decode one and predict its class."""
     options = AttributionOptions.parse(truth.provenance.options)
     with checkpoint.open("rb") as file:
-        classifier = load_classifier(file, options.model, torch.device("cpu"), Settings())
+        classifier = load_classifier(file, options.model, torch.device("cpu"), ServiceSettings())
     classifier.try_out()
-    started, rules = time.perf_counter(), Rules(classifier.network, options, 8, [])
+    started, setup = time.perf_counter(), MaskingSetup(classifier.network, options, 8, [])
     inputs = [classifier.prepare(picture(photographs[image.name])) for image in truth.images]
     classifier.network(torch.stack(inputs))
     seconds = (time.perf_counter() - started) / len(inputs)
     pairs = zip(inputs, truth.images, strict=True)
-    return [Hiding(rules, pixels, lambda _: None).game([image.classes[0].index]) for pixels, image in pairs], seconds
+    games = [MaskedImage(setup, pixels, lambda _: None).game([image.classes[0].index]) for pixels, image in pairs]
+    return games, seconds
 
 
 def _notes(name: str, report: AttributionReport) -> Iterator[str]:
@@ -101,7 +102,7 @@ def _notes(name: str, report: AttributionReport) -> Iterator[str]:
 def _study(study: Study, setup: Setup, folder: Path) -> str:
     every = list(setup.files("coco/images.zip").items())
     drawn = [every[at] for at in np.random.default_rng(0).permutation(len(every))]
-    photographs, settings = dict(sorted(drawn[: study.images])), Settings(data_dir=folder)
+    photographs, settings = dict(sorted(drawn[: study.images])), ServiceSettings(data_dir=folder)
     checkpoint = Path(hf_hub_download(f"timm/{study.model}", "model.safetensors"))
     background = zipped(folder / "background.zip", dict(drawn[-BACKGROUNDS:]))
 

@@ -11,14 +11,15 @@ from PIL import Image
 from platformdirs import user_cache_path
 
 from benchmarks.shared import picture
+from uace.inputs.archive import Member
+from uace.networks.cache import Cache
+from uace.networks.classifiers.classifier import TorchNetwork
+from uace.networks.encoders import concept_values
+from uace.networks.encoders.embeddings import Embeddings
+from uace.networks.images.image_pass import read_images
+from uace.settings import ANONYMOUS_OWNER
 from uace.stats.columns import Floats
-from uace_service.formats.archive import Member
-from uace_service.settings import ANONYMOUS_OWNER, Settings
-from uace_workers.cache import Cache
-from uace_workers.classifiers.classifier import TorchNetwork
-from uace_workers.encoders import concept_values
-from uace_workers.encoders.embeddings import Embeddings
-from uace_workers.images.image_pass import read_images
+from uace_service.settings import ServiceSettings
 
 
 def as_files(pictures: Sequence[Image.Image]) -> dict[str, bytes]:
@@ -30,7 +31,7 @@ def as_files(pictures: Sequence[Image.Image]) -> dict[str, bytes]:
 
 def similarities(encoder: str, files: Mapping[str, bytes], concepts: Sequence[str], prompt: str = "{}") -> Floats:
     """S, (N, K), with a row for every file."""
-    settings = Settings(cache_dir=user_cache_path())
+    settings = ServiceSettings(cache_dir=user_cache_path())
     cache = Cache(ANONYMOUS_OWNER, settings)
     embeddings = Embeddings(encoder, cache, settings, lambda *_: None)
     members = [Member(name, len(file), partial(io.BytesIO, file)) for name, file in files.items()]

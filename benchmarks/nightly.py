@@ -16,12 +16,12 @@ from benchmarks.rig import Timed, apart, hardware, listing, medians, production,
 from benchmarks.shared import Setup, scratch, table
 from uace.contract.options import Options
 from uace.contract.parts import Part
+from uace.pipelines.explanation.measure import measure
+from uace.pipelines.explanation.read import read
+from uace.running.stages import Stages
+from uace.running.work import Work
 from uace.stats.columns import Floats
-from uace_service.blobs import identify
-from uace_workers.explanation.measure import measure
-from uace_workers.explanation.read import read
-from uace_workers.stages import Stages
-from uace_workers.work import Work
+from uace.storage.blobs import identify
 
 OPTIONS = {"model": {"architecture": "timm:resnet18.a1_in1k"}, "encoder": "timed"}
 COLD = "First job, on a worker that has just started"

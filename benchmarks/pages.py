@@ -24,7 +24,7 @@ def _large_job(stack: Any, setup: Setup, folder: Path) -> str:
         logits = given["features"] @ np.random.default_rng(0).normal(size=(given["features"].shape[1], CLASSES))
         np.savez(folder / "large.npz", features=given["features"], logits=logits, similarities=given["similarities"])
     concepts = setup.data / "cifar10-clip/concepts.txt"
-    rule = {"expect": "not_important", "concept": concepts.read_text().splitlines()[0]}
+    rule = {"expect": "important", "concept": concepts.read_text().splitlines()[0]}
     return time_job(stack, {"gates": [rule]}, activations=folder / "large.npz", concepts=concepts).id
 
 

@@ -17,10 +17,10 @@ from benchmarks.networks import resnet_outputs
 from benchmarks.rankings import distance
 from benchmarks.rig import apart, hardware
 from benchmarks.shared import Setup, fit, picture, ranks, scratch, table
+from uace.contract.built_in_encoders import BUILT_IN, SIGLIP
 from uace.methods.base import Probe
-from uace_service.built_in_encoders import BUILT_IN, SIGLIP
-from uace_service.settings import Settings
-from uace_workers.encoders.encoder import Encoder
+from uace.networks.encoders.encoder import Encoder
+from uace_service.settings import ServiceSettings
 
 IMAGES, TIMED, CALIBRATION, LEADING = 128, 32, 8, 20
 Step = Callable[[Tensor], Any]
@@ -90,7 +90,7 @@ def _int8(path: Path) -> Path:
 def _measure(setup: Setup, folder: Path) -> list[list[object]]:
     everything = setup.files("coco/images.zip")
     files = dict(list(everything.items())[::4][:IMAGES])
-    encoder, tower = Encoder(SIGLIP, Settings()), _Tower()
+    encoder, tower = Encoder(SIGLIP, ServiceSettings()), _Tower()
     others = list(everything.values())[1::64][:CALIBRATION]
     pixels, calibration = (
         torch.stack([encoder.prepare(picture(file))["pixel_values"] for file in some])

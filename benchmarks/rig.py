@@ -18,7 +18,7 @@ from threadpoolctl import threadpool_info
 from benchmarks.servers import Deployment, Postgres
 from benchmarks.shared import scratch
 from uace import Client
-from uace_workers.runtime.launcher import environment
+from uace.running.process_tuning import environment
 
 _T = TypeVar("_T")
 

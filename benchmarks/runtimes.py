@@ -14,9 +14,9 @@ from torch.utils.flop_counter import FlopCounterMode
 from benchmarks.nightly import random_encoder
 from benchmarks.rig import apart, hardware, medians
 from benchmarks.shared import Setup, scratch, table
-from uace_service.settings import Settings
-from uace_workers.classifiers.classifier import TorchNetwork
-from uace_workers.encoders.encoder import Encoder
+from uace.networks.classifiers.classifier import TorchNetwork
+from uace.networks.encoders.encoder import Encoder
+from uace_service.settings import ServiceSettings
 
 PRODUCT = "A 1,600 × 768 × 3,072 matrix product"
 Step = Callable[[], object]
@@ -56,7 +56,7 @@ def _alternatives(folder: Path, pixels: torch.Tensor) -> dict[str, Step]:
 
 
 def _measure(setup: Setup, folder: Path) -> list[list[object]]:
-    encoder = Encoder("timed", Settings(encoders={"timed": str(folder)}))
+    encoder = Encoder("timed", ServiceSettings(encoders={"timed": str(folder)}))
     classifier = TorchNetwork(timm.create_model("resnet18"), torch.device("cpu"))
     pixels, left, right = torch.randn(32, 3, 224, 224), torch.randn(1600, 768), torch.randn(768, 3072)
     concepts = setup.cifar()[1]

@@ -13,12 +13,12 @@ import uace
 from benchmarks.many_workers import noise_images
 from benchmarks.shared import Setup, scratch, table
 from benchmarks.shortcuts import zipped
+from uace.compare.changes import ERROR_RATE
 from uace.stats.columns import Floats
+from uace.stats.edit_effect import edit_effects
 from uace.stats.looks import Look, looks
-from uace.stats.paired import EditEffect
 from uace.stats.shares import share_interval
-from uace.stats.within_class import Reliance
-from uace_service.gates.changes import ERROR_RATE
+from uace.stats.within_class import within_class_slopes
 
 IMAGES, RUNS, TOLERANCE, ACCURACY = 20_000, 500, 0.2, 0.9
 # From the number of images so far and an error rate, an interval.
@@ -39,7 +39,7 @@ def _edit(rng: np.random.Generator) -> Intervals:
     """The changes are skewed: most images hardly move."""
     targets: Floats = rng.normal(size=(IMAGES, 1))
     changes = rng.gamma(0.5, 4 * TOLERANCE, (IMAGES, 1))
-    return lambda n, rate: _around(EditEffect.of(changes[:n], targets[:n]).slopes(), rate)
+    return lambda n, rate: _around(edit_effects(changes[:n], targets[:n]), rate)
 
 
 def _within_class(rng: np.random.Generator) -> Intervals:
@@ -48,7 +48,7 @@ def _within_class(rng: np.random.Generator) -> Intervals:
     concept = np.where((rng.random(IMAGES) < 0.85) == labels, 1.0, -1.0)[:, None]
     noise = np.sqrt(1 - 0.7**2 - TOLERANCE**2 - 2 * 0.7 * TOLERANCE * 0.7)
     targets = 0.7 * (2 * labels[:, None] - 1) + TOLERANCE * concept + noise * rng.normal(size=(IMAGES, 1))
-    return lambda n, rate: _around(Reliance.of(concept[:n], targets[:n], labels[:n]).slopes(), rate)
+    return lambda n, rate: _around(within_class_slopes(concept[:n], targets[:n], labels[:n]), rate)
 
 
 def _errs(intervals: Intervals, truth: float, planned: list[Look]) -> bool:

@@ -24,7 +24,7 @@ import psycopg
 import redis
 
 from uace_service.backend import open_backend
-from uace_service.settings import Settings
+from uace_service.settings import ServiceSettings
 from uace_service.store.schema import migrate
 
 _T = TypeVar("_T")
@@ -152,7 +152,7 @@ class Deployment:
         self.port = free_port()
         self.url = f"http://127.0.0.1:{self.port}"
         self.http = httpx.Client(base_url=self.url, timeout=60, trust_env=False)
-        self.backend = open_backend(Settings(**self.settings))
+        self.backend = open_backend(ServiceSettings(**self.settings))
 
     def __enter__(self) -> Self:
         return self
@@ -201,5 +201,5 @@ class Deployment:
         for process in self.processes:
             with suppress(psutil.NoSuchProcess):
                 family = psutil.Process(process.pid).children(recursive=True) if process.poll() is None else []
-                found += [child for child in family if "uace_workers.runtime.job_process" in child.cmdline()]
+                found += [child for child in family if "uace_workers.job_process" in child.cmdline()]
         return found

@@ -104,7 +104,6 @@ def _judge(
         "By the edit": {"concept": "edited"},
         "Within class, annotated": {"concept": "annotated"},
         "Within class, similarities and 40 named images": {"concept": pairs.concept, **named},
-        "`not_important`, annotated": {"concept": "annotated", "expect": "not_important"},
     }
     return {way: explanation.gate([{"expect": "not_relied_on"} | rule]).rules[0] for way, rule in rules.items()}
 

@@ -1,12 +1,13 @@
 """Every linear method and test in one job, over HTTP, on real photographs."""
 
+from pathlib import Path
 from typing import get_args
 
 from huggingface_hub import hf_hub_download
 
-from benchmarks.shared import Setup, table
+from benchmarks.servers import Deployment
+from benchmarks.shared import Setup, scratch, table
 from uace import Client
-from uace.cli.processes import throwaway
 from uace.contract.methods import METHODS, NonlinearMethod
 
 CLASSES = (340, 404, 963, 281, 779, 620)
@@ -15,7 +16,7 @@ CLASSES = (340, 404, 963, 281, 779, 620)
 def run(setup: Setup) -> str:
     model = {"architecture": "timm:resnet18.a1_in1k"}
     methods = [name for name in METHODS if name not in get_args(NonlinearMethod)]
-    with throwaway() as service, Client(service.url) as client:
+    with scratch() as folder, Deployment(Path(folder)) as stack, Client(stack.start().url) as client:
         job = client.submit(
             model=hf_hub_download("timm/resnet18.a1_in1k", "model.safetensors"),
             dataset=setup.data / "coco/images.zip",

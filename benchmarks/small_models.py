@@ -6,10 +6,10 @@ import torch
 from PIL import Image
 from torch import nn
 
+from uace.demo.training import as_tensor, train
 from uace.methods.base import Probe
+from uace.networks.classifiers.classifier import TorchNetwork
 from uace.stats.columns import Floats
-from uace_workers.classifiers.classifier import TorchNetwork
-from uace_workers.demo.training import as_tensor, train
 
 
 def train_classifier(

@@ -16,26 +16,26 @@ def _wait(batch: list[Any]) -> dict[str, Any]:
     return {"embeddings": np.array([np.resize(pixels, _WIDTH) / 5000 for pixels in batch], np.float32)}
 
 
-def _embed_texts(_: object, shelf: Any, prompted: list[Any], part: str) -> None:
-    rows = np.flatnonzero(~shelf.known).tolist()
-    shelf.add(rows, {"embeddings": np.random.default_rng(0).normal(size=(len(rows), _WIDTH)).astype(np.float32)})
-    shelf.save()
+def _embed_texts(_: object, cached: Any, prompted: list[Any], part: str) -> None:
+    rows = np.flatnonzero(~cached.known).tolist()
+    cached.add(rows, {"embeddings": np.random.default_rng(0).normal(size=(len(rows), _WIDTH)).astype(np.float32)})
+    cached.save()
 
 
 def _child() -> None:
-    from uace_workers.encoders.embeddings import Embeddings
-    from uace_workers.images.image_pass import LoadedReader
-    from uace_workers.runtime import job_process
+    from uace.networks.encoders.embeddings import Embeddings
+    from uace.networks.images.image_pass import LoadedReader
+    from uace_workers import job_process
 
     modules: dict[str, Any] = sys.modules
-    modules["uace_workers.devices"] = SimpleNamespace(Batches=lambda run, size: run)
+    modules["uace.networks.devices"] = SimpleNamespace(Batches=lambda run, size: run)
     replaced: Any = Embeddings
     replaced._embed, replaced._image_network = _embed_texts, lambda _: LoadedReader(np.asarray, _wait, "cpu")
     job_process.main()
 
 
 def _worker() -> None:
-    from uace_workers.runtime import launcher, worker
+    from uace_workers import launcher, worker
 
     launcher.MODULE = "benchmarks.waiting_worker"
     worker.work(embedded=False)

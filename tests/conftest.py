@@ -7,7 +7,9 @@ import pytest
 from huggingface_hub.constants import HF_HOME
 from hypothesis import HealthCheck, settings
 
+from benchmarks.servers import NotInstalledError, Postgres
 from tests.support.samples import encoded
+from tests.support.servers import Stack, unavailable
 
 for name in [name for name in os.environ if name.startswith("UACE_")]:
     del os.environ[name]
@@ -23,7 +25,7 @@ settings.load_profile("seeded")
 @pytest.fixture(scope="session")
 def scene_files():
     """Forty of the demo's scenes, as PNG bytes by name."""
-    from uace_workers.demo import scenes
+    from uace.demo import scenes
 
     drawn, images = scenes.generate(40, seed=7)
     return {f"{scene.shape}/{at:02}.png": encoded(images[at]) for at, scene in enumerate(drawn)}
@@ -57,3 +59,41 @@ def pictures(tmp_path, scene_files):
         (tmp_path / "pictures" / name).parent.mkdir(parents=True, exist_ok=True)
         (tmp_path / "pictures" / name).write_bytes(content)
     return tmp_path / "pictures"
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_call():
+    try:
+        return (yield)
+    except NotInstalledError as error:
+        unavailable(str(error))
+
+
+pytest_runtest_setup = pytest_runtest_call
+
+
+@pytest.fixture(scope="session")
+def postgres():
+    server = Postgres()
+    yield server
+    server.close()
+
+
+@pytest.fixture(scope="session")
+def embedded(tmp_path_factory):
+    with Stack(tmp_path_factory.mktemp("embedded")) as stack:
+        yield stack.start()
+
+
+@pytest.fixture(scope="session")
+def production(tmp_path_factory, postgres):
+    with Stack(tmp_path_factory.mktemp("production"), postgres) as stack:
+        assert stack.run("migrate").returncode == 0
+        yield stack.start()
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    for item in items:
+        if item.path.parent.name == "integration":
+            item.add_marker("integration")

@@ -4,7 +4,7 @@ Importing it loads no torch, NumPy or SQLAlchemy.
 """
 
 from uace.activations import write_activations
-from uace.client import Client
+from uace.client.client import Client
 from uace.contract.attributions import AttributionOptions, AttributionReport, ImageConcepts
 from uace.contract.decisions import Comparison, Gate
 from uace.contract.discovery import Finding
@@ -14,7 +14,7 @@ from uace.contract.options import Options
 from uace.contract.report import Report
 from uace.contract.rules import Rule
 from uace.errors import UaceError
-from uace.explanation import Explanation, explain
+from uace.explanation import Explanation, explain, load
 from uace.version import __version__
 
 __all__ = [
@@ -34,5 +34,6 @@ __all__ = [
     "UaceError",
     "__version__",
     "explain",
+    "load",
     "write_activations",
 ]

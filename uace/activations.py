@@ -34,6 +34,28 @@ def write_activations(
     names = _image_names(loader, images)
     if labels is not None:
         _check_order(loader)
+    features, logits, last = _run(model, loader, head)
+    arrays: dict[str, Any] = {"features": features.numpy(), "logits": logits.numpy()}
+    count, classes = logits.shape
+    if isinstance(last, torch.nn.Linear) and last.weight.shape == (classes, features.shape[1]):
+        arrays["head_weight"] = last.weight.detach().float().cpu().numpy()
+    for key, listed, expected in (("images", names, count), ("class_names", class_names, classes)):
+        if listed is not None:
+            if len(listed) != expected:
+                raise _unusable(f"There are {len(listed)} `{key}` where the model gave {expected}. Give one for each.")
+            arrays[key] = np.array([str(name) for name in listed])
+    if labels is not None:
+        arrays["labels"] = np.asarray(labels)
+        if arrays["labels"].shape != (count,) or arrays["labels"].dtype.kind not in "biu":
+            raise _unusable(f"The model gave {count} rows. Give as many `labels`, each a class's index.")
+    with Path(path).open("wb") as file:
+        np.savez(file, **arrays)
+
+
+def _run(model: "nn.Module", loader: Iterable[Any], head: "nn.Module | None") -> tuple["Tensor", "Tensor", "nn.Module"]:
+    """Return the features and the logits of all batches, and the module that turned the one into the other."""
+    import torch
+
     calls: list[tuple[nn.Module, Tensor, Tensor]] = []
 
     def record(module: "nn.Module", inputs: tuple["Tensor", ...], output: "Tensor") -> None:
@@ -41,7 +63,8 @@ def write_activations(
 
     watched = [head] if head is not None else [m for m in model.modules() if isinstance(m, torch.nn.Linear)]
     hooks = [module.register_forward_hook(record) for module in watched]
-    modes, weight = {module: module.training for module in model.modules()}, next(model.parameters())
+    modes = {module: module.training for module in model.modules()}
+    weight = next(model.parameters())
     features, logits = [], []
     try:
         model.eval()
@@ -67,22 +90,7 @@ def write_activations(
             module.training = training
     if not logits:
         raise _unusable("The loader gave no batch.")
-
-    arrays: dict[str, Any] = {"features": torch.cat(features).numpy(), "logits": torch.cat(logits).numpy()}
-    (count, classes), last = arrays["logits"].shape, calls[0][0]
-    if isinstance(last, torch.nn.Linear) and last.weight.shape == (classes, arrays["features"].shape[1]):
-        arrays["head_weight"] = last.weight.detach().float().cpu().numpy()
-    for key, listed, expected in (("images", names, count), ("class_names", class_names, classes)):
-        if listed is not None:
-            if len(listed) != expected:
-                raise _unusable(f"There are {len(listed)} `{key}` where the model gave {expected}. Give one for each.")
-            arrays[key] = np.array([str(name) for name in listed])
-    if labels is not None:
-        arrays["labels"] = np.asarray(labels)
-        if arrays["labels"].shape != (count,) or arrays["labels"].dtype.kind not in "biu":
-            raise _unusable(f"The model gave {count} rows. Give as many `labels`, each a class's index.")
-    with Path(path).open("wb") as file:
-        np.savez(file, **arrays)
+    return torch.cat(features), torch.cat(logits), calls[0][0]
 
 
 def _image_names(loader: Any, images: Sequence[File] | None) -> Sequence[File] | None:

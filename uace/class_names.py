@@ -1,11 +1,11 @@
-"""Reading class names as people type them. A name at the wrong index would mislabel every number."""
+"""Parsing class names that a user typed. A name at the wrong index would mislabel every number."""
 
 import csv
 import json
 import re
 
 from uace.errors import UaceError
-from uace.names import ordered_class_names
+from uace.names import ordered_class_names, unquoted
 
 _NUMBERED = re.compile(r"(\d+)\s*[\s,;:|.]\s*(\S.*)")
 _HEADINGS = ("class", "classes", "class name", "class names", "class_name", "class_names", "label", "labels", "name")
@@ -32,19 +32,14 @@ def _from_lines(text: str, source: str) -> list[str]:
     lines = [line for line in (line.strip().rstrip(",;|\t ") for line in text.splitlines()) if line]
     if len(lines) == 1:
         return next(csv.reader(lines, skipinitialspace=True))
-    if lines and _unquoted(lines[0]).casefold() in _HEADINGS:
+    if lines and unquoted(lines[0]).casefold() in _HEADINGS:
         raise _invalid(f"{source} starts with {lines[0]!r}, which may be a heading. Remove it, or give JSON.")
     numbered = [match for line in lines if (match := _NUMBERED.fullmatch(line))]
     indices = [int(match[1]) for match in numbered]
-    # "10 km/h" and "20 km/h" are names, since their numbers are no indices.
+    # Leading numbers are indices only if they are exactly 0 to n − 1. "10 km/h" and "20 km/h" are names.
     if len(numbered) == len(lines) and sorted(indices) == list(range(len(lines))):
-        return [_unquoted(match[2]) for match in sorted(numbered, key=lambda match: int(match[1]))]
-    return list(map(_unquoted, lines))
-
-
-def _unquoted(cell: str) -> str:
-    """Return the cell without the quotes that a spreadsheet adds."""
-    return quoted[1].replace('""', '"') if (quoted := re.fullmatch(r'"((?:[^"]|"")*)"', cell)) else cell
+        return [unquoted(match[2]) for match in sorted(numbered, key=lambda match: int(match[1]))]
+    return list(map(unquoted, lines))
 
 
 def _invalid(detail: str) -> UaceError:

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 from difflib import get_close_matches
+from importlib.util import find_spec
 from typing import Any
 
 
@@ -22,6 +23,16 @@ class UaceError(Exception):
 
     def __str__(self) -> str:
         return self.detail
+
+
+def require_full_package(feature: str) -> None:
+    """Raise, with what to install, if this is the light distribution `uace-client`, which cannot compute."""
+    if find_spec("uace.pipelines") is None:
+        raise UaceError(
+            "not_installed",
+            f"{feature} needs the package `uace`, and this is only `uace-client`. Run `pip uninstall uace-client` and "
+            "install `uace` from its repository, or use a service with `uace.Client`, --url or UACE_URL.",
+        )
 
 
 def quote_some(names: Sequence[str], most: int = 5) -> str:

@@ -1,41 +1,31 @@
-"""`uace.explain`: the workers' own pipeline in this process, and the result that it returns."""
+"""`uace.explain` and `uace.load`, and the result that they return.
+
+The functions import the rest of the library when they are called, so that `import uace` stays light.
+"""
 
 import html
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Literal, Protocol, Unpack
+from typing import TYPE_CHECKING, Any, Literal, Unpack
 
-from pydantic import ValidationError
-
-from uace import full_install
 from uace.contract.decisions import Comparison, Gate
 from uace.contract.edits import Edit
 from uace.contract.options import Options
 from uace.contract.parts import ExplanationParts, File
-from uace.contract.report import Report
-from uace.contract.rules import GateRequest, Rule
-from uace.errors import UaceError, describe_errors
+from uace.contract.report import Report, Top, top_limit
+from uace.contract.rules import Rule, parse_rules
+from uace.errors import UaceError, require_full_package
 from uace.names import ordered_class_names
+from uace.saving import save_file
 
 if TYPE_CHECKING:
     import pandas
     from matplotlib.axes import Axes
 
-Top = int | Literal["all"]
-FORMATS = ("json", "html", "csv", "npz", "safetensors")
+    from uace.results.finished import JobInMemory
 
-
-class LocalJob(Protocol):
-    """A finished job as the workers' package returns it. It answers with the same code as the service's routes."""
-
-    id: str
-
-    def export(self, format: str, top: Top | None, classes: Sequence[str | int] = ()) -> Iterable[bytes]: ...
-
-    def gate(self, rules: Sequence[Rule], baseline: "LocalJob | None") -> Gate: ...
-
-    def compare(self, other: "LocalJob", top: Top, target: str | None) -> Comparison: ...
+FORMATS = ("uace", "json", "html", "csv", "npz", "safetensors")
 
 
 def explain(
@@ -46,7 +36,6 @@ def explain(
     edits: Sequence[Edit | Mapping[str, Any]] | None = None,
     options: Options | Mapping[str, Any] | None = None,
     progress: bool = True,
-    idempotency_key: str | None = None,
     **parts: Unpack[ExplanationParts],
 ) -> "Explanation":
     """Explain a model in this process, with no server, database or broker. The numbers are those of a service.
@@ -65,14 +54,18 @@ def explain(
         materials: A folder or archive with the files that edits name.
         masks: For edits: a folder or archive of masks or boxes, or COCO JSON.
         transform: For a module: the function from a PIL image to its input. By default, the `Dataset`'s own.
-        encoder: Short for `options["encoder"]`, such as "siglip-b-16".
+        encoder: Short for `options["encoder"]`, such as "clip-vit-b-32".
         class_names: Short for `options["model"]["class_names"]`: a list in the model's order, or a dict with indices.
         edits: Short for `options["edits"]`. With edits, `concepts` may be left out.
         options: As for the API.
         progress: Whether to show progress and the report's warnings.
-        idempotency_key: Unused. It is taken so that a call of `Client.submit` serves here as it is.
     """
-    run = full_install.load("uace_workers.in_process:explain", "uace.explain")
+    require_full_package("uace.explain")
+    from rich.console import Console
+
+    from uace.local import explain_locally
+    from uace.progress import progress_bar
+
     given = (options if isinstance(options, Options) else Options.parse(dict(options or {}))).model_dump(
         exclude_unset=True
     )
@@ -83,13 +76,27 @@ def explain(
     if class_names is not None:
         names = ordered_class_names(class_names, "`class_names`")
         given["model"] = given.get("model", {}) | {"class_names": names}
-    return Explanation(run(parts, transform, Options.parse(given), show_progress=progress))
+    console = Console(stderr=True, quiet=not progress, markup=False, emoji=False, highlight=False, soft_wrap=True)
+    with progress_bar(console) as show:
+        job = explain_locally(parts, Options.parse(given), show, transform=transform)
+    for warning in job.summary.warnings:
+        console.print(f"Warning ({warning.code}): {warning.detail}", style="yellow")
+    return Explanation(job)
+
+
+def load(path: File) -> "Explanation":
+    """Open a `result.uace` file, which the command line or `Explanation.save` wrote."""
+    require_full_package("uace.load")
+    from uace.results.result_file import read_result
+
+    with Path(path).open("rb") as file:
+        return Explanation(read_result(file, str(path)))
 
 
 class Explanation:
-    """The result of `uace.explain`. In a notebook it shows as the HTML report."""
+    """The result of `uace.explain` or `uace.load`. In a notebook it shows as the HTML report."""
 
-    def __init__(self, job: LocalJob) -> None:
+    def __init__(self, job: "JobInMemory") -> None:
         self._job = job
 
     @cached_property
@@ -98,7 +105,13 @@ class Explanation:
         return self._report("all")
 
     def _report(self, top: Top, classes: Sequence[str | int] = ()) -> Report:
-        return Report.model_validate_json(b"".join(self._job.export("json", top, classes)))
+        return Report.model_validate_json(b"".join(self._export("json", top, classes)))
+
+    def _export(self, format: str, top: Top | None, classes: Sequence[str | int] = ()) -> Iterable[bytes]:
+        from uace.report.exports import export
+        from uace.report.reports import Selection
+
+        return export(self._job, format, top, Selection.of(classes))
 
     def to_dataframe(self) -> "pandas.DataFrame":
         """Return one row for each method, class and concept, with the columns of `report.csv`."""
@@ -109,6 +122,8 @@ class Explanation:
 
         A verdict of `fail` is an answer, and raises nothing.
         """
+        from uace.gates.gates import judge
+
         listed: list[Any] = [rules] if isinstance(rules, Rule | Mapping) else list(rules)
         listed = [rule.model_dump(exclude_unset=True) if isinstance(rule, Rule) else dict(rule) for rule in listed]
         for rule in listed:
@@ -116,48 +131,50 @@ class Explanation:
                 if baseline is None:
                     raise UaceError("invalid_rules", "A rule expects `unchanged`. Pass `baseline=other`.", "rules")
                 rule["baseline"] = baseline._job.id
-        try:
-            parsed = GateRequest.model_validate({"rules": listed}).rules
-        except ValidationError as error:
-            raise UaceError(
-                "invalid_rules", f"Correct the rules. {describe_errors(error.errors())}", "rules"
-            ) from error
-        return self._job.gate(parsed, baseline._job if baseline else None)
+        job = self._job.with_baselines(lambda _: baseline._job) if baseline else self._job
+        return judge(job, parse_rules(listed))
 
     def compare(
         self, other: "Explanation", *, top: Top = 25, target: Literal["logit", "centred_logit"] | None = None
     ) -> Comparison:
-        """List what changed from `other` to this one beyond doubt: accuracy, reliance and correlations."""
-        return self._job.compare(other._job, top, target)
+        """List the statistically significant changes from `other` to this job: accuracy, reliance and correlations."""
+        from uace.compare.comparison import compare
+
+        if target not in (None, "logit", "centred_logit"):
+            raise UaceError("invalid_parameter", '`target` must be "logit" or "centred_logit".', "target")
+        return compare(self._job, other._job, target, top_limit(top))
 
     def plot(
         self, class_name: str | int, *, top: int = 10, method: str | None = None, ax: "Axes | None" = None
     ) -> "Axes":
         """Draw a class's strongest concepts, by rank, with their 95% intervals, and return the matplotlib axes.
 
-        It shows U-ACE's `effect`, and another method's weight. By default the method is the job's first.
+        For U-ACE it shows the `effect`, and for any other method the weight. By default the method is the job's first.
         """
-        from uace.plots import plot_class
+        from uace.report.plots import plot_class
 
         return plot_class(self._report(top, [class_name]), method, ax)
 
     def save(self, path: File, *, top: Top | None = None) -> None:
-        """Write the report as .html, .json or .csv, the measurements as .npz, or the repair as .safetensors.
+        """Write a file, in the format that the path ends in.
+
+        `.uace` is the whole result, which `uace.load` opens. `.html`, `.json` and `.csv` are the report, `.npz` the
+        measurements, and `.safetensors` the repair.
 
         `top` limits each class's concepts. By default a page has 15, and the other formats all.
+        A repair that does not help has no layer to save: that raises `not_found`, and nothing is written.
         """
         if (format := Path(path).suffix.lower().removeprefix(".")) not in FORMATS:
             raise UaceError(
                 "invalid_parameter",
-                "The path must end in .html, .json, .csv, .npz or .safetensors, which is its format.",
+                "The path must end in .uace, .html, .json, .csv, .npz or .safetensors, which is its format.",
             )
-        pieces = self._job.export(format, top)
+        pieces = self._export(format, top)
         Path(path).parent.mkdir(parents=True, exist_ok=True)
-        with Path(path).open("wb") as file:
-            file.writelines(pieces)
+        save_file(Path(path), pieces)
 
     def _repr_html_(self) -> str:
-        page = html.escape(b"".join(self._job.export("html", None)).decode())
+        page = html.escape(b"".join(self._export("html", None)).decode())
         return f'<iframe srcdoc="{page}" sandbox="allow-scripts" style="width:100%;height:900px;border:0"></iframe>'
 
     def __repr__(self) -> str:

@@ -13,8 +13,14 @@ _INVISIBLE = re.compile("[\u00ad\u200b\u200e\u200f\u2060\ufeff]")
 
 
 def tidy(cell: str) -> str:
-    """Return the text as it looks: with composed accents, single spaces and nothing invisible."""
+    """Normalise text to how it looks: composed accents, single spaces and no invisible characters."""
     return " ".join(unicodedata.normalize("NFC", _INVISIBLE.sub("", cell)).split())
+
+
+def unquoted(cell: str) -> str:
+    """Return the cell without the quotes that a spreadsheet adds."""
+    quoted = re.fullmatch(r'"((?:[^"]|"")*)"', cell)
+    return quoted[1].replace('""', '"') if quoted else cell
 
 
 def is_a_name(text: str) -> bool:
@@ -26,7 +32,7 @@ def is_a_name(text: str) -> bool:
 
 
 def find_concepts(wanted: Sequence[str], names: Sequence[str], part: str) -> list[int]:
-    """Return the position in `names` of each wanted concept, once. An unknown one is blamed on `part`."""
+    """Return the distinct indices in `names` of the wanted concepts. An unknown one raises an error about `part`."""
     positions = {name.casefold(): position for position, name in enumerate(names)}
     for name in wanted:
         if tidy(name).casefold() not in positions:
@@ -35,7 +41,7 @@ def find_concepts(wanted: Sequence[str], names: Sequence[str], part: str) -> lis
 
 
 def place_of(wanted: str, names: Sequence[str]) -> int | None:
-    """Return the position of the name that is typed like `wanted`, or None."""
+    """Return the index of `wanted` in `names`, ignoring case and extra spaces, or None."""
     typed = [tidy(name).casefold() for name in names]
     return typed.index(key) if (key := tidy(wanted).casefold()) in typed else None
 
@@ -43,7 +49,7 @@ def place_of(wanted: str, names: Sequence[str]) -> int | None:
 def find_subject(
     rule: Rule, edits: Sequence[str], concepts: Sequence[str], tags: Sequence[str], part: str
 ) -> tuple[Literal["edit", "tag"], int] | None:
-    """Return the edit, or discovery's tag, that the rule is about, by position, or None if it is about concepts."""
+    """Return the kind and index of the edit or discovery tag that a rule is about, or None if it is about concepts."""
     edit, tag = (place_of(rule.concept or "", names) for names in (edits, tags))
     if rule.takes_edits and edit is not None:
         return "edit", edit
@@ -54,7 +60,7 @@ def find_subject(
     if edit is not None:
         detail = (
             f"{rule.concept!r} is an edit, which `{rule.expect}` does not judge. Use `not_relied_on`, `relied_on`, "
-            '`accurate`, or `unchanged` with `"measure": "reliance"`.'
+            "`accurate`, or `unchanged` with no `measure`."
         )
     elif tag is not None:
         detail = (

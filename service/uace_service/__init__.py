@@ -1,1 +1,1 @@
-"""The HTTP API, the database and the files. Nothing here imports torch."""
+"""The HTTP API, the web app, the database and the job queue. Nothing here imports torch."""

@@ -13,15 +13,26 @@ from uace.contract.rules import GateRequest
 from uace.version import __version__
 from uace_service import reconciler
 from uace_service.backend import Backend
-from uace_service.kinds.registry import KINDS
-from uace_service.routes import artifacts, browser, decisions, images, jobs, metrics, problems, reports, system
-from uace_service.routes.lane import Lane
+from uace_service.kinds import KINDS
+from uace_service.routes import (
+    artifacts,
+    attribution_reports,
+    browser,
+    decisions,
+    images,
+    jobs,
+    metrics,
+    problems,
+    reports,
+    system,
+)
+from uace_service.routes.read_limits import ReadLimiter
 
 
 def create_app(backend: Backend) -> FastAPI:
     @asynccontextmanager
     async def lifespan(served: FastAPI) -> AsyncIterator[None]:
-        served.state.lane = Lane(backend.settings)
+        served.state.read_limiter = ReadLimiter(backend.settings)
         with reconciler.running(backend):
             yield
 
@@ -34,15 +45,16 @@ def create_app(backend: Backend) -> FastAPI:
         lifespan=lifespan,
         generate_unique_id_function=lambda route: route.name,
     )
-    app.state.backend, app.state.is_stopping = backend, lambda: False
-    for module in (jobs, reports, decisions, images, artifacts, system, metrics, browser):
+    app.state.backend = backend
+    app.state.is_stopping = lambda: False
+    for module in (jobs, attribution_reports, reports, decisions, images, artifacts, system, metrics, browser):
         app.include_router(module.router)
     problems.install(app)
 
     generate = app.openapi
 
     def openapi() -> dict[str, Any]:
-        """Add the models that routes refer to without FastAPI's help."""
+        """Add the schemas that routes name in `openapi_extra` or `responses`, which FastAPI does not collect."""
         document = generate()
         models: Any = [(model, "validation") for model in (*(kind.options for kind in KINDS.values()), GateRequest)]
         models.append((Problem, "serialization"))

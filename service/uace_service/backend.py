@@ -7,9 +7,9 @@ from dataclasses import dataclass
 import sqlalchemy as sa
 
 from uace.errors import UaceError
-from uace_service.blobs import Blobs, open_blobs
+from uace.storage.blobs import Blobs, open_blobs
 from uace_service.broker import Broker
-from uace_service.settings import Settings
+from uace_service.settings import ServiceSettings
 from uace_service.store.database import connect, ping
 
 log = logging.getLogger(__name__)
@@ -17,7 +17,7 @@ log = logging.getLogger(__name__)
 
 @dataclass(frozen=True)
 class Backend:
-    settings: Settings
+    settings: ServiceSettings
     db: sa.Engine
     broker: Broker
     blobs: Blobs
@@ -40,5 +40,5 @@ class Backend:
             raise UaceError("not_ready", f"Unreachable: {', '.join(down)}. The operator's log has the cause.")
 
 
-def open_backend(settings: Settings) -> Backend:
+def open_backend(settings: ServiceSettings) -> Backend:
     return Backend(settings, connect(settings), Broker(settings), open_blobs(settings))

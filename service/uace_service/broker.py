@@ -1,4 +1,4 @@
-"""The broker, which only wakes workers: a message carries a job's id, and losing one loses nothing."""
+"""The Celery broker. Its messages only wake workers: the queue is in the database, so a lost message loses no job."""
 
 import logging
 from collections.abc import Iterator
@@ -11,8 +11,9 @@ from kombu.exceptions import ChannelError
 from kombu.transport import redis, virtual
 from kombu.transport.sqlalchemy import Transport
 
-from uace_service.settings import Settings
-from uace_service.splitting import Role
+from uace.running.splitting import Role
+from uace.storage.permissions import data_folder
+from uace_service.settings import ServiceSettings
 
 TASK = "uace.explain"
 QUEUES: dict[Role, str] = {"estimates": "uace", "networks": "uace.networks"}
@@ -20,7 +21,7 @@ log = logging.getLogger(__name__)
 
 
 class _RedisQos(redis.QoS):  # type: ignore[misc]
-    """A fix for kombu that lets go of a message even when its acknowledgement fails.
+    """Makes kombu forget a message even if acknowledging it to Redis fails.
 
     Otherwise, when Redis is down at that moment, kombu counts the message as held for ever and takes no other.
     """
@@ -36,14 +37,14 @@ redis.Channel.QoS = _RedisQos
 
 
 class Broker:
-    def __init__(self, settings: Settings) -> None:
+    def __init__(self, settings: ServiceSettings) -> None:
         self._embedded = settings.broker_url is None
         # SQLAlchemy reads the path out of a URL, so it must be quoted as one.
         path = settings.data_dir.resolve() / "broker.db"
         url = settings.broker_url or f"sqla+{sa.URL.create('sqlite', database=str(path)).render_as_string()}"
         if self._embedded:
-            Transport.polling_interval = 0.2  # As an option, it would reach `create_engine`.
-            settings.data_dir.mkdir(parents=True, exist_ok=True)
+            Transport.polling_interval = 0.2  # As a transport option, it would be passed to `create_engine`.
+            data_folder(settings.data_dir).make_database(path.name)
         # The SQLAlchemy transport hands its options to `create_engine`, which refuses Redis's.
         options: dict[str, Any] = {"connect_args": {"timeout": 30}}
         if not self._embedded:
@@ -80,8 +81,11 @@ class Broker:
                 if self._embedded:  # kombu never closes it, and it holds one of the pool's few connections.
                     connection.default_channel.session.close()
 
-    def ring(self, job_ids: list[str], role: Role = "estimates") -> None:
-        """Publish committed jobs, or shards by their job. A failure is only logged: the reconciler repeats it."""
+    def publish(self, job_ids: list[str], role: Role = "estimates") -> None:
+        """Send a message for each job or shard, after its row is committed. A shard's message has its job's id.
+
+        A failure is only logged, because the reconciler publishes again.
+        """
         try:
             with self._connection() as connection:
                 for job_id in job_ids:
@@ -98,7 +102,7 @@ class Broker:
 
     def waiting(self, role: Role = "estimates") -> int:
         """Count the messages that no worker has taken. Raise if the broker is unreachable."""
-        with self._connection() as connection, suppress(ChannelError):  # Redis has no empty lists.
+        with self._connection() as connection, suppress(ChannelError):  # Redis deletes a queue that is empty.
             return int(connection.default_channel.queue_declare(QUEUES[role], passive=True).message_count)
         return 0
 

@@ -1,47 +1,60 @@
-"""Removing what the cache keeps of a deleted job, and all of an owner's data."""
+"""Removing what was computed from a deleted job's files, and all of an owner's data.
 
-from collections.abc import Collection
+Each cache file's name lists the uploads that it was computed from. The file is kept only while every one of those is
+still an input of some job, and `forget_unused` deletes the others. It runs after a job is deleted, again when a worker
+has stopped a deleted job, and every minute in case either run was interrupted.
+"""
 
-from uace_service import cache_upkeep
+from collections import defaultdict
+
+from uace.running.splitting import SHARD_IMAGES
+from uace.storage import cache_upkeep
+from uace.storage.cache_upkeep import CacheName, is_from_earlier_release, short_ids
 from uace_service.backend import Backend
-from uace_service.splitting import PACKS
 from uace_service.store import artifacts, jobs
 
-# The kinds of cache entry that hold pictures or weights, by the part that they come from.
-_COPIES = {"dataset": ("thumbnails", "edit_examples", "attributions"), "model": ("classifiers",)}
+
+def forget_unused(backend: Backend, owner: str = "") -> None:
+    """Delete the cache files and shard images that no job needs: one owner's, or by default everyone's."""
+    _forget_cached(backend, owner)
+    _forget_shard_images(backend, owner)
 
 
-def _drop(backend: Backend, folder: str) -> None:
+def _forget_cached(backend: Backend, owner: str) -> None:
     cache = cache_upkeep.open_cache(backend.settings)
-    for entry in cache.entries(f"{cache_upkeep.PREFIX}/{folder}"):
-        cache.delete(entry.key)
+    keys_by_owner: dict[str, list[str]] = defaultdict(list)
+    for entry in cache.entries(f"{cache_upkeep.PREFIX}/{owner}".rstrip("/")):
+        keys_by_owner[entry.key.split("/")[1]].append(entry.key)
+    for its_owner, keys in keys_by_owner.items():
+        # Query after listing the files, so that the result includes every job that wrote one of them.
+        in_use = short_ids(jobs.inputs_in_use(backend.db, its_owner))
+        for key in keys:
+            name = CacheName.of(key)
+            if is_from_earlier_release(key) or (name and not name.sources <= in_use):
+                cache.delete(key)
 
 
-def forget_copies(backend: Backend, owner: str, parts: Collection[str]) -> None:
-    """Drop the owner's cached pictures and weights. An entry does not name its job, so all of its kind go."""
-    kinds = [kind for part in parts for kind in _COPIES.get("dataset" if part == "materials" else part, ())]
-    for kind in dict.fromkeys(kinds):
-        _drop(backend, f"{owner}/{kind}")
-
-
-def forget_packs(backend: Backend, folder: str = "") -> None:
-    """Drop the images that were packed for the shards of jobs that have since ended."""
-    if entries := backend.blobs.entries(f"{PACKS}/{folder}".rstrip("/")):
-        active = jobs.active_ids(backend.db)  # Read second, so that it has any job that wrote one of those.
+def _forget_shard_images(backend: Backend, owner: str) -> None:
+    """Delete the copies of images that were made for the shards of jobs that have since ended."""
+    if entries := backend.blobs.entries(f"{SHARD_IMAGES}/{owner}".rstrip("/")):
+        # Query after listing the files, so that the result includes every job that wrote one of them.
+        active = jobs.active_ids(backend.db)
         for entry in entries:
             if entry.key.split("/")[2] not in active:
                 backend.blobs.delete(entry.key)
 
 
 def delete_job(backend: Backend, owner: str, job_id: str) -> None:
-    forget_copies(backend, owner, jobs.delete(backend.db, backend.blobs, owner, job_id))
-    forget_packs(backend, owner)
+    jobs.delete(backend.db, backend.blobs, owner, job_id)
+    forget_unused(backend, owner)
 
 
 def purge(backend: Backend, owner: str) -> None:
-    """Remove the owner's jobs, files and cache. Its keys stay."""
+    """Remove the owner's jobs, files and cache, but not the owner's API keys."""
     for job_id in jobs.ids_of(backend.db, owner):
         jobs.delete(backend.db, backend.blobs, owner, job_id)
     artifacts.remove_all(backend.db, backend.blobs, owner)
-    _drop(backend, owner)
-    forget_packs(backend, owner)
+    cache = cache_upkeep.open_cache(backend.settings)
+    for entry in cache.entries(f"{cache_upkeep.PREFIX}/{owner}"):
+        cache.delete(entry.key)
+    _forget_shard_images(backend, owner)

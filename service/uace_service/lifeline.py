@@ -1,4 +1,4 @@
-"""A tie to the parent process, so that no child outlives it."""
+"""Stopping a child process when its parent exits, so that none is left orphaned."""
 
 import os
 import signal

@@ -9,14 +9,14 @@ from typing import ParamSpec
 
 from uace.errors import UaceError
 from uace_service import logs
-from uace_service.settings import Settings
+from uace_service.settings import ServiceSettings
 from uace_service.store.database import OUTAGE
 
 _Arguments = ParamSpec("_Arguments")
 
 
-def start_logging(settings: Settings, *, embedded: bool) -> None:
-    """Set up a server's logging. An embedded one only warns, since `uace serve` shares a person's terminal."""
+def start_logging(settings: ServiceSettings, *, embedded: bool) -> None:
+    """Set up a server's logging. Under `uace serve` it writes to a person's terminal, so it logs only warnings."""
     logs.configure(settings.log_format, logging.WARNING if embedded else logging.INFO)
 
 
@@ -26,7 +26,7 @@ def command(function: Callable[_Arguments, None]) -> Callable[_Arguments, None]:
     @wraps(function)
     def run(*arguments: _Arguments.args, **keywords: _Arguments.kwargs) -> None:
         for ending in (signal.SIGTERM, signal.SIGHUP):
-            if signal.getsignal(ending) is signal.default_int_handler:  # Servers have their own ways to stop.
+            if signal.getsignal(ending) is signal.default_int_handler:  # Undo the CLI's handler: servers set their own.
                 signal.signal(ending, signal.SIG_DFL)
         logs.configure("text")
         try:

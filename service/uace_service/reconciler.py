@@ -1,4 +1,7 @@
-"""The loop that repairs what crashes and lost messages leave. Any number may run at once."""
+"""Background tasks of the API: recovering from crashes and lost messages, sending webhooks, and cleaning up.
+
+Any number of processes may run them at once.
+"""
 
 import logging
 import threading
@@ -6,20 +9,24 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
-from uace_service import cache_upkeep
+from uace.running.splitting import ROLES
+from uace.storage import cache_upkeep
 from uace_service.backend import Backend
-from uace_service.forgetting import forget_copies, forget_packs
-from uace_service.splitting import ROLES
-from uace_service.store import artifacts, counters, jobs, shards, turns
+from uace_service.forgetting import forget_unused
+from uace_service.store import artifacts, counters, jobs, leases, turns
 from uace_service.store.database import OUTAGE, ping
 from uace_service.webhooks import deliver_webhooks
 
+CLEAN_UP_SECONDS = 60
 _TICK_SECONDS = 1
 log = logging.getLogger(__name__)
 
 
 class LeaseKeeper:
-    """The chore that requeues jobs whose leases lapsed, once the database has been up long enough to renew them."""
+    """Requeues work whose lease has expired.
+
+    Workers cannot renew during a database outage, so after one, or after a start, this waits for a whole lease period.
+    """
 
     def __init__(self) -> None:
         self._reachable_since = time.monotonic()
@@ -31,52 +38,57 @@ class LeaseKeeper:
             self._reachable_since = time.monotonic()
             raise
         if time.monotonic() - self._reachable_since > backend.settings.lease_seconds + _TICK_SECONDS:
-            jobs.requeue_expired(backend.db, backend.settings)
-            shards.requeue_expired(backend.db, backend.settings)
+            leases.requeue_expired(backend.db, backend.settings)
 
 
 def republish(backend: Backend) -> None:
-    for role in ROLES if turns.anything_waits(backend.db) else ():
-        # While messages wait, a queued job is most likely among them; repeating it would only pile them up.
+    """Publish queued jobs and shards again, in case their broker messages were lost."""
+    if not turns.anything_waits(backend.db):
+        return
+    for role in ROLES:
+        # If the broker still has messages, a queued job's is probably among them, so repeat it much less often.
         quiet_seconds = 600 if backend.broker.waiting(role) else 5
-        job_ids = shards.take_unannounced(backend.db, role, quiet_seconds, most=100)
-        if role == "estimates":
-            job_ids += jobs.take_unannounced(backend.db, quiet_seconds, most=100)
-        if job_ids:
-            backend.broker.ring(job_ids, role)
+        if job_ids := leases.take_unpublished(backend.db, role, quiet_seconds, most=100):
+            backend.broker.publish(job_ids, role)
+
+
+def clean_cache(backend: Backend) -> None:
+    forget_unused(backend)
+    cache_upkeep.trim(cache_upkeep.open_cache(backend.settings), backend.settings)
 
 
 def clean_up(backend: Backend) -> None:
     days = backend.settings.retention_days
     retention_seconds = None if days is None else days * 86400
     if retention_seconds is not None:
-        for owner, parts in jobs.expire(backend.db, backend.blobs, retention_seconds).items():
-            forget_copies(backend, owner, parts)
+        jobs.expire(backend.db, backend.blobs, retention_seconds)
     artifacts.expire(backend.db, backend.blobs, retention_seconds)
-    outputs = cache_upkeep.open_cache(backend.settings)
-    cache_upkeep.trim(outputs, backend.settings)
-    outputs.sweep()
-    forget_packs(backend)
+    clean_cache(backend)
     backend.blobs.sweep()
     backend.broker.sweep()
     counters.forget_workers(backend.db)
 
 
+def run_periodically(task: Callable[[Backend], None], backend: Backend, seconds: float, stop: threading.Event) -> None:
+    """Run the task in a thread of its own: now, and then at this interval until `stop` is set."""
+
+    def repeat() -> None:
+        while not stop.is_set():
+            try:
+                task(backend)
+            except Exception as error:
+                log.warning("Could not %s, and will try again: %s", task.__name__.replace("_", " "), error)
+            stop.wait(seconds)
+
+    threading.Thread(target=repeat, daemon=True).start()
+
+
 @contextmanager
 def running(backend: Backend) -> Iterator[None]:
     stop = threading.Event()
-
-    def repeat(chore: Callable[[Backend], None], seconds: float) -> None:
-        while not stop.is_set():
-            try:
-                chore(backend)
-            except Exception as error:
-                log.warning("Could not %s, and will try again: %s", chore.__name__.replace("_", " "), error)
-            stop.wait(seconds)
-
-    every_tick = (LeaseKeeper().expire_leases, republish, deliver_webhooks)
-    for chore, seconds in [*((chore, _TICK_SECONDS) for chore in every_tick), (clean_up, 60)]:
-        threading.Thread(target=repeat, args=(chore, seconds), daemon=True).start()
+    for task in (LeaseKeeper().expire_leases, republish, deliver_webhooks):
+        run_periodically(task, backend, _TICK_SECONDS, stop)
+    run_periodically(clean_up, backend, CLEAN_UP_SECONDS, stop)
     try:
         yield
     finally:

@@ -13,11 +13,23 @@ from uace_service.backend import Backend
 from uace_service.lifeline import stop_with_parent
 from uace_service.routes.access import is_loopback
 from uace_service.routes.request_log import logged
-from uace_service.store import keys
+from uace_service.store import database, keys
+
+
+class _Server(uvicorn.Server):
+    """Closes the database as part of the shutdown. After that, uvicorn ends the process with the signal it caught."""
+
+    def __init__(self, config: uvicorn.Config, backend: Backend) -> None:
+        super().__init__(config)
+        self._backend = backend
+
+    async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
+        await super().shutdown(sockets)
+        database.close(self._backend.db)
 
 
 def _under(prefix: str, app: ASGIApp) -> ASGIApp:
-    """Serve the application under a path, whether or not the proxy takes that off its requests."""
+    """Serve the application under a path prefix, whether or not the proxy strips the prefix from requests."""
 
     async def handle(scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] == "http":
@@ -50,6 +62,6 @@ def serve(backend: Backend, listener: socket.socket, *, embedded: bool) -> None:
         access_log=False,
         timeout_graceful_shutdown=10,
     )
-    server = uvicorn.Server(config)
+    server = _Server(config, backend)
     app.state.is_stopping = lambda: server.should_exit
     server.run([listener])

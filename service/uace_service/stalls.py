@@ -1,31 +1,33 @@
-"""Dropping connections whose client has stopped sending or reading. A slow one that moves may take any time."""
+"""An idle timeout for connections whose client has stopped sending or reading. Slow progress never times out."""
 
 import asyncio
 
 from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
 
-_LOOKS = 4
+_CHECKS_PER_TIMEOUT = 4
 
 
 def protocol(stall_seconds: float) -> type[asyncio.Protocol]:
-    """Return uvicorn's protocol, which by itself times out only the pause between two requests, with a watch on all."""
+    """Return uvicorn's HTTP protocol with the idle timeout. By itself, uvicorn times out only between two requests."""
+    interval = stall_seconds / _CHECKS_PER_TIMEOUT
 
-    class Watched(HttpToolsProtocol):
+    class WithIdleTimeout(HttpToolsProtocol):
         def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
             super().connection_made(transport)
-            self._idle_looks = self._unsent = 0
-            self._next_look = self.loop.call_later(stall_seconds / _LOOKS, self._look)
+            self._idle_checks = 0
+            self._unsent = 0
+            self._next_check = self.loop.call_later(interval, self._check)
 
         def connection_lost(self, exc: Exception | None) -> None:
-            self._next_look.cancel()
+            self._next_check.cancel()
             super().connection_lost(exc)
 
         def data_received(self, data: bytes) -> None:
-            self._idle_looks = 0
+            self._idle_checks = 0
             super().data_received(data)
 
         def resume_writing(self) -> None:
-            self._idle_looks = 0
+            self._idle_checks = 0
             super().resume_writing()
 
         def _awaits_a_request(self) -> bool:
@@ -33,13 +35,14 @@ def protocol(stall_seconds: float) -> type[asyncio.Protocol]:
                 return True
             return self.cycle.more_body and not (self.flow.read_paused or self.cycle.waiting_for_100_continue)
 
-        def _look(self) -> None:
+        def _check(self) -> None:
             unsent = self.transport.get_write_buffer_size()
             is_idle = unsent == self._unsent and (unsent > 0 or self._awaits_a_request())
-            self._idle_looks, self._unsent = self._idle_looks + 1 if is_idle else 0, unsent
-            if self._idle_looks > _LOOKS:
+            self._idle_checks = self._idle_checks + 1 if is_idle else 0
+            self._unsent = unsent
+            if self._idle_checks > _CHECKS_PER_TIMEOUT:
                 self.transport.abort()
             else:
-                self._next_look = self.loop.call_later(stall_seconds / _LOOKS, self._look)
+                self._next_check = self.loop.call_later(interval, self._check)
 
-    return Watched
+    return WithIdleTimeout

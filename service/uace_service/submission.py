@@ -11,11 +11,12 @@ from uace.contract.jobs import Job
 from uace.contract.options import ARTIFACT_ID, JobOptions, Options
 from uace.contract.parts import Part
 from uace.errors import UaceError
+from uace.storage.blobs import key_of
 from uace_service import logs, webhooks
 from uace_service.backend import Backend
-from uace_service.blobs import fetch_input, key_of
-from uace_service.kinds.registry import KINDS
-from uace_service.settings import Settings
+from uace_service.kinds import KINDS
+from uace_service.s3_inputs import fetch_input
+from uace_service.settings import ServiceSettings
 from uace_service.store import artifacts, jobs, listing
 from uace_service.store.artifacts import Content
 
@@ -38,8 +39,9 @@ def submit(
     with backend.db.connect() as connection:
         if earlier := listing.replay(connection, owner, idempotency_key, fingerprint):
             return earlier
-        if idempotency_key is None:  # With a key, the job that fills the queue may be this one's twin.
-            listing.check_room(connection, owner, backend.settings)
+        # With a key, leave this check to `jobs.create`: a concurrent retry of this request may have filled the queue.
+        if idempotency_key is None:
+            listing.check_queue_limit(connection, owner, backend.settings)
 
     if options.webhook is not None:
         webhooks.check_url(options.webhook, backend.settings)
@@ -59,11 +61,11 @@ def submit(
         )
         job, is_new = jobs.create(backend.db, backend.blobs, submission, backend.settings)
     if is_new:
-        backend.broker.ring([job.id])
+        backend.broker.publish([job.id])
     return job
 
 
-def _fingerprint(kind: str, uploaded: dict[Part, str], options: JobOptions, settings: Settings) -> str:
+def _fingerprint(kind: str, uploaded: dict[Part, str], options: JobOptions, settings: ServiceSettings) -> str:
     """Return a digest that is the same for the same request, whether a file is uploaded or named by its id.
 
     Defaults are left out, so that a release that adds an option still recognises a retry.
@@ -72,7 +74,8 @@ def _fingerprint(kind: str, uploaded: dict[Part, str], options: JobOptions, sett
     if not isinstance(options, Options):
         given["kind"] = kind  # Fingerprints that are already stored for explanations have none.
     elif "encoder" in options.model_fields_set and options.encoder != settings.default_encoder:
-        given["encoder"] = options.encoder  # The field's default is a choice where the operator's is another.
+        # If the operator has changed the default encoder, asking for the built-in default is a different request.
+        given["encoder"] = options.encoder
     return hashlib.sha256(json.dumps(given, sort_keys=True).encode()).hexdigest()
 
 

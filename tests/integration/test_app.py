@@ -15,9 +15,9 @@ from tests.support.samples import TINY_MODEL, encoded, finish, lines, npz, parts
 from tests.support.servers import Stack
 from uace import Client, UaceError
 from uace.contract.jobs import Progress
-from uace_service.formats.annotations import read_annotations
-from uace_service.settings import Settings
-from uace_service.store import jobs, keys, listing
+from uace.inputs.annotations import read_annotations
+from uace_service.settings import ServiceSettings
+from uace_service.store import jobs, keys, leases, listing
 
 MARKUP = "<img src=x onerror=alert(1)>"
 PROBE = audits.probe(120, together=0.7)
@@ -119,16 +119,20 @@ def test_a_refusal_stands_beside_its_field_and_a_job_is_followed_to_its_end(page
     assert_usable(page)
     page.locator("[name=architecture]").fill(TINY_MODEL["architecture"])
     press(page, "Start the job")
+    expect(page.locator("[data-field=preprocess] > .problem")).to_contain_text('"size": [160, 160]')
+    assert_usable(page)
+    page.locator("[name=size]").fill("32")
+    press(page, "Start the job")
     expect(page.locator("h2")).to_contain_text("Waiting for a worker")
     assert len(sent) == 2
 
     settings = site.stack.backend.settings
     claim = jobs.claim(site.db, page.url.rpartition("/")[2], settings.model_copy(update={"lease_seconds": 600}))
     for done in (10, 20):
-        jobs.renew(site.db, claim, Progress(stage="images", done=done, total=1000), settings)
+        leases.renew(site.db, claim, Progress(stage="images", done=done, total=1000), settings)
         expect(page.locator("main")).to_contain_text(f"{done} of 1,000")
     expect(page.locator("#time-left")).to_contain_text("left in this step")
-    jobs.fail(site.db, claim, UaceError("invalid_model", f"`model` has {MARKUP!r}."))
+    leases.fail(site.db, claim, UaceError("invalid_model", f"`model` has {MARKUP!r}."))
     expect(page.locator("#verdict")).to_contain_text(f"model has '{MARKUP}'")
     assert_usable(page)
 
@@ -168,7 +172,7 @@ def test_labels_settle_a_rule_which_is_kept_and_charted(page, site):
     press(page, "More images")
     expect(page.locator(".tile")).to_have_count(120)
     assert_usable(page)
-    saved = read_annotations(io.BytesIO(downloaded(page, "Download as annotations")), ["watermark"], Settings())
+    saved = read_annotations(io.BytesIO(downloaded(page, "Download as annotations")), ["watermark"], ServiceSettings())
     assert dict(zip(saved.images, saved.values[:, 0], strict=True)) == {name: truth[name] for name in shown}
     press(page, "Use in a rule")
     expect(page.locator("#verdict h2")).to_contain_text("pass")

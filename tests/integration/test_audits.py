@@ -9,8 +9,8 @@ import uace
 from tests.support.audits import FACETS
 from tests.support.browser import launched
 from tests.support.samples import encoded, zipped
-from uace_workers.demo import scenes, training
-from uace_workers.demo.files import ARCHITECTURE, train_classifier
+from uace.demo import scenes, training
+from uace.demo.files import ARCHITECTURE, train_classifier
 
 PREPROCESS = {"size": 32, "crop_pct": 1, "mean": training.MEAN, "std": training.STD}
 MODEL = {"architecture": f"timm:{ARCHITECTURE}", "class_names": scenes.SHAPES, "preprocess": PREPROCESS}

@@ -41,20 +41,18 @@ def test_the_tests_tell_a_cause_from_its_proxy_and_gates_use_them(backend):
     options = {"methods": ["uace", "skit", "c_skit"], "method_options": {"skit": named, "c_skit": named}}
     logits = np.column_stack([2 * wing, 4 * np.abs(wing), 0 * wing]) + noise
     job_id = finish(backend, options, **parts(PROBE, similarities=similarities, logits=logits))
-    trust = {"assume_present": True}
     expected = [
         (rule("detected", method="skit"), "pass"),
         (rule("detected", concept="sky", method="skit"), "pass"),
         (rule("detected", method="c_skit"), "pass"),
         (rule("detected", concept="sky", method="c_skit"), "inconclusive"),
-        (rule("not_detected", concept="sky", method="c_skit", **trust), "pass"),
-        (rule("not_detected", concept="road", method="skit"), "inconclusive"),
-        (rule("not_detected", concept="fur", method="skit", **trust), "inconclusive"),
-        (rule("not_detected", concept="whisker", method="skit", **trust), "inconclusive"),
-        (rule("not_in_top", concept="fur", method="skit", top=1, **trust), "inconclusive"),
+        (rule("detected", concept="road", method="skit"), "inconclusive"),
+        (rule("detected", concept="fur", method="skit"), "inconclusive"),
+        (rule("detected", concept="whisker", method="skit"), "inconclusive"),
+        (rule("in_top", concept="fur", method="skit", top=6), "inconclusive"),
         # A U shape has next to no correlation.
-        (rule("not_important", "car", target="logit", tolerance=0.3, **trust), "pass"),
-        (rule("not_detected", "car", method="skit", **trust), "fail"),
+        (rule("important", "car", target="logit", tolerance=0.3), "fail"),
+        (rule("detected", "car", method="skit"), "pass"),
     ]
     answer = gate(backend, job_id, *(given for given, _ in expected))
     assert [result.verdict for result in answer.rules] == [verdict for _, verdict in expected]

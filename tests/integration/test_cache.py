@@ -13,14 +13,14 @@ import pytest
 import safetensors.torch
 
 from tests.support.samples import ROOT, TINY_MODEL, lines, means, refusal, run, tarred, work_of, zipped
-from uace_service import cache_upkeep
-from uace_service.blobs import Folder, open_blobs
-from uace_service.settings import Settings
-from uace_workers import cache as shelves
-from uace_workers.caller import Caller
-from uace_workers.demo import scenes
-from uace_workers.encoders.sources import DEMO_FOLDER
-from uace_workers.explanation.pipeline import run as explain
+from uace.demo import scenes
+from uace.networks import cache as shelves
+from uace.networks.encoders.sources import DEMO_FOLDER
+from uace.pipelines.caller import Caller
+from uace.pipelines.explanation.pipeline import run as explain
+from uace.storage import cache_upkeep
+from uace.storage.blobs import Folder, open_blobs
+from uace_service.settings import ServiceSettings
 
 # The `paper` tuning gives every class weights, however little a random model can be explained.
 OPTIONS = {"model": TINY_MODEL, "encoder": "demo", "method_options": {"uace": {"tuning": "paper"}}}
@@ -144,8 +144,8 @@ def test_skipped_images_are_remembered_and_torch_is_not_imported(cached, given, 
     skipped = cached().summary.provenance.images.skipped
     assert [image.name for image in skipped] == ["z/broken.png", "z/copy.png"]
     script = (
-        "import pickle, sys; from uace_workers.explanation.pipeline import run as explain;"
-        "from uace_workers.caller import Caller;"
+        "import pickle, sys; from uace.pipelines.explanation.pipeline import run as explain;"
+        "from uace.pipelines.caller import Caller;"
         "results = explain(*pickle.load(sys.stdin.buffer), Caller());"
         "pickle.dump((results.summary.provenance.images.skipped, 'torch' in sys.modules), sys.stdout.buffer)"
     )
@@ -167,14 +167,14 @@ def test_the_least_recently_used_goes_first(cached, tmp_path):
     age(1)
     cached()
     room = sum(path.stat().st_size for path in shards(tmp_path)) - 1
-    settings = Settings(data_dir=tmp_path, cache_bytes=room)
+    settings = ServiceSettings(data_dir=tmp_path, cache_bytes=room)
     cache_upkeep.trim(open_blobs(settings), settings)
     assert computed(cached()) == (0, 0, 0)
     assert computed(cached({"prompt": "unused {}"}, {"cache_bytes": room})) == (0, 0, 10)
     assert 0 < sum(path.stat().st_size for path in shards(tmp_path)) <= room
 
     age(2)
-    cache_upkeep.trim(open_blobs(settings), Settings(retention_days=1))
+    cache_upkeep.trim(open_blobs(settings), ServiceSettings(retention_days=1))
     assert not shards(tmp_path)
 
 
@@ -197,12 +197,12 @@ def test_a_warm_child_takes_the_next_job_and_is_replaced_when_it_dies(production
 
 
 def test_many_writes_walk_the_cache_once_and_a_miss_reads_no_shard_twice(tmp_path, monkeypatch):
-    calls, read, cache = [], Folder.read, shelves.Cache("local", Settings(data_dir=tmp_path))
+    calls, read, cache = [], Folder.read, shelves.Cache("local", ServiceSettings(data_dir=tmp_path))
     monkeypatch.setattr(cache_upkeep, "trim", lambda *_: calls.append("trim"))
     monkeypatch.setattr(Folder, "read", lambda *given: calls.append("read") or read(*given))
     for number in range(30):
-        shelf = cache.shelf("numbers", str(tmp_path), [shelves.digest(bytes([number]))])
-        shelf.add([0], {"number": np.array([number])})
-        shelf.save()
+        rows = cache.lookup("numbers", str(tmp_path), [shelves.digest(bytes([number]))])
+        rows.add([0], {"number": np.array([number])})
+        rows.save()
     assert (calls.count("trim"), calls.count("read")) == (1, 29)
-    assert cache.shelf("numbers", str(tmp_path), [shelves.digest(bytes([7]))]).arrays["number"] == 7
+    assert cache.lookup("numbers", str(tmp_path), [shelves.digest(bytes([7]))]).arrays["number"] == 7

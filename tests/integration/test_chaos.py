@@ -15,10 +15,10 @@ from benchmarks.servers import Postgres, free_port, until
 from tests.support.audits import FACETS
 from tests.support.samples import CONCEPTS, TINY_MODEL, means, parts, planted, run, zipped
 from tests.support.servers import Stack, gone
-from uace_service.finished import JobInMemory
+from uace.demo import scenes
+from uace.report.reports import ReportReader, Selection, render_json
+from uace.results.finished import JobInMemory
 from uace_service.store.database import OUTAGE
-from uace_service.web.reports import ReportReader, Selection, render_json
-from uace_workers.demo import scenes
 
 JOBS = int(os.environ.get("CHAOS_JOBS", 14))
 # The audits are then split, into shards of eight images.
@@ -75,7 +75,7 @@ class Faults:
         self.postgres.start()
 
     def deliver_twice(self):
-        self.stack.backend.broker.ring(self.jobs[-10:] * 2)
+        self.stack.backend.broker.publish(self.jobs[-10:] * 2)
 
     def revive(self):
         """What Compose's restart policy does for a process that started while the database was down."""

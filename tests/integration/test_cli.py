@@ -1,6 +1,5 @@
 """The command line, and the product as it is shipped."""
 
-import html
 import json
 import os
 import re
@@ -12,9 +11,11 @@ import pytest
 from markdown_it import MarkdownIt
 
 from benchmarks.servers import UACE, program
+from tests.support.gating import confounded
 from tests.support.samples import CLASSES, CONCEPTS, ROOT, TINY_MODEL, parts, planted, zipped
 from tests.support.servers import call
 from uace import Report
+from uace.contract.decisions import Gate
 
 
 @pytest.fixture
@@ -47,7 +48,7 @@ def test_explain_talks_to_a_url(explain, production, tmp_path):
     assert production.job(report.id)["name"] == "from a file"
 
 
-def test_explain_starts_its_own_service_whatever_the_shell_and_folder_hold(explain, production, tmp_path):
+def test_explain_runs_here_whatever_the_shell_and_folder_hold(explain, production, tmp_path):
     (tmp_path / "tmp").mkdir()
     done = explain(UACE_DATABASE_URL=production.settings["database_url"], TMPDIR=str(tmp_path / "tmp"))
     assert done.returncode == 0, done.stderr
@@ -70,7 +71,7 @@ def test_a_job_from_submission_to_verdict(embedded, tmp_path):
     name = "<b>@wing|[x](y)"
     for part, content in parts(planted(n=600), [name, *CONCEPTS[1:]]).items():
         (tmp_path / part).write_bytes(content)
-    rules = [{"class": 0, "concept": name, "expect": "not_important"}, {"concept": "sky", "expect": "not_important"}]
+    rules = [{"class": 0, "concept": name, "expect": "negative"}, {"concept": "sky", "expect": "not_relied_on"}]
     submit = ["submit", "--activations=activations", "--concepts=concepts", "--tag=cli=a=b"]
     done = uace(*submit, "--wait", "--json", "--rules", json.dumps(rules[1:]))
     job = json.loads(done.stdout)
@@ -86,7 +87,7 @@ def test_a_job_from_submission_to_verdict(embedded, tmp_path):
     assert "&lt;b&gt;@\u2060wing|[x](y)" in page
     assert page.count("<td>") == 6
 
-    unchanged = '[{"expect": "unchanged", "concept": "*"}]'
+    unchanged = '[{"expect": "unchanged", "concept": "*", "measure": "effect"}]'
     assert uace("gate", job["id"], "--rules", unchanged, "--baseline", job["id"]).returncode == 0
     assert [entry["id"] for entry in json.loads(uace("list", "--tag=cli", "--json").stdout)] == [job["id"]]
     assert "succeeded, inconclusive" in uace("status", job["id"]).stdout
@@ -137,8 +138,11 @@ def test_submit_and_attribute_take_the_same_flags(embedded, tmp_path, tiny_check
     files = {"model": tiny_checkpoint, "dataset": zipped(dict(list(scene_files.items())[:5])), "concepts": b"red"}
     for name, content in (files | {"names": b"circle\nsquare\ntriangle\n"}).items():
         (tmp_path / name).write_bytes(content)
-    flags = ["--model=model", "--dataset=dataset", "--encoder=demo", "--class-names=names", "--class=square", "--wait"]
-    for command, options in (["submit", "--concepts=concepts"], {}), (["attribute"], {"grid": [2, 2]}):
+    flags = ["--model=model", "--dataset=dataset", "--class-names=names", "--class=square", "--wait"]
+    for command, options in (
+        (["submit", "--concepts=concepts", "--encoder=demo"], {}),
+        (["attribute"], {"grid": [2, 2]}),
+    ):
         options = ["--options", json.dumps({"model": TINY_MODEL} | options)]
         done = call([*UACE, *command, *flags, *options], tmp_path, UACE_URL=embedded.url)
         assert done.returncode == 0, done.stderr
@@ -155,30 +159,27 @@ def test_of_many_classes_the_commonest_are_printed(embedded, tmp_path):
     assert re.findall(r"^ ?(plane|car|cat|never0) ", printed, re.MULTILINE) == [*commonest, "never0"]
 
 
-def test_a_pass_on_an_assumption_says_so_first_in_every_format(embedded, tmp_path):
+def test_doubts_come_first_in_every_format(embedded, tmp_path):
     def uace(*arguments):
-        done = call([*UACE, *arguments], tmp_path, UACE_URL=embedded.url)
-        assert done.returncode == 0, done.stderr
-        return done.stdout
+        return call([*UACE, *arguments], tmp_path, UACE_URL=embedded.url)
 
-    rules = [
-        {"expect": "faithful", "min_r2": 0.1},
-        {"concept": "sky", "expect": "not_important", "assume_present": True},
-    ]
-    job_id = embedded.submit({"gates": rules}, **parts(planted(n=600)))
-    said = "assuming that the probe set shows 'sky' and that the encoder sees it"
-    printed = uace("gate", job_id, "--junit=gate.xml", "--markdown=gate.md")
-    for text in (printed, uace("status", job_id), *((tmp_path / name).read_text() for name in ("gate.xml", "gate.md"))):
-        assert said in text.splitlines()[0]
+    case = confounded(0)
+    swapped = confounded(0, labels=(case.labels + 1) % 3).parts
+    rules = [{"concept": "fur", "expect": "not_relied_on"}]
+    job_id = embedded.submit({"gates": rules}, **swapped, annotations=case.marks)
+    judged = uace("gate", job_id, "--junit=gate.xml", "--markdown=gate.md")
+    assert judged.returncode == 3
+    codes = ["accuracy_near_chance", "classes_swapped"]
+    for printed in (judged.stdout, uace("report", job_id).stdout, uace("compare", job_id, job_id).stdout):
+        assert [line.split()[1] for line in printed.splitlines()[:2]] == [f"({code}):" for code in codes]
     cases = ElementTree.parse(tmp_path / "gate.xml").findall("testsuite/testcase")
-    assert [case.get("name").endswith("(assumed)") for case in cases] == [False, True]
+    assert [(case.get("name"), case[0].tag) for case in cases[:2]] == [(f"Doubt: {code}", "error") for code in codes]
+    page = MarkdownIt("js-default").render((tmp_path / "gate.md").read_text())
+    assert page.index(codes[0]) < page.index(codes[1]) < page.index("<table>")
 
-    job, gate = embedded.job(job_id), embedded.report(job_id)["gate"]
-    assert (job["verdict"], job["assumption"]) == (gate["verdict"], gate["assumption"]) == ("pass", said)
-    assert gate["rules"][1]["reason"].startswith("It is assumed")
-    assert said in html.unescape(re.search("<h2>.*", embedded.http.get(job["links"]["report_html"]).text)[0])
-    assert said in html.unescape(embedded.http.get("/").text)
-
-    for others, verdict in ((rules[:1], "pass"), ([*rules, {"expect": "faithful", "min_r2": 1}], "fail")):
-        gate = embedded.http.post(job["links"]["gate"], json={"rules": others}).json()
-        assert (gate["verdict"], gate["assumption"]) == (verdict, None)
+    answer = json.loads(uace("gate", job_id, "--json").stdout)
+    assert (next(iter(answer)), [doubt["code"] for doubt in answer["doubts"]]) == ("doubts", codes)
+    assert Gate.model_validate(answer).to_dataframe()["rule"][:2].tolist() == [f"Doubt: {code}" for code in codes]
+    for path in (f"/explanations/{job_id}/report.html", f"/app/jobs/{job_id}", f"/app/jobs/{job_id}/rules"):
+        page = embedded.http.get(path).text
+        assert page.index(codes[1]) < page.index('id="verdict"')

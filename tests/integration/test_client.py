@@ -76,25 +76,12 @@ def libraries_after(code):
 
 
 def test_the_api_starts_without_the_libraries_that_only_some_requests_need():
-    loaded = libraries_after("import uace.cli, uace_service.commands, uace_service.server")
+    loaded = libraries_after("import uace.cli, uace_service.operations, uace_service.server")
     assert "fastapi" in loaded
     assert not {"alembic", "httpx", "PIL", "fontTools"} & loaded
 
 
-def test_the_client_and_the_command_import_only_their_four_libraries():
+def test_the_client_and_the_command_import_no_heavy_library():
     loaded = libraries_after("import uace, uace.cli; uace.Client('http://127.0.0.1')")
     assert {"httpx", "pydantic", "typer", "rich"} <= loaded
-    assert not {"torch", "numpy", "pandas", "fastapi", "sqlalchemy", "uace_service", "uace_workers"} & loaded
-
-
-def test_a_job_is_followed_on_a_service_that_predates_the_route_for_any_kind(embedded, monkeypatch):
-    send = httpx.HTTPTransport.handle_request
-
-    def as_before(transport, request):
-        request.url = request.url.copy_with(path=request.url.path.replace("/jobs", "/no-such-route"))
-        return send(transport, request)
-
-    job_id = embedded.submit(**parts())
-    monkeypatch.setattr(httpx.HTTPTransport, "handle_request", as_before)
-    with Client(embedded.url) as client:
-        assert client.export(client.wait(job_id).id, "html").startswith(b"<!doctype")
+    assert not {"torch", "numpy", "pandas", "fastapi", "sqlalchemy", "celery"} & loaded

@@ -8,18 +8,19 @@ import sqlalchemy as sa
 from scipy import stats
 
 from benchmarks.decisions import alarms
-from tests.support.gating import DRIFTED, NAMES, PROBE, gate, labels
-from tests.support.samples import CLASSES, CONCEPTS, cifar, finish, parts, planted, problem, refusal, work_of
+from tests.support.gating import DRIFTED, NAMES, PROBE, gate, judged, labels
+from tests.support.samples import CLASSES, CONCEPTS, cifar, finish, parts, planted, problem, refusal, run, work_of
 from uace import Options
-from uace.stats.effect import Sample
-from uace_service.gates import changes
-from uace_service.gates.comparison import compare
+from uace.compare import changes
+from uace.compare.comparison import compare
+from uace.contract.report import EncoderUsed
+from uace.pipelines.caller import Caller
+from uace.pipelines.explanation import pipeline
+from uace.results.finished import JobInMemory
 from uace_service.store import jobs, listing
 from uace_service.store.stored_job import StoredJob
 from uace_service.submission import submit
-from uace_workers.caller import Caller
-from uace_workers.explanation import pipeline
-from uace_workers.runtime import supervisor
+from uace_workers import supervisor
 
 
 def compared(backend, one, other, target=None):
@@ -27,11 +28,11 @@ def compared(backend, one, other, target=None):
 
 
 def test_a_model_seldom_differs_from_itself_on_real_data():
-    probe, rng, nothing = cifar(), np.random.default_rng(1), np.arange(0)
+    probe, rng = cifar(), np.random.default_rng(1)
     values, logits = probe.similarities, probe.logits - probe.logits.mean(axis=1, keepdims=True)
     halves = [np.split(rng.permutation(500), 2) for _ in range(100)]
-    assert sum(alarms(*(Sample(values[h], logits[h], nothing) for h in pair)) for pair in halves) <= 5
-    assert not any(alarms(*(Sample(values[h], k * logits[h], np.arange(250)) for k in (1, 2))) for h, _ in halves)
+    assert sum(alarms(*((values[h], logits[h]) for h in pair), shared=0) for pair in halves) <= 5
+    assert not any(alarms(*((values[h], k * logits[h]) for k in (1, 2)), shared=250) for h, _ in halves)
 
 
 def test_names_are_matched_whatever_their_order_and_the_differences_are_listed(backend, monkeypatch):
@@ -53,7 +54,7 @@ def test_names_are_matched_whatever_their_order_and_the_differences_are_listed(b
     assert differences.keys() == {"inputs.activations", "inputs.concepts", "options.seed", "concepts"}
     assert differences["concepts"] == ([], ["wing"])
 
-    monkeypatch.setattr(changes, "_NUMBERS_A_READ", 1200)
+    monkeypatch.setattr(changes, "_NUMBERS_A_TILE", 1200)
     assert compared(backend, after, before, "logit").changes[0].change_interval == pytest.approx(change.change_interval)
     doubled = compared(backend, finish(backend, {}, **parts(PROBE, logits=2 * PROBE.logits, images=NAMES)), before)
     assert (doubled.total, doubled.drift) == (0, 0)
@@ -61,13 +62,14 @@ def test_names_are_matched_whatever_their_order_and_the_differences_are_listed(b
 
 
 def test_a_gate_against_a_baseline(backend):
-    before, after = (finish(backend, {}, **parts(PROBE, logits=logits)) for logits in (PROBE.logits, DRIFTED))
-    unchanged = {"expect": "unchanged", "baseline": before}
+    before, after = (finish(backend, {}, **parts(PROBE, logits=y, images=NAMES)) for y in (PROBE.logits, DRIFTED))
+    by_road = [NAMES[row] for row in np.argsort(PROBE.similarities[:, 4])]
+    unchanged = {"expect": "unchanged", "measure": "effect", "baseline": before}
     rules = [
         unchanged | {"concept": "*"},
         unchanged | {"concept": "*", "class": "car", "target": "logit"},
         unchanged | {"concept": "road"},
-        unchanged | {"concept": "road", "assume_present": True},
+        unchanged | {"concept": "road", "present": by_road[-20:], "absent": by_road[:20]},
     ]
     answer = gate(backend, after, *rules)
     assert [result.verdict for result in answer.rules] == ["fail", "pass", "inconclusive", "pass"]
@@ -109,3 +111,22 @@ def test_an_outage_while_a_baseline_is_read_queues_the_job_again_rather_than_dec
     job = submit(backend, "local", "explanation", files, options, None)
     supervisor._record(backend, jobs.claim(backend.db, job.id, backend.settings), error)
     assert listing.get(backend.db, "local", job.id).status == "queued"
+
+
+def test_jobs_with_different_encoders_do_not_look_like_a_change_in_the_model():
+    def job(weights, similarities, prompt="{}", **more):
+        results = run({"prompt": prompt}, **parts(PROBE, similarities=similarities, images=NAMES), **more)
+        results.provenance.encoder = EncoderUsed(name="any", weights_sha256=weights)
+        return JobInMemory("job", results, lambda _: first)
+
+    marks = labels(sky=(PROBE.similarities[:, 3] > 0.2) * 1)
+    first, others = job("a", PROBE.similarities, annotations=marks), PROBE.similarities[:, ::-1]
+    assert compare(job("a", others), first, None, None).total > 0
+    for other in (job("b", others), job("a", others, "a photo of {}")):
+        assert refusal(compare, other, first, None, None).code == "not_comparable"
+    annotated = job("b", others, annotations=marks)
+    answer = compare(annotated, first, None, None)
+    assert (answer.total, answer.intervals, answer.drift, "encoders" in answer.not_compared) == (0, 3, None, True)
+    rule = {"expect": "unchanged", "measure": "effect", "baseline": "first"}
+    assert judged(annotated, rule | {"concept": "sky"}).verdict == "pass"
+    assert "encoders" in refusal(judged, annotated, rule | {"concept": "*"}).detail

@@ -19,7 +19,7 @@ from tests.support.samples import parts, refusal
 from tests.support.servers import Stack
 from uace import Client
 from uace_service.broker import Broker
-from uace_service.settings import Settings
+from uace_service.settings import ServiceSettings
 from uace_service.store.database import connect
 
 
@@ -117,10 +117,10 @@ def test_the_client_names_a_proxys_limit(proxied, tmp_path):
 def test_a_certificate_is_verified_unless_the_url_says_not_to(tls_redis):
     unknown = tls_redis.partition("?")[0]
     for url in (tls_redis, f"{unknown}?ssl_cert_reqs=none"):
-        assert Broker(Settings(broker_url=url)).waiting() >= 0
+        assert Broker(ServiceSettings(broker_url=url)).waiting() >= 0
     for url in (unknown, tls_redis.replace("localhost", "127.0.0.1")):
         with pytest.raises((OperationalError, redis.ConnectionError), match="CERTIFICATE_VERIFY_FAILED"):
-            Broker(Settings(broker_url=url)).waiting()
+            Broker(ServiceSettings(broker_url=url)).waiting()
 
 
 def test_sentinel_leads_to_the_master(folder):
@@ -131,7 +131,7 @@ def test_sentinel_leads_to_the_master(folder):
     with ExitStack() as stack:
         stack.callback(master.stop)
         stack.enter_context(running([program("redis-server"), folder / "sentinel.conf", "--sentinel"], port))
-        Broker(Settings(broker_url=f"sentinel://127.0.0.1:{port}/0", sentinel_master="main")).ring(["job"])
+        Broker(ServiceSettings(broker_url=f"sentinel://127.0.0.1:{port}/0", sentinel_master="main")).publish(["job"])
         assert master.client.llen("uace") == 1
 
 
@@ -139,6 +139,6 @@ def test_of_several_hosts_the_one_that_answers_is_taken(postgres):
     with socket.socket() as closed:
         closed.bind(("127.0.0.1", 0))
         url = postgres.new_database().replace("@", f"@127.0.0.1:{closed.getsockname()[1]},")
-        with (engine := connect(Settings(database_url=url))).connect() as connection:
+        with (engine := connect(ServiceSettings(database_url=url))).connect() as connection:
             assert connection.scalar(sa.text("SELECT current_database()")) == url.rpartition("/")[2]
         engine.dispose()

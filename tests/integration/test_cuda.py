@@ -15,11 +15,11 @@ from tests.support import attributing
 from tests.support.classifiers import exported
 from tests.support.samples import TINY_MODEL, encoded, lines, means, refusal, run, zipped
 from tests.support.servers import Stack
-from uace_service.settings import Settings
-from uace_workers.classifiers.classifier import TorchNetwork
-from uace_workers.demo import scenes
-from uace_workers.devices import Batches, choose_device
-from uace_workers.images import decoder_processes
+from uace.demo import scenes
+from uace.networks.classifiers.classifier import TorchNetwork
+from uace.networks.devices import Batches, choose_device
+from uace.networks.images import decoder_processes
+from uace_service.settings import ServiceSettings
 
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="there is no GPU")
 OPTIONS = {"model": TINY_MODEL, "encoder": "demo", "methods": ["bayes"]}
@@ -31,7 +31,7 @@ def given(tiny_checkpoint, scene_files):
 
 
 def gpu():
-    return choose_device(Settings(device="cuda"))
+    return choose_device(ServiceSettings(device="cuda"))
 
 
 def error(found, expected):
@@ -108,7 +108,7 @@ def test_float16_is_near_float32(given):
 
 
 def test_gradients_at_an_inner_layer_are_the_cpus(tiny_model):
-    from uace_workers.classifiers.gradients import layer_and_gradient
+    from uace.networks.classifiers.gradients import layer_and_gradient
 
     batch = torch.randn(8, 3, 32, 32, generator=torch.Generator().manual_seed(0))
     cpu, cuda = (

@@ -10,14 +10,14 @@ import torch
 
 from tests.support.samples import zipped
 from uace import UaceError
-from uace_service.formats.archive import open_archive
-from uace_service.settings import Settings
-from uace_workers.cache import Cache
-from uace_workers.images import decoder_processes
-from uace_workers.images.image_pass import LoadedReader, Reader, read_images
+from uace.inputs.archive import open_archive
+from uace.networks.cache import Cache
+from uace.networks.images import decoder_processes
+from uace.networks.images.image_pass import LoadedReader, Reader, read_images
+from uace_service.settings import ServiceSettings
 
 pytestmark = pytest.mark.filterwarnings("ignore:This DataLoader will create")
-SETTINGS = Settings(cache_bytes=0, batch_size=7)
+SETTINGS = ServiceSettings(cache_bytes=0, batch_size=7)
 
 
 def corner(image):

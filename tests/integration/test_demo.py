@@ -21,7 +21,7 @@ from tests.support.samples import ROOT, refusal, zipped
 from tests.support.servers import call
 from uace import Client, Report
 from uace.contract.attributions import VALUE_OF, ShapleyMethod
-from uace_workers.demo import scenes
+from uace.demo import scenes
 
 
 @pytest.fixture(scope="module")
@@ -93,9 +93,9 @@ def test_the_readme_blocks_the_cheat_and_ships_the_honest_model(demo, embedded):
 def test_the_readmes_own_model_commands(demo, embedded):
     """On the demo's files, with its options in place of ResNet-18 and SigLIP."""
     readme = re.sub(
-        r"--architecture \S+ --encoder \S+",
+        r"--architecture \S+",
         "--options options.json --output own.json",
-        (ROOT / "README.md").read_text(),
+        (ROOT / "README.md").read_text().replace("--preprocess architecture ", ""),
     )
     (explain,) = re.findall(r"^uace explain.*?\n(?=```)", readme, re.DOTALL | re.MULTILINE)
     assert "watermark" in shell(explain, demo[0] / "uace-demo", demo, embedded).stdout
@@ -124,18 +124,13 @@ def test_a_probe_set_that_cannot_tell_never_passes(demo, embedded, tmp_path):
     folder = demo[0] / "uace-demo"
     marks = dict(line.split(",") for line in (folder / "labels.csv").read_text().splitlines()[1:])
     options = json.loads((folder / "options.json").read_text())
-    rules = [{"concept": "watermark", "expect": expect} for expect in ("not_important", "not_relied_on")]
+    gates = [{"concept": "watermark", "expect": "not_relied_on", "tolerance": tolerance} for tolerance in (0.2, 1)]
     with zipfile.ZipFile(io.BytesIO((folder / "probe.zip").read_bytes())) as probe, Client(embedded.url) as client:
         for names in (list(marks)[:10], [name for name in marks if marks[name] == "0"]):
             (tmp_path / "few.zip").write_bytes(zipped({name: probe.read(name) for name in names}))
             for model in ("model", "honest"):
                 given = {"model": folder / f"{model}.safetensors", "concepts": folder / "concepts.txt"}
-                for labels, trust in ((folder / "labels.csv", True), (None, len(names) == 10)):
-                    gates = [
-                        rule | {"assume_present": trust, "tolerance": tolerance}
-                        for tolerance in (0.2, 1)
-                        for rule in rules
-                    ]
+                for labels in (folder / "labels.csv", None):
                     job = client.submit(
                         **given, dataset=tmp_path / "few.zip", annotations=labels, options=options | {"gates": gates}
                     )
@@ -195,3 +190,12 @@ def test_the_manuals_repair_loads_into_timm_and_passes_the_gate_on_new_images(de
         job = client.submit(model="repaired.safetensors", dataset=new, materials="materials", options=options)
         assert client.report(client.wait(job.id).id).gate.rules[0].verdict == "pass"
         assert refusal(client.repair, job.id).code == "not_found"
+
+
+def test_the_manuals_result_files_gate_a_model_with_no_service(demo):
+    path = f"{demo[0]}/env/bin:{os.environ['PATH']}"
+    done = call(["bash", "-e", "-c", examples("results.md", "sh")[0]], demo[0] / "uace-demo", PATH=path)
+    assert done.returncode == 0, done.stderr
+    verdicts = re.findall(r"Verdict: \w+|exit \d", done.stdout)
+    assert verdicts == ["Verdict: pass", "Verdict: fail", "exit 1", "Verdict: fail", "exit 1"]
+    assert "watermark" in (demo[0] / "uace-demo/new.html").read_text()

@@ -1,6 +1,5 @@
-"""The two distributions as users install them, and the client of the last release against this service."""
+"""The two distributions as users install them."""
 
-import json
 import re
 import site
 import sys
@@ -11,10 +10,8 @@ import pytest
 from packaging.requirements import Requirement
 
 from benchmarks.servers import program
-from tests.support.samples import ROOT, TINY_MODEL, parts, planted, zipped
-from tests.support.servers import call, unavailable
-
-RELEASE = "d95085a"
+from tests.support.samples import ROOT, parts
+from tests.support.servers import call
 
 
 def succeed(command, folder, **environment):
@@ -73,6 +70,8 @@ def test_it_runs_in_a_folder_with_packages_named_like_its_own_folders(tmp_path, 
     write(tmp_path, parts())
     command = ["env/bin/python", "-m", "uace", "explain", "--activations=activations", "--concepts=concepts"]
     assert re.search(r"plane .* wing", succeed(command, tmp_path, PYTHONPATH="."))
+    assert "plane" in succeed(["env/bin/python", "-m", "uace", "report", "result.uace"], tmp_path)
+    succeed(["env/bin/python", "-m", "uace", "migrate"], tmp_path)
     script = "import uace; print(uace.__file__, uace.explain(activations='activations', concepts='concepts'))"
     assert re.match(rf"{tmp_path}/env/.* <Explanation of 3", succeed(["env/bin/python", "-c", script], tmp_path))
 
@@ -83,48 +82,12 @@ def test_the_light_client_works_on_its_own_requirements_and_says_what_it_lacks(e
     packages = install(wheel, tmp_path)
     (metadata,) = packages.glob("uace_client-*/METADATA")
     link_requirements(re.findall(r"Requires-Dist: (.*)", metadata.read_text()), packages)
-    assert not any((packages / name).exists() for name in ("numpy", "torch", "uace_service", "uace_workers"))
+    assert not any((packages / name).exists() for name in ("numpy", "torch", "uace/stats", "uace_service"))
 
     write(tmp_path, parts())
     uace, files = ["env/bin/python", "-m", "uace"], ["--activations=activations", "--concepts=concepts"]
     assert re.search(r"plane .* wing", succeed([*uace, "explain", *files], tmp_path, UACE_URL=embedded.url))
-    for arguments in (["explain", *files], ["serve"], ["migrate"], ["demo"], ["encoders", "fetch"]):
+    for arguments in (["explain", *files], ["report", "result.uace"], ["demo"], ["encoders", "fetch"]):
         done = call([*uace, *arguments], tmp_path)
         assert (done.returncode, "needs the package `uace`" in done.stderr) == (2, True), done.stderr
     assert "needs the package `uace`" in call(["env/bin/python", "-c", "import uace; uace.explain()"], tmp_path).stderr
-
-
-OLD_PROGRAM = """
-import json, sys, uace
-assert not hasattr(uace, "explain")
-with uace.Client(sys.argv[1]) as client:
-    rule = {"class": "plane", "concept": "wing", "expect": "positive"}
-    given = {"activations": "activations", "concepts": "concepts"}
-    first = client.wait(client.submit(**given, options={"gates": [rule], "tags": {"old": "client"}}).id)
-    unchanged = {"concept": "*", "expect": "unchanged", "baseline": first.id}
-    second = client.wait(client.submit(**given, options={"gates": [unchanged]}).id)
-    assert (first.verdict, second.verdict, client.gate(first.id, [rule]).verdict) == ("pass",) * 3
-    assert client.report(first.id).to_dataframe().concept[0] == "wing"
-    assert client.compare(second.id, first.id).total == 0
-    assert client.image(first.id, "row 1").classes[0].values
-    assert client.export(first.id, "html").startswith(b"<!doctype")
-    assert [job.id for job in client.jobs(tags=["old"])] == [first.id]
-    attribution = client.wait(client.attribute(model="model", dataset="dataset", options=json.loads(sys.argv[2])).id)
-    assert len(client.attribution(attribution.id).images) == 1
-    for job in (second, attribution):
-        client.delete(job.id)
-print(first.id)
-"""
-
-
-def test_the_released_client_drives_this_service(production, tmp_path, tiny_checkpoint, scene_files):
-    if call([program("git"), "archive", "--output", tmp_path / "old.zip", RELEASE, "uace"], ROOT).returncode:
-        unavailable(f"this checkout lacks the commit {RELEASE}")
-    zipfile.ZipFile(tmp_path / "old.zip").extractall(tmp_path)
-    write(
-        tmp_path,
-        parts(planted(n=600)) | {"model": tiny_checkpoint, "dataset": zipped(dict([*scene_files.items()][:1]))},
-    )
-    options = json.dumps({"model": TINY_MODEL, "grid": [1, 2]})
-    job_id = succeed([sys.executable, "-c", OLD_PROGRAM, production.url, options], tmp_path).strip()
-    assert "Verdict: pass" in succeed([sys.executable, "-m", "uace", "gate", job_id], tmp_path, UACE_URL=production.url)

@@ -15,8 +15,8 @@ from tests.support import tiny_encoders
 from tests.support.samples import TINY_MODEL, lines, parts, problem, refusal, work_of, zipped
 from tests.support.servers import Stack, call
 from uace import Client, Options
-from uace_service.settings import Settings, load_settings
-from uace_workers.encoders.sources import DEMO_FOLDER, Source
+from uace.networks.encoders.sources import DEMO_FOLDER, Source
+from uace_service.settings import ServiceSettings
 
 OLD, NEW = "a" * 40, "b" * 40
 
@@ -81,8 +81,8 @@ def test_fetching_takes_the_pinned_revision_once_and_then_needs_no_hub(hub, tmp_
 
     listed = uace().stdout
     assert re.findall(r"^ ?(\S+(?: \(default\))?) +(no|\d+ MB)", listed, re.MULTILINE) == [
-        ("clip-vit-b-32", "no"),
         ("siglip-b-16", "no"),
+        ("clip-vit-b-32", "no"),
         ("demo", f"{(DEMO_FOLDER / 'open_clip_model.safetensors').stat().st_size / 1e6:.0f} MB"),
         ("mine (default)", "no"),
     ]
@@ -112,7 +112,7 @@ def test_a_download_reports_its_megabytes(hub, tmp_path, monkeypatch):
     monkeypatch.setattr(constants, "HUGGINGFACE_CO_URL_TEMPLATE", template)
     monkeypatch.setattr(constants, "ENDPOINT", hub.url)
     monkeypatch.setattr(constants, "HF_HUB_CACHE", str(tmp_path / "hub"))
-    source, progress = Source.of("mine", Settings(encoders={"mine": "hf-hub:example/clip"})), []
+    source, progress = Source.of("mine", ServiceSettings(encoders={"mine": "hf-hub:example/clip"})), []
     assert source.digests() is None
     source.fetch(lambda *now: progress.append(now))
     assert (progress[0], progress[-1]) == ((0, 3), (3, 3))
@@ -122,18 +122,23 @@ def test_a_download_reports_its_megabytes(hub, tmp_path, monkeypatch):
 @pytest.mark.parametrize(
     ("default", "asked", "used"),
     [
-        ({}, {}, "clip-vit-b-32"),
-        ({"default_encoder": "siglip-b-16"}, {}, "siglip-b-16"),
-        ({"default_encoder": "siglip-b-16"}, {"encoder": "clip-vit-b-32"}, "clip-vit-b-32"),
+        ({}, {}, "siglip-b-16"),
+        ({"default_encoder": "clip-vit-b-32"}, {}, "clip-vit-b-32"),
+        ({"default_encoder": "clip-vit-b-32"}, {"encoder": "siglip-b-16"}, "siglip-b-16"),
     ],
 )
 def test_the_operators_default_yields_to_a_jobs_choice(default, asked, used):
     assert work_of(asked, default, **parts())[1].options.encoder == used
 
 
+def test_the_default_is_pinned():
+    assert Options().encoder == ServiceSettings().default_encoder
+    assert re.fullmatch("[0-9a-f]{40}", Source.of(Options().encoder, ServiceSettings()).revision)
+
+
 def test_an_unknown_default_stops_the_start(monkeypatch):
     monkeypatch.setenv("UACE_DEFAULT_ENCODER", "siglip")
-    assert re.search("UACE_DEFAULT_ENCODER.*'siglip-b-16'", refusal(load_settings).detail)
+    assert re.search("UACE_DEFAULT_ENCODER.*'siglip-b-16'", refusal(ServiceSettings.load).detail)
 
 
 def test_a_service_runs_its_default(tmp_path, tiny_checkpoint, scene_files):
@@ -146,6 +151,6 @@ def test_a_service_runs_its_default(tmp_path, tiny_checkpoint, scene_files):
         )
         used = stack.report(job.id)["provenance"]
         assert (used["encoder"]["name"], used["options"]["encoder"]) == ("demo", "demo")
-        other = stack.post({"model": TINY_MODEL, "encoder": "clip-vit-b-32"}, {"Idempotency-Key": "k"}, **files)
+        other = stack.post({"model": TINY_MODEL, "encoder": "siglip-b-16"}, {"Idempotency-Key": "k"}, **files)
         assert problem(other, 422)["code"] == "idempotency_key_reused"
         assert "demo (default)" in call([*UACE, "encoders"], tmp_path, UACE_URL=stack.url).stdout

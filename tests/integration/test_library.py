@@ -13,7 +13,7 @@ from PIL import Image
 
 import uace
 from tests.support.samples import ROOT, TINY_MODEL, refusal, zipped
-from uace_workers.demo import scenes
+from uace.demo import scenes
 
 
 def without(answer, *keys):
@@ -23,7 +23,7 @@ def without(answer, *keys):
 def test_the_library_and_the_service_give_the_same_numbers(production, tiny_checkpoint, scene_files, tmp_path):
     drawn, pictures = scenes.generate(120, seed=3)
     (tmp_path / "model").write_bytes(tiny_checkpoint)
-    rules = [{"concept": "watermark", "expect": "not_important"}, {"concept": "red", "expect": "in_top", "top": 3}]
+    rules = [{"concept": "watermark", "expect": "important"}, {"concept": "red", "expect": "in_top", "top": 3}]
     options = {"model": TINY_MODEL, "encoder": "demo", "methods": ["uace", "ycbm", "tcav", "skit"], "gates": rules}
     given = {"model": tmp_path / "model", "dataset": pictures, "concepts": scenes.CONCEPTS}
     given["annotations"] = pandas.DataFrame([scene.labels() for scene in drawn], columns=scenes.CONCEPTS)
@@ -51,7 +51,7 @@ def test_the_library_and_the_service_give_the_same_numbers(production, tiny_chec
         # `options.inputs` names the files that the service had already, which depends on the jobs before.
         incidental = {"seconds": True, "cache": True, "options": {"inputs"}}
         assert here.report.provenance.model_dump(exclude=incidental) == report.provenance.model_dump(exclude=incidental)
-        unchanged = [{"concept": "*", "expect": "unchanged", "baseline": other_job}]
+        unchanged = [{"concept": "*", "expect": "unchanged", "measure": "effect", "baseline": other_job}]
         for ours, theirs in (
             (here.report.gate, report.gate),
             (here.gate(unchanged, baseline=other_here), client.gate(job, unchanged)),

@@ -1,18 +1,26 @@
 """Processes that stop, die and come back."""
 
+import io
+import shutil
 import signal
+import sqlite3
 import threading
 import time
+from contextlib import closing
 from dataclasses import replace
 
 import psutil
 import pytest
 
 from benchmarks.servers import until
-from tests.support.samples import TINY_MODEL, parts, problem, slow_job, zipped
+from tests.support.samples import TINY_MODEL, parts, problem, refusal, slow_job, zipped
 from tests.support.servers import Stack, gone
-from uace_workers.runtime.launcher import Launcher
-from uace_workers.runtime.supervisor import run_next_job
+from uace import Options
+from uace_service.store import listing, tables
+from uace_service.store.database import ping
+from uace_service.submission import submit
+from uace_workers.launcher import Launcher
+from uace_workers.supervisor import run_next_job
 
 
 def estimating(stack, job_id, attempt):
@@ -113,3 +121,34 @@ def test_what_a_warm_child_holds_fails_no_job(tmp_path, scene_files, tiny_checkp
 
         Launcher(warm_seconds=0.1).keep(child)
         assert until(child.process.poll) == -signal.SIGKILL
+
+
+@pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGTERM])
+@pytest.mark.parametrize("command", ["serve", "api", "worker"])
+def test_after_a_clean_stop_a_copy_of_the_database_file_has_the_jobs(tmp_path, command, stop):
+    with Stack(tmp_path) as stack:
+        assert stack.run("migrate").returncode == 0
+        # While this connection is open, SQLite does not checkpoint by itself when another one closes.
+        ping(stack.backend.db)
+        process = stack.start_api("serve" if command == "serve" else "api")
+        job_id = stack.submit(**parts())
+        if command == "worker":
+            process = stack.spawn("worker")
+        status = "queued" if command == "api" else stack.wait(job_id)["status"]
+        process.send_signal(stop)
+        process.wait(30)
+        with closing(sqlite3.connect(shutil.copy(tmp_path / "data/uace.db", tmp_path / "copy.db"))) as copy:
+            assert copy.execute("SELECT id, status FROM jobs").fetchall() == [(job_id, status)]
+
+
+def test_stored_options_that_no_longer_parse_fail_their_job_at_once(backend):
+    files = {part: io.BytesIO(content) for part, content in parts().items()}
+    job_id = submit(backend, "ann", "explanation", files, Options(), None).id
+    stored = {"gates": [{"concept": "wing", "expect": "a_removed_rule"}]}
+    with backend.db.begin() as connection:
+        connection.execute(tables.jobs.update().values(options=stored))
+    run_next_job(backend, Launcher(warm_seconds=0), threading.Event())
+    job = listing.get(backend.db, "ann", job_id)
+    expected = refusal(Options.parse, stored)
+    assert (job.status, job.attempt) == ("failed", 1)
+    assert (job.error.code, job.error.detail) == (expected.code, expected.detail)

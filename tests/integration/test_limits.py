@@ -22,8 +22,8 @@ from tests.support.samples import lines, parts, problem, refusal, run, tarred, z
 from tests.support.scans import dicom
 from tests.support.servers import Stack, call, unavailable
 from tests.support.tables import FORMS
-from uace_service.formats.archive import open_archive
-from uace_service.settings import Settings
+from uace.inputs.archive import open_archive
+from uace_service.settings import ServiceSettings
 
 PICTURES = {f"{at}.png": bytes(1000) for at in range(9)}
 
@@ -46,7 +46,7 @@ def test_a_job_exactly_at_its_limits_runs():
 )
 @pytest.mark.parametrize("limit", [{"max_images": 8}, {"max_unpacked_bytes": 8000}])
 def test_archive_limits(content, limit):
-    assert refusal(open_archive(io.BytesIO(content), Settings(**limit)).__enter__).code == "limit_exceeded"
+    assert refusal(open_archive(io.BytesIO(content), ServiceSettings(**limit)).__enter__).code == "limit_exceeded"
 
 
 def zip_bomb(name, header=b""):
@@ -75,17 +75,17 @@ def lying_npz():
 
 UNDER_A_CAP = """
 import io, resource, sys
-from uace_service.formats.activations import ActivationsFile
-from uace_service.formats.archive import open_archive
-from uace_service.formats.concepts import read_concepts
-from uace_service.settings import Settings
+from uace.inputs.activations import ActivationsFile
+from uace.inputs.archive import open_archive
+from uace.inputs.concepts import read_concepts
+from uace_service.settings import ServiceSettings
 from uace import UaceError
 import psutil
 
 cap = psutil.Process().memory_info().vms + 300 * 10**6
 resource.setrlimit(resource.RLIMIT_AS, (cap, cap))
 resource.setrlimit(resource.RLIMIT_CPU, (20, 20))
-settings, file = Settings(max_unpacked_bytes="100MB"), io.BytesIO(sys.stdin.buffer.read())
+settings, file = ServiceSettings(max_unpacked_bytes="100MB"), io.BytesIO(sys.stdin.buffer.read())
 try:
     if sys.argv[1] == "dataset":
         with open_archive(file, settings) as archive:
@@ -116,16 +116,16 @@ FILES_UNDER_A_CAP = """
 import io, json, pathlib, resource, sys
 import openpyxl, psutil, pyarrow.parquet, pydicom
 from uace import UaceError
-from uace_service.formats.annotations import read_annotations
-from uace_service.formats.dataset import open_dataset
-from uace_service.settings import Settings
-from uace_workers.cache import Cache
-from uace_workers.images.image_pass import read_images
+from uace.inputs.annotations import read_annotations
+from uace.inputs.dataset import open_dataset
+from uace_service.settings import ServiceSettings
+from uace.networks.cache import Cache
+from uace.networks.images.image_pass import read_images
 
 cap = psutil.Process().memory_info().vms + 400 * 10**6
 resource.setrlimit(resource.RLIMIT_AS, (cap, cap))
 resource.setrlimit(resource.RLIMIT_CPU, (40, 40))
-settings, found = Settings(max_unpacked_bytes="100MB", max_table_bytes="10MB", cache_bytes=0), {}
+settings, found = ServiceSettings(max_unpacked_bytes="100MB", max_table_bytes="10MB", cache_bytes=0), {}
 for path in pathlib.Path(sys.argv[1]).iterdir():
     try:
         if path.suffix == ".annotations":

@@ -11,10 +11,10 @@ from sklearn.metrics import roc_auc_score
 from benchmarks.servers import UACE
 from tests.support.samples import CONCEPTS, finish, lines, parts, planted, problem, refusal, run, warning_codes
 from tests.support.servers import call
+from uace.report import npz
 from uace.stats.separation import auc
 from uace_service.store import jobs
 from uace_service.store.stored_job import StoredJob
-from uace_service.web import npz
 
 PROBE = planted()
 IMAGES = [f"é/{at}.png" for at in range(len(PROBE))]
@@ -43,7 +43,7 @@ def test_the_download_holds_what_was_sent_with_each_column_in_its_place(stack, t
     report = stack.report(job_id)
     response = stack.http.get(stack.job(job_id)["links"]["measurements_npz"]).raise_for_status()
     found = opened(response.content)
-    assert list(found) == ["images", "concepts", "logits", "similarities", "annotations"]
+    assert list(found) == ["images", "concepts", "clusters", "fitted", "logits", "similarities", "annotations"]
     assert found["concepts"].tolist() == CONCEPTS
     np.testing.assert_array_equal(found["logits"], PROBE.logits.astype("f4"))
     np.testing.assert_array_equal(found["similarities"], PROBE.similarities.astype("f4"))
@@ -73,7 +73,7 @@ def test_the_download_holds_what_was_sent_with_each_column_in_its_place(stack, t
 
 def test_arrays_that_a_job_lacks_are_left_out(backend):
     def names(job_id):
-        return list(opened(b"".join(npz.MeasurementsFile(StoredJob(backend.db, "local", job_id)))))[2:]
+        return list(opened(b"".join(npz.MeasurementsFile(StoredJob(backend.db, "local", job_id)))))[4:]
 
     labels = {name: 1.0 * (column > 0.2) for name, column in zip(CONCEPTS, PROBE.similarities.T, strict=True)}
     assert names(finish(backend, **parts(images=IMAGES))) == ["logits", "similarities"]
@@ -83,7 +83,7 @@ def test_arrays_that_a_job_lacks_are_left_out(backend):
 
 
 def test_a_download_comes_in_pieces_and_breaks_off_if_its_job_is_deleted(backend, monkeypatch):
-    monkeypatch.setattr(npz, "_NUMBERS_A_READ", 2 * len(PROBE))
+    monkeypatch.setattr("uace.results.finished.NUMBERS_A_READ", 2 * len(PROBE))
     job_id = finish(backend, **parts(images=IMAGES))
     file = npz.MeasurementsFile(StoredJob(backend.db, "local", job_id))
     assert len(list(file)) == 2 + 3 + 1

@@ -1,6 +1,7 @@
 """Models as peft, Lightning and MLflow save them."""
 
 import json
+from pathlib import Path
 
 import lightning
 import mlflow
@@ -15,8 +16,8 @@ from safetensors.torch import load_file, save
 import uace
 from tests.support.classifiers import BATCH, assert_same_logits, exported, load
 from tests.support.samples import refusal, zipped
+from uace.client.uploads import open_parts
 from uace.contract.parts import ExplanationParts
-from uace.uploads import open_parts
 
 pytestmark = pytest.mark.filterwarnings("ignore")
 
@@ -93,6 +94,16 @@ def test_an_adapter_on_a_timm_model_is_merged_and_one_that_does_not_fit_is_refus
         assert cause in refusal(load, packed(tmp_path)).detail
 
 
+def test_an_adapter_beside_a_base_that_is_already_merged_is_a_doubt(tmp_path):
+    base = timm.create_model("test_resnet", num_classes=3, zero_init_last=False)
+    timm.models._hub.save_for_hf(base, tmp_path, safe_serialization=True)
+    model = adapted(base, peft.LoraConfig(r=2, target_modules=r"layer\d\.0\.conv1", modules_to_save=["fc"]))
+    model.save_pretrained(tmp_path)
+    assert [warning.code for warning in load(packed(tmp_path)).warnings] == ["adapter_merged"]
+    timm.models._hub.save_for_hf(model.merge_and_unload(), tmp_path, safe_serialization=True)
+    assert [warning.code for warning in load(packed(tmp_path)).warnings] == ["weights_assumed", "adapter_merged"]
+
+
 class Module(lightning.LightningModule):
     def __init__(self, image_size, mean, std, class_names):
         super().__init__()
@@ -110,6 +121,28 @@ def test_lightnings_hyperparameters_are_used(tmp_path):
     used = classifier.used.preprocess
     assert (used.size, used.mean, used.std) == ((48, 48), [0.1, 0.2, 0.3], [0.5, 0.25, 0.5])
     assert classifier.class_names == ["ant", "bee"]
+
+
+class Averaged(Module):
+    def training_step(self, batch):
+        return self.net(batch).square().mean()
+
+    def configure_optimizers(self):
+        return torch.optim.SGD(self.parameters(), 0.1)
+
+
+def test_lightnings_averaged_weights_are_used_as_lightning_does(tmp_path):
+    averaging = lightning.pytorch.callbacks.WeightAveraging()
+    trainer = lightning.Trainer(
+        logger=False, accelerator="cpu", default_root_dir=tmp_path, max_epochs=1, callbacks=[averaging]
+    )
+    trainer.fit(Averaged(32, [0.5], [0.5], ["ant", "bee"]), torch.utils.data.DataLoader([*BATCH] * 3, 2))
+    path = Path(trainer.checkpoint_callback.best_model_path)
+    classifier = load(path.read_bytes())
+    assert_same_logits(classifier, Averaged.load_from_checkpoint(path).net)
+    assert [warning.code for warning in classifier.warnings] == ["several_weights"]
+    plain = load(path.read_bytes(), weights_key="current_model_state")
+    assert not torch.allclose(plain.network(BATCH)[1], classifier.network(BATCH)[1], atol=1e-3)
 
 
 def test_mlflows_uris_are_resolved_and_only_flavours_without_code_load(tiny_model, tmp_path, monkeypatch):

@@ -13,7 +13,7 @@ from standardwebhooks import Webhook, WebhookVerificationError
 from benchmarks.servers import until
 from tests.support.samples import parts, problem, refusal, slow_job
 from tests.support.servers import Stack
-from uace_service.settings import load_settings
+from uace_service.settings import ServiceSettings
 from uace_service.store.database import now
 from uace_service.store.tables import jobs
 
@@ -82,7 +82,7 @@ def test_only_listed_hosts_are_accepted(service, receiver, monkeypatch):
     for url in ("", "http://127.0.0.1/", f"ftp://{receiver.host}/", f"http://{receiver.host}@localhost/", "http://[/"):
         assert problem(service.post({"webhook": url}, **parts()), 422)["code"] == "webhook_not_allowed"
     monkeypatch.setenv("UACE_WEBHOOK_HOSTS", "ci.example")
-    assert "UACE_WEBHOOK_SECRET" in refusal(load_settings).detail
+    assert "UACE_WEBHOOK_SECRET" in refusal(ServiceSettings.load).detail
 
 
 def test_waiting_metrics_and_logs_follow_a_job(service, receiver):
@@ -115,4 +115,4 @@ def test_waiting_metrics_and_logs_follow_a_job(service, receiver):
     logged = until(lambda: [json.loads(line) for line in (service.folder / "log").read_text().splitlines()])
     ours = [line for line in logged if line.get("request_id") == "build-7"]
     assert {line["job_id"] for line in ours} == {answer.json()["id"]}
-    assert {line["logger"] for line in ours} == {"uace_service.requests", "uace_workers.runtime.supervisor"}
+    assert {line["logger"] for line in ours} == {"uace_service.requests", "uace_workers.supervisor"}

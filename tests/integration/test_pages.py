@@ -40,7 +40,7 @@ def offline(browser, path, content, width=1100):
 @pytest.fixture(scope="module")
 def awkward(embedded):
     rules = [
-        {"class": 1, "concept": "=1+1", "expect": "not_important"},
+        {"class": 1, "concept": "=1+1", "expect": "negative"},
         {"class": 0, "concept": MARKUP, "expect": "positive"},
     ]
     options = {"name": MARKUP, "tags": {"<b>": MARKUP}, "gates": rules, "methods": ["uace", "ycbm", "tcav"]}
@@ -58,7 +58,7 @@ def test_the_report_leads_with_the_verdict_and_keeps_text_as_text(browser, embed
     content = embedded.http.get(awkward["links"]["report_html"]).content
     with offline(browser, tmp_path / "report.html", content, width) as page:
         assert page.locator("section").first.get_attribute("id") == "verdict"
-        expect(page.locator("#verdict strong").first).to_have_text("The model's score goes with '=1+1'")
+        expect(page.locator("#verdict strong").first).to_have_text("The score does not fall enough with '=1+1'")
         expect(page.locator("h1")).to_have_text(MARKUP)
         expect(page.locator("#verdict h2")).to_contain_text("✕ fail")
         expect(page.locator("#plot [aria-pressed=true]")).to_contain_text("=1+1")  # It opens at the class that failed.
@@ -116,7 +116,7 @@ def test_a_thousand_classes(browser, embedded, tmp_path):
 
 
 def test_the_address_and_a_saved_copy_keep_names_and_numbers_together(browser, embedded, tmp_path):
-    names, rules = [f"c{k}" for k in range(40)], [{"expect": "not_important", "concept": "c39", "tolerance": 0}]
+    names, rules = [f"c{k}" for k in range(40)], [{"expect": "important", "concept": "c39", "tolerance": 1}]
     job_id = embedded.submit({"methods": ["uace", "bayes"], "gates": rules}, **parts(planted(k=40), names))
     methods = embedded.report(job_id)["methods"]
     content = embedded.http.get(f"/explanations/{job_id}/report.html", params={"top": 2}).content

@@ -20,12 +20,12 @@ from tests.support.formulas import equation_1
 from tests.support.samples import cifar, lines, shared, work_of, zipped
 from tests.support.servers import unavailable
 from tests.support.tiny_encoders import embed, embeddings, plain_similarities
-from uace_service.built_in_encoders import BUILT_IN, CLIP, SIGLIP
-from uace_service.settings import Settings
-from uace_workers.encoders.sources import Source
-from uace_workers.explanation.measure import measure
-from uace_workers.explanation.read import read
-from uace_workers.stages import Stages
+from uace.contract.built_in_encoders import BUILT_IN, CLIP, SIGLIP
+from uace.networks.encoders.sources import Source
+from uace.pipelines.explanation.measure import measure
+from uace.pipelines.explanation.read import read
+from uace.running.stages import Stages
+from uace_service.settings import ServiceSettings
 
 RESNET = {"architecture": "timm:resnet18.a1_in1k"}
 
@@ -128,7 +128,7 @@ def test_coco_labels_rank_in_the_top_five(production, resnet):
         assert LABELS[entry["index"]] in [importance["concept"] for importance in entry["importances"][:5]]
     assert {"common_logit", "class_names_assumed"} <= {warning["code"] for warning in report["warnings"]}
     assert report["provenance"]["inputs"]["model"] == f"sha256:{hashlib.sha256(resnet).hexdigest()}"
-    assert report["provenance"]["images"] == {"used": 538, "skipped": []}
+    assert report["provenance"]["images"] == {"used": 538, "independent": 538, "skipped": []}
 
 
 def test_photographs_go_through_both_networks(production, resnet, some_photographs):
@@ -154,7 +154,7 @@ def test_a_photographs_regions_add_up_to_resnets_logit(resnet, some_photographs)
 def test_siglips_similarities_are_those_of_plain_transformers(production, resnet):
     siglip = BUILT_IN[SIGLIP]
     try:
-        Source.of(SIGLIP, Settings()).fetch(lambda *_: None)
+        Source.of(SIGLIP, ServiceSettings()).fetch(lambda *_: None)
     except OSError as error:
         unavailable(f"SigLIP could not be downloaded: {error}")
     labels = pandas.read_csv(shared("coco/annotations.csv"), index_col="image")[["zebra", "pizza", "train"]]
@@ -164,7 +164,7 @@ def test_siglips_similarities_are_those_of_plain_transformers(production, resnet
     long = "A photograph, taken from far away on a cloudy afternoon, of " + "striped animals and " * 14 + "trees."
     texts = ["zebra", long, "pizza", "a café's naïve sign", "train", "U", "Two people who share a meal at a table"]
     given = {"dataset": zipped(files), "concepts": json.dumps(texts).encode(), "annotations": labels.to_csv().encode()}
-    job_id = production.submit({"model": RESNET, "encoder": SIGLIP, "classes": [340]}, model=resnet, **given)
+    job_id = production.submit({"model": RESNET, "classes": [340]}, model=resnet, **given)
     report = production.report(job_id)
 
     found = np.load(io.BytesIO(production.http.get(f"/explanations/{job_id}/measurements.npz").content))
@@ -177,7 +177,7 @@ def test_siglips_similarities_are_those_of_plain_transformers(production, resnet
     assert min(concept["auc"] for concept in report["concepts"] if concept["name"] in labels) > 0.95
 
 
-def test_the_default_encoder_reproduces_the_reference_embeddings():
+def test_the_clip_encoder_reproduces_the_reference_embeddings():
     repository = BUILT_IN[CLIP].repository
     if not isinstance(try_to_load_from_cache(repository, "open_clip_model.safetensors"), str):
         pytest.skip(f"pretrained CLIP is not here: `uace encoders fetch {CLIP}`")

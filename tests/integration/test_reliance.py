@@ -13,8 +13,8 @@ import uace
 from tests.support.browser import launched
 from tests.support.gating import confounded
 from tests.support.samples import encoded, problem, zipped
-from uace_workers.demo import scenes, training
-from uace_workers.demo.files import ARCHITECTURE, train_classifier
+from uace.demo import scenes, training
+from uace.demo.files import ARCHITECTURE, train_classifier
 
 NAMES = ["circle", "square", "<b>triangle</b>"]
 PREPROCESS = {"size": 32, "crop_pct": 1, "mean": training.MEAN, "std": training.STD}
@@ -100,11 +100,11 @@ def test_rules_on_edits(stack, jobs):
         for job, rule, verdict, words in [
             (cheat, MARK | {"expect": "relied_on", "class": "square", "tolerance": 0.1}, "pass", "control's effect"),
             (honest, MARK | {"expect": "relied_on", "class": "square"}, "fail", "within"),
-            (honest, MARK | {"concept": "nothing", "tolerance": 1}, "inconclusive", "changed 0 images"),
+            (honest, MARK | {"concept": "nothing", "tolerance": 1}, "inconclusive", "changed 0 independent images"),
             (honest, MARK | {"concept": "swapped"}, "inconclusive", "on the class's own images"),
             (cheat, unchanged, "fail", "The change is"),
             (honest, unchanged, "pass", "The change is 0.00"),
-            (honest, unchanged | {"concept": "*"}, "inconclusive", "changed 0 images"),
+            (honest, unchanged | {"concept": "*"}, "inconclusive", "changed 0 independent images"),
             (cheat, accurate, "fail", "after the edit"),
             (honest, accurate, "pass", "the edit"),
         ]:
@@ -117,7 +117,7 @@ def test_rules_on_edits(stack, jobs):
         (open_,) = client.gate(cheat, [MARK | {"class": "square", "tolerance": tolerance}]).rules[0].checks
         assert open_.more_images == pytest.approx(3 * client.report(cheat).edits[0].images, abs=1)
 
-    for rule in (MARK | {"expect": "not_important"}, MARK | {"concept": "mark"}, {"expect": "faithful", "min_r2": 0}):
+    for rule in (MARK | {"expect": "important"}, MARK | {"concept": "mark"}, {"expect": "faithful", "min_r2": 0}):
         problem(stack.http.post(f"/explanations/{cheat}/gate", json={"rules": [rule]}), 422)
     problem(stack.http.get(f"/explanations/{cheat}/images/0.png"), 422)
 

@@ -11,12 +11,15 @@ import boto3
 import pytest
 from moto.server import ThreadedMotoServer
 
-from tests.support.samples import CONCEPTS, TINY_MODEL, parts, problem, run, zipped
+from tests.support.samples import CONCEPTS, TINY_MODEL, finish, parts, problem, run, zipped
 from tests.support.servers import Stack
 from uace import UaceError
-from uace_service import cache_upkeep
-from uace_service.blobs import Bucket, blob_errors, fetch_input, open_blobs
-from uace_service.settings import Settings
+from uace.storage import cache_upkeep
+from uace.storage.blobs import Bucket, blob_errors, open_blobs
+from uace_service import forgetting
+from uace_service.backend import open_backend
+from uace_service.s3_inputs import fetch_input
+from uace_service.settings import ServiceSettings
 
 
 @pytest.fixture
@@ -76,8 +79,25 @@ def test_the_cache_lives_in_the_bucket(s3, monkeypatch, scene_files, tiny_checkp
     for hits in (0, 40):
         use = run({"model": TINY_MODEL, "encoder": "demo"}, settings, **given).summary.provenance.cache
         assert use["image_embeddings"].hits == use["classifier_outputs"].hits == hits
-    cache_upkeep.trim(open_blobs(Settings(**settings)), Settings(cache_bytes=0))
+    cache_upkeep.trim(open_blobs(ServiceSettings(**settings)), ServiceSettings(cache_bytes=0))
     assert client.list_objects_v2(Bucket="store", Prefix="cached/")["KeyCount"] == 0
+
+
+@pytest.mark.parametrize("backend", ["sqlite"], indirect=True)
+def test_a_deleted_jobs_cache_leaves_the_bucket(s3, monkeypatch, backend, scene_files, tiny_checkpoint):
+    client, environment = s3
+    for name, value in environment.items():
+        monkeypatch.setenv(name, value)
+    settings = {"data_dir": backend.settings.data_dir, "storage_url": "s3://store/forgotten"}
+    backend = open_backend(ServiceSettings(**settings))
+    given = {"model": tiny_checkpoint, "dataset": zipped(scene_files), "concepts": b"red"}
+    options = {"model": TINY_MODEL, "encoder": "demo"}
+    job_id = finish(backend, options, **given)
+    run(options, settings, **given)
+    forgetting.forget_unused(backend)
+    assert run(options, settings, **given).summary.provenance.cache["image_embeddings"].hits == 40
+    forgetting.delete_job(backend, "local", job_id)
+    assert client.list_objects_v2(Bucket="store", Prefix="forgotten/")["KeyCount"] == 0
 
 
 @contextmanager
@@ -116,7 +136,7 @@ def test_a_buckets_refusal_is_named_and_logged(monkeypatch, caplog, status, word
         with pytest.raises(UaceError, match=words), blob_errors():
             Bucket("s3://store").check()
         assert "The file storage failed" in caplog.text
-        settings = Settings(input_prefixes="s3://inputs", input_regions={"inputs": "eu-west-1"})
+        settings = ServiceSettings(input_prefixes="s3://inputs", input_regions={"inputs": "eu-west-1"})
         with pytest.raises(UaceError, match=words):
             fetch_input("s3://inputs/a.npz", "activations", settings)
         assert ("us-east-1" in signed[0], "eu-west-1" in signed[-1]) == (True, True)

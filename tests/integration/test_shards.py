@@ -14,15 +14,15 @@ from tests.support.samples import ROOT, TINY_MODEL, encoded, parts, run, tarred,
 from tests.support.servers import Stack, call
 from uace import UaceError
 from uace.contract.jobs import Progress
+from uace.demo import scenes
+from uace.running.splitting import ShardDone, Split, WorkDone
 from uace_service import reconciler
-from uace_service.settings import load_settings
-from uace_service.splitting import ShardDone, Spent, Split
-from uace_service.store import jobs, listing, shards, tables, turns
+from uace_service.settings import ServiceSettings
+from uace_service.store import jobs, leases, listing, shards, tables, turns
 from uace_service.store.artifacts import Content
 from uace_service.store.database import now
-from uace_workers.demo import scenes
 
-DONE = ShardDone(10, Spent(seconds={"images": 2}, gpu="cuda:0"))
+DONE = ShardDone(10, WorkDone(seconds={"images": 2}, gpu="cuda:0"))
 
 
 def queue(backend, owner="local"):
@@ -35,7 +35,7 @@ def queue(backend, owner="local"):
 def split(backend, count, owner="local"):
     claim = jobs.claim(backend.db, queue(backend, owner), backend.settings)
     progress = Progress(stage="images", done=5, total=5 + 10 * count)
-    into = Split([{"at": at} for at in range(count)], progress, Spent(seconds={"images": 1}, passes=1))
+    into = Split([{"at": at} for at in range(count)], progress, WorkDone(seconds={"images": 1}, passes=1))
     assert shards.split(backend.db, claim, into)
     assert not shards.split(backend.db, claim, into)  # As when the commit's answer is lost.
     return claim.id
@@ -50,7 +50,7 @@ def lapse(backend):
         connection.execute(
             tables.shards.update().where(tables.shards.c.holder.is_not(None)).values(lease_until=now(-1))
         )
-    shards.requeue_expired(backend.db, backend.settings)
+    leases.requeue_expired(backend.db, backend.settings)
 
 
 def test_progress_adds_up_and_the_job_goes_on_after_its_last_shard(backend):
@@ -59,12 +59,12 @@ def test_progress_adds_up_and_the_job_goes_on_after_its_last_shard(backend):
     first, second = take(backend, "networks"), take(backend)
     assert (first.task, second.task, take(backend)) == ({"at": 0}, {"at": 1}, None)
     for claim, stage, done in ((first, "images", 4), (second, "images", 3), (second, "downloading", 500)):
-        assert shards.renew(db, claim, Progress(stage=stage, done=done, total=10), settings)
+        assert leases.renew(db, claim, Progress(stage=stage, done=done, total=10), settings)
     assert listing.get(db, "local", job_id).progress == Progress(stage="images", done=12, total=25)
 
     assert not shards.succeed(db, first, DONE)
     lapse(backend)
-    jobs.requeue_expired(db, settings)
+    leases.requeue_expired(db, settings)
     job, again = listing.get(db, "local", job_id), take(backend)
     assert (job.status, job.progress.done, again.task) == ("running", 15, second.task)
     assert not shards.succeed(db, second, DONE)  # It lost its lease.
@@ -72,18 +72,18 @@ def test_progress_adds_up_and_the_job_goes_on_after_its_last_shard(backend):
     assert take(backend, "networks") is None
     resumed = take(backend, "estimates")
     assert (resumed.task, resumed.attempt) == (None, 1)
-    assert resumed.spent == Spent(seconds={"images": 5}, gpu="cuda:0", passes=1)
-    assert jobs.renew(db, resumed, job.progress, settings)
+    assert resumed.spent == WorkDone(seconds={"images": 5}, gpu="cuda:0", passes=1)
+    assert leases.renew(db, resumed, job.progress, settings)
 
 
 def test_only_one_shards_own_crashes_end_the_job(backend):
     job_id = split(backend, 4)
     assert all(take(backend) for _ in range(4))
     lapse(backend)
-    shards.release(backend.db, take(backend))
-    shards.crash(backend.db, take(backend), "it broke", backend.settings)
+    leases.release(backend.db, take(backend))
+    leases.crash(backend.db, take(backend), "it broke", backend.settings)
     assert listing.get(backend.db, "local", job_id).status == "running"
-    shards.crash(backend.db, take(backend), "it broke", backend.settings)
+    leases.crash(backend.db, take(backend), "it broke", backend.settings)
     assert listing.get(backend.db, "local", job_id).error.code == "attempts_exhausted"
     assert take(backend) is None
 
@@ -95,9 +95,9 @@ def test_a_jobs_end_is_that_of_its_shards(backend, ending):
     {
         "cancel": lambda: jobs.cancel(db, "local", job_id),
         "delete": lambda: jobs.delete(db, backend.blobs, "local", job_id),
-        "fail": lambda: shards.fail(db, other, UaceError("invalid_model", "It is wrong.")),
+        "fail": lambda: leases.fail(db, other, UaceError("invalid_model", "It is wrong.")),
     }[ending]()
-    assert not shards.renew(db, held, Progress(stage="images", done=1, total=10), backend.settings)
+    assert not leases.renew(db, held, Progress(stage="images", done=1, total=10), backend.settings)
     with db.connect() as connection:
         assert connection.execute(sa.select(tables.shards)).all() == []
 
@@ -123,7 +123,7 @@ def test_split_jobs_take_turns_and_one_whose_shards_are_done_goes_on_first(backe
 
 def test_a_shards_lost_message_is_sent_again_to_its_own_queue(backend):
     split(backend, 2)
-    shards.release(backend.db, take(backend))
+    leases.release(backend.db, take(backend))
     reconciler.republish(backend)
     assert (backend.broker.waiting("networks"), backend.broker.waiting("estimates")) == (1, 0)
 
@@ -180,7 +180,7 @@ def test_the_chart_renders_and_scales_on_what_waits_and_runs(backend, tmp_path):
     for role in ("estimates", "networks"):
         (container,) = found["Deployment", f"one-{role}"]["template"]["spec"]["containers"]
         with patch.dict(os.environ, {entry["name"]: entry["value"] for entry in container["env"]}):
-            settings = load_settings()
+            settings = ServiceSettings.load()
         assert (settings.worker_role, settings.max_images, settings.require_keys) == (role, 2_000_000, True)
         assert (settings.encoders, settings.storage_url) == ({"mine": "/models/a: b"}, "s3://bucket/uace")
         assert ("nvidia.com/gpu" in container["resources"]["limits"]) == (role == "networks")

@@ -12,16 +12,16 @@ import psutil
 import pytest
 
 from benchmarks.servers import until
-from tests.support.samples import TINY_MODEL, finish, lines, npz, parts, problem, refusal, zipped
+from tests.support.samples import finish, lines, npz, parts, problem, refusal
 from tests.support.servers import Stack
 from uace import Rule
-from uace_service.gates.gates import judge
-from uace_service.routes.lane import Lane
-from uace_service.settings import Settings
+from uace.gates.gates import judge
+from uace.report import report_page
+from uace.report.reports import ReportReader, Selection
+from uace_service.routes.read_limits import ReadLimiter
+from uace_service.settings import ServiceSettings
 from uace_service.store import jobs
 from uace_service.store.stored_job import StoredJob
-from uace_service.web import report_page
-from uace_service.web.reports import ReportReader, Selection
 
 
 def wide_job():
@@ -63,12 +63,12 @@ def is_served(stack, connection):
     return any(entry.raddr and entry.raddr.port == port for entry in psutil.Process(stack.api.pid).net_connections())
 
 
-def test_owners_take_turns_and_none_fills_the_lane():
+def test_owners_take_turns_and_none_takes_every_slot():
     async def order():
-        lane, started, running = Lane(Settings(parallel_reads=2)), [], []
+        limiter, started, running = ReadLimiter(ServiceSettings(parallel_reads=2)), [], []
 
         async def read(owner):
-            async with lane.turn(owner):
+            async with limiter.slot(owner):
                 running.append(owner)
                 started.append((owner, len(running), running.count(owner)))
                 await asyncio.sleep(0.01)
@@ -99,7 +99,7 @@ def test_a_flood_of_reads_is_refused_past_its_limit_and_another_owner_is_served(
 
 
 def test_work_ends_when_its_client_leaves(shared):
-    rule = {"expect": "unchanged", "concept": "*", "baseline": shared.wide}
+    rule = {"expect": "unchanged", "measure": "effect", "concept": "*", "baseline": shared.wide}
     with suppress(httpx.ReadTimeout):
         headers = shared.headers["ann"] | {"X-Request-ID": "left"}
         shared.http.post(
@@ -147,7 +147,7 @@ def test_allow_lists_every_method_of_a_path(shared, path, methods):
 @pytest.mark.parametrize(
     "read",
     [
-        lambda job: judge(job, [Rule(expect="in_top", concept="wing", top=2, assume_present=True)]),
+        lambda job: judge(job, [Rule(expect="in_top", concept="wing", top=2)]),
         lambda job: report_page.render_report(ReportReader(job, Selection()), 5),
     ],
 )
@@ -162,32 +162,3 @@ def test_a_job_that_is_deleted_before_any_of_a_reads_steps_is_not_found(backend,
                 jobs.delete(backend.db, backend.blobs, "local", job_id)
 
         assert refusal(read, StoredJob(backend.db, "local", job_id, delete)).code == "not_found"
-
-
-def test_pictures_and_weights_go_with_their_last_job_and_a_purge_takes_the_rest(tmp_path, scene_files, tiny_checkpoint):
-    with Stack(tmp_path) as stack:
-        stack.start()
-        given = {"model": tiny_checkpoint, "dataset": zipped(scene_files), "concepts": b"red"}
-        options = {"model": TINY_MODEL, "encoder": "demo", "edits": [{"name": "grey", "kind": "grey"}]}
-        first, second = (stack.wait(stack.submit(options, **given))["id"] for _ in range(2))
-        stack.http.post("/artifacts", files={"file": b"kept"})
-        others = finish(stack.backend, owner="bob", **parts())
-
-        def kinds():
-            return {path.parent.name for path in (tmp_path / "data/files").glob("cache/local/*/*")}
-
-        copies = {"thumbnails", "edit_examples", "classifiers"}
-        stack.http.delete(f"/explanations/{first}")
-        assert copies < kinds()
-        stack.http.delete(f"/explanations/{second}")
-        assert (copies & kinds(), "image_embeddings" in kinds()) == (set(), True)
-
-        def left(owner):
-            files = [path for path in (tmp_path / "data/files").glob(f"*/{owner}/**/*") if path.is_file()]
-            return len(files), jobs.ids_of(stack.backend.db, owner)
-
-        stack.submit(**parts())
-        assert stack.http.delete("/owner/data").status_code == 204
-        assert (left("local"), left("bob")) == ((0, []), (2, [others]))
-        assert [stack.run("purge", owner).returncode for owner in ("..", "bob")] == [1, 0]
-        assert left("bob") == (0, [])

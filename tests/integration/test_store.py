@@ -19,15 +19,15 @@ from tests.support.samples import parts, planted, refusal, run
 from uace import Options, Report, UaceError
 from uace.contract.jobs import Progress
 from uace.methods.registry import run_method
+from uace.report.reports import ReportReader, Selection, render_json
+from uace.storage.blobs import key_of
 from uace_service import reconciler
-from uace_service.blobs import key_of
-from uace_service.store import artifacts, jobs, listing, results, tables, turns
+from uace_service.store import artifacts, jobs, leases, listing, results, tables, turns
 from uace_service.store.arrays import unpack
 from uace_service.store.database import OUTAGE, TRUSTED_SECONDS, now
 from uace_service.store.schema import REVISION, check_schema, migrate
 from uace_service.store.stored_job import StoredJob
 from uace_service.submission import submit
-from uace_service.web.reports import ReportReader, Selection, render_json
 
 RESULTS = run(**parts())
 PROGRESS = Progress(stage="images", done=1, total=2)
@@ -45,7 +45,7 @@ def change(backend, table, **values):
 
 def lose_worker(backend):
     change(backend, tables.jobs, lease_until=now(-1))
-    jobs.requeue_expired(backend.db, backend.settings)
+    leases.requeue_expired(backend.db, backend.settings)
 
 
 def stored_files(backend):
@@ -91,15 +91,15 @@ def test_only_one_of_many_deliveries_claims_the_job(backend):
 def test_a_live_lease_is_left_alone_and_a_lost_one_can_write_nothing(backend):
     job_id = queue(backend)
     stale = jobs.claim(backend.db, job_id, backend.settings)
-    jobs.requeue_expired(backend.db, backend.settings)
-    assert jobs.renew(backend.db, stale, PROGRESS, backend.settings)
+    leases.requeue_expired(backend.db, backend.settings)
+    assert leases.renew(backend.db, stale, PROGRESS, backend.settings)
     lose_worker(backend)
     fresh = jobs.claim(backend.db, job_id, backend.settings)
 
-    assert not jobs.renew(backend.db, stale, PROGRESS, backend.settings)
+    assert not leases.renew(backend.db, stale, PROGRESS, backend.settings)
     jobs.succeed(backend.db, stale, RESULTS, results.write)
-    jobs.fail(backend.db, stale, UaceError("late", "Late."))
-    jobs.release(backend.db, stale)
+    leases.fail(backend.db, stale, UaceError("late", "Late."))
+    leases.release(backend.db, stale)
     assert listing.get(backend.db, "ann", job_id).status == "running"
     for _ in range(2):
         jobs.succeed(backend.db, fresh, RESULTS, results.write)
@@ -113,6 +113,20 @@ def test_a_live_lease_is_left_alone_and_a_lost_one_can_write_nothing(backend):
         )
         == 3
     )
+
+
+@pytest.mark.parametrize("backend", ["postgres"], indirect=True)
+def test_the_reconciler_neither_waits_for_nor_requeues_a_job_whose_write_outlasts_its_lease(backend):
+    claim = jobs.claim(backend.db, queue(backend), backend.settings)
+    change(backend, tables.jobs, lease_until=now(-1))
+    with ThreadPoolExecutor() as pool:
+
+        def write(*arguments):
+            pool.submit(leases.requeue_expired, backend.db, backend.settings).result(timeout=30)
+            results.write(*arguments)
+
+        jobs.succeed(backend.db, claim, RESULTS, write)
+    assert listing.get(backend.db, "ann", claim.id).status == "succeeded"
 
 
 def test_results_and_status_commit_together(backend):
@@ -153,7 +167,7 @@ def test_every_methods_columns_and_groups_read_back_bit_for_bit(backend, monkeyp
     similarities = probe.similarities.copy()
     similarities[:, 5] = similarities[:, 0] + similarities[:, 5] / 20
     monkeypatch.setattr(
-        "uace_workers.explanation.estimate.run_method",
+        "uace.pipelines.explanation.estimate.run_method",
         lambda name, *rest: fitted.setdefault(name, run_method(name, *rest)),
     )
     options = {"methods": ["uace", "bayes", "ycbm", "ocbm", "skit"], "method_options": {"ycbm": {"bootstrap": 10}}}
@@ -179,7 +193,7 @@ def test_every_methods_columns_and_groups_read_back_bit_for_bit(backend, monkeyp
 def test_crashes_count_towards_the_cap_and_shutdowns_do_not(backend):
     job_id = queue(backend)
     for _ in range(4):
-        jobs.release(backend.db, jobs.claim(backend.db, job_id, backend.settings))
+        leases.release(backend.db, jobs.claim(backend.db, job_id, backend.settings))
     for _ in range(3):
         assert jobs.claim(backend.db, job_id, backend.settings)
         lose_worker(backend)
@@ -265,7 +279,7 @@ def test_the_sqlite_broker_gives_its_connections_back(backend):
             backend.broker.declare,
             backend.broker.waiting,
             backend.broker.sweep,
-            lambda: backend.broker.ring(["a"]),
+            lambda: backend.broker.publish(["a"]),
         ):
             use()
             assert pool.checkedout() == 0

@@ -39,22 +39,24 @@ def test_a_stored_database_opens_and_its_queued_job_runs(tmp_path, request, fixt
             with closing(sqlite3.connect(tmp_path / "data/uace.db")) as connection:
                 connection.executescript(dump)
         stack.start()
-        assert_contains(stack.report(then["report"]["id"]), then["report"])
-        assert_contains(stack.http.get("/explanations").json()["items"][1:], then["jobs"])
+        for report in (then["report"], *then.get("other_reports", [])):
+            assert_contains(stack.report(report["id"]), report)
+        assert_contains(stack.http.get("/explanations").json()["items"][-len(then["jobs"]) :], then["jobs"])
         assert stack.wait(then["queued"])["status"] == "succeeded"
         if attribution := then.get("attribution"):
             assert_contains(stack.http.get(f"/attributions/{attribution['id']}/report").json(), attribution)
-        rules = [{"class": "plane", "concept": "wing", "expect": "not_important"}]
+        rules = [{"class": "plane", "concept": "wing", "expect": "negative"}]
         answer = stack.http.post(f"/explanations/{then['report']['id']}/gate", json={"rules": rules}).json()
         assert answer.get("verdict", answer.get("code")) == ("fail" if attribution else "measurements_missing")
         rules = [{"concept": "wing", "expect": "not_relied_on"}, {"expect": "accurate", "min_accuracy": 0.5}]
         answer = stack.http.post(f"/explanations/{then['report']['id']}/gate", json={"rules": rules}).json()
-        assert [(rule["verdict"], "Send `labels`" in rule["reason"]) for rule in answer["rules"]] == [
-            ("inconclusive", True)
-        ] * 2
+        lacks_labels = ["Send `labels`" in rule["reason"] for rule in answer["rules"]]
+        assert lacks_labels == [not then["report"].get("performance")] * 2
         if attribution:
             compared = stack.http.get(f"/explanations/{then['queued']}/compare/{then['report']['id']}").json()
             assert [entry["what"] for entry in compared["differences"] if "method_options.tree" in entry["what"]] == []
+        if fixture.name == "schema-6":
+            assert_removed_rules_are_shown_and_not_run(stack, then)
         if fixture.name == "schema-3-copy":
             assert_an_older_job_has_what_was_added(stack, then)
 
@@ -67,3 +69,19 @@ def assert_an_older_job_has_what_was_added(stack, then):
     assert (stack.job(other)["verdict"], stack.job(other)["assumption"]) == ("pass", None)
     found = np.load(io.BytesIO(stack.http.get(f"/explanations/{assumed}/measurements.npz").content))
     assert np.isnan(found["logits"]).any(axis=0).tolist() == [False, True, False]
+
+
+def assert_removed_rules_are_shown_and_not_run(stack, then):
+    trusting, (failed, doubtful) = then["report"]["id"], then["other_reports"]
+    error = stack.wait(then["queued_with_a_removed_rule"])["error"]
+    assert (error["code"], "`not_relied_on`" in error["detail"]) == ("invalid_options", True)
+    for job_id in (trusting, failed["id"]):
+        for path in (f"/explanations/{job_id}/report.html", f"/app/jobs/{job_id}", f"/app/new?from={job_id}"):
+            assert stack.http.get(path).status_code == 200
+        assert "not_relied_on" in stack.http.get(f"/app/jobs/{job_id}/rules").raise_for_status().text
+    assert "assuming that" in stack.http.get(f"/app/jobs/{trusting}").text
+    assert stack.http.get(f"/explanations/{failed['id']}/repair.safetensors").status_code == 200
+
+    rules = [{"concept": "mirror", "expect": "not_relied_on"}]
+    answer = stack.http.post(f"/explanations/{doubtful['id']}/gate", json={"rules": rules}).json()
+    assert [doubt["code"] for doubt in answer["doubts"]] == ["accuracy_near_chance", "preprocessing_assumed"]

@@ -6,21 +6,21 @@ import torch
 
 from tests.support.samples import TINY_MODEL
 from uace import AttributionOptions
-from uace_service.admission.attribution import admit_attribution
-from uace_service.blobs import identify
-from uace_service.settings import Settings
-from uace_workers.attribution import pipeline
-from uace_workers.attribution.hiding import Hiding, Rules
-from uace_workers.caller import Caller
-from uace_workers.classifiers.classifier import TorchNetwork
-from uace_workers.work import Work
+from uace.inputs.admission.attribution import admit_attribution
+from uace.networks.classifiers.classifier import TorchNetwork
+from uace.pipelines.attribution import pipeline
+from uace.pipelines.attribution.masking import MaskedImage, MaskingSetup
+from uace.pipelines.caller import Caller
+from uace.running.work import Work
+from uace.storage.blobs import identify
+from uace_service.settings import ServiceSettings
 
 SMALL = {"model": TINY_MODEL, "grid": [2, 3], "method": "exact"}
 
 
 def run(options, settings=None, **given):
     settings, files = (
-        Settings(**settings or {"cache_bytes": 0}),
+        ServiceSettings(**settings or {"cache_bytes": 0}),
         {part: io.BytesIO(content) for part, content in given.items()},
     )
     admitted = admit_attribution(files, AttributionOptions.parse(SMALL | options), settings)
@@ -33,4 +33,4 @@ def hiding(model, pixels, fills=(), surrogate=None, **options):
     network = TorchNetwork(model, torch.device("cpu"))
     network(pixels[None])
     options = AttributionOptions.parse({"value": "baseline"} | options)
-    return Hiding(Rules(network, options, 16, fills, surrogate), pixels, lambda _: None)
+    return MaskedImage(MaskingSetup(network, options, 16, fills, surrogate), pixels, lambda _: None)

@@ -8,7 +8,7 @@ from PIL import ImageFilter
 from torchvision.transforms import ToTensor
 
 import uace
-from uace_workers.demo import scenes
+from uace.demo import scenes
 
 CLASSES = ["red", "blue"]
 FACETS = {

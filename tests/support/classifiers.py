@@ -8,8 +8,8 @@ from PIL import Image
 
 from tests.support.samples import TINY_MODEL
 from uace.contract.options import ModelOptions
-from uace_service.settings import Settings
-from uace_workers.classifiers.checkpoints import load_classifier
+from uace.networks.classifiers.checkpoints import load_classifier
+from uace_service.settings import ServiceSettings
 
 PICTURE = Image.fromarray(np.random.default_rng(0).integers(0, 256, (300, 410, 3), dtype=np.uint8))
 
@@ -18,7 +18,9 @@ BATCH = torch.randn(2, 3, 32, 32, generator=torch.Generator().manual_seed(0))
 
 
 def load(content, **options):
-    return load_classifier(io.BytesIO(content), ModelOptions(**TINY_MODEL | options), torch.device("cpu"), Settings())
+    return load_classifier(
+        io.BytesIO(content), ModelOptions(**TINY_MODEL | options), torch.device("cpu"), ServiceSettings()
+    )
 
 
 def assert_same_logits(classifier, model, batch=BATCH):

@@ -7,9 +7,9 @@ from scipy import stats
 
 from tests.support.samples import lines, parts, planted, run
 from uace import Rule
+from uace.gates.gates import judge
 from uace.methods.base import Probe
-from uace_service.finished import JobInMemory
-from uace_service.gates.gates import judge
+from uace.results.finished import JobInMemory
 from uace_service.store.stored_job import StoredJob
 
 PROBE = planted(n=600)

@@ -12,22 +12,22 @@ import pytest
 
 from tests.support.servers import unavailable
 from uace import Options, UaceError
+from uace.inputs.admission.explanation import admit
 from uace.methods.base import Probe
-from uace_service.admission.explanation import admit
-from uace_service.blobs import identify
-from uace_service.settings import Settings
+from uace.pipelines.caller import Caller
+from uace.pipelines.explanation import pipeline
+from uace.running.work import Work
+from uace.storage.blobs import identify
+from uace_service.settings import ServiceSettings
 from uace_service.store import jobs
 from uace_service.store.artifacts import Content
 from uace_service.store.results import write
-from uace_workers.caller import Caller
-from uace_workers.explanation import pipeline
-from uace_workers.work import Work
 
 ROOT = Path(__file__).parents[2]
 DATA = Path(os.environ.get("SHARED_DATA", ROOT.parent / "shared" / "data"))
 CONCEPTS = ["wing", "wheel", "fur", "sky", "road", "whisker"]
 CLASSES = ["plane", "car", "cat"]
-TINY_MODEL = {"architecture": "timm:test_resnet", "preprocess": {"size": 32}}
+TINY_MODEL = {"architecture": "timm:test_resnet", "preprocess": {"size": 32, "crop_pct": 0.95}}
 
 
 def shared(path):
@@ -109,7 +109,7 @@ def tarred(files, compression=""):
 
 def work_of(options=None, settings=None, owner="local", **given):
     """The files and the admitted work. There is no cache unless `settings` has a `data_dir`."""
-    settings = Settings(**{"cache_bytes": 10**9 if "data_dir" in (settings or {}) else 0} | (settings or {}))
+    settings = ServiceSettings(**{"cache_bytes": 10**9 if "data_dir" in (settings or {}) else 0} | (settings or {}))
     files = {part: io.BytesIO(content) for part, content in given.items()}
     admitted = admit(files, Options.parse(options or {}), settings)
     return files, Work(owner, {part: identify(file)[0] for part, file in files.items()}, admitted, settings)

@@ -27,13 +27,8 @@ def call(command, folder, **environment):
     return subprocess.run(command, cwd=folder, env=clean_environment() | environment, capture_output=True, text=True)
 
 
-class Stack(Deployment):
-    def __exit__(self, *exception):
-        super().__exit__(*exception)
-        print(self.log())
-
-    def run(self, *arguments):
-        return subprocess.run([*UACE, *arguments], env=self.environment, capture_output=True, text=True, timeout=300)
+class Submitting:
+    """Short ways to submit jobs through `self.http`, and to read them."""
 
     def post(self, options=None, headers=None, url="/explanations", **parts):
         files = {name: (name, part.read_bytes() if isinstance(part, Path) else part) for name, part in parts.items()}
@@ -56,3 +51,12 @@ class Stack(Deployment):
         assert job["status"] == "succeeded", job["error"]
         response = self.http.get(job["links"]["report"], params={"top": "all"} | params)
         return response.raise_for_status().json()
+
+
+class Stack(Deployment, Submitting):
+    def __exit__(self, *exception):
+        super().__exit__(*exception)
+        print(self.log())
+
+    def run(self, *arguments):
+        return subprocess.run([*UACE, *arguments], env=self.environment, capture_output=True, text=True, timeout=300)

@@ -9,10 +9,10 @@ import torch
 import transformers
 from torch.utils.data import default_collate
 
-from uace_service.settings import Settings
-from uace_workers.cache import Cache
-from uace_workers.encoders.embeddings import Embeddings
-from uace_workers.encoders.sources import DEMO_FOLDER
+from uace.networks.cache import Cache
+from uace.networks.encoders.embeddings import Embeddings
+from uace.networks.encoders.sources import DEMO_FOLDER
+from uace_service.settings import ServiceSettings
 
 CONTEXT = 64
 _TOWER = {"hidden_size": 32, "intermediate_size": 48, "num_attention_heads": 2, "num_hidden_layers": 2}
@@ -20,7 +20,7 @@ _CHARACTERS = string.ascii_letters + string.digits + ".,-"
 
 
 def embeddings(name="demo", **settings):
-    settings = Settings(cache_bytes=0, **settings)
+    settings = ServiceSettings(cache_bytes=0, **settings)
     return Embeddings(name, Cache("local", settings), settings, lambda *_: None)
 
 

@@ -6,10 +6,10 @@ from scipy import stats
 
 from benchmarks import betting as study
 from tests.support.samples import planted
+from uace.report.image_concepts import conditional_values
 from uace.shapley.exact import exact
 from uace.shapley.game import Game
 from uace.stats import betting
-from uace_service.image_concepts import conditional_values
 
 
 def test_wealth_is_fair_over_all_flips_of_the_evidence():

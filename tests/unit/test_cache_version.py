@@ -4,7 +4,7 @@ import numpy as np
 from PIL import Image
 
 from tests.support.samples import TINY_MODEL, encoded, run, zipped
-from uace_workers import cache
+from uace.networks import cache
 
 
 def test_a_change_that_moves_cached_numbers_raises_the_caches_version(tiny_checkpoint):
@@ -20,5 +20,7 @@ def test_a_change_that_moves_cached_numbers_raises_the_caches_version(tiny_check
     options = {"model": TINY_MODEL, "encoder": "demo"}
     found = run(options, model=tiny_checkpoint, dataset=zipped(files), concepts=b"red").measurements
     numbers = np.sort([found["logit", 0], found["similarity", 0]])
-    recorded = {2: [[-0.03261, -0.00674, 0.00073, 0.00134, 0.0157], [-0.39729, -0.3877, -0.35508, -0.30443, -0.2828]]}
+    recorded = {
+        3: [[-0.05035, -0.04523, -0.03907, -0.03315, -0.02683], [-0.42247, -0.36813, -0.25387, -0.20081, -0.18424]]
+    }
     np.testing.assert_allclose(numbers, recorded[cache.VERSION], atol=1e-4)

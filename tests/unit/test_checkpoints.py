@@ -77,14 +77,56 @@ def test_the_format_before_zip(tiny_model):
 
 def test_several_sets_of_weights(tiny_model):
     state = tiny_model.state_dict()
-    classifier = load(saved({"state_dict_ema": doubled(state), "state_dict": state}))
+    both = saved({"state_dict": state, "state_dict_ema": doubled(state)})
+    classifier = load(both, weights_key="state_dict")
     assert_same_logits(classifier, tiny_model)
     assert [warning.code for warning in classifier.warnings] == ["several_weights"]
-    both = saved({"state_dict": doubled(state), "state_dict_ema": state})
-    assert_same_logits(load(both, weights_key="state_dict_ema"), tiny_model)
     assert "'state_dict_ema'" in refusal(load, both, weights_key="ema").detail
     assert "two different" in refusal(load, saved(state | prefixed("module.", doubled(state)))).detail
     assert "weights_key" in refusal(load, saved({"teacher": state, "student": doubled(state)})).detail
+
+
+@pytest.mark.parametrize(
+    ("plain", "averaged", "code"),
+    [
+        ("state_dict", "state_dict_ema", "several_weights"),
+        ("model", "model_ema", "weights_assumed"),
+        ("model", "swa", "weights_assumed"),
+    ],
+)
+def test_the_weights_are_those_that_timm_loads(tiny_model, plain, averaged, code, tmp_path):
+    state = tiny_model.state_dict()
+    content = saved({plain: state, averaged: state | {"fc.bias": state["fc.bias"] + 1}})
+    (tmp_path / "last.pth").write_bytes(content)
+    theirs = timm.create_model("test_resnet", num_classes=3, checkpoint_path=tmp_path / "last.pth")
+    classifier = load(content)
+    assert_same_logits(classifier, theirs)
+    assert [warning.code for warning in classifier.warnings] == [code]
+    assert [warning.code for warning in load(content, weights_key=plain).warnings] == ["several_weights"]
+
+
+@pytest.mark.parametrize(
+    ("suffix", "option", "transform_input", "codes"),
+    [
+        ("", None, False, ["architecture_assumed"]),
+        ("", False, False, []),
+        ("", True, True, []),
+        (".IMAGENET1K_V1", None, True, []),
+        (".IMAGENET1K_V1", False, False, []),
+    ],
+)
+def test_transform_input_comes_with_the_published_weights(suffix, option, transform_input, codes):
+    model = torchvision.models.googlenet(num_classes=3, init_weights=False, transform_input=transform_input)
+    for layer in model.modules():  # Else the signal dies out, and every input gives the same logits.
+        if isinstance(layer, torch.nn.Conv2d):
+            torch.nn.init.kaiming_normal_(layer.weight)
+    classifier = load(saved(model.state_dict()), architecture=f"torchvision:googlenet{suffix}", transform_input=option)
+    assert_same_logits(classifier, model)
+    assert [warning.code for warning in classifier.warnings] == codes
+
+
+def test_transform_input_is_refused_where_it_means_nothing(tiny_checkpoint):
+    assert refusal(load, tiny_checkpoint, transform_input=True).code == "invalid_options"
 
 
 @pytest.mark.parametrize(
@@ -102,7 +144,10 @@ def test_a_head_behind_dropout():
     model.fc = torch.nn.Sequential(torch.nn.Dropout(), torch.nn.Linear(model.num_features, 5))
     classifier = load(saved(model.state_dict()))
     assert_same_logits(classifier, model)
-    assert [warning.code for warning in classifier.warnings] == ["head_renamed"]
+    assert [warning.code for warning in classifier.warnings] == ["head_renamed", "head_assumed"]
+    stated = load(saved(model.state_dict()), head_activation="none")
+    assert_same_logits(stated, model)
+    assert [warning.code for warning in stated.warnings] == ["head_renamed"]
 
 
 @pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16])
@@ -137,7 +182,7 @@ def test_timm_heads_and_stems(name, size, classes, channels):
 def test_torchvision_models_get_their_own_preprocessing(name, weights):
     model = torchvision.models.get_model(name, num_classes=4)
     suffix = "" if weights == "DEFAULT" else f".{weights}"
-    classifier = load(saved(model.state_dict()), architecture=f"torchvision:{name}{suffix}", preprocess={})
+    classifier = load(saved(model.state_dict()), architecture=f"torchvision:{name}{suffix}", preprocess="architecture")
     expected = torchvision.models.get_model_weights(name)[weights].transforms()(PICTURE)
     torch.testing.assert_close(classifier.prepare(PICTURE), expected)
     assert_same_logits(classifier, model, expected[None])

@@ -11,8 +11,8 @@ from torch import nn
 from tests.support.attributing import hiding, run
 from tests.support.classifiers import exported
 from tests.support.samples import refusal, zipped
+from uace.pipelines.attribution.deep_lift import deep_lift
 from uace.shapley.exact import exact
-from uace_workers.attribution.deep_lift import deep_lift
 
 X, *FILLS = torch.randn(6, 3, 32, 32, generator=torch.Generator().manual_seed(0))
 

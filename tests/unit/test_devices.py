@@ -13,12 +13,12 @@ from PIL import Image
 from benchmarks.servers import until
 from tests.support.classifiers import load
 from uace import UaceError
-from uace_service.settings import Settings
-from uace_workers.classifiers.classifier import TorchNetwork
-from uace_workers.device_errors import machines_fault
-from uace_workers.devices import Batches, choose_device, claim_first_free
-from uace_workers.images import prefetch
-from uace_workers.images.two_steps import split
+from uace.networks.classifiers.classifier import TorchNetwork
+from uace.networks.device_errors import machines_fault
+from uace.networks.devices import Batches, choose_device, claim_first_free
+from uace.networks.images import prefetch
+from uace.networks.images.two_steps import split
+from uace.settings import Settings
 
 
 def test_a_batch_is_halved_until_it_fits():

@@ -11,7 +11,7 @@ from torchvision.transforms import Compose, ToTensor
 import uace
 from tests.support.audits import CLASSES, FACETS, Cues, audit, first, logits, model, probe
 from tests.support.samples import encoded, refusal, zipped
-from uace_workers.demo import scenes
+from uace.demo import scenes
 
 PROBE, CHEAT = probe(), model(watermark=0.8)
 
@@ -276,7 +276,7 @@ def test_a_finding_can_be_repaired_by_its_name(concept, basis):
         ({"facets": {"a": ["red " * 100]}}, "concept_too_long", "fewer words"),
         ({"discover": False}, "missing_part", "concepts"),
         ({"gates": [{"expect": "not_relied_on", "concept": "watermrk"}]}, "unknown_concept", "watermark"),
-        ({"gates": [{"expect": "not_important", "concept": "watermark"}]}, "unknown_concept", "not_relied_on"),
+        ({"gates": [{"expect": "important", "concept": "watermark"}]}, "unknown_concept", "not_relied_on"),
         ({"repair": {"concept": "image size"}}, "cannot_repair", "does not see"),
     ],
 )

@@ -8,12 +8,12 @@ from PIL import Image, ImageDraw, ImageEnhance, ImageFilter, ImageOps
 from scipy import stats
 
 from uace import Options
-from uace.stats.effect import Slopes
+from uace.audit.battery import standard_edits
+from uace.audit.vocabulary import PROPERTIES, built_in, facets_for, tag_names, texts_of
+from uace.networks.images.properties import measure
+from uace.stats.estimate import EffectEstimate
 from uace.stats.many_tests import detectable, p_values, threshold
 from uace.stats.tagging import tag_by_words
-from uace_service.discovery.battery import standard_edits
-from uace_service.discovery.vocabulary import PROPERTIES, built_in, facets_for, tag_names, texts_of
-from uace_workers.images.properties import measure
 
 LABELS = np.arange(300) % 3
 
@@ -63,7 +63,9 @@ def test_synonyms_of_a_true_finding_let_in_no_more_false_ones():
 def test_the_smallest_effect_is_found_four_times_in_five():
     rng, error = np.random.default_rng(0), np.array([40**-0.5])
     samples = rng.normal(detectable(error, np.array([39]), 0.001), size=(40, 4000))
-    slopes = Slopes(samples.mean(axis=0)[None], samples.var(axis=0, ddof=1)[None] / 40, np.full(4000, 39))
+    slopes = EffectEstimate(
+        samples.mean(axis=0)[None], variance=samples.var(axis=0, ddof=1)[None] / 40, freedom=np.full(4000, 39)
+    )
     assert p_values(slopes)[0] == pytest.approx(stats.ttest_1samp(samples, 0).pvalue)
     assert np.mean(p_values(slopes) < 0.001) == pytest.approx(0.8, abs=0.03)
 

@@ -10,7 +10,7 @@ import uace
 from tests.support.manual import DOCS, examples
 from tests.support.samples import ROOT
 from uace import Options
-from uace_service.settings import Settings
+from uace_service.settings import ServiceSettings
 
 
 def test_every_code_and_setting_is_documented():
@@ -18,7 +18,9 @@ def test_every_code_and_setting_is_documented():
     codes = set(re.findall(r'(?:UaceError\(|Notice\(\s*code=|_about\(|_over\()\s*"(\w+)"', source))
     assert len(codes) > 50
     assert {code for code in codes if f"`{code}`" not in DOCS["api.md"]} == set()
-    assert {name for name in Settings.model_fields if f"`UACE_{name.upper()}`" not in DOCS["operations.md"]} == set()
+    assert {
+        name for name in ServiceSettings.model_fields if f"`UACE_{name.upper()}`" not in DOCS["operations.md"]
+    } == set()
 
 
 def test_the_rules_in_the_manual_are_valid():
@@ -45,7 +47,7 @@ def test_every_link_within_the_manual_leads_somewhere():
         headings = re.findall(r"^#+ (.*)", page.read_text(), re.MULTILINE)
         return {re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings}
 
-    for page in (ROOT / "README.md", *(ROOT / "docs").glob("*.md")):
+    for page in (ROOT / "README.md", ROOT / "CHANGELOG.md", *(ROOT / "docs").glob("*.md")):
         for path, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text()):
             target = page.parent / path if path else page
             assert target.exists(), (page.name, path)

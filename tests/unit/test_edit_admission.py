@@ -7,8 +7,8 @@ import pytest
 
 from tests.support.samples import refusal, tarred, zipped
 from uace import Options
-from uace_service.admission.edits import check_edits
-from uace_service.settings import Settings
+from uace.inputs.admission.edits import check_edits
+from uace.settings import Settings
 
 IMAGES = ["cat/1.jpg", "cat/2.jpg", "dog/1.jpg"]
 FILES = ("stamp.png", "a/logo.png", "b/logo.png", "scenes/sea/1.jpg", "new/cat/1.png", "notes/font.ttf")

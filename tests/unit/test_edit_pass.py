@@ -19,13 +19,13 @@ from torchvision import transforms as T
 from tests.support.classifiers import exported
 from tests.support.samples import TINY_MODEL, encoded, refusal, tarred, zipped
 from uace import Options
-from uace_service.formats.archive import open_archive
-from uace_service.settings import Settings
-from uace_workers.cache import Cache, digest
-from uace_workers.classifiers.in_memory import ModelInMemory
-from uace_workers.classifiers.predictions import Checkpoint, Predictions
-from uace_workers.edits.edit_pass import check_images, open_edits, run_edits
-from uace_workers.images.image_pass import read_images
+from uace.edits.edit_pass import check_images, open_edits, run_edits
+from uace.inputs.archive import open_archive
+from uace.networks.cache import Cache, digest
+from uace.networks.classifiers.in_memory import ModelInMemory
+from uace.networks.classifiers.predictions import Checkpoint, Predictions
+from uace.networks.images.image_pass import read_images
+from uace.settings import Settings
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*(ONNX|will be removed).*:DeprecationWarning")
 

@@ -12,9 +12,9 @@ from sklearn.metrics import roc_auc_score
 
 from tests.support.samples import refusal
 from tests.support.tiny_encoders import clipa, embed, embeddings
-from uace_service.built_in_encoders import CLIP
-from uace_workers.demo import scenes
-from uace_workers.encoders.sources import DEMO_FOLDER
+from uace.contract.built_in_encoders import CLIP
+from uace.demo import scenes
+from uace.networks.encoders.sources import DEMO_FOLDER
 
 
 @pytest.fixture(scope="module")

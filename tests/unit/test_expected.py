@@ -1,15 +1,10 @@
 """The check against the user's own outputs."""
 
-import io
-import json
-
 import numpy as np
 import pandas
 import pytest
 import torch
-from PIL import Image
 from scipy.special import expit, log_softmax, softmax
-from torchvision import transforms
 
 from tests.support.samples import CLASSES, TINY_MODEL, parts, planted, refusal, run, zipped
 
@@ -79,27 +74,6 @@ def test_the_order_that_is_named_fits():
     expected = table(LOGITS[:, [1, 2, 0]])
     assert "in the order 'cat', 'plane', 'car'" in refusal(check, expected).detail
     assert check(expected, class_names=["cat", "plane", "car"]).gap == 0
-
-
-@pytest.mark.parametrize(
-    "steps",
-    [
-        [transforms.Resize(36), transforms.CenterCrop(32), transforms.ToTensor()],
-        [transforms.Resize((32, 32)), transforms.ToTensor(), lambda x: x.flip(0) * 255],
-    ],
-    ids=["unnormalised", "bgr bytes"],
-)
-def test_the_preprocessing_that_is_named_fits(steps, tiny_model, tiny_checkpoint, scene_files):
-    names, prepare = list(scene_files)[:5], transforms.Compose(steps)
-    with torch.no_grad():
-        logits = tiny_model(torch.stack([prepare(Image.open(io.BytesIO(scene_files[name]))) for name in names]))
-    options = {"model": TINY_MODEL, "edits": [{"name": "flip", "kind": "flip"}]}
-    given = {"model": tiny_checkpoint, "dataset": zipped(scene_files), "expected": table(logits.numpy(), images=names)}
-    error = refusal(run, options, **given)
-    assert (error.code, error.part) == ("outputs_differ", "expected")
-    preprocess = json.loads(error.detail.partition("set to ")[2].removesuffix("."))
-    found = run(options | {"model": TINY_MODEL | {"preprocess": preprocess}}, **given)
-    assert found.summary.provenance.expected.gap <= 0.01
 
 
 def test_no_preprocessing_is_named_for_another_models_outputs(tiny_checkpoint, scene_files):

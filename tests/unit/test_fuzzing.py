@@ -17,20 +17,21 @@ from tests.support.scans import dicom, parquet
 from tests.support.tables import FORMS, FRAME, IMAGES, NAMES
 from uace import UaceError
 from uace.contract.options import ModelOptions
-from uace_service.formats.annotations import read_annotations
-from uace_service.formats.concepts import read_concepts
-from uace_service.formats.dataset import open_dataset
-from uace_service.formats.expected import read_expected
-from uace_service.formats.label_sets import label_sets_in
-from uace_service.formats.labels import read_labels
-from uace_service.formats.model_folder import ModelFolder
-from uace_service.formats.tables import open_table
-from uace_service.formats.zips import open_zip
-from uace_service.settings import Settings
-from uace_workers.classifiers.architectures import timm_preprocessing
-from uace_workers.classifiers.recorded import Recorded
-from uace_workers.images.decoding import decode
-from uace_workers.images.unreadable import Unreadable
+from uace.inputs.annotations import read_annotations
+from uace.inputs.concepts import read_concepts
+from uace.inputs.dataset import open_dataset
+from uace.inputs.expected import read_expected
+from uace.inputs.label_sets import label_sets_in
+from uace.inputs.labels import read_labels
+from uace.inputs.model_folder import ModelFolder
+from uace.inputs.tables import open_table
+from uace.inputs.zips import open_zip
+from uace.networks.classifiers.architectures import timm_preprocessing
+from uace.networks.classifiers.preprocessing import PreprocessingEvidence, choose_preprocessing
+from uace.networks.classifiers.recorded import Recorded
+from uace.networks.images.decoding import decode
+from uace.networks.images.unreadable import Unreadable
+from uace.settings import Settings
 
 pytestmark = pytest.mark.filterwarnings("ignore")
 
@@ -111,7 +112,8 @@ def test_recorded_settings_are_used_or_named_but_never_fail():
     own, options = timm_preprocessing({"input_size": (3, 224, 224)}), ModelOptions()
 
     def read(saved):
-        Recorded.of(saved).apply(own, options, 3)
+        recorded, unreadable = Recorded.of(saved).preprocess()
+        choose_preprocessing(PreprocessingEvidence(own, True, recorded=recorded, unreadable=unreadable), options, 3)
         Recorded.of(saved).class_names(2, options)
 
     assert not outcomes(read, reshaped({"args": args, "names": {"0": "a", "1": "b"}, "classes": ["a", "b"]}, 400))

@@ -11,12 +11,13 @@ import pillow_heif
 import pytest
 from PIL import Image
 
+from tests.support.gating import in_memory
 from tests.support.samples import TINY_MODEL, encoded, refusal, run, warning_codes, zipped
 from tests.support.scans import dicom, parquet
-from uace_service.formats.dataset import open_dataset
-from uace_service.settings import Settings
-from uace_workers.images.decoding import decode, decode_with_traits
-from uace_workers.images.unreadable import Trait, Unreadable
+from uace.inputs.dataset import open_dataset
+from uace.networks.images.decoding import decode, decode_with_traits
+from uace.networks.images.unreadable import DecodingFlag, Unreadable
+from uace.settings import Settings
 
 pytestmark = pytest.mark.filterwarnings("ignore")
 
@@ -82,6 +83,17 @@ def _turn():
     return exif
 
 
+@pytest.mark.parametrize("lists_a_deep_image", [False, True])
+def test_expected_confirms_the_depth_only_of_images_that_it_lists(tiny_checkpoint, scene_files, lists_a_deep_image):
+    deep = imagecodecs.png_encode(np.rint(SHADES[..., :3] * 16383).astype(np.uint16))
+    given = {"model": tiny_checkpoint, "dataset": zipped(scene_files | {"deep.png": deep})}
+    job = in_memory(PLAIN, **given)
+    logits = pandas.DataFrame(job.targets([0, 1, 2], "logit"), pandas.Index(job.images, name="image"), SHAPES)
+    listed = [*list(scene_files)[:5], *(["deep.png"] if lists_a_deep_image else [])]
+    checked = in_memory(PLAIN, **given, expected=logits.loc[listed].to_csv().encode())
+    assert ("bit_depth_assumed" in [doubt.code for doubt in checked.doubts]) != lists_a_deep_image
+
+
 def test_a_job_asks_for_the_depth_and_caches_by_it(tiny_checkpoint, scene_files, tmp_path):
     deep = {
         name: imagecodecs.png_encode(np.rint(pixels(file) * (16383 / 255)).astype(np.uint16))
@@ -106,7 +118,7 @@ def test_a_fourth_band_of_measurements_is_left_out(kind, dtype):
         imagecodecs.tiff_encode(stored, photometric="rgb", extrasample=kind), Settings(), None
     )
     assert np.array_equal(image, np.rint(SHADES[..., :3] * 255))
-    assert Trait.BAND_DROPPED in traits
+    assert DecodingFlag.BAND_DROPPED in traits
 
 
 @pytest.mark.parametrize("layout", ["separate", "contig"])
@@ -124,10 +136,14 @@ def test_metadata_that_contradicts_the_folders_gives_no_labels(tiny_checkpoint, 
     assert (found.summary.performance, "labels_unused" in warning_codes(found)) == (None, True)
 
 
-def test_real_transparency_in_a_tiff_is_laid_on_white():
-    stored = np.dstack([SHADES[..., :3] * 255, 255 * (SHADES[..., 3] > 0.5)]).astype(np.uint8)
-    expected = np.where(stored[..., 3:] > 0, stored[..., :3], 255)
-    assert np.array_equal(pixels(encoded(Image.fromarray(stored), "TIFF")), expected)
+@pytest.mark.parametrize("dtype", [np.uint8, np.uint16])
+def test_real_transparency_in_a_tiff_is_dropped_with_no_warning(dtype):
+    levels = np.dstack([np.rint(SHADES[..., :3] * 255), 255 * (SHADES[..., 3] > 0.5)])
+    stored = levels.astype(dtype) * dtype(np.iinfo(dtype).max // 255)
+    file = imagecodecs.tiff_encode(stored, photometric="rgb", extrasample="unassalpha")
+    image, traits = decode_with_traits(file, Settings(), None)
+    assert np.array_equal(image, levels[..., :3])
+    assert DecodingFlag.BAND_DROPPED not in traits
 
 
 def test_heic_is_upright_and_a_cut_one_is_unreadable():

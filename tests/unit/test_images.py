@@ -9,13 +9,14 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from PIL import Image
+from torchvision.datasets.folder import pil_loader
 
 from tests.support.samples import encoded, refusal, tarred, zipped
 from uace import UaceError
-from uace_service.formats.archive import open_archive
-from uace_service.settings import Settings
-from uace_workers.images.decoding import decode, read_bytes
-from uace_workers.images.unreadable import Unreadable
+from uace.inputs.archive import open_archive
+from uace.networks.images.decoding import decode, read_bytes
+from uace.networks.images.unreadable import Unreadable
+from uace.settings import Settings
 
 PIXELS = np.random.default_rng(0).integers(0, 256, (12, 20, 3), dtype=np.uint8)
 COLOUR, GREY = Image.fromarray(PIXELS), Image.fromarray(PIXELS[..., 0])
@@ -70,10 +71,17 @@ def test_grey_images_decode_alike(content):
     np.testing.assert_array_equal(decoded(content), PIXELS[..., [0, 0, 0]])
 
 
-def test_transparent_pixels_are_white_whatever_lies_under_them():
-    hidden = COLOUR.copy()
-    hidden.putalpha(0)
-    assert (decoded(encoded(hidden)) == 255).all()
+@pytest.mark.parametrize(
+    ("mode", "kind"), [("RGBA", "PNG"), ("LA", "PNG"), ("P", "PNG"), ("P", "GIF"), ("RGBA", "WEBP")]
+)
+def test_alpha_is_dropped_as_torchvisions_loader_does(mode, kind, tmp_path):
+    image = COLOUR.convert(mode)
+    if mode == "P":
+        image.info["transparency"] = image.getpixel((0, 0))
+    else:
+        image.putalpha(GREY.point(lambda level: 255 * (level > 128)))
+    (tmp_path / "image").write_bytes(content := encoded(image, kind))
+    np.testing.assert_array_equal(decoded(content), pil_loader(tmp_path / "image"))
 
 
 @pytest.mark.parametrize(

@@ -7,7 +7,7 @@ import pytest
 import uace
 from tests.support.gating import confounded, in_memory, judged
 from tests.support.samples import CLASSES, TINY_MODEL, lines, refusal, run, warning_codes, zipped
-from uace_workers.explanation import true_classes
+from uace.pipelines.explanation import true_classes
 
 QUICK = {"methods": ["bayes"]}
 CASE, BARE = confounded(4, n=90), confounded(4, n=90, labels=None)

@@ -12,11 +12,11 @@ from torch import nn
 
 from tests.support.attributing import hiding, run
 from tests.support.samples import refusal, zipped
+from uace.pipelines.attribution.fitting import fit_explainer, fit_surrogate
+from uace.pipelines.attribution.gradient_maps import gradient_maps
 from uace.shapley import amortised
 from uace.shapley.exact import exact, subsets
 from uace.shapley.game import Game
-from uace_workers.attribution.clues import clues
-from uace_workers.attribution.lessons import teach_explainer, teach_surrogate
 
 IMAGES = torch.randn(48, 3, 32, 32, generator=torch.Generator().manual_seed(0))
 
@@ -42,11 +42,11 @@ def test_the_explainer_comes_near_exact_values_and_reports_how_near():
     def image(at):
         return hiding(model, 8 * IMAGES[at], grid=[2, 4], baseline="mean")
 
-    explainer, fit = teach_explainer(image, 48, 2048, np.random.default_rng(0))
+    explainer, fit = fit_explainer(image, 48, 2048, np.random.default_rng(0))
     maps, truths = [], []
     for held_out in map(image, range(44, 48)):
         classes = [held_out.whole[1].argmax()]
-        maps.append(explainer.values(clues(held_out, classes))[:, 0])
+        maps.append(explainer.values(gradient_maps(held_out, classes))[:, 0])
         truths.append(exact(held_out.game(classes)).values[:, 0])
     np.testing.assert_allclose(np.sum(maps, axis=1), np.sum(truths, axis=1), atol=1e-6)
     correlation = np.mean([np.corrcoef(pair)[0, 1] for pair in zip(maps, truths, strict=True)])
@@ -64,7 +64,7 @@ def test_the_surrogate_knows_that_one_region_reveals_the_others():
     def image(at, surrogate=None):
         return hiding(model, plain[at], surrogate=surrogate, grid=[2, 2], value="surrogate")
 
-    surrogate, fit = teach_surrogate(image, 200, 2400, np.random.default_rng(0))
+    surrogate, fit = fit_surrogate(image, 200, 2400, np.random.default_rng(0))
     logits = model(plain).numpy()
     found = image(200, surrogate).game([0, 1])(subsets(4))
     assert (
@@ -85,7 +85,7 @@ def test_a_surrogates_error_is_the_spread_that_the_hidden_regions_add_to_any_log
     def image(at):
         return hiding(model, noise[at], grid=[2, 2], value="surrogate")
 
-    _, fit = teach_surrogate(image, 400, 3200, np.random.default_rng(0))
+    _, fit = fit_surrogate(image, 400, 3200, np.random.default_rng(0))
     assert fit.error == pytest.approx(np.sqrt(5 / 8 * model(noise).numpy().var(axis=0).mean()), rel=0.1)
 
 
@@ -121,7 +121,7 @@ def test_patches_are_dropped_only_where_that_is_right(name, given, words):
 
 def test_the_explainer_sees_blocks_that_return_tuples():
     config = transformers.SwinConfig(image_size=32, embed_dim=8, depths=[1, 1], num_heads=[1, 1], window_size=2)
-    shares = clues(hiding(transformers.SwinForImageClassification(config), IMAGES[0], grid=[2, 2]), [0]).shares
+    shares = gradient_maps(hiding(transformers.SwinForImageClassification(config), IMAGES[0], grid=[2, 2]), [0]).shares
     assert (shares.shape, bool(shares.all())) == ((1, 3, 2, 2), True)
 
 
@@ -131,7 +131,7 @@ def test_training_is_done_once_for_a_checkpoint(tmp_path, some_scenes):
         "method": "vit_shapley",
         "grid": [2, 2],
         "training_budget": 512,
-        "model": {"architecture": "timm:test_vit"},
+        "model": {"architecture": "timm:test_vit", "preprocess": "architecture"},
     }
     given, settings = {"model": state, "background": zipped(some_scenes(2, 34))}, {"data_dir": tmp_path}
     first = run(options, settings, dataset=zipped(some_scenes(0, 1)), **given)

@@ -307,7 +307,10 @@ def from_arrays(tmp_path):
 
 def test_gates_and_comparisons_become_tables(from_arrays):
     before, after = from_arrays(), from_arrays(PROBE.logits + np.outer(PROBE.similarities[:, 3], [150, 0, 0]))
-    rules = [uace.Rule(class_="car", concept="wheel", expect="positive"), {"concept": "*", "expect": "unchanged"}]
+    rules = [
+        uace.Rule(class_="car", concept="wheel", expect="positive"),
+        {"concept": "*", "expect": "unchanged", "measure": "effect"},
+    ]
     gate = after.gate(rules, baseline=before)
     table = gate.to_dataframe()
     assert ([rule.verdict for rule in gate.rules], len(table)) == (["pass", "fail"], 1 + 18)
@@ -315,9 +318,6 @@ def test_gates_and_comparisons_become_tables(from_arrays):
     assert before.gate(rules[1], baseline=before).verdict == "pass"
     assert "baseline=other" in refusal(after.gate, rules).detail
     assert "Unknown key" in refusal(after.gate, [{"expect": "positive", "concpt": "sky"}]).detail
-
-    trusting = after.gate({"concept": "sky", "expect": "not_important", "target": "logit", "assume_present": True})
-    assert trusting.to_dataframe()[["verdict", "assumed"]].values.tolist() == [["fail", False], *[["pass", True]] * 2]
 
     largest = after.compare(before).to_dataframe().iloc[0]
     assert (largest.class_name, largest.concept, largest.change_low > 0.2) == ("plane", "sky", True)

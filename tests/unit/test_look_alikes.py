@@ -7,9 +7,9 @@ from sklearn.metrics import adjusted_rand_score
 
 from tests.support.audits import CLASSES, FACETS, probe
 from tests.support.samples import encoded, npz, run, zipped
+from uace.audit.search import search
+from uace.results.finished import JobInMemory
 from uace.stats.look_alikes import look_alikes
-from uace_service.discovery.search import search
-from uace_service.finished import JobInMemory
 
 
 def test_groups_are_wards_clusters_within_class_once_the_concept_is_projected_out():

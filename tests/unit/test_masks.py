@@ -6,13 +6,14 @@ import json
 import numpy as np
 import pytest
 from PIL import Image, ImageOps
+from pycocotools import mask as coco_mask
 
 from tests.support.samples import encoded, refusal, tarred, zipped
-from uace_service.formats.counterparts import counterparts
-from uace_service.formats.masks import open_mask_files, read_masks
-from uace_service.formats.masks_shapes import Outlines
-from uace_service.settings import Settings
-from uace_workers.edits.object_masks import draw_mask
+from uace.edits.object_masks import draw_mask
+from uace.inputs.counterparts import counterparts
+from uace.inputs.masks import open_mask_files, read_masks
+from uace.inputs.masks_shapes import Outlines
+from uace.settings import Settings
 
 SETTINGS = Settings()
 SIZE = (40, 20)
@@ -164,6 +165,48 @@ def test_a_run_may_be_shorter_than_the_one_before_last():
     runs = {"segmentation": {"size": [3, 4], "counts": "152" + chr(48 + 30) + chr(48 + 31)}}
     found = drawn(coco(runs, {"width": 4, "height": 3}), "cat", (4, 3))
     assert found.T.ravel().tolist() == [0, 1, 1, 1, 1, 1, 0, 0, 1, 1, 1, 0]
+
+
+@pytest.mark.parametrize("share", [0, 0.02, 0.5, 1])
+def test_a_mask_that_pycocotools_encoded_is_read_back_exactly(share):
+    expected = np.random.default_rng(0).random((20, 40)) < share
+    counts = coco_mask.encode(np.asfortranarray(expected, np.uint8))["counts"].decode()
+    assert np.array_equal(drawn(coco({"segmentation": {"size": [20, 40], "counts": counts}}), "cat"), expected)
+
+
+MALFORMED_RUNS = {
+    "too few pixels": ([20, 40], [10, 10]),
+    "too many pixels": ([20, 40], [10, 5000]),
+    "no runs": ([20, 40], []),
+    "a negative run": ([20, 40], [900, -100]),
+    "a sum that is right only in 32 bits": ([20, 40], [2**32, 800]),
+    "infinity": ([20, 40], [float("inf")]),
+    "nested lists": ([20, 40], [[800]]),
+    "null": ([20, 40], None),
+    "an empty string": ([20, 40], ""),
+    "a string that is cut inside a number": ([20, 40], PACKED_RUNS[:-1]),
+    "a string that is too long": ([20, 40], PACKED_RUNS + "5"),
+    "a number without an end": ([20, 40], "o" * 1000),
+    "a NUL in the string": ([20, 40], PACKED_RUNS[:5] + "\0" + PACKED_RUNS[5:]),
+    "a negative size": ([-20, -40], [800]),
+    "an empty size": ([0, 40], [0]),
+    "three sides": ([20, 40, 1], [800]),
+}
+
+
+@pytest.mark.parametrize("name", MALFORMED_RUNS)
+def test_malformed_runs_never_reach_pycocotools(name, monkeypatch):
+    monkeypatch.delattr(coco_mask, "frPyObjects")
+    size, counts = MALFORMED_RUNS[name]
+    content = coco({"segmentation": {"size": size, "counts": counts}}, {"width": None, "height": None})
+    error = refusal(drawn, content)
+    assert (error.code, error.part) == ("invalid_masks", "masks")
+
+
+def test_a_huge_run_length_mask_is_refused_before_it_is_decoded(monkeypatch):
+    monkeypatch.delattr(coco_mask, "frPyObjects")
+    runs = {"segmentation": {"size": [200_000, 400_000], "counts": [200_000 * 400_000]}}
+    assert refusal(drawn, coco(runs, {"width": None, "height": None})).code == "limit_exceeded"
 
 
 def test_a_polygon_is_filled_and_not_its_box():

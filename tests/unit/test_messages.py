@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from tests.support.samples import means, parts, run
-from uace_workers.runtime.messages import receive, send_results
+from uace_workers.messages import receive, send_results
 
 RESULTS = run(**parts())
 

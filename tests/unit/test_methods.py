@@ -17,9 +17,9 @@ from uace.methods import bayes_mc, ocbm, tcav, uace, ycbm
 from uace.methods.base import Layer, Probe
 from uace.methods.noise import estimate_noise
 from uace.methods.registry import run_method
+from uace.networks.classifiers.gradients import layer_and_gradient
 from uace.stats import agreement
 from uace.stats.effect import effects
-from uace_workers.classifiers.gradients import layer_and_gradient
 
 
 def full(probe):

@@ -39,7 +39,7 @@ def test_onnx_gives_the_models_features_and_logits(tiny_model, tiny_checkpoint, 
     torch.testing.assert_close(features, load(tiny_checkpoint).network(pixels)[0], atol=1e-5, rtol=1e-4)
     torch.testing.assert_close(classifier.network.head_weight, tiny_model.fc.weight)
     assert classifier.used.preprocess.size == (32, 32)
-    assert [warning.code for warning in classifier.warnings] == ["preprocessing_assumed"]
+    assert classifier.used.preprocess_source is None
 
 
 def test_onnx_with_a_softmax_and_channels_last(tiny_model):
@@ -84,7 +84,10 @@ def test_a_timm_folder(tmp_path):
     expected = timm.data.create_transform(**timm.data.resolve_model_data_config(model))(PICTURE)
     torch.testing.assert_close(classifier.prepare(PICTURE), expected)
     assert_same_logits(classifier, model, expected[None])
-    assert classifier.class_names == ["b", "a", "c"]
+    assert (classifier.class_names, classifier.used.preprocess_source) == (["b", "a", "c"], "file")
+    for name, code in (("checkpoint-5/model.safetensors", "weights_unused"), ("head.pt", "weights_assumed")):
+        beside = load(zipped(files_of(tmp_path) | {f"my model/{name}": b""}), **SELF_DESCRIBED)
+        assert [warning.code for warning in beside.warnings] == [code]
     reaching_out = with_config(files_of(tmp_path), model_args={"checkpoint_path": str(tmp_path / "x")})
     assert "may not be set" in refusal(load, reaching_out).detail
 
@@ -128,6 +131,7 @@ def test_a_transformers_folder(tmp_path, kind):
     pixels = processor(PICTURE, return_tensors="pt")["pixel_values"]
     torch.testing.assert_close(classifier.prepare(PICTURE), pixels[0])
     torch.testing.assert_close(classifier.network(pixels)[1], model(pixels).logits)
+    assert classifier.used.preprocess_source == "file"
     assert classifier.class_names == [f"kind {index}" for index in range(12)]
     restated = load(zipped(files_of(tmp_path)), preprocess=classifier.used.preprocess.model_dump())
     smooth = PICTURE.resize((4, 3)).resize((400, 400))
@@ -148,9 +152,11 @@ def test_transformers_folders_that_cannot_serve(tmp_path):
         ),
         (with_config(files, model_type="bert"), "no image classifier"),
         (with_config(files, num_hidden_layers=2), "missing_keys"),
-        (zipped({name: data for name, data in files.items() if "preprocessor" not in name}), "no preprocessor_config"),
         (zipped({name: data for name, data in files.items() if name.endswith(".json")}), "Add the weights"),
     ]:
         assert says in refusal(load, content, **SELF_DESCRIBED).detail
+    no_processor = zipped({name: data for name, data in files.items() if "preprocessor" not in name})
+    assert load(no_processor, preprocess={"size": 32}).used.preprocess_source is None
+    assert load(no_processor, preprocess={"size": 32, "mean": [0], "std": [1]}).used.preprocess_source == "options"
     kernel = with_config(files, _attn_implementation="example/kernel", attn_implementation="example/kernel")
     assert load(kernel, **SELF_DESCRIBED).network.model.config._attn_implementation in ("sdpa", "eager")

@@ -15,10 +15,11 @@ from torchvision.transforms import ToTensor
 import uace
 from tests.support import attributing, audits
 from tests.support.samples import CLASSES, CONCEPTS, TINY_MODEL, parts, planted, refusal, run, zipped
+from uace.compare import comparison
 from uace.contract.rules import Rule
-from uace_service.finished import JobInMemory
-from uace_service.gates import comparison, gates
-from uace_service.web.npz import MeasurementsFile
+from uace.gates import gates
+from uace.report.npz import MeasurementsFile
+from uace.results.finished import JobInMemory
 
 PROBE, IMAGES, TASK = planted(300), [f"{row}.png" for row in range(300)], {"model": {"task": "multi_label"}}
 HAS = PROBE.logits + np.random.default_rng(0).normal(size=(300, 3)) > 0
@@ -143,3 +144,17 @@ def test_an_attribution_explains_the_sigmoid(tiny_checkpoint, some_scenes):
         for target in ("logit", "probability")
     )
     assert probability.output == pytest.approx(expit(logit.output))
+
+
+def test_two_logits_get_two_intervals_unless_they_mirror_each_other():
+    def gate(options, labels):
+        given = parts(PROBE, images=IMAGES, logits=PROBE.logits[:, :2], class_names=CLASSES[:2], labels=labels)
+        job = JobInMemory("", run(options, **given, annotations=MARKS.to_csv().encode()), None)
+        rules = ({"concept": "sky", "expect": "not_relied_on", "class": name} for name in ("*", "plane"))
+        return [gates.judge(job, [Rule.model_validate(rule)]) for rule in rules]
+
+    assert [answer.intervals for answer in gate({}, PROBE.logits[:, :2].argmax(axis=1))] == [1, 1]
+    both, one = gate(TASK, HAS[:, :2])
+    assert (both.intervals, one.intervals) == (2, 1)
+    plane = next(check for check in both.rules[0].checks if check.class_name == "plane")
+    assert np.ptp(plane.effect_interval) > 1.1 * np.ptp(one.rules[0].checks[0].effect_interval)

@@ -16,13 +16,13 @@ from uace.methods import mlp, nonlinear, shapnet, tree
 from uace.methods.base import Probe
 from uace.methods.leading import leading
 from uace.methods.registry import run_method
+from uace.report.image_concepts import Question, explain_image
+from uace.report.report_page import render_report
+from uace.report.reports import ReportReader, Selection, render_json
+from uace.results.finished import JobInMemory
 from uace.shapley.exact import exact, subsets
 from uace.shapley.game import Game
 from uace.stats.products import product_p_values
-from uace_service.finished import JobInMemory
-from uace_service.image_concepts import Question, explain_image
-from uace_service.web.report_page import render_report
-from uace_service.web.reports import ReportReader, Selection, render_json
 
 X = np.random.default_rng(0).normal(size=(150, 10)) @ (np.eye(10) + 0.1)
 Y = X[:, 0] * X[:, 1] + np.abs(X[:, 2]) * (X[:, 3] > 0) + np.sin(X[:, 4:]).sum(axis=1)

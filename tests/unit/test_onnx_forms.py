@@ -109,7 +109,7 @@ def test_the_graph_gets_the_pixels_that_it_asks_for(first, metadata, expected):
     assert {warning.code for warning in classifier.warnings} == {"settings_recorded"}
     outranked = read(file, preprocess={"crop_pct": 1, "mean": [0], "std": [1 / 255], "channel_order": "rgb"})
     torch.testing.assert_close(outranked.prepare(SMALL), BYTES, atol=1e-3, rtol=0)
-    assert "settings_unused" in {warning.code for warning in outranked.warnings}
+    assert "preprocessing_assumed" in {warning.code for warning in outranked.warnings}
 
 
 def test_a_graph_that_normalises_is_not_normalised_again_by_its_metadata():
@@ -119,8 +119,8 @@ def test_a_graph_that_normalises_is_not_normalised_again_by_its_metadata():
 
 def test_a_final_sigmoid_raises_the_question_of_the_task():
     file = exported(network(last=[nn.Sigmoid()]))
-    assert "multi_label" in {warning.code for warning in read(file).warnings}
-    assert "multi_label" not in {warning.code for warning in read(file, task="multi_label").warnings}
+    assert "task_assumed" in {warning.code for warning in read(file).warnings}
+    assert "task_assumed" not in {warning.code for warning in read(file, task="multi_label").warnings}
 
 
 @pytest.mark.parametrize("in_one_file", [True, False])

@@ -24,7 +24,7 @@ from tests.support.samples import (
     zipped,
 )
 from uace import UaceError
-from uace_workers.demo import scenes
+from uace.demo import scenes
 
 PROBE = planted()
 NAMES = [f"pics/{row}.jpg" for row in range(len(PROBE))]

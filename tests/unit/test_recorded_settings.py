@@ -78,6 +78,12 @@ def test_weights_that_play_no_part_are_named(tiny_model):
     assert (warning.code, warning.detail[-13:]) == ("weights_unused", " 'projector'.")
 
 
+def test_weights_that_may_belong_to_the_model_are_a_guess_until_the_key_is_named(tiny_model):
+    file = saved({"model": tiny_model.state_dict(), "calibration": nn.LayerNorm(3).state_dict()})
+    assert codes(load(file)) == ["weights_assumed"]
+    assert codes(load(file, weights_key="model")) == ["weights_unused"]
+
+
 HEADS = {
     "gelu": lambda d: nn.Sequential(nn.Dropout(), nn.Linear(d, 9), nn.GELU(), nn.Linear(9, 3)),
     "silu": lambda d: nn.Sequential(nn.Linear(d, 9), nn.BatchNorm1d(9), nn.SiLU(), nn.Dropout(), nn.Linear(9, 3)),
@@ -100,7 +106,8 @@ def test_a_head_of_several_layers_is_rebuilt_with_the_activation_that_is_given(a
     assert "activation function" in refusal(load, file).detail
     classifier = load(file, head_activation=activation)
     assert_same_logits(classifier, nn.Sequential(*model.values()))
-    assert codes(classifier) == ["head_rebuilt"]
+    is_certain = (activation, layout) == ("gelu", "replaced")  # It has no normalisation, and its input is known.
+    assert codes(classifier) == (["head_rebuilt"] if is_certain else ["head_rebuilt", "head_assumed"])
 
 
 def test_a_linear_head_beside_its_backbone_needs_no_option_but_a_temperature_is_refused():
@@ -168,10 +175,17 @@ def test_the_mean_is_found_wherever_training_leaves_it(tiny_model, beside, files
     assert {"mean": used.mean, "std": used.std} == COLOURS
 
 
-@pytest.mark.parametrize("args", [{"std": 0.05}, {"model_kwargs": {"pretrained": True, "dropout": 0.1}}, {"gp": 10.0}])
-def test_what_only_looks_like_a_setting_is_named_and_changes_nothing(tiny_model, tiny_checkpoint, args):
+@pytest.mark.parametrize(
+    ("args", "code"),
+    [
+        ({"std": 0.05}, "preprocessing_assumed"),
+        ({"model_kwargs": {"pretrained": True, "dropout": 0.1}}, "architecture_assumed"),
+        ({"gp": 10.0}, "architecture_assumed"),
+    ],
+)
+def test_what_only_looks_like_a_setting_is_named_and_changes_nothing(tiny_model, tiny_checkpoint, args, code):
     classifier = load(saved({"model": tiny_model.state_dict(), "args": args}))
     assert (classifier.used.preprocess, codes(classifier)) == (
         load(tiny_checkpoint).used.preprocess,
-        ["settings_unused"],
+        [code],
     )

@@ -7,7 +7,8 @@ from scipy import stats
 from tests.support.gating import confounded, in_memory, judged, rule
 from tests.support.samples import lines, npz, parts, refusal, run
 from uace import Rule
-from uace_service.gates.comparison import compare
+from uace.compare.comparison import compare
+from uace.gates.gates import judge
 
 QUICK = {"methods": ["bayes"]}
 HONEST, CHEAT = confounded(0), confounded(3)
@@ -37,8 +38,15 @@ def test_the_honest_model_passes_where_the_correlation_fails_it():
     assert (found.basis, found.measured_on, found.checks[0].class_name) == ("within_class", "annotations", "plane")
     assert found.checks[0].effect == pytest.approx(slope(CHEAT), abs=1e-6)
 
-    old = [judged(job, rule("not_important", "plane", "sky")) for job in (honest, cheat)]
-    assert [(result.verdict, "`not_relied_on`" in result.reason) for result in old] == [("fail", True), ("fail", False)]
+    assert [judged(job, rule("important", "plane", "sky")).verdict for job in (honest, cheat)] == ["pass", "pass"]
+
+
+def test_unchanged_measures_reliance_unless_told_otherwise():
+    """The sky comes with planes, so it correlates with their logit nearly as much for an honest model."""
+    cheat, same = job_of(CHEAT, baseline=job_of(HONEST)), rule("unchanged", "plane", "sky", baseline="b")
+    found = judged(cheat, same)
+    assert (found.verdict, found.basis, found.rule["measure"]) == ("fail", "within_class", "reliance")
+    assert abs(judged(cheat, same | {"measure": "effect"}).checks[0].change) < abs(found.checks[0].change)
 
 
 def test_every_method_reports_reliance_on_annotations_where_there_are_any():
@@ -56,7 +64,7 @@ def test_a_concept_that_never_varies_within_a_class_never_passes(reliance):
     everything = {"present": case.names[case.sky].tolist(), "absent": case.names[~case.sky].tolist()}
     for annotated in (True, False):
         job = job_of(case, annotated=annotated, baseline=job_of(case, annotated=annotated))
-        for evidence in ({}, {"assume_present": True}, named(case), everything):
+        for evidence in ({}, named(case), everything):
             for expect in ("not_relied_on", "relied_on"):
                 assert judged(job, rule(expect, "*", "sky", tolerance=1, **evidence)).verdict == "inconclusive"
         for concept in ("sky", "*"):
@@ -75,11 +83,10 @@ def test_an_encoders_mistakes_are_not_taken_for_variation_within_class():
     assert (result.verdict, "go against their class" in result.reason) == ("inconclusive", True)
 
 
-def test_similarities_pass_only_with_named_images_and_never_on_trust():
+def test_similarities_pass_only_with_named_images():
     honest, cheat = job_of(HONEST, annotated=False), job_of(CHEAT, annotated=False)
     for evidence, verdict in (
         ({}, "inconclusive"),
-        ({"assume_present": True}, "inconclusive"),
         (named(HONEST), "pass"),
     ):
         assert judged(honest, SKY | evidence).verdict == verdict
@@ -217,9 +224,22 @@ def test_collinear_controls_are_named():
         {"expect": "accurate", "min_accuracy": 90},
         {"expect": "accurate", "min_accuracy": 0.9, "present": ["a"], "absent": ["b"]},
         {"expect": "not_relied_on", "group": ["a"]},
-        {"expect": "not_important", "concept": "a", "measure": "reliance"},
+        {"expect": "important", "concept": "a", "measure": "reliance"},
     ],
 )
 def test_a_rule_with_the_wrong_keys_is_refused(given):
     with pytest.raises(ValueError, match=r"needs|take|less than|name one"):
         Rule.model_validate(given)
+
+
+def test_a_gate_opens_each_baseline_once():
+    job, same, other = (in_memory(**world.parts, annotations=world.marks) for world in map(confounded, (0, 0, 3)))
+    baselines, opened = {"same": same, "other": other}, []
+    job = job.with_baselines(lambda name: opened.append(name) or baselines[name])
+    rules = [
+        Rule(expect="unchanged", concept="sky", baseline=name, measure=measure, tolerance=0.05)
+        for measure in ("reliance", "effect")
+        for name in baselines
+    ]
+    assert [rule.verdict for rule in judge(job, rules).rules] == ["pass", "fail", "pass", "fail"]
+    assert opened == ["same", "other"]

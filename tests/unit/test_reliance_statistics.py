@@ -5,10 +5,11 @@ import pytest
 from scipy import stats
 
 from benchmarks import coverage
-from uace.stats.paired import EditEffect
+from uace.stats.clusters import Clusters
+from uace.stats.edit_effect import edit_effects
 from uace.stats.separation import best_cut, two_groups
-from uace.stats.shares import share_change, share_interval
-from uace.stats.within_class import Reliance, contrasts, group_sizes, images_to_add
+from uace.stats.shares import Share, share_interval
+from uace.stats.within_class import contrasts, group_sizes, images_to_add, within_class_slopes
 
 RNG = np.random.default_rng(0)
 LABELS = RNG.choice([0, 3, 7], 400, p=[0.6, 0.3, 0.1])
@@ -35,20 +36,20 @@ def assert_is_the_jackknifes(found, estimate):
 
 
 def test_reliance_is_the_slope_beside_a_dummy_for_each_class():
-    assert_is_the_jackknifes(Reliance.of(VALUES, TARGETS, LABELS).slopes(), with_dummies)
+    assert_is_the_jackknifes(within_class_slopes(VALUES, TARGETS, LABELS), with_dummies)
 
 
 def test_an_edits_effect_on_some_images():
-    assert_is_the_jackknifes(EditEffect.of(CHANGES, TARGETS).slopes(), half_the_change)
+    assert_is_the_jackknifes(edit_effects(CHANGES, TARGETS), half_the_change)
 
 
 def test_changes_with_partly_shared_images():
     first, second, shared = ALL[:300], ALL[100:], (np.arange(100, 300), np.arange(200))
-    one, two = (Reliance.of(VALUES[at], y[at], LABELS[at]) for at, y in ((first, TARGETS), (second, OTHER)))
+    one, two = (within_class_slopes(VALUES[at], y[at], LABELS[at]) for at, y in ((first, TARGETS), (second, OTHER)))
     assert_is_the_jackknifes(
         one.minus(two, *shared), lambda rows: with_dummies(rows[rows < 300]) - with_dummies(rows[rows >= 100], OTHER)
     )
-    one, two = EditEffect.of(CHANGES[first], TARGETS[first]), EditEffect.of(2 * CHANGES[second], OTHER[second])
+    one, two = edit_effects(CHANGES[first], TARGETS[first]), edit_effects(2 * CHANGES[second], OTHER[second])
     assert_is_the_jackknifes(
         one.minus(two, *shared),
         lambda rows: half_the_change(rows[rows < 300]) - half_the_change(rows[rows >= 100], 2 * CHANGES, OTHER),
@@ -58,9 +59,9 @@ def test_changes_with_partly_shared_images():
 def test_what_cannot_be_estimated_has_no_interval():
     alone = np.where(ALL < 2, 9, LABELS)
     values = np.column_stack([alone == 3, np.ones(400), ALL == 0, VALUES[:, 0]]).astype(float)
-    found = Reliance.of(values, np.column_stack([TARGETS[:, 0], np.ones(400)]), alone).slopes()
+    found = within_class_slopes(values, np.column_stack([TARGETS[:, 0], np.ones(400)]), alone)
     assert np.isfinite(found.margin(0.05)).tolist() == [[False, False, False, True], [False] * 4]
-    assert np.isnan(EditEffect.of(np.where(ALL[:, None] < 1, TARGETS, np.nan), TARGETS).slopes().margin(0.05)).all()
+    assert np.isnan(edit_effects(np.where(ALL[:, None] < 1, TARGETS, np.nan), TARGETS).margin(0.05)).all()
 
 
 @pytest.mark.parametrize("trial", coverage.TRIALS.values())
@@ -81,10 +82,11 @@ def test_a_change_of_accuracy_is_covered(first, broken, mended):
     for _ in range(400):
         one = rng.random(100) < first
         other = np.where(one, rng.random(100) >= broken, rng.random(100) < mended)
-        low, high = share_change(one, other, rows, rows, 0.05)
+        one, other = Share(one, Clusters(rows)), Share(other, Clusters(rows))
+        low, high = one.minus(other, rows, rows, 0.05)
         covered.append(low <= first * broken - (1 - first) * mended <= high)
     assert np.mean(covered) >= 0.94
-    assert high - low < np.ptp(share_change(one, other, rows[:0], rows[:0], 0.05)) + 0.05
+    assert high - low < np.ptp(one.minus(other, rows[:0], rows[:0], 0.05)) + 0.05
 
 
 def test_cuts_are_those_of_a_search():
@@ -100,8 +102,14 @@ def test_cuts_are_those_of_a_search():
 
 
 def test_the_images_to_add_are_the_rare_ones():
-    classes, sizes = group_sizes(np.array([True] * 90 + [False] * 105 + [True] * 5), np.repeat([2, 5], 100))
-    assert (classes.tolist(), sizes.tolist(), contrasts(sizes)) == ([2, 5], [[10, 90], [95, 5]], 15)
-    assert images_to_add(sizes, 0.5).tolist() == [[0, 0], [0, 5]]
-    filled = sizes + images_to_add(sizes, 2)
+    images = np.array([True] * 90 + [False] * 105 + [True] * 5), np.repeat([2, 5], 100), Clusters.single(200)
+    classes, sizes = group_sizes(*images)
+    assert (classes.tolist(), sizes.tolist(), contrasts(*images)) == ([2, 5], [[10, 90], [95, 5]], 15)
+    assert images_to_add(sizes, 0.5, 5).tolist() == [[0, 0], [0, 5]]
+    filled = sizes + images_to_add(sizes, 2, 5)
     assert np.sum(1 / (1 / filled).sum(axis=1)) == pytest.approx(4 * (9 + 4.75), rel=0.03)
+
+
+def test_a_patient_with_images_of_several_classes_is_one_contrast():
+    patients, labels = np.divmod(np.arange(400), 4)
+    assert contrasts(patients < 5, labels, Clusters(patients)) == 5

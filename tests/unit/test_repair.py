@@ -81,12 +81,13 @@ def test_reweighting_helps_a_cheat_on_new_images_and_not_an_honest_model(logits)
 
 def test_the_figures_are_out_of_sample():
     """With more features than images a fit can be perfect, though here they say nothing of the class."""
-    given, features, labels, _ = planted(2, n=100, noise=300)
+    given, features, labels, sky = planted(2, n=100, noise=300)
     arrays = dict(np.load(io.BytesIO(given["activations"]))) | {"features": features[:, 2:]}
     job = in_memory(QUICK, **given | {"activations": npz(**arrays)})
-    head = safetensors.numpy.load(job.repaired_head())
-    assert np.mean((features[:, 2:] @ head["weight"].T + head["bias"]).argmax(axis=1) == labels) > 0.95
+    weight, bias = refit(Examples(features[:, 2:], np.arange(100), sky, np.zeros(100, bool)), labels, labels.max() + 1)
+    assert np.mean((features[:, 2:] @ weight.T + bias).argmax(axis=1) == labels) > 0.95
     assert job.summary.repair.after.accuracy < 0.65
+    assert (job.summary.repair.helps, refusal(job.repaired_head).code) == (False, "not_found")
 
 
 def test_images_that_have_the_edit_already_count_on_its_edited_side(tmp_path):

@@ -1,14 +1,18 @@
+import json
+
 import numpy as np
 import pytest
+from PIL import Image
+from scipy.ndimage import gaussian_filter
 from scipy.stats import binomtest
 from torchvision.transforms import ToTensor
 
 import uace
 from tests.support import audits
 from tests.support.samples import encoded, lines, npz, refusal, run, warning_codes, zipped
+from uace.audit.search import search
+from uace.results.finished import JobInMemory
 from uace.stats.looks import looks
-from uace_service.discovery.search import search
-from uace_service.finished import JobInMemory
 
 PROBE = audits.probe(700)
 NAMES = PROBE.names.tolist()
@@ -16,12 +20,12 @@ DATASET = zipped({name: encoded(image) for name, image in PROBE.images.items()})
 ACCURATE = {"expect": "accurate", "min_accuracy": 0.8}
 
 
-def job(right, labels=PROBE.labels, gates=(ACCURATE,), **options):
+def job(right, labels=PROBE.labels, gates=(ACCURATE,), dataset=DATASET, **options):
     """A model that is right for exactly these images."""
     logits = np.eye(3)[np.where(right, labels, 1 - labels % 2)] + np.random.default_rng(0).random((700, 3)) / 2
     activations = npz(features=logits, logits=logits, images=NAMES, labels=labels)
     options = {"encoder": "demo", "gates": list(gates), "sequential": True} | options
-    return run(options, activations=activations, dataset=DATASET, concepts=lines(["watermark"]))
+    return run(options, activations=activations, dataset=dataset, concepts=lines(["watermark"]))
 
 
 @pytest.mark.parametrize("images", [5, 299, 300, 700, 20_000, 10**6])
@@ -56,6 +60,29 @@ def test_a_pass_waits_for_a_rare_class():
     assert job(np.full(700, False), labels).provenance.images.used == 200
 
 
+def test_a_pass_waits_for_all_images_once_one_is_unreadable():
+    """The first sample has 1% of a class unreadable, and the whole set 6%. Files of unlike sizes are drawn by name."""
+    files = {name: encoded(PROBE.images[name]).ljust(20_000 + at) for at, name in enumerate(NAMES)}
+    sample = json.loads(bytes(job(np.full(700, True), dataset=zipped(files)).measurements["images", 0]))
+    of_a_class = [name for name in NAMES if name.startswith("red/")]
+    broken = [next(name for name in of_a_class if name in sample)]
+    broken += [name for name in of_a_class if name not in sample][:20]
+    gate = job(np.full(700, True), dataset=zipped(files | {name: bytes(len(files[name])) for name in broken})).gate
+    assert (gate.verdict, [doubt.code for doubt in gate.doubts]) == ("inconclusive", ["class_unreadable"])
+
+
+def test_a_sample_does_not_pass_for_independent_where_the_other_frames_would_join_it():
+    """Ten videos, in which a frame is a near-duplicate only of the frames next to it."""
+    frames = [
+        Image.fromarray(np.uint8(np.clip(128 + 40 * frame / frame.std(), 0, 255)))
+        for seed in range(10)
+        for frame in gaussian_filter(np.random.default_rng(seed).normal(size=(70, 64, 64)), (6, 1.2, 1.2))
+    ]
+    results = job(np.full(700, True), dataset=zipped(dict(zip(NAMES, map(encoded, frames), strict=True))))
+    assert (results.provenance.images.used, results.gate.verdict) == (700, "inconclusive")
+    assert results.provenance.images.independent < 40
+
+
 def test_an_edit_runs_on_the_sample_and_a_later_gate_allows_for_the_stop():
     rule = {"expect": "not_relied_on", "concept": "mirrored"}
     given = {"model": audits.model(), "transform": ToTensor(), "class_names": audits.CLASSES, "progress": False}
@@ -87,7 +114,7 @@ def test_an_audit_that_could_have_stopped_elsewhere_asks_more_of_a_finding(monke
     ("gates", "cause"),
     [
         ([], "it has none"),
-        ([ACCURATE, {"expect": "not_in_top", "concept": "watermark", "top": 1}], "'not_in_top' lacks"),
+        ([ACCURATE, {"expect": "in_top", "concept": "watermark", "top": 1}], "'in_top' lacks"),
         ([{"expect": "not_relied_on", "concept": "watermark", "present": NAMES[:1], "absent": NAMES[1:2]}], "may miss"),
     ],
 )

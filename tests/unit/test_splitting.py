@@ -12,15 +12,15 @@ from PIL import Image
 from tests.support.audits import FACETS
 from tests.support.samples import TINY_MODEL, encoded, refusal, run, tarred, work_of, zipped
 from uace.contract.attributions import AttributionOptions
-from uace_service.admission.attribution import admit_attribution
-from uace_service.blobs import Folder, identify, key_of, open_blobs
-from uace_service.settings import Settings, load_settings
-from uace_service.splitting import Split
-from uace_workers.attribution import pipeline as attribution
-from uace_workers.caller import Caller
-from uace_workers.demo import scenes
-from uace_workers.runtime import job_process
-from uace_workers.work import Work
+from uace.demo import scenes
+from uace.inputs.admission.attribution import admit_attribution
+from uace.pipelines.attribution import pipeline as attribution
+from uace.pipelines.caller import Caller
+from uace.running.splitting import Split
+from uace.running.work import Work
+from uace.settings import Settings
+from uace.storage.blobs import Folder, identify, key_of, open_blobs
+from uace_workers import job_process
 
 OPTIONS = {"model": TINY_MODEL | {"class_names": scenes.SHAPES}, "encoder": "demo"}
 EAGER = {"shard_seconds": 1e-9, "batch_size": 8}
@@ -32,11 +32,11 @@ def through_shards(files, work, between=lambda: None):
     blobs, splits, work = open_blobs(work.settings), [], replace(work, id="job")
     for part, file in files.items():
         blobs.put(key_of(work.owner, work.inputs[part]), file)
-    while isinstance(outcome := job_process._take_turn(work, PIPE), Split):
+    while isinstance(outcome := job_process._run_job(work, PIPE), Split):
         splits.append(outcome)
         assert outcome.progress.done + sum(task["steps"] for task in outcome.tasks) == outcome.progress.total
         for task in reversed(outcome.tasks):
-            with job_process._LastShards() as worker:
+            with job_process._ShardRunner() as worker:
                 work = replace(work, spent=work.spent.plus(worker.run(replace(work, task=task), PIPE).spent))
         work = replace(work, spent=work.spent.plus(outcome.spent))
         between()
@@ -58,9 +58,9 @@ def assert_same(results, quiet, tolerance):
 @pytest.fixture
 def no_network_in_a_turn(monkeypatch):
     """Note the size of each batch that the job's own turns compute."""
-    from uace_workers.devices import Batches
+    from uace.networks.devices import Batches
 
-    sizes, call, run_shard = [], Batches.__call__, job_process._LastShards.run
+    sizes, call, run_shard = [], Batches.__call__, job_process._ShardRunner.run
 
     def apart(*arguments):
         count = len(sizes)
@@ -69,7 +69,7 @@ def no_network_in_a_turn(monkeypatch):
         return done
 
     monkeypatch.setattr(Batches, "__call__", lambda self, inputs: sizes.append(len(inputs)) or call(self, inputs))
-    monkeypatch.setattr(job_process._LastShards, "run", apart)
+    monkeypatch.setattr(job_process._ShardRunner, "run", apart)
     return sizes
 
 
@@ -162,9 +162,9 @@ def test_a_small_job_or_one_with_no_shared_cache_is_not_split(tmp_path, tiny_che
 
 def test_a_role_needs_the_shared_cache(monkeypatch, tmp_path):
     monkeypatch.setenv("UACE_WORKER_ROLE", "networks")
-    assert load_settings().can_split
+    assert Settings.load().can_split
     monkeypatch.setenv("UACE_CACHE_DIR", str(tmp_path))
-    assert "Leave UACE_CACHE_DIR unset" in refusal(load_settings).detail
+    assert "Leave UACE_CACHE_DIR unset" in refusal(Settings.load).detail
 
 
 def test_a_split_attribution_equals_a_whole_one(tmp_path, tiny_checkpoint, some_scenes):

@@ -12,10 +12,10 @@ from tests.support.samples import CONCEPTS, lines, means, parts, planted, refusa
 from tests.support.tables import FORMS, FRAME, IMAGES, NAMES, workbook
 from uace import Client
 from uace.cli import flags
-from uace_service.formats.annotations import read_annotations
-from uace_service.formats.concepts import read_concepts
-from uace_service.formats.labels import read_labels
-from uace_service.settings import Settings
+from uace.inputs.annotations import read_annotations
+from uace.inputs.concepts import read_concepts
+from uace.inputs.labels import read_labels
+from uace.settings import Settings
 
 
 def read(content, concepts=NAMES, **settings):
@@ -116,7 +116,7 @@ def test_without_a_list_the_columns_are_the_concepts():
     found = run(annotations=workbook({"one": frame}), **given)
     assert [concept.name for concept in found.concepts] == CONCEPTS
     assert np.array_equal(means(found), means(reference))
-    rules = {"gates": [{"expect": "not_important", "concept": "wnig"}]}
+    rules = {"gates": [{"expect": "important", "concept": "wnig"}]}
     assert refusal(run, rules, annotations=workbook({"one": frame}), **given).code == "unknown_concept"
 
     present = frame.stack().loc[lambda marks: marks].index.to_frame(name=["image", "concept"])

@@ -12,10 +12,10 @@ from hypothesis import strategies as st
 
 from tests.support.samples import refusal
 from uace import UaceError
-from uace_service.formats.annotations import read_annotations
-from uace_service.formats.concepts import read_concepts
-from uace_service.formats.image_names import match_names
-from uace_service.settings import Settings
+from uace.inputs.annotations import read_annotations
+from uace.inputs.concepts import read_concepts
+from uace.inputs.image_names import match_names
+from uace.settings import Settings
 
 SETTINGS = Settings()
 LIST = ["wing", "café table", "tench, Tinca tinca"]

@@ -5,17 +5,18 @@ import io
 import numpy as np
 import pytest
 
-from uace.contract.options import Options
+from tests.support.samples import refusal
+from uace.contract.options import Options, Preprocess
 from uace.contract.parts import ExplanationParts, describe
-from uace_service.formats.annotations import read_annotations
-from uace_service.settings import Settings
+from uace.inputs.annotations import read_annotations
+from uace.report.pages import prose
+from uace.settings import Settings
 from uace_service.web import job_form, labelling
-from uace_service.web.pages import prose
 
 
 def test_the_rarest_group_comes_first_and_its_most_doubtful_image_first_of_all():
     scores, classes = np.array([-5, -1, -3, -4, 9, 2, 7, 0.5, 6]), np.array([0, 0, 0, 0, 0, 0, 1, 1, 1])
-    assert scores[labelling.telling_order(scores, classes)].tolist() == [2, 0.5, -1, 9, 7, -5, 6, -3, -4]
+    assert scores[labelling.labelling_order(scores, classes)].tolist() == [2, 0.5, -1, 9, 7, -5, 6, -3, -4]
 
 
 def test_downloaded_labels_start_no_formula_and_read_back_as_they_were():
@@ -26,8 +27,23 @@ def test_downloaded_labels_start_no_formula_and_read_back_as_they_were():
     assert '"@' not in text
 
 
-def test_a_form_that_is_filled_from_a_job_asks_for_the_same_job():
-    model = {"architecture": "timm:resnet18", "class_names": ["a, b", "c"], "preprocess": {"size": 64}}
+def test_the_forms_fields_state_the_preprocessing():
+    def stated(**fields):
+        return job_form.request_of(fields, Options, ())[0].model.preprocess
+
+    typed = stated(size="224 x 320", crop_mode="squash", crop_pct="1", mean="[0.5, 0.4, 0.3]", std="0.2")
+    assert typed == Preprocess(size=(224, 320), crop_mode="squash", crop_pct=1, mean=[0.5, 0.4, 0.3], std=[0.2])
+    assert stated(size="", crop_mode="") == Preprocess()
+    for fields in ({"size": "large"}, {"size": "22.5"}, {"size": "32", "preprocess": "architecture"}):
+        assert refusal(stated, **fields).code == "invalid_options"
+
+
+@pytest.mark.parametrize(
+    "preprocess",
+    [{}, {"size": 64}, "architecture", {"size": [8, 9], "pixel_range": 255, "mean": [99.5], "crop_mode": "border"}],
+)
+def test_a_form_that_is_filled_from_a_job_asks_for_the_same_job(preprocess):
+    model = {"architecture": "timm:resnet18", "class_names": ["a, b", "c"], "preprocess": preprocess}
     given = {
         "name": "n",
         "tags": {"k": "a=b", "e": ""},

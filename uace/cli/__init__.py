@@ -3,18 +3,28 @@
 import signal
 import sys
 import traceback
+from importlib.metadata import entry_points
 from typing import Annotated
 
 import typer
 
-from uace.cli import audit, decisions, demo, encoders, explain, jobs, servers
+from uace.cli import audit, decisions, demo, encoders, explain, jobs, report
 from uace.cli.display import show_error
+from uace.cli.repeats import refuse_repeated_flags
 from uace.errors import UaceError
 from uace.version import __version__
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
-for module in (demo, audit, explain, jobs, decisions, encoders, servers):
+for module in (demo, audit, explain, jobs, report, decisions, encoders):
     app.add_typer(module.commands)
+refuse_repeated_flags(app)
+
+
+def add_operator_commands() -> None:
+    """Add `uace serve`, `uace worker` and the like, which the service and the workers offer as entry points."""
+    for entry in entry_points(group="uace.commands"):
+        app.add_typer(entry.load())
+    refuse_repeated_flags(app)
 
 
 def _print_version(asked: bool) -> None:
@@ -35,6 +45,9 @@ def main() -> None:
     for ending in (signal.SIGTERM, getattr(signal, "SIGHUP", signal.SIGTERM)):
         if signal.getsignal(ending) != signal.SIG_IGN:
             signal.signal(ending, signal.default_int_handler)
+    own_commands = typer.main.get_group(app).commands
+    if own_commands.keys().isdisjoint(sys.argv[1:2]):
+        add_operator_commands()
     try:
         app(prog_name="uace")
     except decisions.Concluded as verdict:

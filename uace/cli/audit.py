@@ -24,13 +24,14 @@ def audit(
     request: Request,
     url: flags.OptionalUrl = None,
     output: flags.ReportPath = Path("report.json"),
+    result: flags.ResultPath = None,
     html: Annotated[Path, typer.Option(dir_okay=False, help="Where to save the HTML report.")] = Path("report.html"),
     rules_out: Annotated[Path | None, typer.Option(dir_okay=False, help="Save the findings' rules here.")] = None,
     as_json: flags.Json = False,
 ) -> None:
     """Find a model's shortcuts. It needs only --model, and a --dataset with a folder for each class."""
     flags.prepare_output(rules_out)
-    report = run(request.files, request.options.model_copy(update={"discover": True}), url, output, html)
+    report = run(request.files, request.options.model_copy(update={"discover": True}), url, output, html, result)
     print_json(report) if as_json else show_report(report, 5)
     if report.findings:
         messages.print(f"Open {html} to see each finding's images.")
@@ -41,7 +42,7 @@ def audit(
 
 
 def write_rules(report: Report, path: Path) -> None:
-    """Write the file even with no rules, so that an earlier audit's cannot pass for this one's."""
+    """Save the findings' rules. Write the file even if there are none, so that no earlier audit's rules remain."""
     rules = [finding.rule for finding in report.findings][:_MOST_RULES]
     path.write_text(json.dumps({"rules": rules}, indent=2, ensure_ascii=False) + "\n", encoding="utf-8")
     messages.print(f"Saved the findings' rules to {path}" if rules else f"Nothing was found, so {path} has no rules.")

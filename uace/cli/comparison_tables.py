@@ -3,7 +3,7 @@
 import json
 from collections.abc import Sequence
 
-from uace.cli.display import new_table, places, results
+from uace.cli.display import new_table, places, results, show_doubts
 from uace.cli.report_tables import show_findings
 from uace.contract.decisions import AccuracyChange, Change, Comparison, RelianceChange
 from uace.contract.rules import TOLERANCE
@@ -12,6 +12,9 @@ _FEW = 5
 
 
 def show_comparison(comparison: Comparison) -> None:
+    show_doubts(comparison.doubts, results)
+    if comparison.not_compared:
+        results.print(comparison.not_compared, style="yellow")
     if comparison.accuracy:
         for entry in (comparison.accuracy, *comparison.class_accuracies[:_FEW]):
             results.print(_accuracy(entry), style="" if entry.class_name else "bold")

@@ -8,8 +8,8 @@ from rich.console import Console
 
 from uace.cli import flags, summaries
 from uace.cli.comparison_tables import show_comparison
-from uace.cli.display import follow, print_json, results, show_gate
-from uace.client import Client
+from uace.cli.display import print_json, results, show_gate
+from uace.cli.sources import finished_jobs
 from uace.contract.decisions import Gate
 from uace.errors import UaceError
 
@@ -19,7 +19,7 @@ EXIT_CODES = {"pass": 0, "fail": 1, "error": 2, "inconclusive": 3}
 
 
 class Concluded(BaseException):
-    """A verdict's exit code, raised to get it past typer, which itself exits with 1 on a broken pipe or an abort."""
+    """Carries a verdict's exit code to `main`. `typer.Exit(1)` would look the same as a broken pipe or an abort."""
 
 
 def conclude(gate: Gate, console: Console | None) -> NoReturn:
@@ -30,7 +30,7 @@ def conclude(gate: Gate, console: Console | None) -> NoReturn:
 
 @commands.command()
 def gate(
-    job_id: flags.JobId,
+    job_id: flags.JobOrFile,
     rules: flags.RulesJson = None,
     baseline: flags.Baseline = None,
     keep: Annotated[
@@ -42,14 +42,18 @@ def gate(
     url: flags.Url = flags.DEFAULT_URL,
     as_json: flags.Json = False,
 ) -> None:
-    """Wait for a job and judge it, by --rules or else its own. Exits 0 (pass), 1 (fail), 3 (inconclusive) or 2."""
+    """Judge a job once it has finished, by --rules or else its own. Exits 0 (pass), 1 (fail), 3 (inconclusive) or 2."""
     listed = flags.read_rules(rules or "[]", baseline) if rules is not None or baseline else None
     flags.prepare_output(junit, markdown)
-    with Client(url) as client:
-        follow(client, job_id, timeout)
-        answer = client.gate(job_id, listed, keep=keep) if listed else client.report(job_id, top=1).gate
+    baselines = [name for rule in listed or [] if isinstance(name := rule.get("baseline"), str)]
+    if keep and not flags.is_file(job_id):
+        flags.refuse_files_as_baselines(baselines)
+    # A service opens the baselines of its own jobs. They are fetched here only if one of the jobs is a file.
+    needed = [job_id, *baselines] if any(map(flags.is_file, [job_id, *baselines])) else [job_id]
+    with finished_jobs(url, needed, timeout) as jobs:
+        answer = jobs.gate(job_id, listed, keep=keep) if listed else jobs.report(job_id, top=1).gate
     if answer is None:
-        raise UaceError("invalid_rules", "The job was submitted with no rules. Give some with --rules.")
+        raise UaceError("invalid_rules", "The job was run with no rules. Give some with --rules.")
     for path, render in ((junit, summaries.junit), (markdown, summaries.markdown)):
         if path:
             path.write_text(render(answer), encoding="utf-8")
@@ -60,8 +64,10 @@ def gate(
 
 @commands.command()
 def compare(
-    job_id: flags.JobId,
-    other: Annotated[str, typer.Argument(metavar="OTHER", help="The job to compare with, such as production's.")],
+    job_id: flags.JobOrFile,
+    other: Annotated[
+        str, typer.Argument(metavar="OTHER", help="The file or job to compare with, such as production's.")
+    ],
     top: Annotated[int, typer.Option(min=1, help="How many changes at most.")] = 15,
     target: Annotated[Literal["logit", "centred_logit"] | None, typer.Option(show_default="centred_logit")] = None,
     output: Annotated[Path | None, typer.Option(dir_okay=False, help="Also save it here, as an HTML page.")] = None,
@@ -69,12 +75,10 @@ def compare(
     url: flags.Url = flags.DEFAULT_URL,
     as_json: flags.Json = False,
 ) -> None:
-    """Wait for two jobs, and print what changed from OTHER to ID: accuracy, reliance and correlations."""
+    """Print what changed from OTHER to JOB, once both have finished: accuracy, reliance and correlations."""
     flags.prepare_output(output)
-    with Client(url) as client:
-        for one in (job_id, other):
-            follow(client, one, timeout)
-        comparison = client.compare(job_id, other, top=top, target=target)
+    with finished_jobs(url, [job_id, other], timeout) as jobs:
+        comparison = jobs.compare(job_id, other, top=top, target=target)
         if output:
-            output.write_bytes(client.comparison_html(job_id, other))
+            output.write_bytes(jobs.comparison_html(job_id, other))
     print_json(comparison) if as_json else show_comparison(comparison)

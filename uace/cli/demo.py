@@ -1,4 +1,4 @@
-"""`uace demo`: find a planted shortcut and repair it, through the real service."""
+"""`uace demo`: find a planted shortcut and repair it."""
 
 import shlex
 from pathlib import Path
@@ -6,14 +6,13 @@ from typing import Annotated
 
 import typer
 
-from uace import full_install
 from uace.cli.display import messages, results, show_gate
 from uace.cli.explain import run
 from uace.cli.flags import read_edits
-from uace.cli.processes import throwaway
 from uace.cli.report_tables import show_report
 from uace.cli.requests import read_options
 from uace.contract.options import Options
+from uace.errors import require_full_package
 
 commands = typer.Typer()
 _FILES = {"model": "model.safetensors", "dataset": "probe.zip", "concepts": "concepts.txt", "annotations": "labels.csv"}
@@ -25,17 +24,21 @@ def demo(
     encoder: Annotated[str | None, typer.Option(help="In place of the demo's own, such as siglip-b-16.")] = None,
 ) -> None:
     """Train a classifier that cheats, then catch it and repair it. Without --encoder, nothing is downloaded."""
-    write_inputs = full_install.load("uace_workers.demo.files:write_inputs", "The demo")
+    require_full_package("The demo")
     messages.print("Training a shape classifier on scenes in which a watermark goes with squares, and an honest one.")
+    from uace.running.process_tuning import tune_this_process
+
+    tune_this_process()
+    from uace.demo.files import write_inputs
+
     write_inputs(folder)
     if encoder:
         for path in (folder / "options.json", folder / "audit-options.json"):
             options = read_options(Options, f"@{path}", {}, encoder=encoder)
             path.write_text(options.model_dump_json(exclude_unset=True, indent=2), encoding="utf-8")
-    with throwaway() as service:
-        _audit(folder, service.url)
-        _gate_and_repair(folder, service.url)
-        _gate_again(folder, service.url)
+    _audit(folder)
+    _gate_and_repair(folder)
+    _gate_again(folder)
 
     results.print(f"\nOpen {folder / 'audit.html'} and {folder / 'report.html'} to see the evidence.", style="bold")
     parts = " ".join(f"-F {part}=@{name}" for part, name in (_FILES | {"options": "options.json"}).items())
@@ -59,18 +62,19 @@ def _with_the_edit(folder: Path, **more: object) -> Options:
     )
 
 
-def _audit(folder: Path, url: str) -> None:
+def _audit(folder: Path) -> None:
     _step("Audit: the checkpoint and its images go in, with no hint of what to look for")
     files = {part: folder / _FILES[part] for part in ("model", "dataset")}
     options = read_options(Options, f"@{folder / 'audit-options.json'}", {})
-    show_report(run(files, options, url, folder / "audit.json", folder / "audit.html"), 3)
+    report = run(files, options, None, folder / "audit.json", folder / "audit.html", folder / "audit.uace")
+    show_report(report, 3)
 
 
-def _gate_and_repair(folder: Path, url: str) -> None:
+def _gate_and_repair(folder: Path) -> None:
     _step("Gate: an edit adds the watermark to every image, and a rule judges what that does")
     files = {part: folder / name for part, name in (_FILES | {"materials": "materials"}).items()}
     options = _with_the_edit(folder, repair={"concept": "watermark"})
-    report = run(files, options, url, folder / "report.json", folder / "report.html")
+    report = run(files, options, None, folder / "report.json", folder / "report.html")
     (edit,), gate, repair = report.edits, report.gate, report.repair
     assert gate
     assert repair
@@ -80,15 +84,16 @@ def _gate_and_repair(folder: Path, url: str) -> None:
     results.print(repair.summary)
 
 
-def _gate_again(folder: Path, url: str) -> None:
+def _gate_again(folder: Path) -> None:
     _step("Gate again: the repaired model, on images that it has never seen")
-    write_repaired = full_install.load("uace_workers.demo.files:write_repaired", "The demo")
+    from uace.demo.files import write_repaired
+
     write_repaired(folder / _FILES["model"], folder / "report.repair.safetensors", folder / "repaired.safetensors")
     files = {
         "model": folder / "repaired.safetensors",
         "dataset": folder / "fresh.zip",
         "materials": folder / "materials",
     }
-    report = run(files, _with_the_edit(folder), url, folder / "repaired.json", None)
+    report = run(files, _with_the_edit(folder), None, folder / "repaired.json", None, folder / "repaired.uace")
     assert report.gate
     show_gate(report.gate, results)

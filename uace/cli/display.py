@@ -10,7 +10,7 @@ from rich.console import Console
 from rich.table import Table
 
 from uace.cli.summaries import MARKS
-from uace.client import Client
+from uace.client.client import Client
 from uace.contract.attributions import AttributionReport
 from uace.contract.decisions import Gate
 from uace.contract.jobs import Encoder, Failure, Job
@@ -43,7 +43,7 @@ def show_error(error: UaceError) -> None:
 
 
 def new_table(*headings: str, numbers_from: int | None = None) -> Table:
-    """Make a table whose columns from `numbers_from` on are set to the right."""
+    """Make a table whose columns are right-aligned from the index `numbers_from` on."""
     table = Table(*headings, box=box.SIMPLE_HEAD, pad_edge=False)
     for at, column in enumerate(table.columns):
         column.overflow = "fold"
@@ -83,11 +83,15 @@ def show_encoders(encoders: Sequence[Encoder], here: Mapping[str, str] | None = 
     results.print(table, soft_wrap=False)
 
 
+def show_doubts(doubts: Sequence[Notice], console: Console) -> None:
+    for doubt in doubts:
+        console.print(f"Doubt ({doubt.code}): {doubt.detail}", style="bold yellow")
+
+
 def show_gate(gate: Gate, console: Console) -> None:
-    if gate.assumption:
-        console.print(f"This gate passes only by {gate.assumption}.", style="bold yellow")
+    show_doubts(gate.doubts, console)
     for rule in gate.rules:
-        console.print(f"{MARKS[rule.verdict]} {rule.outcome}: {rule.title}", style=_STYLES[rule.verdict])
+        console.print(f"{MARKS[rule.verdict]} {rule.verdict}: {rule.title}", style=_STYLES[rule.verdict])
         console.print(f"  {rule.reason}")
     console.print(f"Verdict: {gate.outcome}", style=f"bold {_STYLES[gate.verdict]}")
 

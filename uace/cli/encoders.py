@@ -4,9 +4,9 @@ from typing import Annotated
 
 import typer
 
-from uace import full_install
 from uace.cli.display import messages, results, show_encoders
-from uace.client import Client
+from uace.client.client import Client
+from uace.errors import require_full_package
 from uace.progress import progress_bar
 
 commands = typer.Typer()
@@ -23,7 +23,10 @@ def list_encoders(
     if context.invoked_subcommand:
         return
     if url is None:
-        sizes = full_install.load("uace_workers.encoders.commands:sizes", "Listing this machine's encoders")()
+        require_full_package("Listing this machine's encoders")
+        from uace.networks.encoders import commands as on_this_machine
+
+        sizes = on_this_machine.sizes()
         here = {encoder.name: f"{size / 1e6:,.0f} MB" if size else "no" for encoder, size in sizes}
         show_encoders([encoder for encoder, _ in sizes], here)
         return
@@ -36,7 +39,9 @@ def fetch(
     name: Annotated[str | None, typer.Argument(help="From `uace encoders`.", show_default="the default")] = None,
 ) -> None:
     """Download an encoder to this machine, and check that it works."""
-    fetch_and_load = full_install.load("uace_workers.encoders.commands:fetch", "Fetching an encoder")
+    require_full_package("Fetching an encoder")
+    from uace.networks.encoders import commands as on_this_machine
+
     with progress_bar(messages) as show:
-        name, folder = fetch_and_load(name, show)
+        name, folder = on_this_machine.fetch(name, show)
     results.print(f"{name} works, and its files are in {folder}")

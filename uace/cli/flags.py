@@ -1,6 +1,7 @@
 """Flags that several commands share, and the reading of options and rules."""
 
 import json
+from collections.abc import Sequence
 from pathlib import Path
 from tempfile import TemporaryFile
 from typing import Annotated, Any
@@ -9,16 +10,24 @@ import typer
 
 from uace.cli.display import errors_as_json
 from uace.errors import UaceError
+from uace.saving import is_stream
 
 DEFAULT_URL = "http://127.0.0.1:8000"
 
 
 Url = Annotated[str, typer.Option(envvar="UACE_URL", help="The service. UACE_API_KEY holds the key.")]
-OptionalUrl = Annotated[
-    str | None, typer.Option(envvar="UACE_URL", help="Without it, a service is started for this run.")
-]
+OptionalUrl = Annotated[str | None, typer.Option(envvar="UACE_URL", help="A service. Without it, the job runs here.")]
 ReportPath = Annotated[Path, typer.Option(dir_okay=False, help="Where to save the report.")]
 JobId = Annotated[str, typer.Argument(metavar="ID", help="The job's id.", show_default=False)]
+JobOrFile = Annotated[str, typer.Argument(metavar="JOB", help="A result file, or a job's id.", show_default=False)]
+ResultPath = Annotated[
+    Path | None,
+    typer.Option(
+        dir_okay=False,
+        help="Where to save the whole result, for `uace gate`, `compare` and `report`.",
+        show_default="result.uace beside the report, unless --url is given",
+    ),
+]
 Json = Annotated[bool, typer.Option("--json", callback=errors_as_json, help="Print the answer, or the error, as JSON.")]
 Timeout = Annotated[float | None, typer.Option(min=0, help="Seconds to wait for the job.", show_default="no limit")]
 
@@ -26,7 +35,9 @@ Classes = Annotated[list[str] | None, typer.Option("--class", help="A name, or e
 ClassIndices = Annotated[list[int] | None, typer.Option(help="For names that are numbers. Repeatable.")]
 Methods = Annotated[list[str] | None, typer.Option("--method", help="Repeatable.")]
 RulesJson = Annotated[str | None, typer.Option(help="A gate's rules: JSON, or a file of it.")]
-Baseline = Annotated[str | None, typer.Option(help="A job's id, for `unchanged` rules that name none.")]
+Baseline = Annotated[
+    str | None, typer.Option(help="A result file or a job's id, for `unchanged` rules that name none.")
+]
 
 
 def read_json(argument: str, flag: str) -> Any:
@@ -69,11 +80,32 @@ def read_facets(argument: str) -> Any:
     return facets
 
 
-def prepare_output(*paths: Path | None) -> None:
-    """Create the paths' folders, and raise now rather than after the job if a new file cannot be saved there."""
+def prepare_output(*paths: Path | None, result: Path | None = None) -> None:
+    """Create the paths' folders, and raise now rather than after the job if a new file cannot be saved there.
+
+    `result` is the path of a result file, which none of the other files may replace or look like.
+    """
     for path in filter(None, paths):
+        if path.suffix.lower() == ".uace" or (result and not is_stream(path) and path.resolve() == result.resolve()):
+            detail = f"{path} is the name of a result file, and this output has another format. Choose another name."
+            raise UaceError("invalid_parameter", detail)
+    for path in filter(None, (*paths, result)):
         path.parent.mkdir(parents=True, exist_ok=True)
         if path.is_file():
             path.open("ab").close()
         elif not path.exists():
             TemporaryFile(dir=path.parent).close()
+
+
+def is_file(argument: str) -> bool:
+    """Return whether the argument is a file's path rather than a job's id, which never has a dot or a slash."""
+    return any(mark in argument for mark in "./\\") or Path(argument).is_file()
+
+
+def refuse_files_as_baselines(baselines: Sequence[str | None]) -> None:
+    if files := [baseline for baseline in baselines if baseline and is_file(baseline)]:
+        detail = (
+            f"A service cannot read the baseline file {files[0]!r}. Submit the job without that rule, and then run "
+            "`uace gate ID --rules RULES --baseline FILE`, without --keep."
+        )
+        raise UaceError("invalid_rules", detail, "rules")

@@ -1,22 +1,18 @@
 """Submitting jobs to a service, and looking after them."""
 
 from itertools import islice
-from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any
 
 import typer
 
 from uace.cli import flags
 from uace.cli.decisions import conclude
-from uace.cli.display import follow, messages, print_json, results, show_attribution, show_jobs
-from uace.cli.report_tables import commonest, show_report
+from uace.cli.display import follow, messages, print_json, results, show_jobs
 from uace.cli.requests import Request, takes_attribution, takes_explanation
-from uace.client import Client
+from uace.client.client import Client
 from uace.contract.jobs import Job
-from uace.errors import UaceError
 
 commands = typer.Typer()
-_FORMATS: dict[str, Literal["json", "html", "csv"]] = {".json": "json", ".html": "html", ".htm": "html", ".csv": "csv"}
 Wait = Annotated[bool, typer.Option("--wait", help="Wait for the job, and exit with its verdict if it has one.")]
 
 
@@ -31,6 +27,7 @@ def submit(
     as_json: flags.Json = False,
 ) -> None:
     """Queue an explanation, and print its id."""
+    flags.refuse_files_as_baselines([rule.baseline for rule in request.options.gates])
     with Client(url) as client:
         job = client.submit(**request.files, options=request.options, idempotency_key=idempotency_key)
         _announce(client, job, timeout, wait=wait, as_json=as_json)
@@ -81,61 +78,6 @@ def status(
         print_json(job) if as_json else show_jobs([job])
         if wait:
             _conclude(client, job)
-
-
-@commands.command()
-def report(
-    job_id: flags.JobId,
-    output: Annotated[
-        Path | None, typer.Option(dir_okay=False, help="Save it as .html, .csv, .json, .npz or .safetensors.")
-    ] = None,
-    top: Annotated[str | None, typer.Option(help="How many concepts of each class, or `all`.")] = None,
-    classes: flags.Classes = None,
-    class_index: flags.ClassIndices = None,
-    concept: Annotated[list[str] | None, typer.Option(help="Repeatable.")] = None,
-    methods: flags.Methods = None,
-    url: flags.Url = flags.DEFAULT_URL,
-    as_json: flags.Json = False,
-) -> None:
-    """Print a job's report, or save it."""
-    if output and output.suffix.lower() not in (*_FORMATS, ".npz", ".safetensors"):
-        raise UaceError("invalid_parameter", "--output must end in .html, .csv, .json, .npz or .safetensors.")
-    chosen: dict[str, Any] = {
-        "classes": [*(classes or []), *(class_index or [])],
-        "concepts": concept or [],
-        "methods": methods or [],
-    } | ({"top": top} if top else {})
-    flags.prepare_output(output)
-    with Client(url) as client:
-        if output and output.suffix.lower() == ".npz":
-            output.write_bytes(client.measurements(job_id))
-            messages.print(f"Saved all of the job's measurements to {output}")
-        elif output and output.suffix.lower() == ".safetensors":
-            output.write_bytes(client.repair(job_id))
-            messages.print(f"Saved the repaired last layer to {output}")
-        elif output:
-            output.write_bytes(client.export(job_id, _FORMATS[output.suffix.lower()], **chosen))
-            messages.print(f"Saved the report to {output}")
-        if (as_json or not output) and client.get(job_id).kind == "attribution":
-            (print_json if as_json else show_attribution)(client.attribution(job_id))
-        elif as_json:
-            print_json(client.report(job_id, **chosen))
-        elif not output:
-            _print_report(client, job_id, chosen)
-
-
-def _print_report(client: Client, job_id: str, chosen: dict[str, Any]) -> None:
-    """Fetch every concept of the classes that will be shown, since the API's `top` goes by size whatever the sign."""
-    top = chosen.get("top", "5")
-    outline = client.report(job_id, **dict(chosen, top=top))
-    classes = next((method.classes for method in outline.methods.values() if method.classes), [])
-    shown = [result.index for result in commonest(classes)]
-    if any(result.truncated for result in classes):
-        whole = client.report(job_id, top="all", classes=shown, concepts=chosen["concepts"], methods=chosen["methods"])
-        outline, hidden = outline.model_copy(update={"methods": whole.methods}), len(classes) - len(shown)
-    else:
-        hidden = 0
-    show_report(outline, int(top) if top.isdecimal() else None, hidden)
 
 
 @commands.command()

@@ -4,7 +4,7 @@ from collections.abc import Collection, Sequence
 
 from rich.table import Table
 
-from uace.cli.display import new_table, places, results, show_warnings, span
+from uace.cli.display import new_table, places, results, show_doubts, show_warnings, span
 from uace.contract.discovery import Finding
 from uace.contract.reliance import EditResult, Performance
 from uace.contract.report import ClassResult, Importance, Report
@@ -16,6 +16,10 @@ _FEW = 3
 
 def show_report(report: Report, top: int | None, more_classes: int = 0) -> None:
     """Print the report with `top` concepts of each class. `more_classes` counts those that were not fetched."""
+    show_doubts(report.doubts, results)
+    images = report.provenance.images
+    if images.independent is not None and images.independent < images.used:
+        results.print(f"The {images.used:,} images count as {images.independent:,} independent ones.")
     if report.performance:
         _show_performance(report.performance)
     if report.discovery:
@@ -53,7 +57,8 @@ def show_report(report: Report, top: int | None, more_classes: int = 0) -> None:
         results.print("`mean` is what comes with a class. `reliance` compares images of the same true class.")
     if report.repair:
         results.print(f"\n{report.repair.summary}", style="bold")
-    show_warnings(report.warnings)
+    doubt_codes = {doubt.code for doubt in report.doubts}
+    show_warnings([warning for warning in report.warnings if warning.code not in doubt_codes])
 
 
 def show_findings(findings: Sequence[Finding]) -> None:
@@ -99,9 +104,9 @@ def commonest(classes: list[ClassResult], more_classes: int = 0) -> list[ClassRe
 
 
 def leading(importances: Sequence[Importance], top: int | None, doubted: Collection[str]) -> list[Importance]:
-    """Choose `top` lines, by rank: the concepts in favour of the class and the strongest against it. Add the `doubted`.
+    """Choose `top` concepts to print: those for the class, and the strongest against it. Add any in `doubted`.
 
-    What speaks against a class is mostly what speaks for the others, so that gets one line unless lines are left over.
+    Evidence against a class is mostly evidence for the others, so it gets one line unless lines are left over.
     """
     by_strength = sorted(importances, key=lambda entry: -abs(entry.score))
     favouring, against = [e for e in by_strength if e.score > 0], [e for e in by_strength if e.score <= 0]

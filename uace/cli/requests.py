@@ -11,15 +11,19 @@ import typer
 
 from uace.cli import flags
 from uace.cli.class_names import read_class_names
-from uace.cli.display import messages
+from uace.client.uploads import is_in_mlflow
 from uace.contract.attributions import AttributionOptions
 from uace.contract.options import JobOptions, Options
 from uace.contract.parts import AttributionParts, ExplanationParts, describe
-from uace.uploads import is_in_mlflow
+from uace.errors import UaceError
 
 Architecture = Annotated[str | None, typer.Option(help="Such as timm:resnet18.a1_in1k.")]
 ClassNames = Annotated[
     str | None, typer.Option(help="The model's classes, in order: cat,dog or a file with one a line, or JSON.")
+]
+PreprocessFlag = Annotated[
+    str | None,
+    typer.Option(help="The model's preprocessing: JSON, a file of it, or `architecture` for the architecture's own."),
 ]
 OptionsJson = Annotated[str | None, typer.Option(help="JSON, or a file of it. Flags override it.")]
 
@@ -32,27 +36,63 @@ class Request:
 
 
 def read_options(kind: type[JobOptions], argument: str | None, model: dict[str, Any], **overrides: Any) -> Any:
-    """Read `--options`, and let the flags that were given override it. Tags are added to its own."""
+    """Read `--options`, and override it with the flags that were given. Tags from both are merged."""
     given = {} if argument is None else kind.parse(flags.read_json(argument, "options")).model_dump(exclude_unset=True)
     overrides["model"] = given.get("model", {}) | {key: value for key, value in model.items() if value}
     overrides["tags"] = given.get("tags", {}) | overrides.get("tags", {})
     return kind.parse(given | {key: value for key, value in overrides.items() if value})
 
 
-def _model(architecture: str | None, class_names: str | None) -> dict[str, Any]:
-    return {"architecture": architecture, "class_names": class_names is not None and read_class_names(class_names)}
+def _model(architecture: str | None, class_names: str | None, preprocess: str | None) -> dict[str, Any]:
+    model: dict[str, Any] = {"architecture": architecture}
+    if class_names is not None:
+        model["class_names"] = read_class_names(class_names)
+    if preprocess is not None:
+        model["preprocess"] = _read_preprocess(preprocess)
+    return model
+
+
+def _read_preprocess(argument: str) -> Any:
+    if argument == "architecture":
+        return argument
+    advice = '--preprocess must be `architecture`, JSON such as {"size": 224, "crop_pct": 1}, or a file of such JSON.'
+    try:
+        given = flags.read_json(argument, "preprocess")
+    except (UaceError, OSError) as error:
+        raise UaceError("invalid_options", f"{advice} {error}", "options") from error
+    if not given or not isinstance(given, dict):
+        raise UaceError("invalid_options", advice, "options")
+    return given
+
+
+def _tags(entries: list[str]) -> dict[str, str]:
+    tags: dict[str, str] = {}
+    for entry in entries:
+        key, _, value = entry.partition("=")
+        if key in tags:
+            raise typer.BadParameter(
+                f"The key {key!r} is given twice, and a job has one value for it.", param_hint="--tag"
+            )
+        tags[key] = value
+    return tags
 
 
 def _explanation_options(
     architecture: Architecture = None,
+    preprocess: PreprocessFlag = None,
     class_names: ClassNames = None,
-    encoder: Annotated[str | None, typer.Option(help="A name from `uace encoders`, such as siglip-b-16.")] = None,
+    encoder: Annotated[
+        str | None, typer.Option(help="A name from `uace encoders`.", show_default="siglip-b-16")
+    ] = None,
     concept_source: Annotated[
         Literal["clip", "annotations"] | None,
         typer.Option(help="Where concept values come from. `clip` is the encoder."),
     ] = None,
     classes: flags.Classes = None,
     class_index: flags.ClassIndices = None,
+    cluster_by: Annotated[
+        str | None, typer.Option(help="A column of the labels or metadata, such as patient_id, that groups images.")
+    ] = None,
     methods: flags.Methods = None,
     edits: Annotated[str | None, typer.Option(help="Changes to make to each image: JSON, or a file of it.")] = None,
     facets: Annotated[str | None, typer.Option(help="More words for an audit to search by: JSON, or a file.")] = None,
@@ -67,9 +107,10 @@ def _explanation_options(
     return read_options(
         Options,
         options,
-        _model(architecture, class_names),
+        _model(architecture, class_names, preprocess),
         concept_source=concept_source,
         encoder=encoder,
+        cluster_by=cluster_by,
         methods=methods,
         repair=repair is not None and {"concept": repair},
         edits=edits is not None and flags.read_edits(edits),
@@ -78,22 +119,20 @@ def _explanation_options(
         gates=(rules is not None or baseline is not None) and flags.read_rules(rules or "[]", baseline),
         sequential=sequential,
         name=name,
-        tags=dict(entry.partition("=")[::2] for entry in tag or []),
+        tags=_tags(tag or []),
     )
 
 
 def _attribution_options(
     architecture: Architecture = None,
+    preprocess: PreprocessFlag = None,
     class_names: ClassNames = None,
-    encoder: Annotated[str | None, typer.Option(help="Unused: taken so that `submit`'s flags serve here too.")] = None,
     classes: flags.Classes = None,
     class_index: flags.ClassIndices = None,
     options: OptionsJson = None,
 ) -> AttributionOptions:
-    if encoder:
-        messages.print("An attribution runs no encoder, so --encoder has no effect.")
     chosen = [*(classes or []), *(class_index or [])]
-    return read_options(AttributionOptions, options, _model(architecture, class_names), classes=chosen)
+    return read_options(AttributionOptions, options, _model(architecture, class_names, preprocess), classes=chosen)
 
 
 def _exists_or_is_in_mlflow(model: Path | None) -> Path | None:
@@ -108,8 +147,8 @@ Command = Callable[..., None]
 def _takes(parts: type, make_options: Callable[..., JobOptions]) -> Callable[[Command], Command]:
     """Make a decorator for a command whose first parameter is a `Request`.
 
-    Typer reads flags from a signature. The decorated command's has a flag for each part, then the parameters of
-    `make_options`, and then the command's own.
+    Typer reads flags from a signature. The new signature has a flag for each input file, then the parameters of
+    `make_options`, and then the command's own parameters.
     """
     part_flags = []
     for part, about in describe(parts).items():

@@ -16,17 +16,18 @@ def _details(rule: RuleResult) -> str:
 
 
 def junit(gate: Gate) -> str:
-    """Return the gate as JUnit XML. An inconclusive rule is an error, since CI systems show a skip as green."""
-    verdicts = [rule.verdict for rule in gate.rules]
+    """Return the gate as JUnit XML. Blocking warnings and inconclusive rules are errors, since a skip looks green."""
+    verdicts = ["inconclusive"] * len(gate.doubts) + [rule.verdict for rule in gate.rules]
     counts = {"tests": len(verdicts), "failures": verdicts.count("fail"), "errors": verdicts.count("inconclusive")}
     attributes = {key: str(count) for key, count in counts.items()}
     attributes["name"] = f"uace gate: {gate.outcome}" if gate.assumption else "uace gate"
     root = ElementTree.Element("testsuites", attributes)
     suite = ElementTree.SubElement(root, "testsuite", attributes, id=gate.id)
+    for doubt in gate.doubts:
+        case = ElementTree.SubElement(suite, "testcase", classname="uace.gate", name=f"Doubt: {doubt.code}")
+        ElementTree.SubElement(case, "error", type="doubt", message=doubt.detail)
     for number, rule in enumerate(gate.rules, 1):
-        # Of a test that passes, CI systems show only the name.
-        name = f"{number}. {rule.title}" + (" (assumed)" if rule.assumed else "")
-        case = ElementTree.SubElement(suite, "testcase", classname="uace.gate", name=name)
+        case = ElementTree.SubElement(suite, "testcase", classname="uace.gate", name=f"{number}. {rule.title}")
         if rule.verdict == "pass":
             ElementTree.SubElement(case, "system-out").text = rule.reason
         else:
@@ -36,16 +37,17 @@ def junit(gate: Gate) -> str:
 
 
 def _plain(text: str) -> str:
-    """Escape users' text for Markdown. A word joiner keeps a forge from making a mention, an emoji or a link of it."""
+    """Escape users' text for Markdown. A word joiner stops GitHub from turning it into a mention, emoji or link."""
     escaped = re.sub(r"[\\`*_\[\]<>|~&$#!]", r"\\\g<0>", text)
     return re.sub(r"[@:#](?=\S)|www(?=\.)", "\\g<0>\u2060", escaped)
 
 
 def markdown(gate: Gate) -> str:
-    rows = (f"| {MARKS[r.verdict]} {r.outcome} | {_plain(r.title)} | {_plain(r.reason)} |" for r in gate.rules)
+    rows = (f"| {MARKS[r.verdict]} {r.verdict} | {_plain(r.title)} | {_plain(r.reason)} |" for r in gate.rules)
     heading = [
         f"### uace gate: {MARKS[gate.verdict]} {_plain(gate.outcome)}",
         "",
+        *(f"**Doubt ({_plain(doubt.code)}):** {_plain(doubt.detail)}\n" for doubt in gate.doubts),
         "| Verdict | Rule | Why |",
         "|---|---|---|",
     ]

@@ -30,7 +30,11 @@ class AttributionOptions(JobOptions):
     grid: tuple[Cells, Cells] = (7, 7)
     """[rows, columns], over the image as the model sees it."""
     value: Value | None = None
-    """How a region is absent. By default the method's own, else `marginal` with a `background`, else `baseline`."""
+    """How a region is hidden.
+
+    By default it is the one that the method requires. If it requires none, it is `marginal` when there is a
+    `background`, and otherwise `baseline`.
+    """
     baseline: Literal["mean", "blur", "reference"] | None = None
     """The image's mean colour (the default), its blur, or the one image in `background`."""
     background_samples: Annotated[StrictInt, Field(ge=1, le=256)] = 8
@@ -39,7 +43,10 @@ class AttributionOptions(JobOptions):
     classes: Annotated[list[StrictInt | Name], Field(min_length=1, max_length=20)] | None = None
     """By name or index. By default, each image's predicted class."""
     budget: Annotated[StrictInt, Field(ge=1)] | None = None
-    """The most model calls for one image's values. By default 2,048 coalitions, or the method's least."""
+    """The limit on model calls for one image.
+
+    By default it is enough for 2,048 subsets of regions, or for the fewest that the method needs.
+    """
     tolerance: Annotated[float, Field(ge=0, le=1)] = 0.02
     """Sampling stops early when every standard error is at most this share of the largest value."""
     radius: Literal[1, 2] = 1
@@ -86,9 +93,9 @@ class RegionTest(Answer):
     row: int
     column: int
     p_value_alone: float
-    """For the region on a background, against the background."""
+    """The p-value of adding this region alone to a background image."""
     p_value_given_rest: float
-    """For the image, against the image with a background in that region."""
+    """The p-value of replacing this region of the image by a background."""
 
 
 class ClassAttribution(Answer):
@@ -116,27 +123,27 @@ class ImageAttribution(Answer):
 
 
 class SurrogateFit(Answer):
-    """How well the surrogate tells the logits from part of an image that it did not learn from."""
+    """How well the surrogate predicts the logits from partly hidden, held-out images."""
 
     images: int
     """How many `background` images it learnt from."""
     held_out_images: int
     error: float
-    """The root mean square, in logits. What the hidden part alone knows is included, so it is never 0."""
+    """The root mean square error, in logits. It is never 0, because the hidden part holds information too."""
     masking_error: float
     """The same for the classifier itself on the masked images."""
 
 
 class ExplainerFit(Answer):
-    """How near the explainer comes to `kernel`, for the predicted class of images that it did not learn from."""
+    """How closely the trained explainer matches `kernel` on held-out images, for their predicted class."""
 
     images: int
     """How many `background` images it learnt from."""
     held_out_images: int
     model_calls: int
-    """For training and this check together, in whichever job did them."""
+    """The cost of training and this check together, in the job that did them. Later jobs reuse the explainer."""
     correlation: float | None
-    """Between the two maps of an image, on average. Null if no map varies."""
+    """The mean correlation between the explainer's heat map and `kernel`'s. Null if no map varies."""
     error: float | None
     """The root mean square of their differences, over that of `kernel`'s values. Null if those are all 0."""
     kernel_error: float | None
@@ -170,7 +177,10 @@ class ConceptValue(Answer):
     credible_interval: tuple[float, float] | None
     """95% of the weight's posterior. Null in the conditional game, and for a nonlinear surrogate."""
     shown: Literal["more", "less"] | None = None
-    """Whether the image shows it more or less than the average one. With `less`, its lack is the reason."""
+    """Whether this image shows the concept more or less than the average image.
+
+    With `less`, the value is the effect of the concept's absence.
+    """
     present: bool | None = None
     """What the annotations say of it in this image. Null without them."""
 
@@ -181,7 +191,7 @@ class LocalTest(Answer):
     p_value: float
     rejection_time: int | None
     significant: bool
-    """With a false discovery rate of 5% among this class's tests."""
+    """Whether the test is significant, at a false discovery rate of 5% among this class's tests."""
 
 
 class ClassConcepts(Answer):

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any, Literal, Self
 from pydantic import model_validator
 
 from uace.contract.discovery import Finding
-from uace.contract.jobs import Answer, Interval, Verdict
+from uace.contract.jobs import Answer, Interval, Notice, Verdict
 from uace.errors import quote_some
 
 if TYPE_CHECKING:
@@ -46,8 +46,10 @@ class Presence(Answer):
     """How it is known that the probe set holds the concept."""
 
     source: Literal["annotations", "named_images", "pixels", "assumed", "unknown"]
+    """Only a stored verdict can have `assumed`."""
     present: int | None = None
     absent: int | None = None
+    """`present` and `absent` count independent images."""
 
 
 class RuleResult(Answer):
@@ -67,42 +69,29 @@ class RuleResult(Answer):
     checks: list[Check]
     """The worst first, and 50 at most."""
 
-    @property
-    def takes_on_trust(self) -> bool:
-        """Whether only `assume_present` says that the probe set shows the concept."""
-        return self.presence is not None and self.presence.source == "assumed"
-
-    @property
-    def assumed(self) -> list[str]:
-        """The concepts that this rule's pass takes on trust, through `assume_present`."""
-        if self.verdict == "pass" and self.takes_on_trust:
-            return self.rule.get("group") or [self.rule["concept"]]
-        return []
-
-    @property
-    def outcome(self) -> str:
-        return f"{self.verdict} (assumed)" if self.assumed else self.verdict
-
 
 class Gate(Answer):
+    doubts: list[Notice] = []
+    """Signs that the job did not measure your model, or not on your images. While there is one, no rule passes."""
     id: str
     """The id of the job that was judged."""
     verdict: Verdict
     """`fail` if any rule fails, else `inconclusive` if any is, else `pass`."""
     assumption: str | None = None
-    """What a pass takes on trust, through `assume_present`. Show it wherever you show the verdict."""
+    """What a stored pass took on trust, through the removed key `assume_present`. Null in a new verdict."""
     confidence: float
     """The confidence that all intervals hold at once."""
     intervals: int
     """How many intervals the confidence was corrected for (Bonferroni)."""
     rules: list[RuleResult]
     kept_at: datetime | None = None
-    """When it was made the job's own gate, if that was after the job had run."""
+    """When `keep` stored this as the job's verdict. Null if it comes from `options.gates`, or was not stored."""
 
     @model_validator(mode="after")
     def _state_the_assumption(self) -> Self:
         """Work out `assumption` from the rules, so that a gate that was stored without one has it too."""
-        concepts = list(dict.fromkeys(concept for rule in self.rules for concept in rule.assumed))
+        assumed = [result.rule for result in self.rules if result.presence and result.presence.source == "assumed"]
+        concepts = list(dict.fromkeys(name for rule in assumed for name in rule.get("group") or [rule["concept"]]))
         if concepts and self.verdict == "pass":
             them = "it" if len(concepts) == 1 else "them"
             self.assumption = (
@@ -116,11 +105,11 @@ class Gate(Answer):
         return f"{self.verdict}, {self.assumption}" if self.assumption else self.verdict
 
     def to_dataframe(self) -> "pandas.DataFrame":
-        """Return one row for each check that is listed, which is a rule's 50 worst at most. It needs pandas."""
-        checks = [(rule, check) for rule in self.rules for check in rule.checks]
+        """Return a row for each doubt, and then for each listed check: a rule's 50 worst at most. It needs pandas."""
+        checks = [(f"Doubt: {doubt.code}", Check(verdict="inconclusive", reason=doubt.detail)) for doubt in self.doubts]
+        checks += [(rule.title, check) for rule in self.rules for check in rule.checks]
         table = _table(Check, [check for _, check in checks])
-        table.insert(0, "rule", [rule.title for rule, _ in checks])
-        table.insert(2, "assumed", [rule.takes_on_trust and check.verdict == "pass" for rule, check in checks])
+        table.insert(0, "rule", [title for title, _ in checks])
         return table
 
 
@@ -189,17 +178,21 @@ class Difference(Answer):
 
 
 class Comparison(Answer):
+    doubts: list[Notice] = []
+    """Both jobs' doubts, as in a gate. While there is one, a change may not be the model's."""
+    not_compared: str | None = None
+    """Why concepts that both jobs have were left out, such as different encoders."""
     id: str
     other: str
     target: str
     confidence: float
-    """The confidence that a list reports no change where there is none. Each list has its own."""
+    """The probability that a list has no false alarm. Each list is corrected for multiple tests separately."""
     accuracy: AccuracyChange | None = None
     """Null unless both jobs have labels."""
     class_accuracies: list[AccuracyChange] = []
-    """The classes whose accuracy changed beyond doubt, the largest change first."""
+    """The classes whose accuracy changed significantly, the largest change first."""
     findings: list[Finding] | None = None
-    """What this model leans on more, or less, than the other. Null unless both jobs are audits."""
+    """What this model relies on more, or less, than the other. Null unless both jobs are audits."""
     reliance_total: int = 0
     reliance_changes: list[RelianceChange] = []
     """The changes of edits' effects and of reliance within class, the largest first."""
@@ -209,7 +202,11 @@ class Comparison(Answer):
     paired_images: int
     """How many images both jobs have."""
     drift: float | None
-    """The paper's drift: the mean difference in rank/K over both top twenties, averaged over the classes."""
+    """How far the concept rankings moved.
+
+    For the top 20 concepts of either job, it is the mean difference in rank divided by the number of concepts, averaged
+    over the classes.
+    """
     drift_method: str | None
     total: int
     changes: list[Change]

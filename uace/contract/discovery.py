@@ -1,4 +1,4 @@
-"""Discovery: the words that it may search by, and what it finds."""
+"""An audit's options and results: the words that it searches by, and its findings."""
 
 from typing import Annotated, Any, Literal
 
@@ -18,7 +18,10 @@ def _named_by_their_terms(given: Any) -> Any:
 
 
 class Facet(Strict):
-    """Alternatives, such as settings. Each is judged against the others, and against none of them."""
+    """A group of alternative concepts, such as settings.
+
+    An image's score for each is compared with its scores for the others, and for none of them.
+    """
 
     concepts: Annotated[dict[Name, Terms], Field(min_length=1), BeforeValidator(_named_by_their_terms)]
     """Each concept's terms, by its name. In a plain list, each term is a concept."""
@@ -49,7 +52,7 @@ class Facet(Strict):
 
 
 def _from_lists(given: Any) -> Any:
-    """Take a facet that is given as its concepts alone."""
+    """Accept a facet that is given as only its concepts."""
 
     def is_bare(facet: Any) -> bool:
         return isinstance(facet, list) or (isinstance(facet, dict) and facet.keys().isdisjoint(Facet.model_fields))
@@ -95,7 +98,7 @@ class Finding(Answer):
     also: list[str]
     """Concepts and edits that were found too, and cannot be told from this one on these images."""
     other_classes: list[str]
-    """The classes that it moves the same way. If there are any, the rule is about every class."""
+    """Other classes that the concept moves in the same direction. If there are any, the rule covers every class."""
     summary: str
     rule: dict[str, Any]
     """A gate's rule that guards against it."""
@@ -122,7 +125,7 @@ class Discovery(Answer):
     """The concepts that enough images have, and enough lack, to be tested."""
     edits: list[str]
     smallest_effect: float | None
-    """The smallest effect that the typical test would have found four times in five."""
+    """The smallest effect that the typical test would detect with 80% power."""
     not_searched: list[str]
     """Sentences about what could not be looked for, and why."""
     regions: list[RegionMap]

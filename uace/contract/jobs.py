@@ -30,6 +30,13 @@ class Failure(Answer):
     """The part or parameter of the request that is at fault, if one is."""
 
 
+class Notice(Answer):
+    """A warning or a doubt: the job succeeded, but read its numbers with this in mind."""
+
+    code: str
+    detail: str
+
+
 class Problem(Failure):
     """An RFC 9457 problem document."""
 
@@ -85,7 +92,7 @@ class Job(Answer):
     verdict: Verdict | None = None
     """The verdict of `options.gates`, once the job has succeeded, or of a gate that was kept with it."""
     assumption: str | None = None
-    """What a verdict of `pass` takes on trust. Show it wherever you show the verdict."""
+    """What a stored `pass` took on trust, through the removed key `assume_present`. Null in a new verdict."""
     webhook: WebhookState | None = None
     links: Links
 

@@ -19,7 +19,7 @@ Pixels = Annotated[int, Field(ge=1, le=4096)]
 
 
 class Preprocess(Strict):
-    """Overrides of the architecture's own evaluation preprocessing."""
+    """The model's preprocessing in evaluation. A key that is left out comes from the file or the architecture."""
 
     size: Pixels | tuple[Pixels, Pixels] | None = None
     """The side, or [height, width], of the model's input."""
@@ -53,16 +53,34 @@ class ModelOptions(Strict):
     """Where the weights are in a checkpoint that holds several sets, such as `state_dict_ema`."""
     layer: Name | None = None
     """For `tcav`: a module such as `layer3`. By default, the input of the last linear layer."""
-    preprocess: Preprocess = Preprocess()
+    preprocess: Preprocess | Literal["architecture"] = Preprocess()
+    """The values, or `architecture` for the architecture's own. Needed unless the file or `expected` gives them."""
     task: Literal["single_label", "multi_label"] | None = None
     """With `multi_label`, each logit is a decision of its own. By default, as the model's config says."""
     head_activation: Activation | None = None
     """The activation function between the layers of a head that has several, which weights do not record."""
+    transform_input: StrictBool | None = None
+    """The argument of that name of torchvision's `googlenet` and `inception_v3`, which weights do not record."""
+
+    @field_validator("preprocess", mode="before")
+    @classmethod
+    def _one_form(cls, given: Any) -> Any:
+        """Decide first whether it is a string or an object, so that an error describes only that form."""
+        if not isinstance(given, str):
+            return Preprocess.model_validate(given)
+        if given != "architecture":
+            raise ValueError('give "architecture", or an object such as {"size": 224}')
+        return given
+
+    @property
+    def stated_preprocess(self) -> Preprocess:
+        """The values that `preprocess` spells out, which are none for `architecture`."""
+        return self.preprocess if isinstance(self.preprocess, Preprocess) else Preprocess()
 
 
 class RepairOptions(Strict):
     concept: Name
-    """The edit, or else the annotated concept or the finding's, that the refitted last layer should do without."""
+    """What the refitted last layer should stop using: the name of an edit, an annotated concept or a finding."""
 
 
 class JobOptions(Strict):
@@ -78,7 +96,7 @@ class JobOptions(Strict):
     """How many bits the 16-bit images really use, such as 12. Their full scale follows from it."""
     seed: Annotated[int, Field(ge=0, lt=2**32)] = 0
     webhook: Link | None = None
-    """A URL, at a host that the operator lists, to tell when the job ends."""
+    """A URL to notify when the job ends. The operator must have allowed its host."""
 
     @classmethod
     def parse(cls, given: str | dict[str, Any]) -> Self:
@@ -97,12 +115,14 @@ class Options(JobOptions):
 
     concept_source: Literal["clip", "annotations"] | None = None
     """By default `clip`, unless annotations are the only source that was sent."""
-    encoder: Name = "clip-vit-b-32"
+    encoder: Name = "siglip-b-16"
     """A name from `GET /encoders`. Left out, it is the one marked there as the default."""
     prompt: Name | Annotated[list[Name], Field(min_length=1, max_length=100)] = "{}"
     """The text that the encoder embeds, with `{}` where the concept goes. A list's embeddings are averaged."""
     classes: Annotated[list[StrictInt | Name], Field(min_length=1)] | None = None
     """The classes to report, by name or index. By default, all."""
+    cluster_by: Name | None = None
+    """A column of the labels or metadata, such as `patient_id`, that says which images are not independent."""
     target: Literal["logit", "centred_logit"] = "logit"
     """`centred_logit` subtracts each image's mean logit, which changes no softmax prediction."""
     methods: Annotated[list[MethodName], Field(min_length=1)] = ["uace"]

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Annotated, Any, Literal, TypedDict, get_type_hints
 
 File = str | os.PathLike[str]
-# A path or, where `uace.uploads` can turn it into a file, something in memory.
+# A path or, where `uace.client.uploads` can turn it into a file, something in memory.
 Given = File | Any
 
 
@@ -27,7 +27,9 @@ class ExplanationParts(TypedDict, total=False):
     activations: Annotated[Given, About("Instead of `model`: an .npz with `features` and `logits`.")]
     examples: Annotated[Given, About("A zip or tar with a folder of images for each concept that they define.", True)]
     labels: Annotated[Given, About("A CSV with the columns `image` and `label`. Class folders need none.")]
-    expected: Annotated[Given, About("A CSV of your own outputs for a few images. The job fails if its own differ.")]
+    expected: Annotated[
+        Given, About("A CSV of your own outputs for a few images. They check or find the preprocessing.")
+    ]
     materials: Annotated[Given, About("A zip or tar with the files and folders that edits name.", True)]
     masks: Annotated[Given, About("For edits: a zip or tar of PNG masks, or of VOC or YOLO files; or COCO JSON.", True)]
 

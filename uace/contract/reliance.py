@@ -59,21 +59,24 @@ class ClassEffect(Answer):
     effect_interval: Interval | None
     """A 95% confidence interval."""
     control_effect: float | None
-    """The effect of a like disturbance that lacks the edit's meaning. Null for a kind of edit that has no control."""
+    """The effect of the control: a similar change without the edit's meaning, such as shuffled pixels.
+
+    Null for a kind of edit that has no control.
+    """
 
 
 class EditResult(Answer):
     name: str
     kind: str
     standard: bool = False
-    """Whether discovery made it, on a sample of the images."""
+    """Whether it is one of an audit's standard edits, which run on a sample of the images."""
     images: int
     """How many images the edit changed. The others are left out."""
     flip_rate: float | None
     """The share of those whose predicted class changed."""
     flip_interval: Interval | None
     accuracy_before: float | None
-    """On those images. Null without labels."""
+    """The accuracy on the images that the edit changed, before it. Null without labels."""
     accuracy_after: float | None
     examples: list[str]
     """The images that the HTML report shows before and after."""
@@ -89,12 +92,12 @@ class HeadQuality(Answer):
     """A last layer's results on probe images that it was not fitted on."""
 
     accuracy: float
-    """On the unedited images."""
+    """The accuracy on the unedited images."""
     worst_group_accuracy: float
-    """The lowest of any class with the concept or without."""
+    """The lowest accuracy of any group, which is a class with the concept or without it."""
     worst_group: str
     reliance: float | None
-    """The largest of any class, in size."""
+    """The largest absolute reliance of any class on the concept."""
 
 
 class Repair(Answer):
@@ -106,7 +109,7 @@ class Repair(Answer):
     gain_interval: Interval
     """A 95% interval of the gain in worst-group accuracy."""
     helps: bool
-    """The gain is beyond doubt."""
+    """Whether the gain in worst-group accuracy is significant."""
     summary: str
     keys: list[str]
     """The names of the tensors in `repair.safetensors`."""

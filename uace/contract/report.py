@@ -9,8 +9,10 @@ from pydantic.json_schema import SkipJsonSchema
 from uace.contract.decisions import Gate
 from uace.contract.discovery import Discovery, Finding
 from uace.contract.jobs import Answer, Failure
+from uace.contract.jobs import Notice as Notice
 from uace.contract.parts import Part
 from uace.contract.reliance import EditResult, Performance, Repair
+from uace.errors import UaceError
 
 if TYPE_CHECKING:
     import pandas
@@ -21,13 +23,6 @@ COLUMNS = [
     *("credible_low", "credible_high", "significant", "selected", "effect", "effect_low", "effect_high", "p_value"),
     *("e_value", "rejection_time", "reliance", "reliance_low", "reliance_high"),
 ]
-
-
-class Notice(Answer):
-    """A warning: the job succeeded, but read its numbers with this in mind."""
-
-    code: str
-    detail: str
 
 
 class Evidence(Answer):
@@ -106,7 +101,7 @@ class ClassResult(Answer):
     index: int
     name: str
     r2: float | None
-    """Out of sample. Null when the target is constant."""
+    """The R² on held-out images. Null when the target is constant."""
     explained: bool
     """False when the concepts do not predict this class: its importances then say nothing."""
     predicted: int | None = None
@@ -154,7 +149,10 @@ class Agreement(Answer):
     methods: tuple[str, str]
     classes: int
     rank_distance: float | None
-    """The mean difference in rank/K over both top twenties: 0 is the same ranking."""
+    """The mean difference in rank, divided by the number of concepts, over either method's top 20.
+
+    It is 0 for the same ranking.
+    """
     kendall_tau: float | None
     top_10_overlap: float | None
 
@@ -167,7 +165,10 @@ class Preprocessing(Answer):
     mean: list[float]
     std: list[float]
     channel_order: str = Field(default="rgb", exclude_if=lambda order: order == "rgb")
-    """Left out for `rgb`, as the next is for 1, so that the usual preprocessing is just timm's arguments."""
+    """Omitted when it is `rgb`, as `pixel_range` is when it is 1.
+
+    The usual preprocessing is then just timm's arguments.
+    """
     pixel_range: int = Field(default=1, exclude_if=lambda top: top == 1)
 
 
@@ -177,6 +178,8 @@ class ModelUsed(Answer):
     """Where the weights were found in the checkpoint. Null when they were at its top."""
     preprocess: Preprocessing | SkipJsonSchema[None]
     """Always there in the API. It is None only from `uace.explain`, for a model in memory with its own `transform`."""
+    preprocess_source: Literal["file", "expected", "options", "published_weights"] | None = None
+    """How the preprocessing is known. Null without `preprocess`, and in a report that predates this field."""
 
 
 class EncoderUsed(Answer):
@@ -198,6 +201,8 @@ class SkippedImage(Answer):
 
 class ImagesUsed(Answer):
     used: int
+    independent: int | None = None
+    """How many clusters the images form: copies, or images of one patient, count once. Null in an older report."""
     skipped: list[SkippedImage]
 
 
@@ -245,9 +250,11 @@ class Provenance(Answer):
 
 class Report(Answer):
     schema_version: Literal[1] = 1
+    doubts: list[Notice] = []
+    """Signs that the job did not measure your model, or not on your images. While there is one, no rule passes."""
     id: str
     findings: list[Finding] = []
-    """What discovery found, the gravest first."""
+    """The audit's findings, the most serious first."""
     discovery: Discovery | None = None
     """Null if the job did not search."""
     concepts: list[Concept]
@@ -271,3 +278,14 @@ class Report(Answer):
         rows = [row for name, method in self.methods.items() for result in method.classes for row in result.rows(name)]
         kinds = dict.fromkeys(COLUMNS[COLUMNS.index("score") :], float) | {"significant": "boolean", "selected": bool}
         return pandas.DataFrame(rows, columns=COLUMNS).astype(kinds)
+
+
+Top = int | Literal["all"]
+"""How many entries of a list to give, such as the concepts of a class."""
+
+
+def top_limit(top: Top) -> int | None:
+    """Return the number, or None for all."""
+    if top != "all" and not (isinstance(top, int) and top > 0):
+        raise UaceError("invalid_parameter", '`top` must be a positive whole number, or "all".', "top")
+    return None if top == "all" else top

@@ -1,32 +1,31 @@
 """The rules of a gate."""
 
+from collections.abc import Sequence
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import BeforeValidator, ConfigDict, Field, StrictBool, StrictInt, model_validator
+from pydantic import BeforeValidator, ConfigDict, Field, StrictInt, ValidationError, model_validator
 
 from uace.contract.methods import MethodName, Name, Strict
+from uace.errors import UaceError, describe_errors
 
 Expectation = Literal[
     "not_relied_on",
     "relied_on",
     "accurate",
-    "not_important",
     "important",
     "positive",
     "negative",
     "unchanged",
     "in_top",
-    "not_in_top",
     "faithful",
     "detected",
-    "not_detected",
 ]
 ANY = "*"
 TOLERANCE = 0.2
 Share = Annotated[float, Field(ge=0, le=1, strict=True)]
 Images = Annotated[list[Name], Field(min_length=1, max_length=200_000)]
 
-_PRESENCE = {"present", "absent", "assume_present"}
+_PRESENCE = {"present", "absent"}
 _RELIANCE = {"concept", "tolerance", "target", *_PRESENCE}
 _EFFECT = {"group", "controls", *_RELIANCE}
 _RANK = {"concept", "top", "method", *_PRESENCE}
@@ -35,17 +34,15 @@ _KEYS: dict[Expectation, tuple[set[str], list[list[str]]]] = {
     "not_relied_on": (_RELIANCE, [["concept"]]),
     "relied_on": (_RELIANCE, [["concept"]]),
     "accurate": ({"min_accuracy", "concept", *_PRESENCE}, [["min_accuracy"]]),
-    "not_important": (_EFFECT, [["concept", "group"]]),
     "important": (_EFFECT, [["concept", "group"]]),
     "positive": (_EFFECT, [["concept", "group"]]),
     "negative": (_EFFECT, [["concept", "group"]]),
     "unchanged": ({"baseline", "measure", *_RELIANCE}, [["concept"], ["baseline"]]),
     "in_top": (_RANK, [["concept"], ["top"]]),
-    "not_in_top": (_RANK, [["concept"], ["top"]]),
     "detected": ({"concept", "method", *_PRESENCE}, [["concept"], ["method"]]),
-    "not_detected": ({"concept", "method", *_PRESENCE}, [["concept"], ["method"]]),
     "faithful": ({"min_r2", "min_agreement", "method"}, [["min_r2", "min_agreement"]]),
 }
+REMOVED_EXPECTATIONS = ("not_important", "not_in_top", "not_detected")
 
 
 class Rule(Strict):
@@ -71,20 +68,36 @@ class Rule(Strict):
     """Probe images that show the concept."""
     absent: Images | None = None
     """Probe images that do not show the concept."""
-    assume_present: StrictBool = False
-    """Take it on trust that the concept occurs in the probe set and that the encoder sees it."""
     baseline: Name | None = None
-    """For `unchanged`: the id of the job to compare with."""
+    """For `unchanged`: the id of the job to compare with. The command line also takes a result file."""
     measure: Literal["effect", "reliance"] | None = None
-    """For `unchanged`: what must not change. By default `effect`, the correlation over the probe set."""
+    """For `unchanged`: what must not change. By default `reliance`. `effect` is the correlation over the probe set."""
     top: Annotated[StrictInt, Field(ge=1)] | None = None
-    """For `in_top` and `not_in_top`: how many ranks count as the top."""
+    """For `in_top`: how many ranks count as the top."""
     method: MethodName | None = None
-    """For ranks and fidelity, by default the job's first. For `detected` and `not_detected`, `skit` or `c_skit`."""
+    """For ranks and fidelity, by default the job's first. For `detected`, `skit` or `c_skit`."""
     min_r2: Share | None = None
     min_agreement: Share | None = None
     min_accuracy: Share | None = None
     """For `accurate`. With a `concept`, each class must reach it both with the concept and without."""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _refuse_what_was_removed(cls, given: Any) -> Any:
+        if not isinstance(given, dict):
+            return given
+        if given.get("expect") in REMOVED_EXPECTATIONS:
+            raise ValueError(
+                f"`{given['expect']}` was removed, because a correlation cannot show whether a model uses a concept. "
+                "Use `not_relied_on`, in a job with labels or an edit"
+            )
+        if given.get("assume_present"):
+            raise ValueError(
+                "`assume_present` was removed, because it could pass a model that uses the concept. Send "
+                "`annotations`, name `present` and `absent` images, or use `not_relied_on` with an edit"
+            )
+        # Stored rules have the key, set to false.
+        return {key: value for key, value in given.items() if key != "assume_present"}
 
     @model_validator(mode="after")
     def _has_the_keys_of_its_kind(self) -> Self:
@@ -95,8 +108,8 @@ class Rule(Strict):
         for choices in needed:
             if given.isdisjoint(choices):
                 raise ValueError(f"`{self.expect}` needs `{'` or `'.join(choices)}`")
-        if self.expect.endswith("detected") and self.method not in ("skit", "c_skit"):
-            raise ValueError(f"`{self.expect}` needs the `method` `skit` or `c_skit`")
+        if self.expect == "detected" and self.method not in ("skit", "c_skit"):
+            raise ValueError("`detected` needs the `method` `skit` or `c_skit`")
         if self.concept and self.group:
             raise ValueError("give `concept` or `group`, not both")
         if bool(self.present) != bool(self.absent):
@@ -105,6 +118,8 @@ class Rule(Strict):
             raise ValueError("`min_agreement` is of the whole model, so leave `class` out")
         if not self.subject and given & _PRESENCE:
             raise ValueError("name one concept to say where it is present")
+        if self.expect == "unchanged" and self.measure is None:
+            self.measure = "reliance"
         return self
 
     @property
@@ -132,3 +147,11 @@ Rules = Annotated[list[Rule], Field(max_length=100), BeforeValidator(_unwrap)]
 
 class GateRequest(Strict):
     rules: Annotated[list[Rule], Field(min_length=1, max_length=100)]
+
+
+def parse_rules(rules: Sequence[Any]) -> list[Rule]:
+    """Validate rules that did not come through the API."""
+    try:
+        return GateRequest.model_validate({"rules": rules}).rules
+    except ValidationError as error:
+        raise UaceError("invalid_rules", f"Correct the rules. {describe_errors(error.errors())}", "rules") from error

@@ -1,4 +1,4 @@
-"""Concept activations and their noise (Section 3.1 of the paper)."""
+"""Concept activations and their noise (Section 3.1 of the U-ACE paper)."""
 
 from functools import cached_property
 
@@ -7,16 +7,17 @@ import numpy as np
 from uace.methods.ridge import LeaveOneOut, Ridge
 from uace.stats.columns import Centred, Floats, blocks
 
-# A perfectly encoded concept would have no noise, and so a prior of infinite variance.
+# The cap on alignment. A perfectly encoded concept would have no noise, and so a prior of infinite variance.
 MAX_ALIGNMENT = 0.9999
 # Below this, a concept counts as not encoded.
 LOW_ALIGNMENT = 0.2
 
 
 class NoisyConcepts:
-    """Concept activations with their noise. By Proposition 1, that of concept k in image i lies in m ± s.
+    """Concept activations with their noise. By Proposition 1, each activation lies within ±s of its mean m.
 
-    m = cos θ cos α and s = sin θ sin α, where cos θ is S. An annotation is no angle: s = sin α.
+    m = cos θ cos α and s = sin θ sin α. Here cos θ is the image's similarity to the concept, and cos α the concept's
+    `alignment` with the model's features. Annotations are not cosines, so for them s = sin α.
     """
 
     alignment: Floats
@@ -30,7 +31,7 @@ class NoisyConcepts:
 
     @property
     def m(self) -> Floats:
-        """The mean of each concept's activation in each image, m = cos θ cos α, (N, K)."""
+        """Each activation's mean m, (N, K): the similarity times the concept's alignment."""
         return self._similarities * self.alignment
 
     @property
@@ -40,7 +41,7 @@ class NoisyConcepts:
 
     @cached_property
     def noise(self) -> Floats:
-        """Each concept's noise ε, (K,): the mean of s over images."""
+        """Each concept's noise ε, (K,): the mean over images of the activations' half-width `s`."""
         count = len(self._similarities)
         return np.sum([self._s(self._similarities[rows]).sum(axis=0) for rows in blocks(count)], axis=0) / count
 
@@ -55,8 +56,8 @@ class NoisyConcepts:
 def alignment(features: Floats, similarities: Floats) -> tuple[Floats, Floats]:
     """Return how well (N, D) features predict each column of (N, K) similarities: cos α and its ridge strength.
 
-    Both are (K,). The paper's maximum over v is a least-squares fit, which in sample is near 1 even for noise
-    unless N ≫ D. This is the same correlation measured by leave-one-out ridge regression.
+    Both are (K,). The paper's maximum over concept vectors is a least-squares fit, which in sample is near 1 even for
+    noise unless N ≫ D. This is the same correlation measured by leave-one-out ridge regression.
     """
     ridge, y = Ridge(Centred(features)), Centred.standard(similarities)
     best, least_mse = np.ones((2, similarities.shape[1]))
@@ -69,6 +70,6 @@ def alignment(features: Floats, similarities: Floats) -> tuple[Floats, Floats]:
 
 
 def projection(features: Floats, similarities: Floats, strengths: Floats) -> Floats:
-    """Return the concept vectors v, (D, K), at the (K,) strengths that `alignment` chose."""
+    """Return the concept vectors, (D, K): ridge weights from features to similarities, at `alignment`'s strengths."""
     ridge = Ridge(Centred(features))
     return ridge.weights(ridge.project(Centred(similarities)), strengths)

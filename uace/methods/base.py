@@ -1,4 +1,4 @@
-"""What every method takes and returns."""
+"""The input and the output of every method: `Probe` and `Estimate`."""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
@@ -10,8 +10,9 @@ import numpy as np
 from uace.contract.report import Z95, Interaction
 from uace.methods.alignment import NoisyConcepts
 from uace.shapley.fitted import Fitted
+from uace.stats.clusters import Clusters
 from uace.stats.columns import Flags, Floats, Indices, varies
-from uace.stats.effect import Slopes
+from uace.stats.estimate import EffectEstimate
 
 FOLDS = 5
 ENOUGH_HELD_OUT = 2000
@@ -30,7 +31,7 @@ class Layer:
 
 @dataclass(frozen=True)
 class Probe:
-    """The probe set as the classifier and the concept source see it, in float64."""
+    """A method's input: the probe images' features, logits and concept values, in float64."""
 
     features: Floats
     """F, (N, D): the input of the classifier's last linear layer."""
@@ -46,14 +47,31 @@ class Probe:
     layer: Layer | None = None
     centre_logits: bool = False
     multi_label: bool = False
-    """Whether each logit is a decision of its own."""
+    """Whether each logit is an independent yes-or-no decision."""
     seed: int = 0
     concepts: Sequence[str] = ()
     reported: Sequence[int] = ()
-    """The classes that are wanted, if not all. Only the methods that fit each class apart look at it."""
+    """The classes to report, or empty for all. Only the methods that fit each class separately use this."""
+    clusters: Clusters | None = None
+    """Which images are not independent of each other, if any are."""
+    drawn_from: "Probe | None" = None
+    """The full probe set, if this one is its `independent` subset."""
 
     def __len__(self) -> int:
         return len(self.logits)
+
+    @cached_property
+    def independent(self) -> Self:
+        """The subset with one image from each cluster. The methods are fitted on this subset.
+
+        Their posteriors, tests, tuning and folds all assume independent images. A near-duplicate in the training fold
+        would leak into the held-out fold, and five copies of each image would make a variance five times too small.
+        """
+        if self.clusters is None or self.clusters.are_single:
+            return self
+        rows = self.clusters.one_each(self.seed)
+        layer = self.layer and Layer(self.layer.outputs[rows], self.layer.gradients[rows])
+        return replace(self.take(rows), layer=layer, drawn_from=self)
 
     @cached_property
     def targets(self) -> Floats:
@@ -71,7 +89,7 @@ class Probe:
     @property
     def noisy(self) -> NoisyConcepts:
         """The concept values as U-ACE sees them: each with its alignment and its noise."""
-        # Before Python 3.12 `cached_property` has one lock for all instances, and folds could not overlap.
+        # Before Python 3.12, `cached_property` has one lock for all instances, so folds could not run in parallel.
         if "_noisy" not in vars(self):
             vars(self)["_noisy"] = NoisyConcepts(self.features, self.similarities, annotated=self.annotated)
         return vars(self)["_noisy"]
@@ -83,9 +101,10 @@ class Probe:
 
     @property
     def folds(self) -> Iterable[tuple[Self, Self]]:
-        """The (training, held-out) pairs that each hold out a fifth, the same for all methods.
+        """The (training, held-out) pairs of five-fold cross-validation, which are the same for all methods.
 
-        A large set needs only some of them. A small set's are kept, with their alignments, for the next method.
+        A large probe set uses only some of the folds. A small set's folds are kept, with their alignments, for the next
+        method.
         """
         return self._kept_folds if self.is_small else self._split()
 
@@ -99,7 +118,7 @@ class Probe:
             yield self.take(np.setdiff1d(order, part)), self.take(part)
 
     def take(self, rows: Indices) -> Self:
-        """Return the probe set of these rows, without the inner layer, which no method refits on."""
+        """Return the probe set restricted to these rows. It drops `layer`, which no method needs when refitting."""
         return replace(
             self,
             features=self.features[rows],
@@ -107,6 +126,8 @@ class Probe:
             similarities=self.similarities[rows],
             annotations=None if self.annotations is None else self.annotations[rows],
             layer=None,
+            clusters=None,
+            drawn_from=None,
         )
 
 
@@ -117,7 +138,7 @@ class HeldOut:
     r2: Floats
     """Each class's R², (L,). NaN for a constant target, and for a method that predicts classes rather than logits."""
     agreement: float
-    """NaN if some classes were not fitted."""
+    """The share of held-out predictions that match the model's. NaN if some classes were not fitted."""
 
 
 @dataclass(frozen=True)
@@ -131,14 +152,14 @@ class Estimate:
     explained: Flags
     """Whether the method explains each class, (L,)."""
     fidelity: HeldOut | None
-    """How well the method reproduces the model, or None for a method that predicts nothing."""
+    """How well the method reproduces the model, or None for a method that makes no predictions."""
     selected: Flags
-    """Whether a short explanation keeps each concept, (L, K)."""
+    """Whether the sparse explanation keeps each concept, (L, K)."""
     # Each of these is (L, K), or None for a method that does not have it. `Importance` says what they mean.
     variance: Floats | None = None
     significant: Flags | None = None
     margin: Floats | None = None
-    """Half of the 95% interval of `mean`."""
+    """The half-width of the 95% interval of `mean`."""
     effect: Floats | None = None
     effect_margin: Floats | None = None
     p_value: Floats | None = None
@@ -158,7 +179,7 @@ class Estimate:
         margin = Z95 * np.sqrt(variance)
         return replace(self, variance=variance, margin=margin, significant=np.abs(self.mean) > margin)
 
-    def with_effects(self, slopes: Slopes) -> Self:
+    def with_effects(self, slopes: EffectEstimate) -> Self:
         """Add the effects, each with its 95% interval."""
         return replace(self, effect=slopes.value, effect_margin=slopes.margin(0.05))
 
@@ -178,7 +199,7 @@ class Groups:
 
 
 def gaussian(mean: Floats, variance: Floats, explained: Flags, fidelity: HeldOut | None) -> Estimate:
-    """Make the estimate of a normal posterior, which is scored by its mean over its standard deviation."""
+    """Build an `Estimate` from a normal posterior. A concept's score is its mean over its standard deviation."""
     variance = np.where(explained[:, None], variance, np.nan)
     score = np.where(explained[:, None], mean / np.sqrt(variance), 0.0)
     return Estimate(mean, score, explained, fidelity, selected=mean != 0).with_variance(variance)

@@ -1,4 +1,4 @@
-"""Appendix G.2: Bayesian ridge on U-ACE's concept values, with one prior variance for all concepts."""
+"""Bayesian ridge on U-ACE's concept values, with one prior variance for all concepts (the paper's Appendix G.2)."""
 
 from dataclasses import replace
 

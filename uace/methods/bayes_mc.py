@@ -1,4 +1,4 @@
-"""Appendix G.2: Bayesian ridge as in `bayes`, on concept values that are perturbed by their noise."""
+"""Bayesian ridge as in `bayes`, on concept values that are perturbed by their noise (the paper's Appendix G.2)."""
 
 import numpy as np
 
@@ -10,10 +10,11 @@ from uace.stats.columns import Floats, varies
 
 
 def _perturbed(probe: Probe, samples: int) -> tuple[Floats, Floats]:
-    """Return the mean and variance, (L, K), of the mixture of posteriors over inputs drawn uniformly from m ± s."""
+    """Return the posterior mean and variance, (L, K), pooled over fits to activations with uniform noise added."""
     rng = np.random.default_rng(probe.seed)
     m, s = probe.noisy.m, probe.noisy.s * varies(probe.similarities)
-    column = np.argsort(np.argsort(probe.similarities.std(axis=0)))  # A concept's draws, wherever it is listed.
+    # Each concept gets the same random draws wherever it is in the list.
+    column = np.argsort(np.argsort(probe.similarities.std(axis=0)))
     first, second = np.zeros((2, probe.logits.shape[1], m.shape[1]))
     for _ in range(samples):
         mean, variance, _, _ = bayesian_ridge(m + s * rng.uniform(-1, 1, m.shape)[:, column], probe.targets)

@@ -1,4 +1,4 @@
-"""Ridge regression whose prior variance and noise precision maximise the evidence."""
+"""Ridge regression whose prior variance and noise precision maximise the evidence (marginal likelihood)."""
 
 import numpy as np
 
@@ -12,12 +12,13 @@ _MOST_ITERATIONS = 300
 def bayesian_ridge(design: Floats, targets: Floats) -> tuple[Floats, Floats, Floats, Floats]:
     """Return posterior means and variances, (L, K), and the prior variance λ and noise precision β, (L,).
 
-    `design` is (N, K) and `targets` (N, L). MacKay's updates maximise the evidence, as in scikit-learn's
-    BayesianRidge, but for all classes from one decomposition. γ is the effective number of parameters.
+    `design` is (N, K) and `targets` (N, L). MacKay's updates maximise the evidence, as in scikit-learn's BayesianRidge,
+    but for all classes from one decomposition. `gamma` is the effective number of parameters.
     """
     ridge, y = Ridge(Centred(design)), centre(targets)
     projected, total = ridge.project(y), (y**2).sum(axis=0)
-    beta, lam = 1 / (y.var(axis=0) + np.finfo(float).eps), np.ones(y.shape[1])
+    beta = 1 / (y.var(axis=0) + np.finfo(float).eps)
+    lam = np.ones(y.shape[1])
     for _ in range(_MOST_ITERATIONS):
         rho = 1 / (lam * beta)
         shrinkage = ridge.shrinkage(rho)

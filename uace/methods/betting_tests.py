@@ -1,4 +1,4 @@
-"""What `skit` and `c_skit` share: picking concepts on some images, and betting against their independence on others."""
+"""Shared by `skit` and `c_skit`: select concepts on half of the images, and test independence on the rest."""
 
 import numpy as np
 
@@ -14,7 +14,7 @@ _MOST_IMAGES = 2 * betting.MOST_ROUNDS
 def _leading(x: Floats, y: Floats, count: int, *, conditional: bool) -> Indices:
     """Pick the `count` standardised columns of `x` that correlate most with `y`.
 
-    If `conditional`, each is picked for its correlation with what the earlier ones leave of `y`.
+    If `conditional`, each column is picked for its correlation with the residual of `y` after the earlier ones.
     """
     if not conditional:
         return np.argsort(-np.abs(y[:, 0] @ x), kind="stable")[:count]
@@ -27,10 +27,10 @@ def _leading(x: Floats, y: Floats, count: int, *, conditional: bool) -> Indices:
 
 
 def bet_on_concepts(probe: Probe, options: SkitOptions, *, conditional: bool) -> Estimate:
-    """Test the named or the leading concepts of each class. The estimate's arrays are (L, K)."""
+    """Test each class's dependence on the named concepts, or else the most correlated ones. The arrays are (L, K)."""
     rows = np.random.default_rng(probe.seed).permutation(len(probe))
     named = np.sort(find_concepts(options.concepts, probe.concepts, "options")) if options.concepts else None
-    # Concepts that were picked for looking important must be tested on other images.
+    # Concepts that were selected on the data must be tested on held-out images, or the test would be biased.
     picking, testing = np.split(rows, [0 if options.concepts else len(rows) // 2])
     picking, testing = picking[:_MOST_IMAGES], testing[:_MOST_IMAGES]
     count = min(options.leading, probe.similarities.shape[1]) if named is None else len(named)
@@ -41,8 +41,10 @@ def bet_on_concepts(probe: Probe, options: SkitOptions, *, conditional: bool) ->
     candidates = standardise(probe.similarities[picking]) if named is None else None
 
     shape = probe.logits.shape[1], probe.similarities.shape[1]
-    mean, (e_value, p_value, time) = np.zeros(shape), np.full((3, *shape), np.nan)
-    significant, explained = np.zeros(shape, dtype=bool), varies(probe.targets)
+    mean = np.zeros(shape)
+    e_value, p_value, time = np.full((3, *shape), np.nan)
+    significant = np.zeros(shape, dtype=bool)
+    explained = varies(probe.targets)
     for index in np.flatnonzero(explained):
         tested = named
         if candidates is not None:
@@ -50,18 +52,18 @@ def bet_on_concepts(probe: Probe, options: SkitOptions, *, conditional: bool) ->
                 candidates, standardise(probe.targets[picking, index, None]), count, conditional=conditional
             )
         assert tested is not None
-        y, x = probe.targets[testing, index, None], probe.similarities[np.ix_(testing, tested)]
+        y = probe.targets[testing, index, None]
+        x = probe.similarities[np.ix_(testing, tested)]
         marks = x if conditional and np.isin(x, (0, 1)).all() else None
         if conditional:
             y, x = betting.given_the_others(y, x)
         played = (y, x) if marks is None else betting.matched_pairs(y, marks)
         wealth, possible = betting.skit(*played), np.where(varies(x), 1, np.nan)
         mean[index, tested] = np.mean(standardise(y) * standardise(x), axis=0)
-        e_value[index, tested], p_value[index, tested] = wealth.e_value * possible, wealth.p_value * possible
-        time[index, tested], significant[index, tested] = (
-            wealth.rejection_time(options.level),
-            wealth.discoveries(options.level),
-        )
+        e_value[index, tested] = wealth.e_value * possible
+        p_value[index, tested] = wealth.p_value * possible
+        time[index, tested] = wealth.rejection_time(options.level)
+        significant[index, tested] = wealth.discoveries(options.level)
     score = np.sign(mean) * np.log10(np.fmax(e_value, 1)) + 0.0
     return Estimate(
         mean=mean,

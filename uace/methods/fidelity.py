@@ -6,18 +6,18 @@ from concurrent.futures import Executor
 import numpy as np
 
 from uace.methods.base import HeldOut, Probe, decisions
-from uace.methods.threads import InTurn
+from uace.methods.threads import SerialExecutor
 from uace.stats.columns import Floats, varies
 
 
 def held_out(probe: Probe, fit_and_predict: Callable[[Probe, Probe], Floats], pool: Executor | None = None) -> HeldOut:
     """Cross-validate a whole method, which maps (training, held-out) images to (N, L) predictions.
 
-    Alignment and tuning are redone in each fold. Leave-one-out on fixed activations would be cheaper,
-    but alignment has by then favoured the concepts that happen to follow the features, and so the
-    logits: a list of pure noise would appear to predict.
+    Alignment and tuning are redone in each fold. Leave-one-out on fixed activations would be cheaper, but it leaks:
+    alignment favours the concepts that happen to correlate with the features, and so with the logits. A list of pure
+    noise would then appear predictive.
     """
-    pool = pool or InTurn()
+    pool = pool or SerialExecutor()
     fits = [(pool.submit(fit_and_predict, training, test), test.targets) for training, test in probe.folds]
     predicted = np.concatenate([fit.result() for fit, _ in fits])
     actual = np.concatenate([targets for _, targets in fits])
@@ -26,11 +26,11 @@ def held_out(probe: Probe, fit_and_predict: Callable[[Probe, Probe], Floats], po
     return HeldOut(r2=1 - np.mean((predicted - actual) ** 2, axis=0) / spread, agreement=float(np.mean(agree)))
 
 
-def linear_fidelity(probe: Probe, fit: Callable[[Probe], Floats], pool: Executor | None = None) -> HeldOut:
+def linear_fidelity(probe: Probe, fit: Callable[[Probe], Floats]) -> HeldOut:
     """Measure the held-out fidelity of a method that fits (L, K) weights on the similarities, with an intercept."""
 
     def fit_and_predict(training: Probe, test: Probe) -> Floats:
         weights = fit(training).T
         return (test.similarities - training.similarities.mean(axis=0)) @ weights + training.targets.mean(axis=0)
 
-    return held_out(probe, fit_and_predict, pool)
+    return held_out(probe, fit_and_predict)

@@ -1,4 +1,4 @@
-"""Near-synonyms: concepts that the probe set can barely tell apart, and which therefore split credit."""
+"""Near-synonyms: concepts that are so correlated on the probe set that they share their importance."""
 
 import numpy as np
 from scipy.cluster.hierarchy import fcluster, linkage
@@ -28,7 +28,7 @@ def near_synonyms(similarities: Floats, correlation: float) -> list[Indices]:
 
 
 def sum_by_group(rows: Floats, groups: list[Indices]) -> Floats:
-    """Sum the rows, (K, T), of each group's concepts, which gives (G, T)."""
+    """Sum an array with a row for each concept into one with a row for each group of concepts."""
     return np.array([rows[members].sum(axis=0) for members in groups])
 
 

@@ -5,13 +5,15 @@ import numpy as np
 from uace.stats.columns import Floats, Indices, blocks, centre
 
 _PAIRS = 2
-# The search for pairs grows with the square of this.
+# The number of concepts that are searched for pairs. The cost grows with its square.
 MOST_PAIRED = 1000
 
 
 def _forward(z: Floats, y: Floats, count: int) -> tuple[dict[tuple[int, ...], float], Floats]:
-    """Add the concept that most improves a linear fit, `count` times. Return their gains, and what is left of y."""
-    gains, basis, left = dict[tuple[int, ...], float](), np.zeros((len(y), 0)), np.sum(z**2, axis=0)
+    """Select `count` concepts by forward selection. Return each one's gain in fit, and the residual of y."""
+    gains = dict[tuple[int, ...], float]()
+    basis = np.zeros((len(y), 0))
+    left = np.sum(z**2, axis=0)
     for _ in range(count):
         is_new = left > 1e-6 * len(y)
         if not is_new.any():
@@ -26,9 +28,10 @@ def _forward(z: Floats, y: Floats, count: int) -> tuple[dict[tuple[int, ...], fl
 
 
 def _strongest_pair(z: Floats, residual: Floats) -> list[int]:
-    """Return the two concepts whose product follows the residual best, if chance would seldom give as much."""
+    """Return the two concepts whose product best predicts the residual, or [] if chance could explain the fit."""
     single, count = z.astype(np.float32), z.shape[1]
-    weighted, pair = single * (residual / (residual.std() or 1)).astype(np.float32)[:, None], []
+    weighted = single * (residual / (residual.std() or 1)).astype(np.float32)[:, None]
+    pair = []
     best, squares = 2 * np.log(count * (count + 1) / 2) + 2, single**2
     for some in blocks(count, 512):
         scores = (weighted[:, some].T @ single) ** 2 / np.maximum((weighted[:, some] ** 2).T @ squares, 1e-12)
@@ -39,10 +42,10 @@ def _strongest_pair(z: Floats, residual: Floats) -> list[int]:
 
 
 def leading(values: Floats, y: Floats, count: int) -> Indices:
-    """Return the positions of at most `count` of the (N, K) concepts that predict y, alone or as a product of two.
+    """Return the indices of at most `count` of the (N, K) concepts that predict y, alone or as a product of two.
 
-    A concept that matters only beside another has no correlation with y, so pairs are searched too. The
-    places go to what explains most for each concept that it takes.
+    A concept that matters only in an interaction is uncorrelated with y, so pairs are searched too. Single concepts and
+    pairs are ranked by the variance that they explain per concept.
     """
     z = (values - values.mean(axis=0)) / np.where(np.ptp(values, axis=0) > 0, values.std(axis=0), np.inf)
     gains, residual = _forward(z, y - y.mean(), count)
@@ -52,7 +55,8 @@ def leading(values: Floats, y: Floats, count: int) -> Indices:
             break
         product = centre(z[:, pair].prod(axis=1))
         explained = product * (product @ residual) / (product @ product or 1)
-        gains[tuple(pair.tolist())], residual = float(explained @ explained) / len(set(pair)), residual - explained
+        gains[tuple(pair.tolist())] = float(explained @ explained) / len(set(pair))
+        residual = residual - explained
     chosen: list[int] = []
     for team in sorted(gains, key=lambda team: -gains[team]):
         if len(longer := list(dict.fromkeys([*chosen, *team]))) <= count:

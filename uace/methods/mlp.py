@@ -1,4 +1,4 @@
-"""A network with one hidden layer, from the leading concepts to the target, read by DASP."""
+"""An MLP with one hidden layer, from the top concepts to the target. DASP estimates its Shapley values."""
 
 import numpy as np
 

@@ -1,4 +1,4 @@
-"""Appendix G.1: other estimates of s, the noise of the concept activations. Each is (N, K)."""
+"""Alternative estimates of each concept activation's noise, (N, K), from the paper's Appendix G.1."""
 
 import numpy as np
 
@@ -17,7 +17,7 @@ def monte_carlo(probe: Probe) -> Floats:
     for _ in range(SAMPLES):
         half = rng.permutation(len(probe))[: max(2, len(probe) // 2)]
         vectors = projection(features[half], probe.similarities[half], probe.noisy.strengths)
-        # At a common scale: the vector of a concept that is not encoded shrinks, and would look steady.
+        # Rescale first. Ridge shrinks the vector of a concept that is not encoded, so it would seem to have low noise.
         activations = standardise(features @ vectors) * probe.similarities.std(axis=0)
         total += activations
         squares += activations**2
@@ -25,12 +25,12 @@ def monte_carlo(probe: Probe) -> Floats:
 
 
 def estimate_noise(probe: Probe, kind: str) -> Floats:
-    """Return the noise s of each activation, (N, K), by `monte_carlo` or else by the distribution fit."""
+    """Return each activation's noise, (N, K), by `monte_carlo` or `distribution_fit`, as `kind` says."""
     if kind == "monte_carlo":
         s = monte_carlo(probe)
     else:
-        from uace.methods.noise_pyro import distribution_fit  # Only this estimate pays for importing torch.
+        from uace.methods.noise_pyro import distribution_fit  # Imported late, because it imports torch.
 
         s = distribution_fit(probe)
-    # No spread was measured for a constant concept, which is the opposite of being sure of it.
+    # A constant concept has no measured spread. That means no information, so give it the largest noise.
     return np.where(varies(probe.similarities) & s.any(axis=0), s, s.mean(axis=0).max() or 1.0)

@@ -15,10 +15,10 @@ MOST_COMPONENTS = 64
 
 
 def distribution_fit(probe: Probe) -> Floats:
-    """Fit each activation's deviation σₖ(x), (N, K), by maximum likelihood plus a pull of its normal to N(0, 1).
+    """Fit each activation's standard deviation σₖ(x), (N, K), by maximum likelihood with a KL penalty towards N(0, 1).
 
-    The fit is on the features' leading principal components, one for every ten images at most. With all
-    of them the mean would interpolate a small probe set, and every deviation would go to zero.
+    The fit uses the features' leading principal components, at most one for every ten images. With all of them the mean
+    would interpolate a small probe set, and every standard deviation would go to zero.
     """
     n, concepts = probe.similarities.shape
     leading = Ridge(centre(probe.features)).u()[:, -max(1, min(MOST_COMPONENTS, n // 10)) :]

@@ -1,4 +1,4 @@
-"""What `tree`, `mlp` and `shapnet` share: a model for each class on its leading concepts, read by Shapley values."""
+"""Shared by `tree`, `mlp` and `shapnet`: fit a surrogate for each class, and compute its Shapley values."""
 
 from collections.abc import Callable
 from dataclasses import replace
@@ -13,13 +13,14 @@ from uace.shapley.fitted import Fitted, Model
 from uace.stats.columns import Floats, standardise, varies
 
 MOST_IMAGES = 4000
-# A concept that matters only beside another has no trend, and chance must not send it to the last rank.
+# A weight is negative only if the concept's Shapley values correlate with it below this. A concept that matters only in
+# an interaction has no trend, and a chance negative sign would rank it last.
 _CLEAR_FALL = -0.3
 Fit = Callable[[Floats, Floats, np.random.Generator], Model]
 
 
 def sample(probe: Probe) -> Probe:
-    """Return the images that a model is fitted and read on."""
+    """Return at most `MOST_IMAGES` images, on which a surrogate is fitted and its Shapley values are computed."""
     if len(probe) <= MOST_IMAGES:
         return probe
     return probe.take(np.random.default_rng(probe.seed).permutation(len(probe))[:MOST_IMAGES])
@@ -33,11 +34,13 @@ def _fit_class(probe: Probe, index: int, count: int, fit: Fit) -> Fitted | None:
 
 
 def estimate(probe: Probe, count: int, fit: Fit) -> Estimate:
-    """Fit the reported classes. A concept's weight is its mean absolute Shapley value, negative if the values fall."""
-    classes, logits = probe.reported or range(probe.logits.shape[1]), probe.logits.shape[1]
+    """Fit the reported classes. A weight is the mean |Shapley value|, negated if the value falls with the concept."""
+    classes = probe.reported or range(probe.logits.shape[1])
+    logits = probe.logits.shape[1]
 
     def fit_and_predict(training: Probe, test: Probe) -> Floats:
-        training, predicted = sample(training), np.full(test.logits.shape, np.nan)
+        training = sample(training)
+        predicted = np.full(test.logits.shape, np.nan)
         for index in classes:
             predicted[:, index] = training.targets[:, index].mean()
             if found := _fit_class(training, index, count, fit):
@@ -52,5 +55,6 @@ def estimate(probe: Probe, count: int, fit: Fit) -> Estimate:
         if found := _fit_class(probe, index, count, fit):
             values = found.model.values(x := probe.similarities[:, found.concepts])
             sign = np.where(np.mean(standardise(values) * standardise(x), axis=0) < _CLEAR_FALL, -1, 1)
-            mean[index, found.concepts], fitted[index] = sign * np.abs(values).mean(axis=0), found
+            mean[index, found.concepts] = sign * np.abs(values).mean(axis=0)
+            fitted[index] = found
     return Estimate(mean, mean, np.isin(np.arange(logits), list(fitted)), fidelity, mean != 0, surrogates=fitted)

@@ -19,8 +19,8 @@ class Bottleneck:
         self._centre = probe.features.mean(axis=0)
         vectors = projection(probe.features, probe.similarities, probe.noisy.strengths)
         scores = centre(probe.features) @ vectors
-        # Standardised, a concept that the model does not encode is a random projection of the features,
-        # and enough of those predict the classes whatever the list says.
+        # Drop the concepts that the model does not encode. After standardising, each is a random projection of the
+        # features, and enough of those would predict the classes whatever the concepts are.
         encoded = varies(scores) & (probe.noisy.alignment >= LOW_ALIGNMENT)
         spread = np.where(encoded, scores.std(axis=0), np.inf)
         self._vectors = vectors / spread
@@ -34,7 +34,8 @@ class Bottleneck:
                 C=c, l1_ratio=1, solver="liblinear", intercept_scaling=10, tol=1e-3, random_state=0
             )
             model.fit(scores / spread, probe.predicted[:, index])
-            self.weights[index], self._intercepts[index] = model.coef_[0] * encoded + 0.0, model.intercept_[0]
+            self.weights[index] = model.coef_[0] * encoded + 0.0
+            self._intercepts[index] = model.intercept_[0]
 
     def decide(self, probe: Probe) -> Floats:
         """Return each class's log-odds for each image, (N, L)."""

@@ -5,20 +5,21 @@ from scipy.optimize import minimize
 
 from uace.stats.columns import Flags, Floats
 
-# Over √N. Weight decay then switches off the units that follow no more than noise would.
+# The weight decay is this divided by √N, which switches off the units that fit only noise.
 _DECAY = 0.4
 _STEPS = 300
 
 
 def train(x: Floats, y: Floats, wiring: Flags, rng: np.random.Generator) -> tuple[Floats, ...]:
-    """Return the fields of a `Network` whose units see the players that `wiring`, (players, units), marks.
+    """Fit a `Network` and return its fields. `wiring`, (players, units), marks which inputs each hidden unit gets.
 
-    The linear part has no penalty, so a target that is linear gets least squares.
+    The linear part has no penalty, so a linear target gets the least-squares fit.
     """
     (n, players), units = x.shape, wiring.shape[1]
     centre, scale = x.mean(axis=0), x.std(axis=0)
     design = np.column_stack([(x - centre) / scale, np.ones(n)])
-    inverse, wiring = np.linalg.pinv(design), np.vstack([wiring, np.ones(units, bool)])
+    inverse = np.linalg.pinv(design)
+    wiring = np.vstack([wiring, np.ones(units, bool)])
     unit = np.std(y - design @ (inverse @ y)) or 1
 
     def unpacked(free: Floats) -> tuple[Floats, Floats]:
@@ -32,7 +33,8 @@ def train(x: Floats, y: Floats, wiring: Flags, rng: np.random.Generator) -> tupl
         missed = hidden @ second - y / unit
         missed -= design @ (inverse @ missed)
         to_first = (design.T * missed) @ np.sign(hidden) * second
-        decay, gradient = _DECAY / np.sqrt(n), np.concatenate([missed @ hidden, to_first[wiring]]) / n
+        decay = _DECAY / np.sqrt(n)
+        gradient = np.concatenate([missed @ hidden, to_first[wiring]]) / n
         return (missed @ missed / n + decay * free @ free) / 2, gradient + decay * free
 
     start = rng.normal(0, 0.1, units + wiring.sum())

@@ -1,7 +1,7 @@
 """Running a method by its name.
 
-A method is a field of `MethodOptions` and a module of the same name in this folder, with a function
-`estimate(probe, options)`. It is imported when it is asked for, so a job loads only the libraries that it needs.
+To add a method, add a field to `MethodOptions` and a module of the same name in this folder, with a function
+`estimate(probe, options)`. The module is imported on demand, so a job loads only the libraries that it needs.
 """
 
 from importlib import import_module
@@ -12,6 +12,6 @@ from uace.methods.base import Estimate, Probe
 
 def run_method(name: MethodName, probe: Probe, options: MethodOptions) -> Estimate:
     """Fit the method to the probe, with its own entry of `options`. Raise if any number is not finite."""
-    estimate: Estimate = import_module(f"uace.methods.{name}").estimate(probe, getattr(options, name))
+    estimate: Estimate = import_module(f"uace.methods.{name}").estimate(probe.independent, getattr(options, name))
     estimate.check_finite()
     return estimate

@@ -1,4 +1,4 @@
-"""Refitting a classifier's last layer so that it does without a concept (after Kirichenko et al., 2023)."""
+"""Refitting a classifier's last layer so that it stops relying on a concept (after Kirichenko et al., 2023)."""
 
 from dataclasses import dataclass
 
@@ -7,22 +7,22 @@ from sklearn.linear_model import LogisticRegression
 
 from uace.stats.columns import Flags, Floats, Indices
 
-# For features whose mean squared distance from their centre is 1.
+# These strengths assume features that are scaled to a mean squared distance of 1 from their centre.
 INVERSE_PENALTY = 30.0
 PAIRING = 300.0
 
 
 @dataclass(frozen=True)
 class Examples:
-    """Rows of features, several of which may show one image."""
+    """The training set of the refit. An image may have several rows, such as before and after an edit."""
 
     features: Floats
-    """(R, D)."""
+    """The last layer's inputs, (R, D)."""
     images: Indices
     """Which image each row shows, (R,)."""
     has_concept: Flags
     in_pair: Flags
-    """The second half of these rows are their first half with the concept put in."""
+    """Which rows are paired. Of those, the second half are the first half's images with the concept added."""
 
     @property
     def are_pairs(self) -> bool:
@@ -34,12 +34,14 @@ class Examples:
 
 
 def refit(examples: Examples, labels: Indices, logits: int, *, has_bias: bool = True) -> tuple[Floats, Floats]:
-    """Return the weight, (L, D), and bias, (L,), of a logistic regression in which each group counts the same.
+    """Return the weight, (L, D), and bias, (L,), of a group-balanced logistic regression.
 
-    A group is a class with the concept, or without. Pairs add a penalty on the mean of ‖WΔ‖², where Δ is a pair's
-    difference: it is the plain ridge penalty on features that are shrunk by (I + γ E[ΔΔᵀ])^(−1/2).
+    A group is one class with the concept, or one class without it. Before-and-after pairs add a penalty on the mean of
+    ‖WΔ‖², where W is the weight and Δ a pair's difference in features. That equals the plain ridge penalty on features
+    multiplied by (I + γ E[ΔΔᵀ])^(−1/2), with γ = `PAIRING`.
     """
-    classes, centre = labels[examples.images], examples.features.mean(axis=0) * has_bias
+    classes = labels[examples.images]
+    centre = examples.features.mean(axis=0) * has_bias
     x = examples.features - centre
     shrink = np.eye(x.shape[1]) / (np.sqrt(np.mean(np.sum(x**2, axis=1))) or 1)
     if examples.are_pairs:

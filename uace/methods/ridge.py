@@ -8,19 +8,19 @@ from numpy.typing import NDArray
 
 from uace.stats.columns import Floats, Matrix, blocks, gram, root_mean_square
 
-# Residuals at neighbouring strengths are nearly collinear. A search keeps the part above this share.
+# Residuals at neighbouring strengths are nearly collinear, so the search drops singular values below this.
 _SEARCH_TOLERANCE = 1e-4
 _NUMBERS_IN_CACHE = 400_000
 _BAND_RATIO = 10
 
 
 class Ridge:
-    """The thin SVD X = U diag(d) Vᵀ of a centred (N, P) design, and what follows from it.
+    """The thin SVD X = U diag(d) Vᵀ of a centred (N, P) design, and the ridge quantities computed from it.
 
-    It comes from the Gram matrix of the shorter side, which is several times faster than a direct
-    SVD. That loses the directions with d² under 1e-14 of the largest, which no strength in use can see.
-    When N ≥ P, nothing of N rows is held. Targets `y` are centred and (N, T); a strength `rho` is a
-    number, or (T,) for one a target.
+    The SVD comes from the smaller Gram matrix, which is several times faster than a direct SVD. That loses the
+    directions with d² under 1e-14 of the largest, which are negligible at every strength in use. When N ≥ P, no array
+    with N rows is stored. Targets `y` are centred and (N, T). A strength `rho` is a number, or (T,) with one for each
+    target.
     """
 
     def __init__(self, design: Matrix) -> None:
@@ -30,14 +30,15 @@ class Ridge:
         keep = d2 > 1e-14 * max(d2[-1], 0)
         self.d2: Floats = d2[keep]
         self._near, self._nonzero = vectors[:, keep], product.diagonal() > 0
-        self._to_far, self._unspanned = self._near / np.sqrt(self.d2), vectors[:, ~keep]
+        self._to_far = self._near / np.sqrt(self.d2)
+        self._unspanned = vectors[:, ~keep]
 
     @cached_property
     def v(self) -> Floats:
         """The right singular vectors V, (P, rank)."""
         if not self._tall:
             return self._design[:].T @ self._to_far
-        # A column of zeros has no weight at all, rather than one of rounding noise with a sign.
+        # Give an all-zero column a weight of exactly zero, not rounding noise.
         return self._near * self._nonzero[:, None]
 
     def u(self, rows: slice = slice(None)) -> Floats:
@@ -55,7 +56,7 @@ class Ridge:
     def outside(self, y: Matrix, projected: Floats, rows: slice, u: Floats) -> Floats:
         """Return the given rows of y − UUᵀy, the part of y outside the design's span. `u` is the same rows of U.
 
-        A wide design usually leaves that part one direction, the constant.
+        For a wide design, that part usually has just one direction: the constant vector.
         """
         if self._tall:
             return y[rows] - u @ projected
@@ -83,17 +84,19 @@ class Ridge:
 
 
 class LeaveOneOut:
-    """Leave-one-out mean squared errors: a quick survey of all strengths, then the exact one for each choice.
+    """Leave-one-out mean squared errors: approximate for all strengths (`survey`), and exact for the chosen one.
 
-    Residual i is divided by 1 − hᵢ, with hᵢ = 1/N + Σⱼ Uᵢⱼ² dⱼ²/(dⱼ² + ρ). The 1/N is the intercept's
-    leverage: without it a left-out image still shapes the mean, and noise fits well.
+    Residual i is divided by 1 − hᵢ, with hᵢ = 1/N + Σⱼ Uᵢⱼ² dⱼ²/(dⱼ² + ρ). The 1/N is the intercept's leverage. Without
+    it, a left-out image would still affect the mean, and pure noise would seem to fit well.
     """
 
     survey: Floats
     """Each target's error at each strength, (strengths, T), to about five digits."""
 
     def __init__(self, ridge: Ridge, y: Matrix, strengths: Floats, projected: Floats | None = None) -> None:
-        self._ridge, self._y, self._projected = ridge, y, ridge.project(y) if projected is None else projected
+        self._ridge = ridge
+        self._y = y
+        self._projected = ridge.project(y) if projected is None else projected
         self._shrinkage = ridge.shrinkage(strengths)
         self._inflation = np.empty((len(y), len(strengths)))
         self.survey = self._survey(strengths / (ridge.d2[:, None] + strengths))
@@ -121,7 +124,8 @@ class LeaveOneOut:
         unit[unit == 0] = 1
         projected = (self._projected / unit).astype(np.float32)
 
-        total, diagonal = np.zeros((strengths, targets)), np.zeros_like(unfitted)
+        total = np.zeros((strengths, targets))
+        diagonal = np.zeros_like(unfitted)
         for rows in blocks(n):
             u = self._ridge.u(rows)
             self._inflation[rows] = (1 - 1 / n - (squares := u**2) @ self._shrinkage) ** -2
@@ -157,7 +161,7 @@ def _bands(d2: Floats) -> list[slice]:
 
 
 def _low_rank(factors: Floats) -> tuple[NDArray[np.float32], Floats]:
-    """Return a basis and a mixture, a row of each for each term, such that basisᵀ @ mixture is nearly `factors`."""
+    """Return a truncated SVD of `factors` as (basis, mixture), such that basisᵀ @ mixture is nearly `factors`."""
     size = np.linalg.norm(factors, axis=0)
     basis, values, mixture = np.linalg.svd(factors / size, full_matrices=False)
     kept = values > _SEARCH_TOLERANCE

@@ -1,4 +1,4 @@
-"""Simple: Y-CBM's lasso, on the annotations whatever the job's concept source is."""
+"""The method `simple`: the lasso of `ycbm`, fitted on the annotations whatever the job's concept source is."""
 
 from dataclasses import replace
 

@@ -6,13 +6,14 @@ from scipy.sparse import csr_array
 from uace.methods.base import decisions
 from uace.stats.columns import Flags, Floats, Matrix, blocks
 
-# Each threshold costs N × L. Under this budget every distinct |μ| is tried; over it, an even spread.
+# Each threshold costs N × L operations. Within this budget every distinct |μ| is tried; beyond it, an evenly spaced
+# subset.
 BUDGET = 200_000_000
 FEWEST_THRESHOLDS = 100
 
 
 def sparsify(weights: Floats, design: Matrix, targets: Floats, kappa: float, *, multi_label: bool = False) -> Flags:
-    """Mark the (L, K) weights at or above the largest threshold on |μ| that costs at most `kappa`.
+    """Mark the (L, K) weights to keep: those at or above the largest size threshold that costs at most `kappa`.
 
     The cost is in top-1 agreement with the (N, L) targets, in agreement of signs if `multi_label`, or in R² for one
     logit. `design` is centred, (N, K). Agreement is not monotonic in the threshold, so this scans from the top.
@@ -20,7 +21,7 @@ def sparsify(weights: Floats, design: Matrix, targets: Floats, kappa: float, *, 
     size = np.abs(weights)
     if not size.any():
         return np.zeros(weights.shape, dtype=bool)
-    # Both have a row of N for each class or concept, which is what a sparse product is quick on.
+    # Both arrays have one row of length N for each class or concept, which makes the sparse products fast.
     predicted = np.tile(targets.mean(axis=0)[:, None], len(targets))
     by_concept = np.empty(design.shape[::-1])
     for rows in blocks(len(design)):

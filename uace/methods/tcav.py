@@ -10,6 +10,7 @@ from uace.contract.methods import TcavOptions
 from uace.methods.base import Estimate, Probe
 from uace.methods.ridge import Ridge
 from uace.stats.columns import Flags, Floats, Indices, centre, varies
+from uace.stats.separation import present_by_annotation
 
 MOST_EXAMPLES = 50
 FEWEST_EXAMPLES = 3
@@ -53,7 +54,7 @@ def _space(probe: Probe) -> tuple[Floats, Sensitivity, Flags]:
 
     outputs, gradients = probe.layer.outputs, _unit(probe.layer.gradients)
     if outputs.shape[1] > len(outputs):
-        # Concept vectors lie in the span of the images, so its coordinates give the same answer for less.
+        # Concept vectors lie in the span of the outputs, so projecting onto it is cheaper and changes nothing.
         basis = Ridge(centre(outputs)).v
         outputs, gradients = outputs @ basis, gradients @ basis
     counts = probe.predicted.sum(axis=0)
@@ -69,7 +70,7 @@ def _space(probe: Probe) -> tuple[Floats, Sensitivity, Flags]:
 def _examples(probe: Probe, concept: int) -> tuple[Indices, Indices]:
     """Return the rows with and without a concept: by annotation, or else the most and the least similar tenth."""
     if probe.annotations is not None:
-        present = probe.annotations[:, concept] >= 0.5
+        present = present_by_annotation(probe.annotations[:, concept])
         return np.flatnonzero(present), np.flatnonzero(~present)
     values = probe.similarities[:, concept]
     order = np.argsort(values, kind="stable")
@@ -88,10 +89,10 @@ def estimate(probe: Probe, options: TcavOptions) -> Estimate:
 
     @cache
     def chance(positives: int, negatives: int) -> tuple[Floats, Floats]:
-        """Return the centre and predictive spread of the mean cosine, for this many random examples of each kind.
+        """Return the null distribution of the mean cosine, as its mean and predictive standard deviation.
 
-        Repeats of one concept share its examples, so they are no sample of what chance can do. Each
-        random concept therefore gets examples of its own, and then the same repeats.
+        Repeats of one concept share its examples, so their spread would understate chance. Each random concept
+        therefore gets its own random examples, in these numbers, and is then repeated in the same way.
         """
         rng = np.random.default_rng([probe.seed, positives, negatives])
         orders = (rng.permutation(len(outputs)) for _ in range(options.random_concepts))
@@ -100,16 +101,19 @@ def estimate(probe: Probe, options: TcavOptions) -> Estimate:
         return draws.mean(axis=0), np.where(spread > 0, spread, np.inf)
 
     shape = (probe.logits.shape[1], probe.similarities.shape[1])
-    mean, variance, score = np.full(shape, 0.5), np.full(shape, np.nan), np.zeros(shape)
+    mean = np.full(shape, 0.5)
+    variance = np.full(shape, np.nan)
+    score = np.zeros(shape)
     for concept in range(shape[1]):
         positives, negatives = _examples(probe, concept)
         if min(len(positives), len(negatives)) >= FEWEST_EXAMPLES:
             shares, cosines = repeat(positives, negatives)
             expected, spread = chance(_coarse(len(positives)), _coarse(len(negatives)))
-            mean[:, concept], variance[:, concept] = shares.mean(axis=0), shares.var(axis=0, ddof=1)
+            mean[:, concept] = shares.mean(axis=0)
+            variance[:, concept] = shares.var(axis=0, ddof=1)
             score[:, concept] = (cosines.mean(axis=0) - expected) / spread
 
-    # Bonferroni, over the concepts of one class.
+    # Bonferroni correction over the concepts of one class.
     p_value = np.minimum(1, 2 * stats.t.sf(np.abs(score), options.random_concepts - 1) * shape[1])
     p_value[np.isnan(variance) | ~explained[:, None]] = np.nan
     return Estimate(
@@ -125,6 +129,6 @@ def estimate(probe: Probe, options: TcavOptions) -> Estimate:
 
 
 def _coarse(count: int) -> int:
-    """Round a count down to its two leading bits, so that concepts of like size share their random concepts."""
+    """Round a count down to its two leading bits, so that concepts of similar size share a null distribution."""
     shift = max(0, count.bit_length() - 2)
     return count >> shift << shift

@@ -1,4 +1,4 @@
-"""Running independent fits side by side. Decompositions and element-wise steps gain little from BLAS's threads."""
+"""Running independent fits in parallel. Decompositions and element-wise steps gain little from BLAS's threads."""
 
 from collections.abc import Callable, Iterator
 from concurrent.futures import Executor, Future, ThreadPoolExecutor
@@ -12,7 +12,7 @@ from uace.methods.base import FOLDS
 _T = TypeVar("_T")
 
 
-class InTurn(Executor):
+class SerialExecutor(Executor):
     def submit(self, fn: Callable[..., _T], /, *args: Any, **kwargs: Any) -> Future[_T]:
         future: Future[_T] = Future()
         future.set_result(fn(*args, **kwargs))
@@ -20,7 +20,7 @@ class InTurn(Executor):
 
 
 @contextmanager
-def side_by_side() -> Iterator[Executor]:
+def thread_pool() -> Iterator[Executor]:
     """Yield a thread pool for fits, and share BLAS's threads among them while it is open."""
     blas = ThreadpoolController().select(user_api="blas")
     threads = max((library["num_threads"] for library in blas.info()), default=1)

@@ -24,7 +24,7 @@ _Box = dict[int, tuple[float, float]]
 
 
 def boosted(x: Floats, y: Floats, rng: np.random.Generator) -> Any:
-    # A rare annotation must be able to have a leaf, and a cut between 0 and 1 cannot be placed to suit an outlier.
+    # For 0/1 annotations, allow small leaves: a rare concept needs one, and a binary split cannot chase an outlier.
     fewest = 2 if np.isin(x, (0, 1)).all() else 5
     model = GradientBoostingRegressor(
         n_estimators=150, learning_rate=0.08, max_depth=DEPTH, min_samples_leaf=fewest, subsample=0.7
@@ -56,7 +56,10 @@ def as_boxes(model: Any, background: Floats) -> Trees:
 
 
 def _interactions(probe: Probe, index: int, fitted: Fitted) -> list[Interaction]:
-    """Trees fit a plain sum with pairs too, so one is named only if its product passes a test, as one of all pairs."""
+    """Return the strongest interactions whose product term passes a test, Bonferroni-corrected over all pairs.
+
+    The test is needed because boosted trees show interactions even when the target is additive.
+    """
     assert isinstance(fitted.model, Trees)
     x, count = probe.similarities[:, fitted.concepts], probe.similarities.shape[1]
     strength = np.abs(fitted.model.interactions(x)).mean(axis=0)

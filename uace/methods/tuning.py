@@ -1,8 +1,8 @@
-"""The choice of λ and β for each class.
+"""Choosing U-ACE's prior variance λ and noise precision β for each class.
 
-The posterior mean depends on them only through ρ = 1/(λβ): it is the ridge regression of y on the
-whitened design Cᵀ/ε with strength ρ. So each tuning returns ρ and β, both (L,), and NaN for a class
-that it cannot explain. `projected` is Uᵀy.
+The posterior mean depends on them only through ρ = 1/(λβ): it is the ridge regression of the targets y on Cᵀ/ε with
+strength ρ, where C holds the concept activations and ε their noise. So each tuning returns ρ and β, both (L,), and NaN
+for a class that it cannot explain. `projected` is Uᵀy, from `Ridge.project`.
 """
 
 import numpy as np
@@ -31,22 +31,22 @@ def cross_validated(ridge: Ridge, y: Floats, projected: Floats, *, with_beta: bo
 def paper(ridge: Ridge, y: Floats, projected: Floats, whitened_s: Floats) -> tuple[Floats, Floats]:
     """Return ρ and β, both (L,), by Appendix B in closed form. `y` is (N, L), and `whitened_s` is s/ε, (N, K).
 
-    Uniform noise on ±s has variance s²/3, so the expected squared error of the objective is
-    R(ρ) = ‖y − Cᵀμ‖² + Σₖ μₖ² Σᵢ sᵢₖ²/3. ρ minimises it and β = N/R. (Appendix B's β is an inverse
+    Each activation has uniform noise on ±s, of variance s²/3. So with weights μ, the expected squared error of the
+    objective is R(ρ) = ‖y − Cᵀμ‖² + Σₖ μₖ² Σᵢ sᵢₖ²/3. ρ minimises it and β = N/R. (Appendix B's β is an inverse
     deviation; Equation 1's, returned here, is a precision.)
     """
-    from scipy.optimize import elementwise  # The default tuning does not pay for this import.
+    from scipy.optimize import elementwise  # Imported late, because the default tuning does not need it.
 
     penalty = (whitened_s**2).sum(axis=0) / 3
 
     def change_in_r(log_rho: Floats, columns: Floats) -> Floats:
-        """Return R(ρ) − ‖y‖², which keeps its precision where the fit is slight."""
+        """Return the expected error R(ρ) minus ‖y‖², which stays precise even when the fit explains little."""
         rho, p = np.exp(log_rho), projected[:, columns.astype(int)]
         shrinkage = ridge.shrinkage(rho)
         return penalty @ ridge.weights(p, rho) ** 2 - (shrinkage * (2 - shrinkage) * p**2).sum(0)
 
     columns = np.arange(y.shape[1], dtype=float)
-    # With equal penalties the minimum is at that penalty, so it lies near their range.
+    # If all penalties were equal, the minimum would be at that value. So search near their range.
     grid = np.linspace(np.log(penalty.min()) - 3, np.log(penalty.max()) + 3, 13)
     on_grid = np.array([change_in_r(np.full(len(columns), point), columns) for point in grid])
     middle = on_grid[1:-1].argmin(axis=0) + 1

@@ -16,7 +16,8 @@ NUMBERS_A_STEP = 100_000
 def sampled(ridge: Ridge, y: Floats, whitened_s: Floats, *, seed: int) -> tuple[Floats, Floats]:
     """Return the ρ and β, both (L,), that maximise E_Z log N(y; (C + Z)ᵀμ(ρ), 1/β) with Z uniform on ±s.
 
-    `y` is (N, L), and `whitened_s` is s/ε, (N, K).
+    C is the concept activations, Z their noise and μ(ρ) the ridge weights at strength ρ. `y` is (N, L), and
+    `whitened_s` is s/ε, (N, K).
     """
     n, classes = y.shape
     deviation = y.std(axis=0)

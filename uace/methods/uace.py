@@ -13,16 +13,18 @@ from uace.methods.groups import group_values, near_synonyms, sum_by_group
 from uace.methods.noise import estimate_noise
 from uace.methods.ridge import Ridge
 from uace.methods.sparsify import sparsify
-from uace.methods.threads import InTurn, side_by_side
+from uace.methods.threads import SerialExecutor, thread_pool
 from uace.stats.columns import Centred, Flags, Floats, Indices, centre, varies
-from uace.stats.effect import Slopes, effects
+from uace.stats.effect import effects
+from uace.stats.estimate import EffectEstimate
 
 
 class Posterior:
     """The posterior of the weights, Σ⁻¹ = βCCᵀ + λ⁻¹diag(ε²) and μ = βΣCy, for all classes.
 
-    It comes from one decomposition of Cᵀ/ε. A class that is given up on has zero means and NaN elsewhere. One
-    that `only_predicts` has no `mean`, and may leave β as NaN.
+    C holds the concept activations, ε their noise and y the targets. λ is the prior variance and β the noise precision.
+    The posterior comes from one decomposition of Cᵀ/ε. A class that cannot be explained has zero means and NaN
+    elsewhere. With `only_predicts`, `mean` is not computed, and β may be left as NaN.
     """
 
     def __init__(self, probe: Probe, options: UaceOptions, *, only_predicts: bool = False) -> None:
@@ -49,7 +51,7 @@ class Posterior:
             self.mean: Floats = np.divide(whitened_mean.T, self.epsilon, order="C")
 
     def predict(self, similarities: Floats) -> Floats:
-        """Return what the means predict, (M, L), for (M, K) other images, less the targets' means."""
+        """Predict the centred targets, (M, L), of new images from their (M, K) similarities."""
         predicted = self.ridge.predict(self._whitened.applied_to(similarities), self._projected, self.rho)
         return np.where(self.explained, predicted, 0)
 
@@ -62,7 +64,7 @@ class Posterior:
         whitened_s = (probe.noisy.s if s is None else s) / self.epsilon
         if options.tuning == "paper":
             return tuning.paper(self.ridge, y, projected, whitened_s)
-        from uace.methods.tuning_pyro import sampled  # Only this tuning pays for importing torch.
+        from uace.methods.tuning_pyro import sampled  # Imported late, because it imports torch.
 
         return sampled(self.ridge, y, whitened_s, seed=probe.seed)
 
@@ -86,15 +88,17 @@ def estimate(probe: Probe, options: UaceOptions) -> Estimate:
         fold = Posterior(training, options, only_predicts=True)
         return fold.predict(test.similarities) + training.targets.mean(axis=0)
 
-    uses_pyro = options.tuning == "pyro" or options.noise == "distribution_fit"  # Its state is global.
-    with side_by_side() if probe.is_small and not uses_pyro else nullcontext(InTurn()) as pool:
+    every_image = probe.drawn_from or probe  # The effects' intervals allow for clusters, so they can use all images.
+    # Pyro's state is global, so it cannot run in threads.
+    uses_pyro = options.tuning == "pyro" or options.noise == "distribution_fit"
+    with thread_pool() if probe.is_small and not uses_pyro else nullcontext(SerialExecutor()) as pool:
         whole = pool.submit(fit)
-        slopes = pool.submit(effects, probe.similarities, probe.targets)
-        synonyms = pool.submit(_synonyms, probe, options.group_correlation)
+        slopes = pool.submit(effects, every_image.similarities, every_image.targets, every_image.clusters)
+        synonyms = pool.submit(_synonyms, every_image, options.group_correlation)
         fidelity = held_out(probe, refit, pool)
         posterior, variance = whole.result()
         if options.tuning == "cross_validated":
-            # The tuning's own leave-one-out R² is optimistic (see `held_out`), so the honest one must pass too.
+            # The tuning's leave-one-out R² is optimistic (see `held_out`), so the held-out R² must pass too.
             posterior.give_up(~(fidelity.r2 >= tuning.MIN_R2))
         weighed = posterior.mean, posterior.design, probe.targets, options.kappa
         selected = pool.submit(sparsify, *weighed, multi_label=probe.multi_label)
@@ -109,13 +113,15 @@ def estimate(probe: Probe, options: UaceOptions) -> Estimate:
     )
 
 
-def _synonyms(probe: Probe, correlation: float) -> tuple[list[Indices], Slopes] | None:
-    """Return each group's members and the groups' effects, which need no posterior."""
+def _synonyms(probe: Probe, correlation: float) -> tuple[list[Indices], EffectEstimate] | None:
+    """Return the groups of near-synonyms and each group's effects, or None if there are no groups."""
     members = near_synonyms(probe.similarities, correlation)
-    return (members, effects(group_values(probe.similarities, members), probe.targets)) if members else None
+    if not members:
+        return None
+    return members, effects(group_values(probe.similarities, members), probe.targets, probe.clusters)
 
 
-def _groups(posterior: Posterior, members: list[Indices], slopes: Slopes) -> Groups:
+def _groups(posterior: Posterior, members: list[Indices], slopes: EffectEstimate) -> Groups:
     mean = sum_by_group(posterior.mean.T, members).T
     joint = gaussian(mean, posterior.variance_of_sums(members), posterior.explained, None)
     return Groups(members, joint.with_effects(slopes))

@@ -11,7 +11,7 @@ from uace.stats.columns import Floats, centre, varies
 
 
 def weights(probe: Probe, alpha: float) -> Floats:
-    """Return the lasso's weights, (L, K). Each row minimises ‖y − Sw‖²/2N + α‖w‖₁, with an intercept."""
+    """Return the lasso's weights w, (L, K), which minimise ‖target − similarities·w‖²/2N + α‖w‖₁ with an intercept."""
     design, y = centre(probe.similarities), centre(probe.targets)
     lasso = Lasso(alpha, fit_intercept=False, precompute=len(design) > design.shape[1], max_iter=20_000)
     return lasso.fit(design, y).coef_.reshape(y.shape[1], -1) + 0.0  # Adding zero turns −0.0 into 0.0.

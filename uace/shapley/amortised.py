@@ -1,6 +1,7 @@
-"""The examples that an explainer learns Shapley values from (Jethani et al., 2022), and the check on what it learnt.
+"""Training targets for an amortised Shapley explainer (Jethani et al., 2022), and its evaluation.
 
-They are `kernel`'s equations, but so few for each game that only a model of many games can solve them.
+The targets are KernelSHAP's regression equations. Each game contributes too few of them to be solved alone, so the
+explainer must generalise across games.
 """
 
 from collections.abc import Sequence
@@ -17,18 +18,19 @@ PAIRS_A_GROUP = 4
 
 
 def check_budget(players: int) -> int:
-    """Return how many coalitions `kernel` gets for each image of the check."""
+    """Return how many coalitions KernelSHAP may evaluate for each image on which the explainer is checked."""
     return 2 * kernel.least_evaluations(players)
 
 
 def equations(game: Game, groups: int, rng: np.random.Generator) -> tuple[Floats, Floats]:
-    """Return x, (rows, players), and y, (rows, T), such that the Shapley values minimise the expected ‖xφ − y‖².
+    """Return x, (rows, players), and y, (rows, outputs), so that the Shapley values φ minimise the mean ‖xφ − y‖².
 
-    That holds among the φ with the right sum. A group is some coalitions of one size with their complements.
-    Centring within it takes away the game's dependence on size alone.
+    The minimum is over the φ that sum to v(all) − v(none). A group is a few coalitions of one size with their
+    complements. Centring within a group removes the game's dependence on coalition size alone.
     """
     n, sizes = game.players, np.arange(1, game.players)
-    chances = (sizes * (n - sizes)) ** -0.5  # Half of the Shapley kernel is in the draw, and half in the weight.
+    # The Shapley kernel's square root is used twice: in sampling and as a weight.
+    chances = (sizes * (n - sizes)) ** -0.5
     drawn = rng.choice(len(sizes), groups, p=chances / chances.sum())
     coalitions = rng.random((groups, PAIRS_A_GROUP, n)).argsort(axis=2) < sizes[drawn, None, None]
     flat = coalitions.reshape(-1, n)
@@ -38,10 +40,11 @@ def equations(game: Game, groups: int, rng: np.random.Generator) -> tuple[Floats
     return x.reshape(len(flat), n), y.reshape(len(flat), -1)
 
 
-def nearness(maps: Floats, references: Sequence[Values]) -> tuple[float, float, float]:
-    """Return the mean correlation of `maps`, (images, players), with the references, and each side's relative error.
+def agreement(maps: Floats, references: Sequence[Values]) -> tuple[float, float, float]:
+    """Compare `maps`, (images, players), with reference Shapley values.
 
-    What is undefined is NaN.
+    Return their mean correlation, the maps' relative error and the references' relative standard error. Each is NaN if
+    it is undefined.
     """
     truth = np.array([reference.values[:, 0] for reference in references])
     noise = np.array([reference.standard_errors for reference in references])

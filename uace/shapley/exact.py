@@ -17,7 +17,7 @@ def subsets(count: int) -> Flags:
 
 
 def among(game: Game, teams: Sequence[Sequence[int]]) -> Floats:
-    """Return the Shapley values, (teams, T), when each team plays as one and all other players are absent."""
+    """Return the Shapley values, (teams, outputs), when each team acts as one player and all others are absent."""
     count, present = len(teams), subsets(len(teams))
     coalitions = np.zeros((len(present), game.players), dtype=bool)
     for column, members in zip(present.T, teams, strict=True):
@@ -32,6 +32,9 @@ def among(game: Game, teams: Sequence[Sequence[int]]) -> Floats:
 
 
 def exact(game: Game) -> Values:
-    """Return φᵢ = Σ_S |S|! (n − |S| − 1)! / n! · (v(S ∪ i) − v(S)), (players, T), from all 2ⁿ coalitions."""
+    """Return the exact Shapley values, (players, outputs), from all 2ⁿ coalitions S of the n players.
+
+    With v the game's value, player i gets φᵢ = Σ_S |S|! (n − |S| − 1)! / n! · (v(S ∪ i) − v(S)).
+    """
     values = among(game, [[player] for player in range(game.players)])
     return Values(values, np.zeros_like(values), "complete")

@@ -1,4 +1,4 @@
-"""A class's nonlinear surrogate, in the form that is stored: plain arrays, which need no library to be run."""
+"""A nonlinear model of one class's logit on the concepts, stored as plain arrays that need no library to run."""
 
 import io
 from dataclasses import dataclass

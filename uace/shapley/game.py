@@ -1,4 +1,4 @@
-"""A cooperative game, and what an estimator makes of it."""
+"""A cooperative game, and the Shapley values that an estimator returns for it."""
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
@@ -10,7 +10,10 @@ from uace.stats.columns import Flags, Floats
 
 
 class Game:
-    """A cooperative game whose `value` maps (B, players) coalitions to (B, T) outputs. None is evaluated twice."""
+    """A cooperative game, which evaluates each coalition only once.
+
+    `value` maps flags for the players that are present, (coalitions, players), to outputs, (coalitions, T).
+    """
 
     def __init__(self, players: int, value: Callable[[Flags], Floats]) -> None:
         self.players, self._value = players, value
@@ -33,7 +36,7 @@ class Values:
     values: Floats
     """Each player's Shapley value for each output, (players, T)."""
     standard_errors: Floats | None
-    """The values' standard errors, or None for an approximation whose error is not one of sampling."""
+    """The values' standard errors, or None for an approximation whose error does not come from sampling."""
     stopped: Stop
 
     def is_within(self, tolerance: float) -> bool:
@@ -43,9 +46,9 @@ class Values:
 
 
 def growing(first: int, last: int, tolerance: float) -> Iterator[int]:
-    """Yield the sample sizes at which to look at the errors: doubling from `first`, or only `last` if no tolerance.
+    """Yield the sample sizes at which to check the errors: doubling from `first`, or only `last` with no tolerance.
 
-    Few looks keep the stopping rule from favouring lucky standard errors.
+    Checking rarely keeps the stopping rule from favouring standard errors that are small by chance.
     """
     while tolerance and first < last:
         yield first

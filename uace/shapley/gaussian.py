@@ -8,9 +8,11 @@ from uace.stats.columns import Flags, Floats, standardise
 
 
 def conditional_values(players: Floats, surrogate: Floats, row: int) -> Floats:
-    """Return the Shapley values, (P,), of one `row` of `players`, (N, P), for a centred `surrogate`, (N,).
+    """Return the Shapley values, (P,), of the P columns of `players`, (N, P), for one `row`.
 
-    The game is v(S) = E[surrogate | the row's values in S], for a Gaussian with the covariance of all rows.
+    `surrogate`, (N,), is a linear model's centred output. A set S of columns is worth v(S) = E[surrogate
+
+    the row's values in S], for a Gaussian with the covariance of all rows.
     """
     x = standardise(players)
     covariance, with_surrogate = x.T @ x, x.T @ surrogate

@@ -1,7 +1,7 @@
-"""h-Shap (Teneggi et al., 2022): split the grid into quarters, and look further only into those that matter.
+"""h-Shap (Teneggi et al., 2022): split the grid into quarters, and recurse only into those that matter.
 
-It assumes that the output is there exactly when at least one of some cells is. It is then exact, and takes
-16 evaluations a level for each such cell.
+It assumes that the output is on exactly when at least one of the important cells is present. Under that assumption it
+is exact, and takes 16 evaluations per level for each important cell.
 """
 
 import numpy as np
@@ -29,9 +29,10 @@ def least_evaluations(grid: Grid) -> int:
 
 
 def hierarchical(game: Game, grid: Grid) -> Values:
-    """Return h-Shap's values, (players, T).
+    """Return h-Shap's attribution of each grid cell, (players, outputs).
 
-    Each cell that is reached gets what it brings alone, scaled down if together they bring more than the whole.
+    Each cell that the recursion reaches gets its stand-alone contribution. The contributions are scaled down if their
+    sum exceeds v(all) − v(none).
     """
     values = np.zeros((game.players, len(game.output)))
     for output, whole in enumerate(game.output - game.base_value):

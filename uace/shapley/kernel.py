@@ -24,10 +24,12 @@ def least_evaluations(players: int) -> int:
 
 
 class _Stratum:
-    """The pairs of a coalition and its complement in which the smaller has `size` players, and those drawn so far."""
+    """All (coalition, complement) pairs whose smaller side has `size` players, and the pairs sampled so far."""
 
     def __init__(self, players: int, size: int) -> None:
-        self._players, self.size, self.is_middle = players, size, 2 * size == players
+        self._players = players
+        self.size = size
+        self.is_middle = 2 * size == players
         self.population = min(comb(players, size) // (1 + self.is_middle), 10**12)
         self.mass = 1 / (size * (players - size)) / (1 + self.is_middle)
         self.drawn: Flags = np.zeros((0, players), dtype=bool)
@@ -48,8 +50,9 @@ class _Stratum:
 
 
 def _allocate(strata: list[_Stratum], pairs: int) -> list[int]:
-    """Share `pairs` among the strata in proportion to the root of each one's weight, and never more than one has."""
-    counts, shares = [], np.sqrt([stratum.mass / (1 + stratum.is_middle) for stratum in strata])
+    """Divide `pairs` among the strata in proportion to the square root of their weights, up to each one's size."""
+    counts = []
+    shares = np.sqrt([stratum.mass / (1 + stratum.is_middle) for stratum in strata])
     for at, stratum in enumerate(strata):
         share = max(3, round(pairs * shares[at] / shares[at:].sum()))
         counts.append(min(stratum.population, share, pairs - 3 * (len(strata) - 1 - at)))
@@ -58,7 +61,7 @@ def _allocate(strata: list[_Stratum], pairs: int) -> list[int]:
 
 
 def kernel(game: Game, *, budget: int, tolerance: float, rng: np.random.Generator) -> Values:
-    """Estimate the Shapley values, (players, T), within `budget` evaluations: exactly, if a small game allows."""
+    """Estimate the Shapley values, (players, outputs), in `budget` evaluations. They are exact if the budget allows."""
     n = game.players
     if n <= MOST_PLAYERS and budget >= 2**n:
         return exact(game)
@@ -73,7 +76,7 @@ def kernel(game: Game, *, budget: int, tolerance: float, rng: np.random.Generato
 
 
 def _fit(game: Game, strata: list[_Stratum]) -> tuple[Floats, Floats]:
-    """Fit the values, (players, T), on the pairs drawn, and return them with stratified sandwich standard errors."""
+    """Fit the Shapley values, (players, outputs), to the sampled pairs. Return them with sandwich standard errors."""
     n, counts = game.players, [len(stratum.drawn) for stratum in strata]
     drawn = np.vstack([stratum.drawn for stratum in strata])
     y = np.subtract(*np.split(game(np.vstack([drawn, ~drawn])), 2)) / 2
@@ -81,10 +84,13 @@ def _fit(game: Game, strata: list[_Stratum]) -> tuple[Floats, Floats]:
     weight, unseen, leverage = np.zeros((3, len(x)))
     for stratum, count, end in zip(strata, counts, np.cumsum(counts), strict=True):
         rows = slice(end - count, end)
-        weight[rows], unseen[rows] = stratum.mass / count, 1 - count / stratum.population
-        if not stratum.is_middle:  # There, swapping a pair flips both signs, so the intercept is zero.
-            weight[rows] *= (1 - 1 / stratum.population) / (1 - 1 / count)  # Centring takes a sample's worth.
-            x[rows], y[rows], leverage[rows] = x[rows] - x[rows].mean(axis=0), y[rows] - y[rows].mean(axis=0), 1 / count
+        weight[rows] = stratum.mass / count
+        unseen[rows] = 1 - count / stratum.population
+        if not stratum.is_middle:  # In the middle stratum, swapping a pair flips both signs, so the intercept is zero.
+            weight[rows] *= (1 - 1 / stratum.population) / (1 - 1 / count)  # Centring uses up one degree of freedom.
+            x[rows] = x[rows] - x[rows].mean(axis=0)
+            y[rows] = y[rows] - y[rows].mean(axis=0)
+            leverage[rows] = 1 / count
     weighted = x.T * weight
     # The rows of x sum to zero, so the constant added here only pins Σψ to zero.
     influence = np.linalg.inv(weighted @ x + weight.sum() / n) @ weighted

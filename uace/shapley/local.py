@@ -1,6 +1,6 @@
-"""L-Shapley and C-Shapley (Chen et al., 2019): each cell of a grid plays only with its neighbourhood.
+"""L-Shapley and C-Shapley (Chen et al., 2019): a grid cell's Shapley value among its neighbours alone.
 
-Cells outside it are absent. The values need not add up to v(all) − v(none).
+All other cells are absent. The values need not add up to v(all) − v(none).
 """
 
 from functools import cache
@@ -27,7 +27,7 @@ def _neighbourhood(grid: Grid, cell: int, radius: int) -> _Offsets:
 
 @cache
 def _terms(offsets: _Offsets, connected: bool) -> tuple[Flags, Floats]:
-    """Return the sets U that hold the cell, and the weight of its contribution to each.
+    """Return the subsets U of a neighbourhood that include its own cell, and each one's weight in the cell's value.
 
     The weight is the chance, in a random order, that the cell comes last of U and before all of a set B, which is
     (|U| − 1)! |B|! / (|U| + |B|)!. For L-Shapley, B is the rest of the neighbourhood. For C-Shapley, U must be
@@ -54,7 +54,7 @@ def least_evaluations(grid: Grid, radius: int, *, connected: bool) -> int:
 
 
 def local(game: Game, grid: Grid, *, radius: int, connected: bool) -> Values:
-    """Return each cell's L-Shapley value, (players, T), or its C-Shapley value if `connected`."""
+    """Return each cell's L-Shapley value, (players, outputs), or its C-Shapley value if `connected`."""
     values = []
     for cell in range(game.players):
         offsets = _neighbourhood(grid, cell, radius)

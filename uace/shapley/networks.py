@@ -12,7 +12,7 @@ _ROWS_AT_ONCE = 64
 
 @dataclass(frozen=True)
 class Network:
-    """f(x) = intercept + z·direct + relu(z·first + bias)·second, with z = x − centre."""
+    """One hidden ReLU layer: f(x) = intercept + z·direct + relu(z·first + bias)·second, with z = x − centre."""
 
     centre: Floats
     direct: Floats

@@ -1,4 +1,4 @@
-"""Shapley values as each player's mean contribution over random orders of arrival."""
+"""Shapley values as each player's mean marginal contribution over random permutations."""
 
 import numpy as np
 from scipy.special import stdtrit
@@ -21,7 +21,7 @@ def _contributions(game: Game, order: np.typing.NDArray[np.intp]) -> Floats:
 
 
 def permutation(game: Game, *, budget: int, tolerance: float, rng: np.random.Generator) -> Values:
-    """Estimate the Shapley values, (players, T), from random orders of the players.
+    """Estimate the Shapley values, (players, outputs), from random orders of the players.
 
     Each order is paired with its reverse, which makes the estimate exact for pairwise interactions.
     """
@@ -30,7 +30,7 @@ def permutation(game: Game, *, budget: int, tolerance: float, rng: np.random.Gen
         while len(samples) < pairs:
             order = rng.permutation(game.players)
             samples.append((_contributions(game, order) + _contributions(game, order[::-1])) / 2)
-        # Widened by Student's t, so that ±1.96 of them is a 95% interval.
+        # Widen the errors by Student's t, so that ±1.96 standard errors is a 95% interval.
         errors = np.std(samples, axis=0, ddof=1) / np.sqrt(pairs) * stdtrit(pairs - 1, 0.975) / Z95
         if tolerance and (found := Values(np.mean(samples, axis=0), errors, "tolerance")).is_within(tolerance):
             return found

@@ -1,4 +1,4 @@
-"""The estimators by name, and the least that each must be allowed to evaluate."""
+"""The Shapley estimators by name, and the minimum number of evaluations that each needs."""
 
 import numpy as np
 
@@ -20,11 +20,11 @@ def least_evaluations(options: AttributionOptions) -> int:
             return hierarchical.least_evaluations(options.grid)
         case "l_shapley" | "c_shapley":
             return local.least_evaluations(options.grid, options.radius, connected=options.method == "c_shapley")
-    return 2  # A one-pass method runs the model on everything and on nothing.
+    return 2  # A one-pass method evaluates only the full and the empty coalition.
 
 
 def estimate(game: Game, options: AttributionOptions, evaluations: int, rng: np.random.Generator) -> Values:
-    """Estimate the Shapley values, (players, T), by the method that `options` names."""
+    """Estimate the Shapley values, (players, outputs), by the method that `options` names."""
     match options.method:
         case "exact":
             return exact.exact(game)

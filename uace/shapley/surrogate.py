@@ -1,5 +1,6 @@
-"""The conditional value function, v(S) = E[f(X) | X_S], as a learnt model (Frye et al., 2021).
+"""A learnt estimate of the classifier's expected output f when only the regions S of an image X are shown.
 
+This is the conditional value function, v(S) = E[f(X) | X_S] (Frye et al., 2021).
 It maps the features h of a masked image, of which the share s is shown, to those of the whole image:
 
     ĥ = h + b(s)ᵀ·offsets + (b(s)ᵀ·gains) h + (1 − s) h·mixing,    with b(s) = (1 − s)·(1, s, s²).
@@ -21,21 +22,21 @@ def _basis(shown: Floats) -> Floats:
 
 
 def coalitions(players: int, count: int, rng: np.random.Generator) -> Flags:
-    """Draw coalitions, (count, players), that hide something. Every size is as likely as any other."""
+    """Sample coalitions, (count, players), that mask at least one player. Their sizes are uniformly distributed."""
     return rng.random((count, players)).argsort(axis=1) < rng.integers(players, size=(count, 1))
 
 
 @dataclass(frozen=True)
-class Examples:
+class MaskedExamples:
     features: Floats
-    """Of masked images, (rows, D)."""
+    """The features of the masked images, (rows, D)."""
     shown: Floats
-    """The share of each that is shown, (rows,)."""
+    """The fraction of each image's regions that are visible, (rows,)."""
     lacking: Floats
-    """The whole image's features, less `features`."""
+    """The unmasked image's features minus `features`, which is the regression target."""
 
-    def take(self, rows: Flags | Indices) -> "Examples":
-        return Examples(self.features[rows], self.shown[rows], self.lacking[rows])
+    def take(self, rows: Flags | Indices) -> "MaskedExamples":
+        return MaskedExamples(self.features[rows], self.shown[rows], self.lacking[rows])
 
 
 @dataclass(frozen=True)
@@ -45,13 +46,13 @@ class Surrogate:
     mixing: Floats
 
     def correction(self, features: Floats, shown: Floats) -> Floats:
-        """Return ĥ − h, (rows, D)."""
+        """Return what to add to masked images' features to estimate the whole images' features, (rows, D)."""
         basis = _basis(shown)
         return basis @ self.offsets + (basis @ self.gains)[:, None] * features + basis[:, :1] * features @ self.mixing
 
     @classmethod
-    def fit(cls, training: Examples, tuning: Examples, head_weight: Floats) -> "Surrogate":
-        """Fit by least squares, with the ridge on `mixing` that gives the best logits on `tuning`."""
+    def fit(cls, training: MaskedExamples, tuning: MaskedExamples, head_weight: Floats) -> "Surrogate":
+        """Fit by least squares, choosing the ridge penalty on `mixing` that gives the best logits on `tuning`."""
         basis = _basis(training.shown)
         inverse = np.linalg.pinv(basis, rtol=1e-10)
         terms = [*(column[:, None] * training.features for column in basis.T), training.lacking]

@@ -1,8 +1,9 @@
 """A sum of shallow trees, and its exact Shapley values in the marginal game (TreeSHAP, Lundberg et al., 2020).
 
-A leaf is a box on at most `DEPTH` players. In its game, a coalition is worth the leaf's value, if the row lies in the
-box on the coalition's sides, times the share of the background that does on the other sides. Games add up, and so do
-their Shapley values, so 2^DEPTH coalitions a leaf are all that it takes.
+A leaf is a box with at most `DEPTH` sides, each of which bounds one player. Each leaf defines a small game. If the row
+is within the bounds on a coalition's sides, the coalition is worth the leaf's value times the fraction of the
+background that is within the other bounds. Otherwise it is worth zero. Shapley values are additive over games, so each
+leaf needs only 2^DEPTH coalitions.
 """
 
 from collections.abc import Iterator
@@ -29,7 +30,7 @@ def _weights(team: tuple[int, ...]) -> Floats:
 
 
 def _within(x: Floats, players: Indices, low: Floats, high: Floats) -> Iterator[Flags]:
-    """Yield, for some rows at a time, whether each is in each box on each set of sides: (rows, leaves, 2^DEPTH)."""
+    """Yield, in blocks of rows, whether each row meets each subset of each leaf's bounds: (rows, leaves, 2^DEPTH)."""
     for rows in blocks(len(x), _ROWS_AT_ONCE):
         own = x[rows].astype(np.float32)[:, players]  # The trees were grown on float32.
         passed = ((own > low) & (own <= high)) @ (1 << np.arange(DEPTH))
@@ -68,7 +69,8 @@ class Trees:
 
     def interactions(self, x: Floats) -> Floats:
         """Return each pair's Shapley interaction index, (rows, players, players): what they add only together."""
-        weights, count = np.column_stack([_weights(pair) for pair in _PAIRS]), x.shape[1]
+        weights = np.column_stack([_weights(pair) for pair in _PAIRS])
+        count = x.shape[1]
         owner = np.eye(count**2)[(self.players[:, _PAIRS] @ np.array([count, 1], np.intp)).ravel()]
         found = np.vstack([(games @ weights).reshape(len(games), -1) @ owner for games in self._games(x)])
         found = found.reshape(-1, count, count)

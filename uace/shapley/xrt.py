@@ -16,13 +16,13 @@ def region_p_values(
 ) -> tuple[float, float]:
     """Return one-sided p-values that the region raises the output: with no other region, and with all the others.
 
-    `outputs` gives a coalition's output on each of those backgrounds, which must have played no part in
-    choosing the region. No background serves both samples of a test, so under the null they are exchangeable.
+    `outputs` gives a coalition's output on a slice of the backgrounds, which must not have been used to choose the
+    region. The two samples of a test share no background, so they are exchangeable under the null hypothesis.
     """
     alone, half = np.arange(players) == region, backgrounds // 2
     return (
-        _p_value(outputs(alone, slice(half)), outputs(alone & False, slice(half, backgrounds)), rng),
-        _p_value(outputs(alone | True, slice(1)), outputs(~alone, slice(backgrounds)), rng),
+        _p_value(outputs(alone, slice(half)), outputs(np.zeros_like(alone), slice(half, backgrounds)), rng),
+        _p_value(outputs(np.ones_like(alone), slice(1)), outputs(~alone, slice(backgrounds)), rng),
     )
 
 
@@ -32,6 +32,6 @@ def _p_value(with_region: Floats, without: Floats, rng: np.random.Generator) -> 
         rivals = without
     else:
         rivals = rng.permuted(np.tile(pooled, (_PERMUTATIONS, 1)), axis=1)[:, : len(with_region)].mean(axis=1)
-    # A network's rounding depends on its batch, and must not break a tie.
+    # Allow for rounding, which depends on the batch, so that it cannot break a tie.
     at_least = rivals >= with_region.mean() - 1e-5 * np.abs(pooled).max()
     return float((1 + at_least.sum()) / (1 + len(rivals)))

@@ -1,4 +1,4 @@
-"""How far two rankings of the same concepts are apart. Scores are (L, K), and results (L,)."""
+"""How much two rankings of the same concepts differ. Scores are (L, K), and results (L,)."""
 
 import numpy as np
 
@@ -9,21 +9,22 @@ OVERLAP_TOP = 10
 
 
 def mid_ranks(score: Floats) -> Floats:
-    """Rank each row from 0, highest score first. Ties share their mean rank, or two lassos would agree on zeros."""
-    from scipy.stats import rankdata  # It takes a second to import, which most jobs and requests need not pay.
+    """Rank each row from 0, highest score first. Ties share their mean rank, so a lasso's zeros have no order."""
+    from scipy.stats import rankdata  # This import takes a second, and most jobs and requests do not need it.
 
     return rankdata(-score, axis=1) - 1
 
 
 def rank_distance(one: Floats, other: Floats) -> Floats:
-    """Return the paper's drift, (L,): the mean difference in rank/K, over the union of both top twenties."""
+    """Return the U-ACE paper's drift, (L,): the mean absolute difference in rank/K over concepts in either top 20."""
     leading = _leading(one, DISTANCE_TOP) | _leading(other, DISTANCE_TOP)
     return (np.abs(mid_ranks(one) - mid_ranks(other)) * leading).sum(axis=1) / _count(leading) / one.shape[1]
 
 
 def top_overlap(one: Floats, other: Floats) -> Floats:
-    """Return the share of the larger top ten that is in both, (L,)."""
-    first, second = _leading(one, OVERLAP_TOP), _leading(other, OVERLAP_TOP)
+    """Return how many concepts are in both top tens, (L,), as a share of the longer list. Zero scores are left out."""
+    first = _leading(one, OVERLAP_TOP)
+    second = _leading(other, OVERLAP_TOP)
     return (first & second).sum(axis=1) / np.fmax(_count(first), _count(second))
 
 

@@ -1,8 +1,8 @@
-"""Tests by betting (Teneggi and Sulam, 2024).
+"""Sequential independence tests by betting: SKIT, c-SKIT and x-SKIT (Teneggi and Sulam, 2024).
 
-Each round yields a vector that, under the null, is as likely as its negative. The bettor wagers that it
-points the way that the earlier ones did. Under the null the wealth is a martingale that starts at 1, so
-it is an e-value and, by Ville's inequality, ever reaches 1/α with probability α at most.
+Each round yields a vector that, under the null hypothesis, is as likely as its negative. The bettor wagers that it
+points the way that the earlier ones did. Under the null the wealth is a martingale that starts at 1, so it is an
+e-value and, by Ville's inequality, ever reaches 1/α with probability α at most.
 """
 
 from dataclasses import dataclass
@@ -40,7 +40,7 @@ class Wealth:
         return np.where(reached.any(axis=0), 2 * reached.argmax(axis=0), np.nan)
 
     def discoveries(self, level: float) -> Flags:
-        """Mark the tests that e-BH rejects.
+        """Mark the tests that e-BH (the Benjamini-Hochberg procedure for e-values) rejects.
 
         It holds the false discovery rate to `level` under any dependence.
         """
@@ -54,9 +54,11 @@ def _bet(evidence: Floats) -> Wealth:
     witness = np.cumsum(evidence, axis=0) - evidence
     witness /= np.maximum(np.linalg.norm(witness, axis=2, keepdims=True), 1e-300)
     scores = np.einsum("rtf,rtf->rt", witness, evidence)
-    # The scale uses only sizes, so the payoff's sign stays a fair coin.
+    # The scale uses only magnitudes, so under the null the payoff is still as likely to be positive as negative.
     scale = np.sqrt(np.cumsum(scores**2, axis=0) / np.arange(1, len(scores) + 1)[:, None])
-    log, stake, curvature = np.zeros((len(scores) + 1, scores.shape[1])), np.zeros(scores.shape[1]), 1.0
+    log = np.zeros((len(scores) + 1, scores.shape[1]))
+    stake = np.zeros(scores.shape[1])
+    curvature = 1.0
     for played, payoff in enumerate(np.tanh(scores / np.maximum(scale, 1e-12))):
         log[played + 1] = log[played] + np.log1p(stake * payoff)
         gradient = payoff / (1 + stake * payoff)
@@ -78,25 +80,27 @@ def _paired_differences(features: Floats) -> Floats:
 def skit(outputs: Floats, values: Floats) -> Wealth:
     """Test whether the output, (N, 1) or (N, C), is independent of each column of `values`, (N, C).
 
-    Rows must be in random order. Under independence, swapping two images' concept values is as likely as not. The
-    witness is that of HSIC.
+    Rows must be in random order. Under independence, swapping two images' concept values is as likely as not. The bets
+    follow the witness function of HSIC, the Hilbert-Schmidt independence criterion.
     """
-    of_output, of_value = _paired_differences(_features(outputs)), _paired_differences(_features(values))
+    of_output = _paired_differences(_features(outputs))
+    of_value = _paired_differences(_features(values))
     return _bet((of_output[..., :, None] * of_value[..., None, :]).reshape(*of_value.shape[:2], len(_LANDMARKS) ** 2))
 
 
 def residuals(columns: Floats, given: Floats) -> Floats:
-    """Return what a linear regression on `given`, (N, G), leaves of the standardised `columns`, (N, C).
+    """Return the residuals of the standardised `columns`, (N, C), from a linear regression on `given`, (N, G).
 
-    A residual that is next to nothing becomes exactly zero.
+    A negligible residual becomes exactly zero.
     """
-    x, y = standardise(given), standardise(columns)
+    x = standardise(given)
+    y = standardise(columns)
     left = y - x @ np.linalg.lstsq(x, y, rcond=1e-6)[0]
     return left * (left.std(axis=0) > 1e-5)
 
 
 def given_the_others(output: Floats, values: Floats) -> tuple[Floats, Floats]:
-    """For c-SKIT, return what the other columns leave of the (N, 1) output and of each column. Both are (N, C).
+    """For c-SKIT, regress the (N, 1) output and each column on the other columns. Return both residuals, (N, C).
 
     SKIT on these draws a concept, given the others, as its linear prediction plus another image's residual.
     That sampler is right when the residual is independent of the other concepts.
@@ -109,13 +113,14 @@ def given_the_others(output: Floats, values: Floats) -> tuple[Floats, Floats]:
 
 
 def matched_pairs(outputs: Floats, marks: Floats) -> tuple[Floats, Floats]:
-    """Rearrange (N, C) outputs and 0/1 marks into rows for an exact c-SKIT. Both come back as (2 × rounds, C).
+    """Pair up the rows of (N, C) outputs and 0/1 annotations for an exact c-SKIT. Return both as (2 × rounds, C).
 
     The residuals of 0/1 columns are never independent of the others. So each column's rows are arranged so that a
     round's two images agree in all other columns. A round for which there are no such two shows one image twice,
-    and is worth nothing.
+    and gives no evidence.
     """
-    rounds, arranged = min(len(marks) // 2, MOST_ROUNDS), []
+    rounds = min(len(marks) // 2, MOST_ROUNDS)
+    arranged = []
     for column in range(marks.shape[1]):
         pattern = np.delete(marks, column, axis=1) @ 2.0 ** np.arange(marks.shape[1] - 1)
         order = np.argsort(pattern, kind="stable")
@@ -129,21 +134,21 @@ def matched_pairs(outputs: Floats, marks: Floats) -> tuple[Floats, Floats]:
 
 
 def local_strength(output: Floats, x: Floats, row: int, picking: NDArray[np.intp]) -> Floats:
-    """Score each standardised column of `x`, (N, C), to choose what to test of the image in `row`.
+    """Score each standardised concept in `x`, (N, C), to choose which ones to test for the image in `row`.
 
-    The score, (C,), is the size of the slope of the (N, 1) output on the rows `picking`, times the image's value.
+    A score is |slope × the image's value|. The slope is the (N, 1) output's on the concept, in the rows `picking`.
     """
     return np.abs(standardise(output[picking])[:, 0] @ x[picking] * x[row])
 
 
 def x_skit(output: Floats, values: Floats, given: Floats, rng: np.random.Generator) -> Wealth:
-    """Test whether, among images like row 0 in `given`, being like it in a column of `values` changes the output.
+    """Run x-SKIT: test whether each concept in `values` matters for the image in row 0, with `given` held fixed.
 
     `output` is (N, 1), `values` (N, C) and `given` (N, G).
 
-    The half that is nearest in `given` stands for the first condition. Its third that is nearest in what
-    `given` leaves of the concept is bet against as many of the rest. No image is drawn twice: a resampled
-    finite set would differ from any other in the end.
+    It keeps the half of the images that are nearest to row 0 in `given`. Of those, the third that are nearest in the
+    concept's residual on `given` are compared with as many of the rest. No image is drawn twice, since with resampling
+    any two finite sets would eventually be found to differ.
     """
     near: NDArray[np.intp] = 1 + rng.permutation(len(output) - 1)
     marks = np.isin(given, (0, 1)).all(axis=0)
@@ -154,8 +159,10 @@ def x_skit(output: Floats, values: Floats, given: Floats, rng: np.random.Generat
     if len(near) < 3:
         return Wealth(np.zeros((1, values.shape[1])))
     rows = np.append(0, near)
-    left, features = residuals(values[rows], given[rows]), _features(residuals(output[near], given[near]))[:, 0]
-    rounds, evidence = min(len(near) // 3, MOST_ROUNDS), []
+    left = residuals(values[rows], given[rows])
+    features = _features(residuals(output[near], given[near]))[:, 0]
+    rounds = min(len(near) // 3, MOST_ROUNDS)
+    evidence = []
     for column in left.T:
         order = np.argsort(np.abs(column[1:] - column[0]), kind="stable")
         evidence.append(features[rng.permutation(order[:rounds])] - features[rng.permutation(order[rounds:])[:rounds]])

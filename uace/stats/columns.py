@@ -19,7 +19,8 @@ def blocks(count: int, step: int | None = None) -> Iterator[slice]:
 
 def varies(columns: Floats) -> NDArray[np.bool_]:
     """Mark the columns of an (N, K) array that change by more than a few float32 roundings."""
-    high, low = columns.max(axis=0), columns.min(axis=0)
+    high = columns.max(axis=0)
+    low = columns.min(axis=0)
     return high - low > 1e-6 * np.maximum(np.abs(high), np.abs(low))
 
 
@@ -30,9 +31,11 @@ class Centred:
     """
 
     def __init__(self, columns: Floats, scale: Floats | float = 1) -> None:
-        self._columns, self._mean = columns, columns.mean(axis=0)
+        self._columns = columns
+        self._mean = columns.mean(axis=0)
         self.shape = columns.shape
         self.live = varies(columns)
+        """Which columns are not constant, (K,)."""
         self._scale = self.live * scale
 
     @classmethod

@@ -1,7 +1,7 @@
-"""The sets of classes that a multi-label model's images have, or are given. Each set gets a number.
+"""Numbering the sets of classes in a multi-label job's labels and predictions.
 
-A number then serves wherever a class does for a model with one label: two images are of the same class if they have
-the same set, and an answer is right if it is the image's set.
+A set's number is then used as a class index is in a single-label job: two images are of the same class if they have
+the same set, and a prediction is right if it is the image's set.
 """
 
 from collections.abc import Sequence

@@ -12,7 +12,7 @@ _MOST_AT_ONCE = 500
 
 
 def look_alikes(embeddings: Floats, present: Flags, labels: Indices) -> Indices:
-    """Number each image's group for each concept, (N, K), from (N, D) embeddings and (N, K) marks.
+    """Return each image's group number for each concept, (N, K), from (N, D) embeddings and (N, K) presence flags.
 
     A class may hold several kinds of subject, each with its own surroundings. Within a group the kind hardly varies,
     but the concept still does, since its direction is taken out of the embeddings before Ward's clustering.
@@ -20,11 +20,13 @@ def look_alikes(embeddings: Floats, present: Flags, labels: Indices) -> Indices:
     rest = less_class_means(embeddings, labels)
     directions = rest.T @ less_class_means(present.astype(rest.dtype), labels)
     along = rest @ (directions / np.maximum(np.linalg.norm(directions, axis=0), 1e-12))
-    groups, taken = np.zeros(present.shape, np.intp), 0
+    groups = np.zeros(present.shape, np.intp)
+    taken = 0
     for label in np.unique(labels):
         own = np.random.default_rng(0).permutation(np.flatnonzero(labels == label))
         for rows in np.array_split(own, -(-len(own) // _MOST_AT_ONCE)):
-            count, products = max(1, len(rows) // GROUP_SIZE), rest[rows] @ rest[rows].T
+            count = max(1, len(rows) // GROUP_SIZE)
+            products = rest[rows] @ rest[rows].T
             for column, part in enumerate(along[rows].T):
                 groups[rows, column] = taken + _clusters(products - np.outer(part, part), count)
             taken += count

@@ -1,4 +1,4 @@
-"""When a job that may stop early looks at its rules, and how its error rate is divided among those looks."""
+"""The interim analyses (looks) of a job that may stop early, and how its error rate is divided among them."""
 
 from typing import NamedTuple
 
@@ -11,9 +11,9 @@ class Look(NamedTuple):
 
 
 def looks(images: int) -> list[Look]:
-    """Look at 200 images, at twice as many each time, and at all. The last look gets half of the error rate.
+    """Plan the interim analyses: at 200 images, 400, 800 and so on, and at all. The last gets half the error rate.
 
-    The shares add up to one, so by the union bound all looks' intervals hold together, whichever is stopped at.
+    The shares add up to one, so by the union bound the intervals are valid whichever look the job stops at.
     """
     early = [size for step in range(images.bit_length()) if (size := FIRST_LOOK << step) <= images * 2 / 3]
     return [*(Look(size, 0.5 / len(early)) for size in early), Look(images, 0.5 if early else 1)]

@@ -1,4 +1,4 @@
-"""Whether a target depends on the product of two columns, beyond any sum of curves of single columns."""
+"""Tests of interaction: whether a target depends on the product of two columns, beyond an additive model."""
 
 from collections.abc import Sequence
 
@@ -11,18 +11,20 @@ _KNOTS = (0.25, 0.5, 0.75)
 
 
 def product_p_values(x: Floats, y: Floats, pairs: Sequence[tuple[int, int]]) -> Floats:
-    """Test each pair of the (N, K) columns, given the other pairs and a broken line in each column.
+    """Test each pair of the (N, K) columns, controlling for the other pairs and a linear spline in each column.
 
-    The standard error is the larger of the classical one and HC3, which allows for unequal noise.
+    The standard error is the larger of the classical one and HC3, which allows for heteroscedasticity.
     """
     z = standardise(x)
     curves = [np.ones((len(z), 1)), z, *(np.maximum(z - knot, 0) for knot in np.quantile(z, _KNOTS, axis=0))]
-    products, p_values = np.prod(z[:, pairs], axis=2), np.ones(len(pairs))
+    products = np.prod(z[:, pairs], axis=2)
+    p_values = np.ones(len(pairs))
     for at, product in enumerate(products.T):
         u, sizes, _ = np.linalg.svd(np.hstack([*curves, np.delete(products, at, axis=1)]), full_matrices=False)
         u = u[:, sizes > 1e-9 * sizes[0]]
         own, left = (column - u @ (column @ u) for column in (product, y))
-        spread, freedom = own @ own, len(y) - u.shape[1] - 1
+        spread = own @ own
+        freedom = len(y) - u.shape[1] - 1
         if freedom > 0 and spread > 1e-9 * len(y):
             residual = left - own * (slope := own @ left / spread)
             unexplained = np.maximum(1 - np.sum(u**2, axis=1) - own**2 / spread, 1e-9)

@@ -1,4 +1,4 @@
-"""The rule by which concepts are ranked: the highest score first, and ties by the alphabet."""
+"""The rule by which concepts are ranked: the highest score first, and ties in alphabetical order."""
 
 from collections.abc import Sequence
 

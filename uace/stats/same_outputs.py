@@ -1,4 +1,4 @@
-"""Whether a table of a model's outputs, in whichever form and to whatever digits, agrees with logits."""
+"""Whether the user's table of outputs matches our logits. It may hold probabilities, and may be rounded."""
 
 from dataclasses import dataclass
 from typing import Literal
@@ -12,7 +12,7 @@ Form = Literal["logits", "probabilities", "log_probabilities"]
 TOLERANCE = 0.01
 # The outputs may have been computed in half precision.
 _PRECISION = 5e-4
-# Below it, half precision gives 0, and so does the logarithm of a float32 near 1.
+# A smaller number may have been rounded to 0: by half precision, or as the logarithm of a float32 near 1.
 _LEAST_STEP = 2.5e-7
 _LEAST_SPREAD = 1e-3
 
@@ -24,18 +24,24 @@ class Gap:
     """The largest distance of a logit from the values that round to the table's, as a share of the logits' spread."""
     mean: float
     can_tell: bool
-    """Whether some number has digits enough to show a difference of the tolerance's size."""
+    """Whether some number has enough digits to show a difference of the tolerance's size."""
 
 
 def gap(logits: Floats, values: Floats, rounding: Floats, *, independent: bool) -> Gap:
-    """Compare (N, L) arrays in the form that fits best. Probabilities are sigmoids if `independent`, else a softmax."""
+    """Measure how far (N, L) `values` are from `logits`, read as logits, probabilities or log-probabilities.
+
+    The reading that fits best is returned. Probabilities are sigmoids if `independent`, and otherwise a softmax.
+    """
     slack = rounding + _PRECISION * np.abs(values) + _LEAST_STEP
-    low, high, spread = values - slack, values + slack, max(np.ptp(logits), _LEAST_SPREAD)
+    low = values - slack
+    high = values + slack
+    spread = max(np.ptp(logits), _LEAST_SPREAD)
     odds = logits if independent else _log_odds(logits)
 
     def between(form: Form, ours: Floats, low: Floats, high: Floats) -> Gap:
         if form != "logits":
-            low, high = logit(low.clip(0, 1)), logit(high.clip(0, 1))
+            low = logit(low.clip(0, 1))
+            high = logit(high.clip(0, 1))
         # In log odds under a softmax, the errors of two logits add up.
         unit = spread * (1 if form == "logits" or independent else 2)
         with np.errstate(invalid="ignore"):

@@ -22,21 +22,28 @@ def auc(values: Floats, present: Flags) -> Floats:
 
 
 def two_groups(values: Floats) -> tuple[float, float]:
-    """Return the cut that best splits (N,) values in two (Otsu's), and the share of their variance that it explains.
+    """Return Otsu's threshold, which best splits (N,) values in two, and the share of variance that it explains.
 
     That share is 0.64 for one normal distribution, and nears 1 as two of them move apart.
     """
-    ordered, n = np.sort(values - values.mean()), len(values)
+    ordered = np.sort(values - values.mean())
+    n = len(values)
     below = np.arange(1, n)
     between = np.cumsum(ordered)[:-1] ** 2 / (below * (n - below))
-    at, variance = int(between.argmax()), ordered.var()
+    at = int(between.argmax())
+    variance = ordered.var()
     return float(values.mean() + ordered[at : at + 2].mean()), float(between[at] / variance) if variance else 0.0
 
 
 def best_cut(values: Floats, present: Flags, near: float) -> float:
-    """Return the cut that mistakes the fewest of these labelled images. Of equals, take the one nearest to `near`."""
+    """Return the threshold that misclassifies the fewest of these labelled images. Ties go to the nearest to `near`."""
     distinct = np.unique(values)
     cuts = np.append((distinct[:-1] + distinct[1:]) / 2, near)
-    missed = np.searchsorted(np.sort(values[present]), cuts, side="right")
-    imagined = np.sum(~present) - np.searchsorted(np.sort(values[~present]), cuts, side="right")
-    return float(cuts[np.lexsort((np.abs(cuts - near), missed + imagined))[0]])
+    false_negatives = np.searchsorted(np.sort(values[present]), cuts, side="right")
+    false_positives = np.sum(~present) - np.searchsorted(np.sort(values[~present]), cuts, side="right")
+    return float(cuts[np.lexsort((np.abs(cuts - near), false_negatives + false_positives))[0]])
+
+
+def present_by_annotation(annotations: Floats) -> Flags:
+    """Decide which images have a concept from its annotations, which may be fractions."""
+    return annotations >= 0.5

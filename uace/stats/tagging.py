@@ -1,7 +1,7 @@
-"""Cutting a concept's values into present and absent, and judging whether anything is there to cut.
+"""Finding the threshold (the cut) between present and absent for a concept, and judging whether it occurs at all.
 
-A word's similarity varies with the subject even if the thing is in no image. Where it is in some, those images stand
-apart from the others of their class. Nothing here reads the model's outputs, so the same images can then test it.
+A word's similarity varies with the subject even if no image shows the thing. If some do, they form a separate group
+within their class. Nothing here reads the model's outputs, so testing the model on the same images is not biased.
 """
 
 from dataclasses import dataclass
@@ -12,9 +12,9 @@ from uace.stats.columns import Flags, Floats, Indices
 from uace.stats.separation import two_groups
 from uace.stats.within_class import less_class_means
 
-# In deviations within a group. The halves of one normal distribution lie 2.65 apart.
+# The gap, in standard deviations within a group. The halves of one normal distribution lie 2.65 apart.
 LEAST_SEPARATION = 3.4
-# The same, in the deviations of the typical word, so that a word that hardly varies does not count.
+# The same, in the standard deviations of the typical word, so that a word that hardly varies does not count.
 LEAST_GAP = 4.0
 _WORDS_FOR_A_TYPICAL_ONE = 20
 BEST_PLACES = 3
@@ -24,11 +24,11 @@ LEAST_AMONG_THE_BEST = 0.25
 @dataclass(frozen=True)
 class Cuts:
     scores: Floats
-    """The values less their cuts, (N, K)."""
+    """The values minus their cuts, (N, K)."""
     gaps: Floats
     """How far the two groups lie apart, (K,), within class unless the classes are the groups."""
     spreads: Floats
-    """The deviation within a class and a group, (K,)."""
+    """The standard deviation within a class and a group, (K,)."""
 
     @classmethod
     def of(cls, values: Floats, labels: Indices) -> "Cuts":
@@ -50,11 +50,11 @@ class Cuts:
 
 
 def tag_by_words(facets: list[Floats], labels: Indices) -> tuple[Floats, Flags]:
-    """Return each concept's scores, (N, K), which are positive where an image has it, and whether it is seen, (K,).
+    """Return each concept's scores, (N, K), positive where an image has it, and whether it really occurs, (K,).
 
-    A facet is (N, concepts + 1) similarities, with "none of these" last. A concept's value is its similarity less the
-    facet's mean, which takes away what its alternatives share. It is seen if its values fall into two groups, and if
-    it is often among the best of its facet in the upper one.
+    A facet is a group of alternative concepts: (N, concepts + 1) similarities, with "none of these" last. A concept's
+    value is its similarity minus the facet's mean, which removes what the alternatives share. It counts as occurring if
+    its values fall into two groups, and it is often in its facet's top three for the images of the upper group.
     """
     cuts = Cuts.of(np.hstack([(facet - facet.mean(axis=1, keepdims=True))[:, :-1] for facet in facets]), labels)
     places = [(-facet).argsort(axis=1).argsort(axis=1)[:, :-1] < BEST_PLACES for facet in facets]

@@ -1,104 +1,105 @@
-"""Reliance within class: the slope of a target on a concept, once each true class's means are taken from both."""
+"""Reliance within class: the slope of a target on a concept, after subtracting each true class's mean from both.
 
-from dataclasses import dataclass
-from itertools import product
+A contrast is an image that differs in the concept from most of its class, such as a cow that is not on grass.
+"""
 
 import numpy as np
 
+from uace.stats.clusters import Clusters
 from uace.stats.columns import Flags, Floats, Indices, standardise
-from uace.stats.effect import Slopes, satterthwaite
+from uace.stats.estimate import NO_SLACK, EffectEstimate, satterthwaite, weight_sums
+from uace.stats.influence import Influence, Term
 
 LEAST_CONTRASTS = 20
-_NO_SLACK = 1e-9
 _LEAST_SPREAD = 1e-10
 _LEAST_NOISY_SPREAD = 0.1
-# A part of each image's influence: a coefficient (L, K), a factor of the concept (N, K) and one of the target (N, L).
-_Term = tuple[Floats | float, Floats, Floats]
 
 
 def less_class_means(columns: Floats, labels: Indices) -> Floats:
-    """Return the (N, K) columns, with the mean of each image's class taken from its row."""
+    """Return the (N, K) columns after subtracting from each row the mean of that image's class."""
     _, classes, sizes = np.unique(labels, return_inverse=True, return_counts=True)
     starts = np.cumsum(sizes) - sizes
     sums = np.add.reduceat(columns[np.argsort(classes, kind="stable")], starts)
     return columns - (sums / sizes[:, None])[classes]
 
 
-@dataclass(frozen=True)
-class Reliance:
-    """The slopes of one sample, with each image's influence on them, from which variances and covariances follow."""
+def within_class_slopes(
+    values: Floats,
+    targets: Floats,
+    labels: Indices,
+    clusters: Clusters | None = None,
+    *,
+    are_noisy: Flags | bool = False,
+) -> EffectEstimate:
+    """Fit each of the (N, L) targets on each of the (N, K) concepts alone, given the (N,) true classes.
 
-    value: Floats
-    freedom: Floats
-    terms: list[_Term]
+    With x and y standardised over all images, and x̃ and ỹ those minus their class means, the slope is
+    b = Σx̃ỹ / Σx̃². An image's influence is HC3's x̃ᵢ(ỹᵢ − b x̃ᵢ) / ((1 − hᵢ) Σx̃²), plus b(xᵢ² − yᵢ²) / 2N
+    for the two standard deviations, which are estimated too. The leverage hᵢ is that of the image's whole cluster.
 
-    @classmethod
-    def of(cls, values: Floats, targets: Floats, labels: Indices, are_noisy: Flags | bool = False) -> "Reliance":
-        """Fit each of the (N, L) targets on each of the (N, K) concepts alone, given the (N,) true classes.
+    `are_noisy` marks the columns that are an encoder's similarities. If the class almost determines such a column, it
+    gets no slope, since what remains of it is the encoder's noise.
+    """
+    n = len(values)
+    clusters = clusters or Clusters.single(n)
+    x = standardise(values)
+    y = standardise(targets)
+    x_residual = less_class_means(x, labels)
+    y_residual = less_class_means(y, labels)
+    spread = np.sum(x_residual**2, axis=0)
+    varies = spread > n * np.where(are_noisy, _LEAST_NOISY_SPREAD, _LEAST_SPREAD)
+    spread = np.where(varies, spread, 1)
+    slope = np.where(np.outer(y.any(axis=0), varies), y_residual.T @ x_residual / spread, np.nan)
 
-        With x and y standardised over all images, and x̃ and ỹ what their class means leave, the slope is
-        b = Σx̃ỹ / Σx̃². An image's influence is HC3's x̃ᵢ(ỹᵢ − b x̃ᵢ) / ((1 − hᵢ) Σx̃²), plus b(xᵢ² − yᵢ²) / 2N
-        for the two standard deviations, which are estimated too.
-
-        `are_noisy` marks similarities. One that the classes all but determine gets no slope, since what is left of
-        it is the encoder's noise.
-        """
-        n, x, y = len(values), standardise(values), standardise(targets)
-        own, rest = less_class_means(x, labels), less_class_means(y, labels)
-        spread = np.sum(own**2, axis=0)
-        varies = spread > n * np.where(are_noisy, _LEAST_NOISY_SPREAD, _LEAST_SPREAD)
-        spread = np.where(varies, spread, 1)
-        slope = np.where(np.outer(y.any(axis=0), varies), rest.T @ own / spread, np.nan)
-
-        size = np.bincount(labels)[labels][:, None]
-        slack = np.where(size > 1, 1 - 1 / size - own**2 / spread, 1)  # An image alone in its class has no say.
-        weight = own / (spread * np.maximum(slack, _NO_SLACK))
-        defined = varies & (slack.min(axis=0) > _NO_SLACK)
-        terms: list[_Term] = [
-            (1.0, weight, rest),
-            (slope, x**2 / (2 * n) - weight * own, np.ones((n, 1))),
-            (-slope / (2 * n), np.ones((n, 1)), y**2),
-        ]
-        return cls(slope, satterthwaite(np.sum(weight**2, axis=0), np.sum(weight**4, axis=0), defined), terms)
-
-    def covariance(self, other: "Reliance", ours: Indices | slice, theirs: Indices | slice) -> Floats:
-        """Return the covariance, (L, K), with another sample's slopes. `ours` and `theirs` are the shared rows."""
-        total = np.zeros_like(self.value)
-        for (c, x, y), (other_c, other_x, other_y) in product(self.terms, other.terms):
-            total += c * other_c * ((y[ours] * other_y[theirs]).T @ (x[ours] * other_x[theirs]))
-        return total
-
-    def slopes(self) -> Slopes:
-        return Slopes(self.value, self.covariance(self, slice(None), slice(None)), self.freedom)
-
-    def minus(self, other: "Reliance", ours: Indices, theirs: Indices) -> Slopes:
-        """Return these slopes less another sample's. Shared images make the two covary."""
-        variance = self.slopes().variance + other.slopes().variance - 2 * self.covariance(other, ours, theirs)
-        return Slopes(self.value - other.value, variance, np.minimum(self.freedom, other.freedom))
+    slack = 1 - _leverage_of_class_means(labels, clusters)[:, None] - clusters.totals(x_residual**2) / spread
+    weight = x_residual / (spread * np.maximum(slack, NO_SLACK))
+    ones = np.ones((n, 1))
+    terms = [
+        Term(1.0, target=y_residual, concept=weight),
+        Term(slope, target=ones, concept=x**2 / (2 * n) - weight * x_residual),
+        Term(-slope / (2 * n), target=y**2, concept=ones),
+    ]
+    freedom = satterthwaite(weight_sums(weight, clusters), defined=varies & (slack.min(axis=0) > NO_SLACK))
+    return EffectEstimate(slope, freedom=freedom, influence=Influence(terms, clusters))
 
 
-def group_sizes(present: Flags, labels: Indices) -> tuple[Indices, Indices]:
-    """Return the classes that occur, (C,), and how many of their images lack and have the concept, (C, 2)."""
+def _leverage_of_class_means(labels: Indices, clusters: Clusters) -> Floats:
+    """Return the share of each image's class that is in its cluster, (N,).
+
+    A class that lies wholly in one cluster counts as 0, since its mean affects no other cluster.
+    """
+    by_cluster_and_class = Clusters(clusters.numbers * (labels.max() + 1) + labels)
+    share = by_cluster_and_class.totals(np.ones(len(labels))) / np.bincount(labels)[labels]
+    return np.where(share < 1, share, 0)
+
+
+def group_sizes(present: Flags, labels: Indices, clusters: Clusters) -> tuple[Indices, Indices]:
+    """Return the classes that occur, (C,), and how many clusters of each lack and have the concept, (C, 2)."""
     classes, places = np.unique(labels, return_inverse=True)
-    return classes, np.bincount(2 * places + present, minlength=2 * len(classes)).reshape(-1, 2)
+    groups = np.unique((2 * places + present) * clusters.count + clusters.numbers) // clusters.count
+    return classes, np.bincount(groups, minlength=2 * len(classes)).reshape(-1, 2)
 
 
-def contrasts(sizes: Indices) -> int:
-    """Count the images that are on the rarer side of the concept in their class. The slope rests on them."""
-    return int(sizes.min(axis=1).sum())
+def contrasts(present: Flags, labels: Indices, clusters: Clusters) -> int:
+    """Count the clusters with an image that differs in the concept from most of its class. These set the slope."""
+    classes, sizes = group_sizes(present, labels, clusters)
+    rarer_side = sizes.argmin(axis=1)[np.searchsorted(classes, labels)]
+    return int(clusters.count_among(present == rarer_side))
 
 
-def images_to_add(sizes: Indices, narrower_by: float) -> Indices:
+def images_to_add(sizes: Indices, narrower_by: float, more_contrasts: int) -> Indices:
     """Return about how many images each group, (C, 2), needs for an interval that is `narrower_by` times narrower.
 
     The variance falls as 1 / Σx̃², which is the sum of n₀n₁ / (n₀ + n₁) over the classes. So the smallest groups
-    are filled first.
+    are filled first. At least `more_contrasts` of the new images are contrasts.
     """
 
     def information(counts: Indices) -> float:
         return float(np.sum(counts.prod(axis=1) / counts.sum(axis=1)))
 
-    wanted, level = narrower_by**2 * information(sizes), 0
-    while information(filled := np.maximum(sizes, level)) < wanted or contrasts(filled) < LEAST_CONTRASTS:
+    wanted = narrower_by**2 * information(sizes)
+    wanted_rarer = sizes.min(axis=1).sum() + more_contrasts
+    level = 0
+    while information(filled := np.maximum(sizes, level)) < wanted or filled.min(axis=1).sum() < wanted_rarer:
         level += 1 + level // 50
     return filled - sizes

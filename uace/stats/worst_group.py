@@ -1,7 +1,8 @@
-"""The lowest accuracy of any group, and how sure a gain in it is."""
+"""Worst-group accuracy, and a bootstrap confidence interval for a gain in it."""
 
 import numpy as np
 
+from uace.stats.clusters import Clusters
 from uace.stats.columns import Flags, Floats, Indices
 
 _RESAMPLES = 1000
@@ -19,15 +20,13 @@ def worst_group(right: Flags, groups: Indices) -> tuple[int, float]:
 
 
 def gain_interval(
-    old: Flags, new: Flags, groups: Indices, images: Indices, rng: np.random.Generator
+    old: Flags, new: Flags, groups: Indices, clusters: Clusters, rng: np.random.Generator
 ) -> tuple[float, float]:
-    """Return a 95% bootstrap interval of the gain from `old` to `new`. An image's rows are drawn together."""
-    distinct, places = np.unique(images, return_inverse=True)
+    """Return a 95% bootstrap interval of the gain from `old` to `new`. A cluster's rows are drawn together."""
     gains = []
     for _ in range(_RESAMPLES):
-        weights = np.bincount(rng.integers(len(distinct), size=len(distinct)), minlength=len(distinct))[places].astype(
-            float
-        )
+        draws = np.bincount(rng.integers(clusters.count, size=clusters.count), minlength=clusters.count)
+        weights = draws[clusters.numbers].astype(float)
         gains.append(_accuracies(new, groups, weights).min() - _accuracies(old, groups, weights).min())
     low, high = np.quantile(gains, [0.025, 0.975]).tolist()
     return low, high

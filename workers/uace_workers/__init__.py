@@ -1,1 +1,1 @@
-"""Everything that computes: the Celery worker, its supervised child and the pipelines."""
+"""The Celery worker, and the child process in which it runs the library's pipelines."""

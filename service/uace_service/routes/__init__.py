@@ -1,1 +1,1 @@
-"""HTTP: short routes over the store. No SQL here."""
+"""The HTTP routes. They are short and contain no SQL: they call `store` and the library."""

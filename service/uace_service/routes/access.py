@@ -1,4 +1,4 @@
-"""Finding out who is asking. Routes read their own bodies, so this runs before any upload is accepted."""
+"""Authentication. Routes read their own bodies, so this runs before any upload is accepted."""
 
 from base64 import b64decode
 from contextlib import suppress
@@ -10,9 +10,9 @@ from fastapi import Depends, Request
 from fastapi.security import HTTPAuthorizationCredentials, HTTPBearer
 
 from uace.errors import UaceError
+from uace.settings import ANONYMOUS_OWNER
 from uace_service.backend import Backend
 from uace_service.routes import cookies
-from uace_service.settings import ANONYMOUS_OWNER
 from uace_service.store import keys
 
 _bearer = HTTPBearer(auto_error=False, description="A key from `uace keys create`, once any has been created.")
@@ -37,8 +37,8 @@ def _owner(
     backend: BackendOf,
     bearer: Annotated[HTTPAuthorizationCredentials | None, Depends(_bearer)],
 ) -> str:
-    # A browser adds its cookie to other sites' requests too, so a change needs a page's token beside it.
-    may_use_cookie = request.method == "GET" or getattr(request.state, "is_from_a_page", False)
+    # A browser adds its cookie to other sites' requests too, so anything but a GET also needs a CSRF token.
+    may_use_cookie = request.method == "GET" or getattr(request.state, "has_csrf_token", False)
     token = cookies.token(request) if may_use_cookie and not bearer else ""
     if token and (owner := keys.owner_of_session(backend.db, token)):
         request.state.signed_in = True
@@ -52,8 +52,8 @@ def _owner(
         detail = f"{cause}. Send `Authorization: Bearer <key>`, with a key from `uace keys create`."
         raise UaceError("unauthorized", detail, "Authorization")
 
-    # With no key to stop it, any web page open on this machine could post here, or read by rebinding
-    # its own name to 127.0.0.1.
+    # Without API keys, any web page open on this machine could post here (CSRF), or read results by pointing its own
+    # host name at 127.0.0.1 (DNS rebinding).
     host = request.headers.get("host", "")
     origin = request.headers.get("origin")
     cross_site = origin is not None and origin.partition("://")[2] != host
@@ -64,7 +64,7 @@ def _owner(
 
 
 def _browsers_key(request: Request) -> str | None:
-    """Return the password of HTTP Basic as the key, for GET only: a browser adds it to other sites' requests too."""
+    """Return the HTTP Basic password as the API key. Only GET may use it, since browsers also send it cross-site."""
     scheme, _, encoded = request.headers.get("authorization", "").partition(" ")
     if request.method == "GET" and scheme.lower() == "basic" and not cookies.has_signed_out(request):
         with suppress(ValueError):

@@ -1,4 +1,4 @@
-"""Files that are uploaded once and named in many jobs."""
+"""Routes for artifacts: files that are uploaded once, and then used by id in any number of jobs."""
 
 import re
 
@@ -9,8 +9,8 @@ from starlette.datastructures import UploadFile
 from uace.contract.jobs import Artifact
 from uace.contract.options import ARTIFACT_ID
 from uace.errors import UaceError
+from uace.storage.blobs import blob_errors
 from uace_service.backend import Backend
-from uace_service.blobs import blob_errors
 from uace_service.routes import forms
 from uace_service.routes.access import BackendOf, Owner
 from uace_service.routes.problems import declare

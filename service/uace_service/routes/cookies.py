@@ -1,4 +1,4 @@
-"""A browser's one cookie. It is the source of its forms' tokens and, once it has signed in, its session."""
+"""The web app's one cookie. CSRF tokens are derived from it, and after sign-in it is also the session token."""
 
 import hashlib
 import secrets
@@ -12,7 +12,7 @@ _SIGNED_OUT = "out-"
 
 
 def is_a_browser(request: Request) -> bool:
-    """Return whether a person is opening a page. Some programs accept HTML too, but send neither of these."""
+    """Return whether a person is opening a page, by headers that only browsers send. Programs may accept HTML too."""
     return request.headers.get("sec-fetch-mode") == "navigate" or "upgrade-insecure-requests" in request.headers
 
 
@@ -21,11 +21,12 @@ def token(request: Request) -> str:
 
 
 def new_token(*, signed_out: bool = False) -> str:
-    return _SIGNED_OUT * signed_out + secrets.token_hex(32)
+    prefix = _SIGNED_OUT if signed_out else ""
+    return prefix + secrets.token_hex(32)
 
 
 def has_signed_out(request: Request) -> bool:
-    """A browser goes on sending a Basic password until it is closed. After signing out, that must not count."""
+    """Return whether to ignore HTTP Basic: a browser keeps sending that password after the user has signed out."""
     return token(request).startswith(_SIGNED_OUT)
 
 

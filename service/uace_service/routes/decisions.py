@@ -1,22 +1,22 @@
 """Gates and comparisons on finished explanations."""
 
-from typing import Annotated, Any, Literal
+from typing import Annotated, Literal
 
 from fastapi import APIRouter, Query, Request, Response
 from fastapi.responses import HTMLResponse, StreamingResponse
 
+from uace.compare import comparison
 from uace.contract.decisions import Comparison, Gate
 from uace.contract.rules import GateRequest
-from uace_service.gates import comparison, gates
+from uace.gates import gates
+from uace.report.comparison_page import render_comparison
 from uace_service.routes import forms
 from uace_service.routes.access import BackendOf, Owner
-from uace_service.routes.lane import InLane, Reading
 from uace_service.routes.problems import declare
+from uace_service.routes.read_limits import Reading
 from uace_service.store import jobs
-from uace_service.web import pages
 
 router = APIRouter(prefix="/explanations", tags=["decisions"], responses=declare(401, 403, 404, 409, 422, 429, 503))
-_CHANGES_A_PAGE = 20
 _RULES = {"application/json": {"schema": {"$ref": "#/components/schemas/GateRequest"}}}
 
 
@@ -31,7 +31,7 @@ async def judge_explanation(
     request: Request,
     backend: BackendOf,
     owner: Owner,
-    reading: InLane,
+    reading: Reading,
     keep: Annotated[bool, Query(description="Store the answer as the job's gate and verdict.")] = False,
 ) -> Response:
     """Judge the job by these rules. The answer is 200 whatever the verdict."""
@@ -48,8 +48,8 @@ async def judge_explanation(
 async def compare_explanations(
     id: str,
     other: str,
-    reading: InLane,
-    top: forms.Top = "25",
+    reading: Reading,
+    top: forms.TopQuery = "25",
     target: Annotated[
         Literal["logit", "centred_logit"] | None,
         Query(description="By default `centred_logit`, unless a model has one logit."),
@@ -62,14 +62,6 @@ async def compare_explanations(
 
 
 @router.get("/{id}/compare/{other}/report.html", response_class=HTMLResponse)
-async def get_comparison_html(id: str, other: str, reading: InLane) -> Response:
+async def get_comparison_html(id: str, other: str, reading: Reading) -> Response:
     """The comparison as one self-contained page."""
-    return HTMLResponse(await reading.run(lambda: pages.render("comparison_file.html", **compared(reading, id, other))))
-
-
-def compared(reading: Reading, job_id: str, other_id: str) -> dict[str, Any]:
-    """Compare two jobs, and return what their page shows. Call this in the lane."""
-    this, other = reading.job(job_id), reading.job(other_id)
-    found = comparison.compare(this, other, None, _CHANGES_A_PAGE)
-    names = {entry.image for entry in found.images}
-    return {"this": this, "other": other, "found": found, "picture": pages.data_urls(this.thumbnails(names)).get}
+    return HTMLResponse(await reading.run(lambda: render_comparison(reading.job(id), reading.job(other))))

@@ -15,16 +15,16 @@ from starlette.datastructures import UploadFile
 from starlette.types import Message
 
 from uace.errors import UaceError, describe_errors, quote_some
-from uace_service.blobs import blob_errors
-from uace_service.formats.text import read_text
-from uace_service.settings import Settings
+from uace.inputs.text import read_text
+from uace.storage.blobs import blob_errors
+from uace_service.settings import ServiceSettings
 
 _MAX_OPTIONS_BYTES = 4_000_000
 _BYTES_A_WRITE = 2_000_000
 _Model = TypeVar("_Model", bound=BaseModel)
 
 Cursor = Annotated[str | None, Query(pattern=r"^[0-9]{1,18}$", description="A `next_cursor`.")]
-Top = Annotated[str, Query(pattern=r"^(all|[1-9][0-9]{0,8})$", description="How many of each class, or `all`.")]
+TopQuery = Annotated[str, Query(pattern=r"^(all|[1-9][0-9]{0,8})$", description="How many of each class, or `all`.")]
 
 
 def parse_top(top: str) -> int | None:
@@ -32,7 +32,7 @@ def parse_top(top: str) -> int | None:
 
 
 def describe(files: Mapping[str, str], required: list[str], options: str | None = None) -> dict[str, Any]:
-    """Build the `openapi_extra` of a route that takes these file parts, with their descriptions, and those options."""
+    """Build the `openapi_extra` of a multipart route. `files` maps fields to descriptions; `options` names a schema."""
     properties: dict[str, Any] = {
         name: {"type": "string", "format": "binary", "description": text} for name, text in files.items()
     }
@@ -46,7 +46,7 @@ def describe(files: Mapping[str, str], required: list[str], options: str | None 
 
 @asynccontextmanager
 async def read_form(
-    request: Request, known: Collection[str], settings: Settings
+    request: Request, known: Collection[str], settings: ServiceSettings
 ) -> AsyncIterator[dict[str, UploadFile | str]]:
     """Read a multipart form, and yield the parts that were filled in. Only `options` may be text, not a file."""
     if not request.headers.get("content-type", "").lower().startswith("multipart/form-data"):
@@ -63,7 +63,7 @@ async def read_form(
             )
 
     async def receive() -> Message:
-        """Receive the body in large pieces, because each one's write waits for a thread behind every other request."""
+        """Receive the body in large pieces, because writing each one to disk has to queue for the thread pool."""
         nonlocal received
         body = bytearray()
         while True:
@@ -102,7 +102,7 @@ def options_text(part: UploadFile | str | None) -> str:
 
 
 async def read_json(request: Request, model: type[_Model], part: str) -> _Model:
-    """Parse the body as JSON into `model`, whatever the content type says: `curl -d` calls everything a form."""
+    """Parse the body as JSON into `model`, whatever the content type says: `curl -d` labels any body as a form."""
     return parse_json(await read_body(request, part), model, part)
 
 

@@ -1,23 +1,19 @@
 """Submitting, polling and removing jobs. Every kind has the same routes."""
 
-from typing import Annotated, Any
+from typing import Annotated
 
 from fastapi import APIRouter, Header, Query, Request, Response
 from fastapi.concurrency import run_in_threadpool
-from fastapi.responses import HTMLResponse
 from starlette.datastructures import UploadFile
 
 from uace.contract.jobs import Job, JobPage, Status
 from uace.contract.methods import Text
 from uace.errors import UaceError
+from uace.storage.blobs import blob_errors
 from uace_service import forgetting, submission
-from uace_service.backend import Backend
-from uace_service.blobs import blob_errors
-from uace_service.kinds.base import AnyKind, WholeReport
-from uace_service.kinds.registry import KINDS
+from uace_service.kinds import KINDS, JobKind
 from uace_service.routes import forms
 from uace_service.routes.access import BackendOf, Owner
-from uace_service.routes.lane import InLane
 from uace_service.routes.problems import declare
 from uace_service.routes.waiting import Waiting
 from uace_service.store import jobs, listing
@@ -26,7 +22,7 @@ _ANY_ROUTE = declare(401, 403, 422, 503)
 
 
 def _listing_routes(router: APIRouter, kind: str | None) -> None:
-    """Add the routes that list jobs and poll one: of one kind, or of any."""
+    """Add the routes that list jobs and poll a job, for one `kind` of job or, with None, for every kind."""
 
     @router.get("", name=f"list_{kind or 'job'}s")
     def list_jobs(
@@ -50,8 +46,9 @@ def _listing_routes(router: APIRouter, kind: str | None) -> None:
         return await waiter.settle(await waiter.get(id, kind))
 
 
-def _router(name: str, kind: AnyKind) -> APIRouter:
-    router, parts = APIRouter(prefix=f"/{name}s", tags=[f"{name}s"], responses=_ANY_ROUTE), kind.parts
+def _router(name: str, kind: JobKind) -> APIRouter:
+    router = APIRouter(prefix=f"/{name}s", tags=[f"{name}s"], responses=_ANY_ROUTE)
+    parts = kind.parts
     form = forms.describe({part: about.description for part, about in parts.items()}, [], kind.options.__name__)
 
     @router.post(
@@ -92,31 +89,12 @@ def _router(name: str, kind: AnyKind) -> APIRouter:
         with blob_errors():
             forgetting.delete_job(backend, owner, listing.get(backend.db, owner, id, name).id)
 
-    if kind.report:
-        _report_routes(router, name, kind.report)
     return router
 
 
-def _report_routes(router: APIRouter, kind: str, report: WholeReport[Any]) -> None:
-    errors = declare(404, 409, 429)
-
-    def read(backend: Backend, owner: str, job_id: str) -> tuple[Job, Any]:
-        with backend.db.connect() as connection:
-            return listing.get_succeeded(connection, owner, job_id, kind), report.read(connection, job_id)
-
-    @router.get("/{id}/report", name=f"get_{kind}_report", response_model=report.model, responses=errors)
-    async def get_report(id: str, backend: BackendOf, owner: Owner, reading: InLane) -> Response:
-        """The job's results. 409 until it has succeeded."""
-        return await reading.answer(lambda: report.answer(read(backend, owner, id)[1]))
-
-    @router.get("/{id}/report.html", name=f"get_{kind}_html", response_class=HTMLResponse, responses=errors)
-    async def get_page(id: str, backend: BackendOf, owner: Owner, reading: InLane) -> Response:
-        """The job's results as one self-contained page."""
-        return HTMLResponse(await reading.run(lambda: report.render(*read(backend, owner, id))))
-
-
 def _all_routes() -> APIRouter:
-    router, any_kind = APIRouter(), APIRouter(prefix="/jobs", tags=["jobs"], responses=_ANY_ROUTE)
+    router = APIRouter()
+    any_kind = APIRouter(prefix="/jobs", tags=["jobs"], responses=_ANY_ROUTE)
     for name, kind in KINDS.items():
         router.include_router(_router(name, kind))
     _listing_routes(any_kind, None)

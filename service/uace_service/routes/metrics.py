@@ -14,7 +14,7 @@ from uace_service.store import counters
 
 router = APIRouter(tags=["service"])
 _KINDS = ("classifier_outputs", "image_embeddings", "text_embeddings")
-# Name, help, label, and the label's values that are shown from zero, so that `rate` sees their first rise.
+# Name, help text, label, and the label values to export even at zero, so that PromQL's `rate` sees their first rise.
 _COUNTERS = (
     ("jobs_finished", "Jobs that have ended.", "status", ("succeeded", "failed", "cancelled")),
     ("job_errors", "Failed jobs.", "code", ()),

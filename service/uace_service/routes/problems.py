@@ -17,7 +17,7 @@ from uace_service.routes import cookies, views
 from uace_service.store.database import OUTAGE, outage_error
 
 MEDIA_TYPE = "application/problem+json"
-# Any other code is a fault in what was sent: 422.
+# Any other code means that the request was invalid, and gets 422.
 _STATUS = {
     "malformed_request": 400,
     "unauthorized": 401,
@@ -95,15 +95,12 @@ def _respond(request: Request, error: Exception) -> Response:
         headers = {"Retry-After": "5"}
     if status == 405:
         headers = {"Allow": ", ".join(_methods(request))}
-    path, is_a_browser = request.scope["path"].removeprefix(views.root_of(request)), cookies.is_a_browser(request)
-    # A browser that knows the app signs in there, where it can sign out again.
+    path = request.scope["path"].removeprefix(views.root_of(request))
+    is_a_browser = cookies.is_a_browser(request)
+    # Users of the web app get its sign-in page instead of the browser's Basic prompt, which has no way to sign out.
     uses_the_app = is_a_browser and (path in ("", "/") or path.startswith("/app/") or bool(cookies.token(request)))
-    if (
-        status == 401
-        and request.method == "GET"
-        and "text/html" in request.headers.get("accept", "")
-        and not uses_the_app
-    ):
+    wants_html = request.method == "GET" and "text/html" in request.headers.get("accept", "")
+    if status == 401 and wants_html and not uses_the_app:
         headers = {"WWW-Authenticate": 'Basic realm="uace: any name, and the API key as the password"'}
     if not is_a_browser:
         return Response(problem.model_dump_json(), status, headers, MEDIA_TYPE)

@@ -1,4 +1,4 @@
-"""An id and a log line for each request, and a ban on caching what a browser is sent."""
+"""Middleware that gives each request an id and a log line, and marks what browsers get as `no-store`."""
 
 import logging
 import re
@@ -15,14 +15,16 @@ log = logging.getLogger("uace_service.requests")
 
 
 def logged(app: ASGIApp) -> ASGIApp:
-    """Wrap the application so that each request gets an id and a log line. Wrap all of it, so that a 500 does too."""
+    """Wrap the whole application, outside its error handling, so that a 500 also gets an id and a log line."""
 
     async def handle(scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] != "http":
             return await app(scope, receive, send)
         given = Headers(scope=scope).get("x-request-id", "")
         request_id = given if re.fullmatch(r"[\w.:=-]{1,128}", given, re.ASCII) else uuid.uuid4().hex
-        ids, started, status = {"request_id": request_id}, time.perf_counter(), 0
+        ids = {"request_id": request_id}
+        started = time.perf_counter()
+        status = 0
         logs.context.set(ids)
 
         def note_job(path: str) -> None:
@@ -32,7 +34,8 @@ def logged(app: ASGIApp) -> ASGIApp:
         async def answer(message: Message) -> None:
             nonlocal status
             if message["type"] == "http.response.start":
-                status, headers = message["status"], MutableHeaders(scope=message)
+                status = message["status"]
+                headers = MutableHeaders(scope=message)
                 headers["X-Request-ID"] = request_id
                 if headers.get("content-type", "").startswith("text/html") or "cookie" in Headers(scope=scope):
                     headers["Cache-Control"] = "no-store"
@@ -43,7 +46,8 @@ def logged(app: ASGIApp) -> ASGIApp:
         try:
             await app(scope, receive, answer)
         finally:
-            method, path = scope["method"], scope["raw_path"].decode("latin-1")
+            method = scope["method"]
+            path = scope["raw_path"].decode("latin-1")
             fields = {
                 "method": method,
                 "path": path,

@@ -1,11 +1,11 @@
-"""The routes that are about no job: health checks, the list of encoders, and an owner's data as a whole."""
+"""The routes that concern no single job: health checks, the list of encoders, and deleting an owner's data."""
 
 from fastapi import APIRouter
 
 from uace.contract.jobs import EncoderList, Health
+from uace.inputs.admission.encoders import list_encoders
+from uace.storage.blobs import blob_errors
 from uace_service import forgetting
-from uace_service.blobs import blob_errors
-from uace_service.encoders import list_encoders
 from uace_service.routes.access import BackendOf, Owner
 from uace_service.routes.problems import declare
 

@@ -1,4 +1,4 @@
-"""`Prefer: wait=N` (RFC 7240): hold the answer until the job ends. A waiting request takes no thread."""
+"""Long polling with `Prefer: wait=N` (RFC 7240): answer when the job ends. A waiting request takes no thread."""
 
 import asyncio
 import re
@@ -18,7 +18,10 @@ _WAIT = re.compile(r'(?:^|,)\s*wait\s*=\s*"?([0-9]{1,12})"?\s*(?:[,;]|$)', re.IG
 
 class Waiter:
     def __init__(self, request: Request, response: Response, backend: BackendOf, owner: Owner) -> None:
-        self._request, self._response, self._db, self._owner = request, response, backend.db, owner
+        self._request = request
+        self._response = response
+        self._db = backend.db
+        self._owner = owner
 
     async def get(self, job_id: str, kind: str | None) -> Job:
         return await run_in_threadpool(listing.get, self._db, self._owner, job_id, kind)
@@ -27,7 +30,8 @@ class Waiter:
         """Wait until the job ends or the time in `Prefer: wait` runs out, and return the job as it then is."""
         self._response.headers["Vary"] = "Prefer"
         if asked := _WAIT.search(",".join(self._request.headers.getlist("prefer"))):
-            seconds, started = min(int(asked[1]), MOST_SECONDS), time.monotonic()
+            seconds = min(int(asked[1]), MOST_SECONDS)
+            started = time.monotonic()
             self._response.headers["Preference-Applied"] = f"wait={seconds}"
             while job.status in ACTIVE and (waited := time.monotonic() - started) < seconds:
                 await asyncio.sleep(min(0.1 + waited / 20, 1, seconds - waited))

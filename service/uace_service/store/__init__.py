@@ -1,1 +1,1 @@
-"""The database, which is the truth about every job. No HTTP here."""
+"""The database, which is the source of truth for every job. Nothing here knows about HTTP."""

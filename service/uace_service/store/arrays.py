@@ -15,7 +15,7 @@ from psycopg.pq import Format
 from pydantic_core import to_json
 from sqlalchemy.dialects import postgresql
 
-from uace_service.formats.npy_lock import NPY_LOCK
+from uace.inputs.npy_lock import NPY_LOCK
 
 _FLOAT8 = psycopg.postgres.types["float8"]
 
@@ -28,13 +28,15 @@ class _Float8Array:
 class _Float8ArrayDumper(Dumper):
     """A writer of Postgres's binary array: a header, then each element's length (-1 for null) and its bytes."""
 
-    format, oid = Format.BINARY, _FLOAT8.array_oid
+    format = Format.BINARY
+    oid = _FLOAT8.array_oid
 
     def dump(self, obj: _Float8Array) -> bytes:
         null = np.isnan(obj.vector)
         has_null = bool(null.any())
         words = np.empty((len(null), 3), ">i4")
-        words[:, 0], words[:, 1:] = 8, obj.vector.astype(">f8").view(">i4").reshape(-1, 2)
+        words[:, 0] = 8
+        words[:, 1:] = obj.vector.astype(">f8").view(">i4").reshape(-1, 2)
         if has_null:
             words[null, 0] = -1
             words = words[~null[:, None] | (np.arange(3) == 0)]
@@ -42,14 +44,14 @@ class _Float8ArrayDumper(Dumper):
 
 
 def accept_vectors(connection: psycopg.Connection, _: object) -> None:
-    """Let a new Postgres connection write `Doubles`."""
+    """Register the binary encoder of `Doubles` columns on a new Postgres connection."""
     connection.adapters.register_dumper(_Float8Array, _Float8ArrayDumper)
 
 
 class Doubles(sa.TypeDecorator[NDArray[np.float64]]):
     """A vector, with NaN as null: an array in Postgres and JSON in SQLite.
 
-    It is encoded whole. The drivers' own way, number by number, is ten times as slow.
+    It is encoded whole. The drivers encode one number at a time, which is ten times as slow.
     """
 
     impl = sa.JSON

@@ -1,7 +1,7 @@
-"""Which stored files exist and who needs them.
+"""The records of uploaded files, and of which jobs use them.
 
-A file is deleted only while its row is locked for deletion, and is relied on only after it has been
-seen while its row is locked for use. So a cleanup never takes a file from a job that is being submitted.
+A cleanup deletes a file only while it holds the lock on the file's row. A submission takes the same lock, and then
+checks that the file exists. So a cleanup never removes a file from a job that is being submitted.
 """
 
 from dataclasses import dataclass
@@ -10,7 +10,7 @@ from typing import BinaryIO
 import sqlalchemy as sa
 
 from uace.errors import UaceError
-from uace_service.blobs import Blobs, identify, key_of
+from uace.storage.blobs import Blobs, identify, key_of
 from uace_service.store.database import insert, now
 from uace_service.store.tables import artifacts, job_inputs
 
@@ -29,7 +29,7 @@ class Content:
         return cls(*identify(file), file)
 
 
-def _the(owner: str, artifact_id: str) -> sa.ColumnElement[bool]:
+def _matching(owner: str, artifact_id: str) -> sa.ColumnElement[bool]:
     return (artifacts.c.owner == owner) & (artifacts.c.id == artifact_id)
 
 
@@ -45,14 +45,14 @@ def _write(blobs: Blobs, owner: str, content: Content) -> None:
 
 
 def stage(db: sa.Engine, blobs: Blobs, owner: str, content: Content) -> None:
-    """Store the file, with the slow write outside any transaction. Its row comes first, so a cleanup can find it."""
+    """Store an upload: first its row, so that a cleanup can find it, then the slow write, outside any transaction."""
     with db.begin() as connection:
         _record(connection, owner, content, keep=False)
     _write(blobs, owner, content)
 
 
 def hold(connection: sa.Connection, blobs: Blobs, owner: str, content: Content, *, keep: bool) -> None:
-    """Lock a staged file until the transaction ends, writing it again if a cleanup has just taken it."""
+    """Lock a staged file's row until the transaction ends, and write the file again if a cleanup just deleted it."""
     _record(connection, owner, content, keep=keep)
     _write(blobs, owner, content)
 
@@ -66,7 +66,7 @@ def upload(db: sa.Engine, blobs: Blobs, owner: str, content: Content) -> None:
 def size_of(db: sa.Engine, blobs: Blobs, owner: str, artifact_id: str) -> int | None:
     """Return the file's size in bytes, or None unless this owner has it."""
     with db.connect() as connection:
-        size: int | None = connection.scalar(sa.select(artifacts.c.size).where(_the(owner, artifact_id)))
+        size: int | None = connection.scalar(sa.select(artifacts.c.size).where(_matching(owner, artifact_id)))
     return size if size is not None and blobs.exists(key_of(owner, artifact_id)) else None
 
 
@@ -75,7 +75,7 @@ def _remove_unneeded(db: sa.Engine, blobs: Blobs, *conditions: sa.ColumnElement[
         candidates = connection.execute(sa.select(artifacts).where(~_NEEDED, *conditions)).all()
     removed = 0
     for row in candidates:
-        this = _the(row.owner, row.id)
+        this = _matching(row.owner, row.id)
         with db.begin() as connection:
             # Lock first: the DELETE then sees any job that was committed while this waited.
             connection.execute(sa.select(artifacts.c.id).where(this).with_for_update())
@@ -95,12 +95,12 @@ def remove_all(db: sa.Engine, blobs: Blobs, owner: str) -> None:
 
 
 def delete(db: sa.Engine, blobs: Blobs, owner: str, artifact_id: str) -> None:
-    if not _remove_unneeded(db, blobs, _the(owner, artifact_id)):
+    if not _remove_unneeded(db, blobs, _matching(owner, artifact_id)):
         raise UaceError("artifact_in_use", "A job has this file as an input. Delete that job first.")
 
 
 def expire(db: sa.Engine, blobs: Blobs, retention_seconds: float | None) -> None:
-    """Remove files that no job has: those past retention, and those of submissions that broke off."""
+    """Remove files that no job uses: those past retention, and those of submissions that were interrupted."""
     stale = ~artifacts.c.kept & (artifacts.c.used_at < now(-_UNCLAIMED_SECONDS))
     if retention_seconds is not None:
         stale |= artifacts.c.used_at < now(-retention_seconds)

@@ -3,9 +3,9 @@
 import sqlalchemy as sa
 
 from uace.contract.attributions import AttributionReport, ImageAttribution
-from uace_service.results import Attributions
+from uace.results.records import Attributions
 from uace_service.store import summaries
-from uace_service.store.bulk import insert_all
+from uace_service.store.database import insert_all
 from uace_service.store.tables import attributed_images
 
 

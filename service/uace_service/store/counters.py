@@ -14,7 +14,7 @@ HEARTBEAT_SECONDS = 5
 
 
 def add(connection: sa.Connection, counts: Counts) -> None:
-    """Add to the counters. Call this last in a transaction, since every job wants these rows.
+    """Add to the counters. Call this last in a transaction, because all jobs contend for these rows' locks.
 
     They are updated in sorted order, which rules out a deadlock.
     """

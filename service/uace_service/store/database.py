@@ -2,7 +2,9 @@
 
 import math
 import time
+from collections.abc import Iterable, Mapping
 from datetime import UTC, datetime
+from itertools import islice
 from pathlib import Path
 from sqlite3 import Connection as SqliteConnection
 from typing import Any
@@ -17,29 +19,29 @@ from sqlalchemy.sql.compiler import SQLCompiler
 from sqlalchemy.sql.functions import FunctionElement
 
 from uace.errors import UaceError
-from uace_service.settings import Settings
+from uace.storage.permissions import PrivateFolder, data_folder, sqlite_files
+from uace_service.settings import ServiceSettings
 from uace_service.store.arrays import accept_vectors
 
 # What a lost, restarting or overloaded database raises.
 OUTAGE = (sa.exc.OperationalError, sa.exc.InterfaceError, sa.exc.TimeoutError)
+# A connection that was used this recently is not pinged before its next use.
 TRUSTED_SECONDS = 0.1
+_ROWS_PER_INSERT = 16
 
 
-def connect(settings: Settings) -> sa.Engine:
+def connect(settings: ServiceSettings) -> sa.Engine:
     given = settings.database_url
     if given and given.startswith(("postgres://", "postgresql://", "postgresql+psycopg://")):
         # PgBouncer hands each transaction another connection, which would not know a prepared statement.
         arguments: dict[str, Any] = {"connect_timeout": 5, "prepare_threshold": None}
         given = f"postgresql://{given.partition('://')[2]}"
-        if (
-            "," in given.rpartition("@")[2].removeprefix("postgresql://").partition("/")[0].partition("?")[0]
-        ):  # Only libpq reads a list of hosts.
-            given, arguments = (
-                "postgresql://",
-                {"target_session_attrs": "read-write"} | arguments | conninfo_to_dict(given),
-            )
+        hosts = given.rpartition("@")[2].removeprefix("postgresql://").partition("/")[0].partition("?")[0]
+        if "," in hosts:  # SQLAlchemy cannot parse a list of hosts, so pass it to libpq as arguments.
+            arguments = {"target_session_attrs": "read-write"} | arguments | conninfo_to_dict(given)
+            given = "postgresql://"
         url = sa.make_url(given).set(drivername="postgresql+psycopg")
-        # An overflow connection would be opened and closed for each request, just when there are most.
+        # No overflow: such a connection is opened and closed for each request, just when the load is highest.
         pool = {"pool_size": 15, "max_overflow": 0, "pool_use_lifo": True}
         engine = sa.create_engine(url, connect_args=arguments, **pool)
         sa.event.listen(engine, "connect", accept_vectors)
@@ -47,22 +49,36 @@ def connect(settings: Settings) -> sa.Engine:
     if given and not given.startswith("sqlite:///"):
         raise UaceError("invalid_settings", "UACE_DATABASE_URL must start with postgresql://.")
 
-    path = Path(given.removeprefix("sqlite:///")) if given else settings.data_dir / "uace.db"
-    path.parent.mkdir(parents=True, exist_ok=True)
+    if given:
+        path = Path(given.removeprefix("sqlite:///"))
+        folder = PrivateFolder(path.parent, sqlite_files(path.name))
+    else:
+        path = settings.data_dir / "uace.db"
+        folder = data_folder(settings.data_dir)
+    folder.make_database(path.name)
     engine = sa.create_engine(sa.URL.create("sqlite", database=str(path)), connect_args={"timeout": 60})
 
     @sa.event.listens_for(engine, "connect")
     def configure(connection: SqliteConnection, _: object) -> None:
         connection.execute("PRAGMA journal_mode = WAL")
         connection.execute("PRAGMA foreign_keys = ON")
+        connection.execute("PRAGMA secure_delete = ON")  # A deleted job's thumbnails must not stay in free pages.
 
     return engine
 
 
-def _pinging(engine: sa.Engine) -> sa.Engine:
-    """Make the engine ping a connection before use, as `pool_pre_ping` does, unless it has just answered.
+def close(db: sa.Engine) -> None:
+    """Disconnect. SQLite's write-ahead log is first moved into the database's file, so that a copy of it is whole."""
+    if db.dialect.name == "sqlite":
+        with db.connect() as connection:
+            connection.exec_driver_sql("PRAGMA wal_checkpoint(TRUNCATE)")
+    db.dispose()
 
-    The ping is a third of a poll's cost.
+
+def _pinging(engine: sa.Engine) -> sa.Engine:
+    """Make the engine ping a connection before use, as `pool_pre_ping` does, unless it was used moments ago.
+
+    The ping is a third of the cost of a status poll.
     """
 
     @sa.event.listens_for(engine, "checkin")
@@ -70,7 +86,7 @@ def _pinging(engine: sa.Engine) -> sa.Engine:
         entry.info["answered"] = time.monotonic()
 
     @sa.event.listens_for(engine, "checkout")
-    def ping_if_rested(connection: Any, entry: ConnectionPoolEntry, _: object) -> None:
+    def ping_if_idle(connection: Any, entry: ConnectionPoolEntry, _: object) -> None:
         if time.monotonic() - entry.info.get("answered", math.inf) > TRUSTED_SECONDS:
             try:
                 engine.dialect.do_ping(connection)
@@ -99,6 +115,13 @@ def ping(db: sa.Engine) -> None:
 def insert(connection: sa.Connection, table: sa.Table) -> postgresql.Insert | sqlite.Insert:
     """Start an INSERT in the connection's dialect, so that it offers ON CONFLICT."""
     return postgresql.insert(table) if connection.dialect.name == "postgresql" else sqlite.insert(table)
+
+
+def insert_all(connection: sa.Connection, table: sa.Table, rows: Iterable[Mapping[str, Any]]) -> None:
+    """Insert the rows in batches, so that only a few are in memory at a time. Each must have every column."""
+    remaining = iter(rows)
+    while batch := list(islice(remaining, _ROWS_PER_INSERT)):
+        connection.execute(table.insert(), batch)
 
 
 class Instant(sa.TypeDecorator[datetime]):
@@ -135,7 +158,7 @@ def _sqlite_clock(element: _Clock, compiler: SQLCompiler, **arguments: Any) -> s
 
 
 def outage_error(error: Exception) -> UaceError:
-    """Word one of `OUTAGE` for the user."""
+    """Turn one of the `OUTAGE` exceptions into an error for the user."""
     cause = getattr(error, "orig", None)
     if getattr(cause, "sqlstate", None) == "53100" or getattr(cause, "sqlite_errorname", None) == "SQLITE_FULL":
         return UaceError("storage_full", "The database's disk is full. Ask the operator to free space.")

@@ -1,4 +1,4 @@
-"""Webhooks that are still to be sent. One is recorded with its job, and falls due however the job ends."""
+"""Webhooks that are still to be sent. Each is stored with its job, and is due once the job ends in any way."""
 
 from dataclasses import dataclass
 

@@ -61,7 +61,7 @@ def owner_of(db: sa.Engine, key: str) -> str | None:
 
 
 def open_session(db: sa.Engine, key: str) -> str | None:
-    """Return the token of a new session, or None unless the key is valid. It ends when the key is revoked."""
+    """Return the token of a new session, or None if the key is invalid. Revoking the key ends the session."""
     if not (row := first_row(db, _ACTIVE, digest=_digest(key))):
         return None
     token = secrets.token_hex(32)

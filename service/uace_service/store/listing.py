@@ -1,4 +1,4 @@
-"""Reading jobs. To anyone but its owner, a job does not exist."""
+"""Reading jobs. Another owner's job is reported as not found."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -6,8 +6,9 @@ from typing import Any
 import sqlalchemy as sa
 
 from uace.contract.jobs import Job, JobPage, Links, Status
+from uace.contract.parts import Part
 from uace.errors import UaceError
-from uace_service.settings import Settings
+from uace_service.settings import ServiceSettings
 from uace_service.store.database import first_row
 from uace_service.store.tables import job_inputs, job_tags, jobs
 
@@ -32,11 +33,15 @@ def get(db: sa.Engine | sa.Connection, owner: str, job_id: str, kind: str | None
 
 
 def get_succeeded(db: sa.Engine | sa.Connection, owner: str, job_id: str, kind: str) -> Job:
-    """Return the job if it has a report, and otherwise raise with what to do."""
+    """Return the job if it has succeeded. Otherwise raise `report_not_ready`, with advice on what to do."""
     job = get(db, owner, job_id, kind)
     if job.status != "succeeded":
-        advice = job.error.detail if job.error else "Poll it until it has succeeded."
-        advice = "Submit it again." if job.status == "cancelled" else advice
+        if job.status == "cancelled":
+            advice = "Submit it again."
+        elif job.error:
+            advice = job.error.detail
+        else:
+            advice = "Poll it until it has succeeded."
         raise UaceError(
             "report_not_ready", f"The status of job {job.id} is `{job.status}`, so it has no report. {advice}"
         )
@@ -89,16 +94,21 @@ def page(
     return JobPage(items=[to_job(row) for row in rows[:limit]], next_cursor=next_cursor)
 
 
-def request_of(db: sa.Engine, job: Job) -> tuple[dict[str, Any], dict[str, str]]:
-    """Return the options that a job was admitted with, and its files' ids by part."""
+def request_of(db: sa.Engine, job: Job) -> tuple[dict[str, Any], dict[Part, str]]:
+    """Return the job's validated options, and the artifact id of each input file by its name, such as `model`."""
     with db.connect() as connection:
         options = connection.scalar(sa.select(jobs.c.options).where(jobs.c.id == job.id))
-        inputs = connection.execute(sa.select(job_inputs).where(job_inputs.c.job_id == job.id))
-        return options or {}, {row.part: row.artifact_id for row in inputs}
+        return options or {}, inputs_of(connection, job.id)
+
+
+def inputs_of(connection: sa.Connection, job_id: str) -> dict[Part, str]:
+    """Return the artifact id of each of a job's files."""
+    query = sa.select(job_inputs).where(job_inputs.c.job_id == job_id).order_by(job_inputs.c.part)
+    return {row.part: row.artifact_id for row in connection.execute(query)}
 
 
 def replay(connection: sa.Connection, owner: str, idempotency_key: str | None, fingerprint: str) -> Job | None:
-    """Return the job that was submitted under this key, if any. Raise if that was with other files or options."""
+    """Return the job with this idempotency key, if any. Raise if it was submitted with other files or options."""
     if idempotency_key is None:
         return None
     row = connection.execute(_SHOWN.where(jobs.c.owner == owner, jobs.c.idempotency_key == idempotency_key)).first()
@@ -108,7 +118,8 @@ def replay(connection: sa.Connection, owner: str, idempotency_key: str | None, f
     return to_job(row) if row else None
 
 
-def check_room(connection: sa.Connection, owner: str, settings: Settings) -> None:
+def check_queue_limit(connection: sa.Connection, owner: str, settings: ServiceSettings) -> None:
+    """Raise if the owner's queue is full."""
     queued = sa.select(sa.func.count()).where(jobs.c.owner == owner, jobs.c.status == "queued")
     if connection.execute(queued).scalar_one() >= settings.max_queued_jobs:
         raise UaceError(

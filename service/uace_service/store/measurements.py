@@ -6,9 +6,9 @@ from typing import Any
 import sqlalchemy as sa
 from numpy.typing import NDArray
 
-from uace_service.results import ImageColumns, Measured
+from uace.results.records import ImageColumns, Measured
 from uace_service.store.arrays import pack, unpack
-from uace_service.store.bulk import insert_all
+from uace_service.store.database import insert_all
 from uace_service.store.tables import measurements, thumbnails
 
 _KEYS_A_QUERY = 5000
@@ -20,10 +20,11 @@ def write(connection: sa.Connection, job_id: str, columns: ImageColumns, picture
         for (kind, position), array in columns.items()
     )
     insert_all(connection, measurements, rows)
-    listed = enumerate(pictures.items())
-    insert_all(
-        connection, thumbnails, ({"job_id": job_id, "position": at, "name": n, "jpeg": j} for at, (n, j) in listed)
+    jpegs = (
+        {"job_id": job_id, "position": position, "name": name, "jpeg": jpeg}
+        for position, (name, jpeg) in enumerate(pictures.items())
     )
+    insert_all(connection, thumbnails, jpegs)
 
 
 def positions(connection: sa.Connection, job_id: str, kind: Measured) -> set[int]:
@@ -47,3 +48,8 @@ def read_thumbnails(connection: sa.Connection, job_id: str, names: Collection[st
         query = query.where(thumbnails.c.name.in_(list(names)))
     wanted = set(names)
     return {row.name: row.jpeg for row in connection.execute(query) if row.name in wanted}
+
+
+def thumbnail_names(connection: sa.Connection, job_id: str) -> list[str]:
+    query = sa.select(thumbnails.c.name).where(thumbnails.c.job_id == job_id).order_by(thumbnails.c.position)
+    return list(connection.scalars(query))

@@ -6,12 +6,12 @@ from typing import Any
 import numpy as np
 import sqlalchemy as sa
 from numpy.typing import NDArray
-from pydantic_core import to_json
 
-from uace_service.results import ClassColumns, Results, Summary
+from uace.contract.report import Concept
+from uace.results.records import ClassColumns, Results, Summary
 from uace_service.store import measurements, summaries
 from uace_service.store.arrays import pack, unpack
-from uace_service.store.bulk import insert_all
+from uace_service.store.database import insert_all
 from uace_service.store.tables import class_results, concepts
 
 
@@ -50,25 +50,12 @@ def read_alignments(connection: sa.Connection, job_id: str) -> NDArray[np.float6
     return np.array(connection.scalars(query).all())
 
 
-def read_concepts_json(connection: sa.Connection, job_id: str, positions: Collection[int] | None) -> str:
-    """Read these concepts, by default all, as a JSON array. Their evidence is passed on without being parsed."""
-    fields = (
-        concepts.c.name,
-        concepts.c.alignment,
-        concepts.c.noise,
-        concepts.c.auc,
-        sa.cast(concepts.c.evidence, sa.Text),
-    )
-    query = sa.select(*fields).where(concepts.c.job_id == job_id).order_by(concepts.c.position)
+def read_concepts(connection: sa.Connection, job_id: str, positions: Collection[int] | None) -> list[Concept]:
+    """Read the concepts at these positions, or with None all of them, in list order."""
+    query = sa.select(concepts).where(concepts.c.job_id == job_id).order_by(concepts.c.position)
     if positions is not None:
         query = query.where(concepts.c.position.in_([position + 1 for position in positions]))
-    rows = connection.execute(query).all()
-    objects = (
-        f'{{"name":{to_json(name).decode()},"alignment":{alignment},"noise":{noise},'
-        f'"auc":{"null" if auc is None else auc},"evidence":{evidence}}}'
-        for name, alignment, noise, auc, evidence in rows
-    )
-    return f"[{','.join(objects)}]"
+    return [Concept.model_validate(row._asdict()) for row in connection.execute(query)]
 
 
 def read_classes(connection: sa.Connection, job_id: str, method: str, indices: Collection[int]) -> list[ClassColumns]:

@@ -8,9 +8,10 @@ from typing import Any, Self
 import sqlalchemy as sa
 from numpy.typing import NDArray
 
+from uace.contract.report import Concept
+from uace.results.finished import FinishedJob
+from uace.results.records import ClassColumns, Measured, Summary
 from uace.stats.columns import Floats
-from uace_service.finished import FinishedJob
-from uace_service.results import ClassColumns, Measured, Summary
 from uace_service.store import listing, measurements, results, summaries
 from uace_service.store.database import OUTAGE, outage_error
 
@@ -19,7 +20,7 @@ log = logging.getLogger(__name__)
 
 @contextmanager
 def _reading(db: sa.Engine) -> Iterator[sa.Connection]:
-    """Connect for one read, and word an outage: the gates that call this know nothing of SQLAlchemy."""
+    """Connect for one read. An outage is raised as a `UaceError`, since gates and reports do not import SQLAlchemy."""
     try:
         with db.connect() as connection:
             yield connection
@@ -31,7 +32,7 @@ def _reading(db: sa.Engine) -> Iterator[sa.Connection]:
 class StoredJob(FinishedJob):
     """A finished job that is read from the database.
 
-    It holds no connection between reads, so none waits on a computation or a slow client.
+    It holds no connection between reads, so a long computation or a slow client does not tie one up.
     """
 
     def __init__(
@@ -41,7 +42,10 @@ class StoredJob(FinishedJob):
 
         `before_reading` is called before each read, and may raise to end the work.
         """
-        self._db, self._owner, self.id, self._before_reading = db, owner, job_id, before_reading
+        self._db = db
+        self._owner = owner
+        self.id = job_id
+        self._before_reading = before_reading
         with self._connect() as connection:
             job = listing.get_succeeded(connection, owner, job_id, "explanation")
             self.concepts = results.read_concept_names(connection, job_id)
@@ -51,7 +55,7 @@ class StoredJob(FinishedJob):
 
     @classmethod
     def as_baseline(cls, db: sa.Engine, owner: str, job_id: str) -> Self:
-        """Open the job for an `unchanged` rule, which gets the blame if there is no such job."""
+        """Open the job as an `unchanged` rule's baseline. If it does not exist, the error points at the rules."""
         with _reading(db) as connection:
             listing.check_baseline(connection, owner, job_id)
         return cls(db, owner, job_id)
@@ -61,7 +65,7 @@ class StoredJob(FinishedJob):
         return _reading(self._db)
 
     def _check_not_deleted(self, connection: sa.Connection) -> None:
-        """Raise if the job has been deleted. Call this when rows are missing, or they would pass for never stored."""
+        """Raise if the job has been deleted. Without this check, deleted rows would look as if never stored."""
         listing.get(connection, self._owner, self.id)
 
     def stored_columns(self, kind: Measured, positions: Sequence[int]) -> dict[int, NDArray[Any]]:
@@ -90,15 +94,21 @@ class StoredJob(FinishedJob):
             self._check_not_deleted(connection)
         return found
 
-    def concepts_json(self, positions: Sequence[int] | None) -> str:
+    def describe_concepts(self, positions: Sequence[int] | None) -> list[Concept]:
         with self._connect() as connection:
-            found = results.read_concepts_json(connection, self.id, positions)
+            found = results.read_concepts(connection, self.id, positions)
             self._check_not_deleted(connection)
         return found
 
     def thumbnails(self, names: Collection[str]) -> dict[str, bytes]:
         with self._connect() as connection:
             found = measurements.read_thumbnails(connection, self.id, names)
+            self._check_not_deleted(connection)
+        return found
+
+    def thumbnail_names(self) -> list[str]:
+        with self._connect() as connection:
+            found = measurements.thumbnail_names(connection, self.id)
             self._check_not_deleted(connection)
         return found
 

@@ -1,4 +1,4 @@
-"""The one JSON document that every succeeded job has, whatever its kind."""
+"""Storing each succeeded job's summary, the one JSON document that jobs of every kind have."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -15,7 +15,7 @@ def write(connection: sa.Connection, job_id: str, document: dict[str, Any]) -> N
 
 
 def read(connection: sa.Connection, job_id: str) -> dict[str, Any]:
-    """Read the job's document. Call this after reading its other rows: if it is still here, they were whole."""
+    """Read the job's summary, or raise if the job is gone. Call this after reading other rows, to detect a deletion."""
     document = connection.scalar(sa.select(summaries.c.summary).where(summaries.c.job_id == job_id))
     if document is None:
         raise UaceError("not_found", "The job has just been deleted.", "id")

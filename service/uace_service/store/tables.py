@@ -65,7 +65,7 @@ jobs = sa.Table(
     sa.Column("status", sa.Text, nullable=False),
     sa.Column("progress", _Json, nullable=False),
     sa.Column("error", _Json),
-    # `attempt` fences writes. `crashes` counts towards the cap, which a clean shutdown must not.
+    # `attempt` is the lease's fencing token. Only `crashes` counts towards `max_attempts`: a clean shutdown must not.
     sa.Column("attempt", sa.Integer, nullable=False),
     sa.Column("crashes", sa.Integer, nullable=False),
     sa.Column("lease_until", Instant),
@@ -79,7 +79,7 @@ jobs = sa.Table(
     sa.Column("assumption", sa.Text),
     sa.Column("webhook", _Json),
     sa.Column("webhook_due_at", Instant, index=True),
-    # For a job that has been split: the work of its earlier turns and shards, and when it last got a worker for one.
+    # For a job that has been split: its `WorkDone` so far, and when a worker last claimed one of its shards.
     sa.Column("spent", _Json),
     sa.Column("served_at", Instant),
     sa.UniqueConstraint("owner", "idempotency_key"),
@@ -87,7 +87,7 @@ jobs = sa.Table(
     sa.Index(None, "status", "number"),
 )
 
-# What a split job waits for. A row goes when it is done, and one with no task stands for the job's own next turn.
+# The unfinished shards of split jobs. When a job's last one is deleted, a row with no task queues the job to resume.
 shards = sa.Table(
     "shards",
     metadata,
@@ -136,7 +136,7 @@ concepts = sa.Table(
     sa.Column("auc", sa.Double),
 )
 
-# One row a class, with arrays in concept order: a row an importance would be millions of rows a job.
+# One row per method and class, with arrays in concept order. One row per importance would be millions of rows per job.
 # The `importances` view unnests them.
 class_results = sa.Table(
     "class_results",
@@ -151,7 +151,7 @@ class_results = sa.Table(
     sa.Column("mean", Doubles, nullable=False),
     sa.Column("variance", Doubles),
     # The other per-concept fields, and those of the groups, each as a structured array in NumPy's .npy format.
-    # `normal_columns` leaves some out.
+    # Fields that `uace.results.normal_columns` can derive from `mean` and `variance` are left out.
     sa.Column("columns", sa.LargeBinary, nullable=False),
     sa.Column("groups", sa.LargeBinary),
 )

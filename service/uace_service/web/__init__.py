@@ -1,1 +1,1 @@
-"""Reports as JSON, CSV and HTML."""
+"""The web app's templates, scripts and form logic. Its routes are in `routes/browser`."""

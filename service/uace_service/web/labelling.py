@@ -1,4 +1,4 @@
-"""The grid in which a person marks the images that show a concept, the most telling first."""
+"""The grid in which a person marks the images that show a concept, the most informative images first."""
 
 import csv
 import io
@@ -9,11 +9,11 @@ import numpy as np
 
 from uace.errors import UaceError, suggest
 from uace.names import place_of
+from uace.report.pages import data_urls
+from uace.report.spreadsheet import is_like_a_formula
+from uace.results.finished import FinishedJob
 from uace.stats.columns import Floats, Indices
 from uace.stats.separation import two_groups
-from uace_service.finished import FinishedJob
-from uace_service.web.pages import data_urls
-from uace_service.web.spreadsheet import is_like_a_formula
 
 IMAGES_A_STEP = 60
 
@@ -32,7 +32,7 @@ class Grid:
 
 
 def concepts(job: FinishedJob) -> list[str]:
-    """List what can be labelled: the concept list, and an audit's tags, those that it saw first."""
+    """List what can be labelled: the concept list, then an audit's tags, starting with those that it detected."""
     tags = sorted(job.image_tags, key=lambda tag: not tag.is_seen) if job.labels is not None else []
     return list(dict.fromkeys([*job.concepts, *(tag.name for tag in tags)]))
 
@@ -47,11 +47,11 @@ def _scores(job: FinishedJob, concept: str) -> Floats:
     return job.tag_scores([known[position]])[:, 0]
 
 
-def telling_order(scores: Floats, classes: Indices) -> Indices:
-    """Take an image in turn from each class with the concept and without, the rarest group first.
+def labelling_order(scores: Floats, classes: Indices) -> Indices:
+    """Order images for labelling: round-robin over the groups (class, concept present or absent), the smallest first.
 
-    Within a group, those nearest the threshold alternate with the clearest: the first place the threshold, and the
-    others keep the encoder from being judged on its hardest cases alone.
+    Within a group, the images nearest the threshold alternate with the clearest ones. The former locate the threshold,
+    and the latter keep the encoder from being judged only on its hardest cases.
     """
     _, groups, sizes = np.unique(2 * classes + (scores > 0), return_inverse=True, return_counts=True)
     by_doubt = np.lexsort((np.abs(scores), groups))
@@ -62,14 +62,16 @@ def telling_order(scores: Floats, classes: Indices) -> Indices:
 
 
 def grid(job: FinishedJob, fields: Mapping[str, str]) -> Grid:
-    """Show as many images as before, or a step more. The encoder's guesses are not shown: they would sway the eye."""
-    scores, shown = _scores(job, fields["concept"]), fields.get("shown", "")
+    """Return the images to label, and more after "more". The encoder's guesses are hidden, to avoid biasing labels."""
+    scores = _scores(job, fields["concept"])
+    shown = fields.get("shown", "")
     count = int(shown) if shown.isdecimal() and len(shown) < 6 else 0
-    count += IMAGES_A_STEP * (not count or fields.get("action") == "more")
+    if not count or fields.get("action") == "more":
+        count += IMAGES_A_STEP
     jpegs = job.thumbnails(job.images)
     rows = np.flatnonzero([name in jpegs for name in job.images])
     classes = np.zeros(len(scores), np.intp) if job.labels is None else job.labels
-    chosen = rows[telling_order(scores[rows], classes[rows])][:count].tolist()
+    chosen = rows[labelling_order(scores[rows], classes[rows])][:count].tolist()
     pictures = data_urls({job.images[row]: jpegs[job.images[row]] for row in chosen})
     return Grid([Cell(row, job.images[row], pictures[job.images[row]]) for row in chosen], len(chosen) < len(rows))
 
@@ -80,9 +82,9 @@ def marks(job: FinishedJob, fields: Mapping[str, str]) -> dict[str, bool]:
 
 
 def as_csv(concept: str, marked: Mapping[str, bool]) -> str:
-    """Write annotations. What would start a formula gets a prefix that the reader of annotations drops."""
+    """Write an annotations file. A cell that looks like a formula gets a prefix, which the annotations reader drops."""
     text = io.StringIO()
-    header = "image", "\u2060" * is_like_a_formula(concept) + concept
-    rows = (("./" * is_like_a_formula(name) + name, int(has)) for name, has in marked.items())
+    header = "image", f"\u2060{concept}" if is_like_a_formula(concept) else concept
+    rows = ((f"./{name}" if is_like_a_formula(name) else name, int(has)) for name, has in marked.items())
     csv.writer(text, quoting=csv.QUOTE_NONNUMERIC).writerows([header, *rows])
     return "\ufeff" + text.getvalue()

@@ -1,4 +1,4 @@
-"""Between the page on which rules are tried, and the rules."""
+"""Converting between the fields of the rules page and a list of rules."""
 
 import json
 from collections.abc import Mapping, Sequence
@@ -6,10 +6,10 @@ from typing import Any
 
 from pydantic import TypeAdapter, ValidationError
 
-from uace.contract.rules import Rule, Rules
+from uace.contract.rules import REMOVED_EXPECTATIONS, Rule, Rules
 from uace.errors import UaceError, describe_errors
 from uace.names import place_of
-from uace_service.finished import FinishedJob
+from uace.results.finished import FinishedJob
 from uace_service.web import labelling
 
 _RULES = TypeAdapter(Rules)
@@ -18,7 +18,6 @@ _SIMPLE = {
     "not_relied_on": ("The model does not rely on it", "tolerance"),
     "relied_on": ("The model relies on it", "tolerance"),
     "accurate": ("The model is accurate, with and without it", "min_accuracy"),
-    "not_important": ("It does not go with the class's score", "tolerance"),
     "positive": ("It goes with a higher score", "tolerance"),
     "negative": ("It goes with a lower score", "tolerance"),
 }
@@ -37,10 +36,23 @@ def as_text(rules: Sequence[Rule]) -> str:
 
 
 def own_rules(job: FinishedJob) -> list[Rule]:
-    """Return the rules of the job's gate, or else those that its findings offer."""
+    """Return the rules of the job's gate, or else those that its findings suggest."""
     summary = job.summary
     listed = summary.gate.rules if summary.gate else [entry for entry in summary.findings if entry.context][:100]
-    return [Rule.model_validate(entry.rule) for entry in listed]
+    return [Rule.model_validate(rule) for rule in upgrade_stored([entry.rule for entry in listed])]
+
+
+def upgrade_stored(stored: Sequence[Mapping[str, Any]]) -> list[dict[str, Any]]:
+    """Prepare stored rules for the form. A rule of a kind that no longer exists becomes `not_relied_on`."""
+    rules = []
+    for rule in stored:
+        if rule["expect"] not in REMOVED_EXPECTATIONS:
+            rules.append({**rule, "assume_present": False})
+            continue
+        kept: dict[str, Any] = {key: rule[key] for key in ("class", "tolerance", "present", "absent") if key in rule}
+        for concept in rule.get("group") or [rule["concept"]]:
+            rules.append({"expect": "not_relied_on", "concept": concept, **kept})
+    return rules
 
 
 def choices(job: FinishedJob) -> dict[str, Any]:
@@ -53,7 +65,7 @@ def choices(job: FinishedJob) -> dict[str, Any]:
 
 
 def changed(rules: list[Rule], fields: Mapping[str, str]) -> list[Rule]:
-    """Return the rules after the button that was pressed. Typed JSON outranks the rules that were shown."""
+    """Apply the pressed button (add or remove) to the rules. JSON in the text box overrides the listed rules."""
     action, _, place = fields.get("action", "").partition(" ")
     if action == "remove":
         return [rule for at, rule in enumerate(rules) if str(at) != place]
@@ -72,15 +84,15 @@ def changed(rules: list[Rule], fields: Mapping[str, str]) -> list[Rule]:
     return parse(json.dumps([*json.loads(as_text(rules))["rules"], added]))
 
 
-def with_marks(rules: list[Rule], job: FinishedJob, concept: str, marks: Mapping[str, bool]) -> list[Rule]:
-    """Name the marked images in each rule about the concept. If there is none, add one."""
+def with_marks(rules: list[Rule], concept: str, marks: Mapping[str, bool]) -> list[Rule]:
+    """Put the marked images in `present` and `absent` of each rule on the concept. Add a rule if there is none."""
 
     def is_about_it(rule: Rule) -> bool:
         return place_of(concept, [rule.concept or ""]) is not None
 
     if not any(map(is_about_it, rules)):
-        rules = [*rules, Rule(expect="not_important" if job.labels is None else "not_relied_on", concept=concept)]
+        rules = [*rules, Rule(expect="not_relied_on", concept=concept)]
     named = {
         side: [name for name, has in marks.items() if has == (side == "present")] for side in ("present", "absent")
     }
-    return [rule.model_copy(update=named | {"assume_present": False}) if is_about_it(rule) else rule for rule in rules]
+    return [rule.model_copy(update=named) if is_about_it(rule) else rule for rule in rules]

@@ -26,7 +26,7 @@ class Trend:
 
     @property
     def ticks(self) -> list[float]:
-        """Five round values that span the intervals, the limits and zero."""
+        """Five round axis ticks that span the intervals, the rule's limits and zero."""
         numbers = [number for point in self.points for number in (0, point.low, point.high, point.limit)]
         for step in (0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5):
             if (first := min(numbers) // step * step) + 4 * step >= max(numbers):
@@ -35,8 +35,9 @@ class Trend:
 
 
 def _worst(job: Job, result: RuleResult) -> tuple[str, Point] | None:
-    """Return what the rule measures, and the point of the class that is nearest to breaking it."""
-    expect, points = result.rule["expect"], []
+    """Return the name of what the rule measures, and the chart point of the class that does worst on it."""
+    expect = result.rule["expect"]
+    points = []
     measure = {"accurate": "accuracy", "unchanged": "change"}.get(expect, "effect")
     is_signed = expect in ("accurate", "positive", "negative")
     limit = result.rule.get("min_accuracy", result.rule.get("tolerance", 0)) * (-1 if expect == "negative" else 1)

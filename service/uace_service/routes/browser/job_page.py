@@ -6,20 +6,20 @@ from fastapi import APIRouter, Request, Response
 from fastapi.concurrency import run_in_threadpool
 
 from uace.errors import UaceError
+from uace.report.overview import overview
+from uace.storage.blobs import blob_errors
 from uace_service import forgetting
-from uace_service.blobs import blob_errors
 from uace_service.routes import views
 from uace_service.routes.access import BackendOf, Owner
 from uace_service.routes.browser.posts import FORM
-from uace_service.routes.lane import InLane
+from uace_service.routes.read_limits import Reading
 from uace_service.store import jobs, listing
-from uace_service.web.overview import overview
 
 router = APIRouter(prefix="/app/jobs/{id}")
 
 
 @router.get("")
-async def job_page(id: str, request: Request, backend: BackendOf, owner: Owner, reading: InLane) -> Response:
+async def job_page(id: str, request: Request, backend: BackendOf, owner: Owner, reading: Reading) -> Response:
     job = await run_in_threadpool(listing.get, backend.db, owner, id)
     if (job.kind, job.status) != ("explanation", "succeeded"):
         return views.show(request, "job", owner, job=job, overview=None)

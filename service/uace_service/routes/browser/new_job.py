@@ -1,4 +1,4 @@
-"""Starting a job from a form. Its files are sent one by one beforehand, so a refusal loses none of them."""
+"""Starting a job from a form. Its files are uploaded first, so a rejected form need not send them again."""
 
 import io
 import shutil
@@ -14,17 +14,17 @@ from starlette.datastructures import UploadFile
 from uace.contract.jobs import Artifact
 from uace.contract.options import Options
 from uace.errors import UaceError
+from uace.inputs.admission.encoders import list_encoders
+from uace.inputs.archive import open_files
+from uace.storage.blobs import blob_errors
 from uace_service import submission
 from uace_service.backend import Backend
-from uace_service.blobs import blob_errors
-from uace_service.encoders import list_encoders
-from uace_service.formats.archive import open_files
-from uace_service.kinds.registry import KINDS
+from uace_service.kinds import KINDS
 from uace_service.routes import forms, views
 from uace_service.routes.access import BackendOf, Owner
 from uace_service.routes.browser.posts import FORM, UPLOAD, Fields
 from uace_service.store import artifacts, listing
-from uace_service.web import job_form
+from uace_service.web import job_form, rule_form
 
 router = APIRouter(prefix="/app")
 
@@ -33,18 +33,22 @@ router = APIRouter(prefix="/app")
 def new_job_page(
     request: Request, backend: BackendOf, owner: Owner, like: Annotated[str | None, Query(alias="from")] = None
 ) -> Response:
-    kind, fields = "explanation", {"purpose": "audit", "encoder": backend.settings.default_encoder}
+    kind = "explanation"
+    fields = {"purpose": "audit", "encoder": backend.settings.default_encoder}
     if like:
         job = listing.get(backend.db, owner, like)
         options, inputs = listing.request_of(backend.db, job)
-        kind, fields = job.kind, job_form.fields_of(KINDS[job.kind].options.parse(options), inputs)
+        if options.get("gates"):
+            options["gates"] = rule_form.upgrade_stored(options["gates"])
+        kind = job.kind
+        fields = job_form.fields_of(KINDS[job.kind].options.parse(options), inputs)
     values: dict[str, Any] = {"kind": kind, "parts": KINDS[kind].parts, "encoders": list_encoders(backend.settings)}
     return views.show(request, "new", owner, fields=fields, is_again=bool(like), **values)
 
 
 @router.post("/uploads", dependencies=UPLOAD)
 async def upload_for_a_form(request: Request, backend: BackendOf, owner: Owner, as_zip: bool = False) -> Artifact:
-    """Unlike an artifact, the file goes with its job, or soon if no job takes it."""
+    """Store a file for the form. Unlike an artifact, it is deleted with its job, or after an hour if it has none."""
     async with forms.read_form(request, ["file"], backend.settings) as form:
         if not isinstance(upload := form.get("file"), UploadFile):
             raise UaceError("missing_part", "No file arrived. Choose it again.", "file")
@@ -52,7 +56,10 @@ async def upload_for_a_form(request: Request, backend: BackendOf, owner: Owner, 
 
 
 def _stage(file: BinaryIO, as_zip: bool, backend: Backend, owner: str) -> Artifact:
-    """A page sends a folder as a tar, which it can make without reading the files. A model's folder must be a zip."""
+    """Store the upload. `as_zip` converts it from a tar, because a model's folder must be a zip.
+
+    The page sends a folder as a tar, since it can build one without reading the files.
+    """
     with blob_errors(), TemporaryFile() as copy:
         if as_zip:
             with open_files(file, backend.settings, "model") as members, zipfile.ZipFile(copy, "w") as archive:

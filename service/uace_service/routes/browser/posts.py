@@ -1,4 +1,4 @@
-"""Reading what a page sends, once it is known to come from one of the app's own."""
+"""CSRF protection for the web app's POST requests, and reading their form fields."""
 
 import hmac
 from typing import Annotated
@@ -17,7 +17,7 @@ def _check(request: Request, sent: str) -> None:
     if not (cookie and is_ours and hmac.compare_digest(sent.encode(), cookies.form_token(cookie).encode())):
         detail = "The form is from another site, or from before you signed in or out. Reload the page and try again."
         raise UaceError("stale_form", detail)
-    request.state.is_from_a_page = True
+    request.state.has_csrf_token = True
 
 
 async def _fields(request: Request) -> dict[str, str]:
@@ -31,5 +31,6 @@ async def _header(request: Request) -> None:
 
 
 Fields = Annotated[dict[str, str], Depends(_fields)]
-# As a route's `dependencies`, these run before the owner is looked for.
-FORM, UPLOAD = [Depends(_fields)], [Depends(_header)]
+# As a route's `dependencies`, these run before authentication, which needs their result.
+FORM = [Depends(_fields)]
+UPLOAD = [Depends(_header)]

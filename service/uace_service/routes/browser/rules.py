@@ -1,4 +1,4 @@
-"""Trying rules on a finished job, and labelling images for one. The pages carry their own state."""
+"""Trying rules on a finished job, and labelling images for one. The pages keep their state in form fields."""
 
 from collections.abc import Sequence
 from typing import Annotated
@@ -7,12 +7,12 @@ from fastapi import APIRouter, Query, Request, Response
 
 from uace.contract.rules import Rule
 from uace.errors import UaceError
-from uace_service.finished import FinishedJob
-from uace_service.gates import gates
+from uace.gates import gates
+from uace.results.finished import FinishedJob
 from uace_service.routes import views
 from uace_service.routes.access import BackendOf, Owner
 from uace_service.routes.browser.posts import FORM, Fields
-from uace_service.routes.lane import InLane
+from uace_service.routes.read_limits import Reading
 from uace_service.store import jobs
 from uace_service.web import labelling, rule_form
 
@@ -32,16 +32,18 @@ def _rules_page(request: Request, owner: str, job: FinishedJob, rules: Sequence[
 
 
 @router.get("/rules")
-async def rules_page(id: str, request: Request, owner: Owner, reading: InLane) -> Response:
+async def rules_page(id: str, request: Request, owner: Owner, reading: Reading) -> Response:
     return await reading.run(lambda: _rules_page(request, owner, job := reading.job(id), rule_form.own_rules(job)))
 
 
 @router.post("/rules", dependencies=FORM)
 async def change_rules(
-    id: str, request: Request, backend: BackendOf, owner: Owner, reading: InLane, fields: Fields
+    id: str, request: Request, backend: BackendOf, owner: Owner, reading: Reading, fields: Fields
 ) -> Response:
     def answer() -> Response:
-        job, action, rules = reading.job(id), fields.get("action", ""), rule_form.parse(fields.get("rules", ""))
+        job = reading.job(id)
+        action = fields.get("action", "")
+        rules = rule_form.parse(fields.get("rules", ""))
         try:
             changed = rule_form.changed(rules, fields)
             if action == "download":
@@ -68,17 +70,19 @@ def _label_page(
 
 @router.get("/label")
 async def label_page(
-    id: str, request: Request, owner: Owner, reading: InLane, concept: Annotated[str, Query(max_length=1000)] = ""
+    id: str, request: Request, owner: Owner, reading: Reading, concept: Annotated[str, Query(max_length=1000)] = ""
 ) -> Response:
     return await reading.run(lambda: _label_page(request, owner, reading.job(id), {"concept": concept}, None))
 
 
 @router.post("/label", dependencies=FORM)
-async def use_labels(id: str, request: Request, owner: Owner, reading: InLane, fields: Fields) -> Response:
+async def use_labels(id: str, request: Request, owner: Owner, reading: Reading, fields: Fields) -> Response:
     def answer() -> Response:
-        if "label" in fields:  # The page of rules has fields of its own.
+        if "label" in fields:  # Sent by the rules page, whose `concept` field is for adding a rule.
             fields["concept"] = fields["label"]
-        job, action, concept = reading.job(id), fields.get("action"), fields.get("concept", "")
+        job = reading.job(id)
+        action = fields.get("action")
+        concept = fields.get("concept", "")
         marks = labelling.marks(job, fields)
         if action == "download":
             return _download(labelling.as_csv(concept, marks), "annotations.csv", "text/csv")
@@ -87,6 +91,6 @@ async def use_labels(id: str, request: Request, owner: Owner, reading: InLane, f
         if len(set(marks.values())) < 2:
             return _label_page(request, owner, job, fields, "Mark some images with the concept, and some without.")
         rules = rule_form.parse(fields["rules"]) if "rules" in fields else rule_form.own_rules(job)
-        return _rules_page(request, owner, job, rule_form.with_marks(rules, job, concept, marks))
+        return _rules_page(request, owner, job, rule_form.with_marks(rules, concept, marks))
 
     return await reading.run(answer)

@@ -1,4 +1,4 @@
-// Marking images by key.
+// Keyboard shortcuts for labelling images.
 const tiles = [...document.querySelectorAll(".tile")];
 let atTile = 0;
 

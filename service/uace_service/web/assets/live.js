@@ -41,7 +41,7 @@ async function refresh() {
       showTimeLeft();
     }
   } catch {
-    // The service is away for a moment.
+    // The service is briefly unreachable.
   }
   setTimeout(refresh, live.dataset.live);
 }

@@ -4,7 +4,7 @@ const uploads = new Map();
 
 function complain(field, detail) {
   const pieces = detail.split("`").map((piece, at) => (at % 2 ? make("code", {}, piece) : piece));
-  field.querySelector(".problem").replaceChildren(...pieces);
+  field.querySelector(":scope > .problem").replaceChildren(...pieces);
   if (!detail) return;
   field.closest("details")?.setAttribute("open", "");
   field.scrollIntoView({ block: "center" });
@@ -81,7 +81,8 @@ function send(field, entries, isFolder) {
 function fieldOf({ code, detail, part }) {
   const named = { unknown_architecture: "architecture", unknown_encoder: "encoder", missing_part: part === "concepts" && "concept_lines" };
   const typed = part === "concepts" && jobForm.elements.concept_lines.value.trim() && "concept_lines";
-  const name = named[code] || typed || (part === "options" && /class.names/i.test(detail) ? "class_names" : part);
+  const preprocess = (code === "preprocessing_unknown" || (part === "options" && detail.includes("model.preprocess"))) && "preprocess";
+  const name = named[code] || preprocess || typed || (part === "options" && /class.names/i.test(detail) ? "class_names" : part);
   const fields = [...jobForm.querySelectorAll("[data-field]")];
   return fields.find((field) => field.dataset.field === name) ?? fields.at(-1);
 }

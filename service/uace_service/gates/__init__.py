@@ -1,1 +1,0 @@
-"""From finished jobs to decisions: gates and comparisons."""

@@ -1,0 +1,1 @@
+"""Audits, which the API calls discovery: searching a job for shortcuts that the user did not name."""

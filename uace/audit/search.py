@@ -1,0 +1,122 @@
+"""Searching a finished job, or the difference between two jobs, for findings."""
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+
+from uace.audit import edit_tests, tag_tests
+from uace.audit.leads import LEAST_EFFECT, SearchLog
+from uace.audit.merging import FALSE_DISCOVERY_RATE, merge_leads
+from uace.audit.scope import LEAST_OF_A_CLASS, JobView, Scope
+from uace.audit.wording import finding
+from uace.contract.discovery import Discovery, Finding
+from uace.errors import quote_some
+from uace.results.finished import FinishedJob
+from uace.results.records import ImageTag
+from uace.stats.many_tests import detectable
+
+
+def search(job: FinishedJob) -> tuple[list[Finding], Discovery]:
+    assert job.summary.searched
+    scope = Scope(JobView(job, {index: index for index in job.summary.classes}))
+    tags = tag_tests.testable(scope)
+    by_tag = tag_tests.reliance(scope, tags)
+    by_edit = edit_tests.edits(scope)
+    by_place, maps = edit_tests.regions(scope)
+    logs = [by_tag, by_edit, by_place, tag_tests.weak_groups(scope, tags)]
+    findings = _findings(logs, scope)
+    tests = _tests(logs)
+    smallest = _smallest_effect(by_tag if by_tag.errors else by_edit, tests / job.error_share)
+    return findings, Discovery(
+        summary=_summary(len(findings), scope, (by_tag, by_edit, by_place), smallest),
+        false_discovery_rate=FALSE_DISCOVERY_RATE,
+        tests=tests,
+        terms=job.summary.searched.terms,
+        tags=by_tag.names,
+        edits=by_edit.names,
+        smallest_effect=smallest,
+        not_searched=_gaps(scope, tags, by_tag),
+        regions=maps,
+    )
+
+
+def _gaps(scope: Scope, tags: list[ImageTag], by_tag: SearchLog) -> list[str]:
+    """Return sentences about what the search could not cover."""
+    job = scope.job
+    assert job.summary.searched
+    gaps = list(job.summary.searched.gaps)
+    if scarce := [job.label_names[index] for index in scope.view.classes if index not in scope.classes]:
+        whose = "have" if job.labels is not None else "are predicted for"
+        gaps.append(f"Classes that {whose} under {LEAST_OF_A_CLASS} images were left out: {quote_some(scarce, 3)}.")
+    for what, edits in (
+        ("Regions were", edit_tests.covers(scope)),
+        ("The background was", edit_tests.backgrounds(scope)),
+    ):
+        if few := edit_tests.too_few_sampled(scope, edits):
+            names = quote_some([job.label_names[at] for at in few], 3)
+            gaps.append(
+                f"{what} tried on too few images to find much for {names}. "
+                "Send more, with any masks, or name fewer classes in `options.classes`."
+            )
+    if rare := [tag.name for tag in job.image_tags if tag not in tags and tag_tests.is_common_context(tag, job)]:
+        gaps.append(
+            f"Too few images differ from the rest of their class in {quote_some(rare)} to tell whether the model "
+            "leans on that. Add images that break the pattern."
+        )
+    if faded := [name for name in dict.fromkeys(by_tag.faded) if name not in {lead.name for lead in by_tag.leads}]:
+        gaps.append(
+            f"Scores follow {quote_some(faded)} within a class, but less so among images that otherwise look alike, "
+            "so that may only mark a kind of subject. An edit can settle it."
+        )
+    return gaps
+
+
+def search_changes(scope: Scope) -> list[Finding]:
+    """Find the tags and edits that the job's model reacts to more, or less, than the baseline's model does."""
+    logs = [
+        tag_tests.reliance(scope, tag_tests.testable(scope)),
+        edit_tests.edits(scope),
+        edit_tests.regions(scope)[0],
+    ]
+    return _findings(logs, scope)
+
+
+def _tests(logs: Sequence[SearchLog]) -> int:
+    return round(sum(log.tests for log in logs))
+
+
+def _findings(logs: Sequence[SearchLog], scope: Scope) -> list[Finding]:
+    leads = [lead for log in logs for lead in log.leads]
+    # A sequential job may use only a share of the error rate, which is the same as having made more tests.
+    tests = round(_tests(logs) / math.prod(view.job.error_share for view in scope.views))
+    found = [finding(merged, scope) for merged in merge_leads(leads, tests, scope.view.true_classes)]
+    return sorted(found, key=lambda entry: (not entry.context, -abs(entry.cost or 0), -abs(entry.effect)))
+
+
+def _smallest_effect(log: SearchLog, tests: float) -> float | None:
+    if not log.errors:
+        return None
+    sizes = detectable(np.array(log.errors), np.array(log.freedoms), FALSE_DISCOVERY_RATE / tests)
+    return max(LEAST_EFFECT, float(np.median(sizes)))
+
+
+def _some(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 'es' if noun.endswith('s') else 's'}"
+
+
+def _summary(findings: int, scope: Scope, logs: Sequence[SearchLog], smallest: float | None) -> str:
+    assert scope.job.summary.searched
+    if smallest is None:
+        return "Nothing could be searched, so this says nothing about the model."
+    tags, edits, regions = (len(log.names) for log in logs)
+    known = 0 if scope.job.labels is None else len(scope.job.image_tags)
+    searched = [f"the {tags:,} of {known:,} concepts that vary in them"] if known else []
+    searched += [_some(count, noun) for count, noun in ((edits, "edit"), (regions, "region")) if count]
+    listed = " and ".join(filter(None, [", ".join(searched[:-1]), searched[-1]]))
+    classes = _some(len(scope.classes), "class")
+    return (
+        f"{_some(findings, 'finding') if findings else 'Nothing found'} in {len(scope.job.images):,} images, for "
+        f"{classes}. The search tried {listed}, at a false discovery rate of {FALSE_DISCOVERY_RATE:.0%}. "
+        f"It would usually find an effect of {smallest:.2f} or more."
+    )

@@ -1,0 +1,1 @@
+"""What changed from one finished job to another."""

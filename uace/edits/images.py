@@ -1,0 +1,65 @@
+"""The job's images, prepared for editing on demand. The model is loaded only when the first one is needed."""
+
+from collections.abc import Sequence
+from functools import cached_property
+
+from PIL import Image
+
+from uace.contract.edits import Edit
+from uace.edits.editor import EditableImage
+from uace.edits.views import Input, NotAffine, ViewConverter
+from uace.errors import UaceError
+from uace.inputs.archive import Member
+from uace.limits import Limits
+from uace.networks.classifiers.predictions import Predictions
+from uace.networks.images.decoding import picture_of
+from uace.networks.images.image_pass import LoadedReader
+
+_CALIBRATION_SIZE = (320, 240)
+
+
+class EditableImages:
+    def __init__(
+        self,
+        images: Sequence[Member],
+        seeds: Sequence[bytes],
+        edits: Sequence[Edit],
+        model: Predictions,
+        limits: Limits,
+    ) -> None:
+        """`seeds` has one entry per image: a digest of the job's seed and of that image's pixels."""
+        self.images, self.seeds = images, seeds
+        self._edits, self._model, self._limits = edits, model, limits
+
+    @cached_property
+    def network(self) -> LoadedReader:
+        return self._model.reader.load()
+
+    @cached_property
+    def converter(self) -> ViewConverter | None:
+        """The view converter. None if the preprocessing cannot be inverted and all edits are `pairs`."""
+        size = _CALIBRATION_SIZE
+        if self._model.card.used.preprocess is None:  # A user's own transform may not resize.
+            size = picture_of(self.images[0], self._limits).size
+        try:
+            return ViewConverter(self._prepare, size)
+        except NotAffine as reason:
+            if not (view_edits := [edit for edit in self._edits if edit.kind != "pairs"]):
+                return None
+            detail = (
+                f"The edit {view_edits[0].name!r} changes the image as the model sees it, and that picture cannot be "
+                f"recovered from this model's preprocessing: {reason}. Edit the images yourself and send them for an "
+                "edit of the kind `pairs`, which works with any preprocessing."
+            )
+            raise UaceError("edit_unsupported", detail, "model") from reason
+
+    def load(self) -> LoadedReader:
+        """Load the network and build the `converter` now, so that threads do not race to do it."""
+        _ = self.converter
+        return self.network
+
+    def __getitem__(self, row: int) -> EditableImage:
+        return EditableImage(self.images[row], self.seeds[row], self._prepare, self.converter, self._limits)
+
+    def _prepare(self, picture: Image.Image) -> Input:
+        return self.network.prepare(picture).numpy()

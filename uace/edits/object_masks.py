@@ -1,0 +1,149 @@
+"""Rasterising a mask of any format into a black and white image that is aligned with its upright photograph."""
+
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+from PIL import Image, ImageDraw
+from pycocotools import mask as coco_mask
+
+from uace.edits.views import Size
+from uace.inputs.archive import Member
+from uace.inputs.masks import Mask, shapes_of
+from uace.inputs.masks_shapes import Outlines, invalid_masks
+from uace.limits import Limits
+from uace.networks.cache import digest
+from uace.networks.images.decoding import decode_as, read_bytes
+from uace.networks.images.unreadable import Unreadable
+
+# The transpose that makes an image upright, for each EXIF orientation.
+_TURNS = {
+    2: Image.Transpose.FLIP_LEFT_RIGHT,
+    3: Image.Transpose.ROTATE_180,
+    4: Image.Transpose.FLIP_TOP_BOTTOM,
+    5: Image.Transpose.TRANSPOSE,
+    6: Image.Transpose.ROTATE_270,
+    7: Image.Transpose.TRANSVERSE,
+    8: Image.Transpose.ROTATE_90,
+}
+_SIDEWAYS = (5, 6, 7, 8)
+_MOST_COLOURS = 1024
+
+
+@dataclass(frozen=True)
+class ObjectMask:
+    picture: Image.Image
+    """White on the object, and black elsewhere."""
+    orientation_assumed: bool
+    """Whether EXIF rotates the image and the mask fits both ways. The mask is then applied to the upright image."""
+
+
+def mask_digest(mask: Mask) -> bytes:
+    if isinstance(mask, Outlines):
+        return digest(repr((mask.shapes, mask.size, mask.in_fractions)).encode())
+    try:
+        return digest(read_bytes(mask))
+    except Unreadable as reason:
+        raise _unreadable(mask, reason) from reason
+
+
+def draw_mask(
+    mask: Mask, category: int | str | None, image: str, size: Size, orientation: int, limits: Limits
+) -> ObjectMask:
+    """Draw the mask of an image whose upright size is `size`. The mask may differ in scale, but not in aspect ratio."""
+    if isinstance(mask, Outlines):
+        own_size = mask.size or size
+        limits.check_limit("max_pixels", own_size[0] * own_size[1], f"pixels for {mask.name!r}", "masks")
+        picture = _from_shapes(mask, category, own_size)
+    else:
+        try:
+            picture = decode_as(partial(_from_picture, category=category), read_bytes(mask), limits)
+        except Unreadable as reason:
+            raise _unreadable(mask, reason) from reason
+
+    fits_upright = _same_shape(picture.size, size)
+    fits_as_stored = orientation in _TURNS and _same_shape(
+        picture.size, size[::-1] if orientation in _SIDEWAYS else size
+    )
+    if not fits_upright and not fits_as_stored:
+        raise invalid_masks(
+            f"The mask {mask.name!r} is {picture.width} × {picture.height}, and its image {image!r} is {size[0]} × "
+            f"{size[1]}. Give it the image's size or proportions."
+        )
+    picture = picture if fits_upright else picture.transpose(_TURNS[orientation])
+    is_sizeless = isinstance(mask, Outlines) and mask.size is None
+    fits_both = orientation in _TURNS if is_sizeless else fits_upright and fits_as_stored
+    return ObjectMask(picture.resize(size, Image.Resampling.NEAREST), fits_both)
+
+
+def _unreadable(mask: Member, reason: Unreadable) -> Exception:
+    return invalid_masks(f"The mask {mask.name!r} cannot be used: {reason}.")
+
+
+def _same_shape(one: Size, other: Size) -> bool:
+    """Return whether the smaller size is the larger one scaled, give or take a pixel of rounding."""
+    (width, height), (full_width, full_height) = sorted((one, other))
+    return abs(width * full_height - height * full_width) <= max(full_width, full_height)
+
+
+def _from_shapes(outlines: Outlines, category: int | str | None, size: Size) -> Image.Image:
+    picture = Image.new("L", size)
+    for shape in shapes_of(outlines, category):
+        if shape.form == "runs":
+            picture.paste(255, mask=_from_runs(shape.numbers, size))
+            continue
+        points = np.reshape(shape.numbers, (-1, 2)) * (size if outlines.in_fractions else 1)
+        if shape.form == "box":
+            picture.paste(255, tuple(np.rint(points).astype(int).ravel().tolist()))
+        else:
+            ImageDraw.Draw(picture).polygon(points.ravel().tolist(), fill=255)
+    return picture
+
+
+def _from_runs(runs: tuple[float, ...], size: Size) -> Image.Image:
+    """Decode a run-length mask. pycocotools trusts its input, so `read_coco` has checked that the runs fill `size`."""
+    width, height = size
+    # Two empty runs change no pixel. They leave spare room in pycocotools' string buffer, which has six bytes for each
+    # run and none for the terminator.
+    encoded = coco_mask.frPyObjects({"size": [height, width], "counts": [0, 0, *runs]}, height, width)
+    return _black_and_white(coco_mask.decode(encoded))
+
+
+def _from_picture(picture: Image.Image, category: int | str | None) -> Image.Image:
+    """Select the object: the pixels with the value `category`, else the opaque pixels, else the non-zero pixels."""
+    if picture.format == "JPEG":
+        raise Unreadable("it is a JPEG, whose noise would count as the object; export it as PNG")
+    if category is not None:
+        values = _values(picture)
+        if values.ndim == 3:
+            raise Unreadable("it is in colour, so `object` names no value in it; save it in grey or with a palette")
+        return _black_and_white(values == category)
+    if picture.has_transparency_data and not (alpha := np.asarray(picture.convert("RGBA"))[..., 3]).all():
+        return _black_and_white(alpha)
+    values = _values(picture.convert("RGB") if picture.mode == "P" and _is_renumbered(picture) else picture)
+    levels = values.max(axis=2) if values.ndim == 3 else values
+    if 0 < levels.min() < levels.max():
+        raise Unreadable("it has several values but no zero, as a trimap has; give the object's value as `object`")
+    return _black_and_white(levels)
+
+
+def _values(picture: Image.Image) -> np.ndarray:
+    """Return a mask image's grey levels or palette indices, (H, W), or its colours, (H, W, 3), if it is in colour."""
+    if len(picture.getbands()) == 1:
+        return np.asarray(picture)
+    in_colour = picture.convert("RGB")
+    if in_colour.getcolors(_MOST_COLOURS) is None:
+        raise Unreadable("it has the many colours of a photograph; a mask is zero outside the object")
+    colours = np.asarray(in_colour)
+    return colours[..., 0] if (colours == colours[..., :1]).all() else colours
+
+
+def _is_renumbered(picture: Image.Image) -> bool:
+    """Return whether a palette's first colour is not the background, as after an optimiser has sorted it."""
+    first = tuple((picture.getpalette() or [0, 0, 0])[:3])
+    shown = {colour for _, colour in picture.convert("RGB").getcolors() or []}
+    return first != (0, 0, 0) and ((0, 0, 0) in shown or shown == {(255, 255, 255)})
+
+
+def _black_and_white(values: np.ndarray) -> Image.Image:
+    return Image.fromarray((values != 0).astype(np.uint8) * 255)

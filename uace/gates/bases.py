@@ -1,0 +1,197 @@
+"""The two ways to measure reliance: by an edit, or by comparing a class's images with and without a concept.
+
+Each says what to estimate, and in which ways a small estimate could still hide a real reliance.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+
+from uace.contract.rules import Rule
+from uace.gates.judges import LEAST_IMAGES, named_images
+from uace.results.estimates import EditChanges, Targets, WithinClass, estimate
+from uace.results.finished import FinishedJob
+from uace.results.presence import find_tag
+from uace.results.records import ImageTag
+from uace.results.stored_edits import StoredEdit
+from uace.stats.columns import Flags, Floats, Indices
+from uace.stats.own_class import own_change, own_difference
+from uace.stats.within_class import LEAST_CONTRASTS, contrasts
+
+LEAST_OWN_CONTRASTS = 5
+
+
+@dataclass(frozen=True, kw_only=True)
+class Caveats:
+    """Signs, for each of L classes, that a small effect over all images hides a real reliance."""
+
+    own: Floats
+    """The effect on the class's own images."""
+    own_margin: Floats
+    sizes: Floats
+    """An edit's effect computed from absolute changes, which cannot cancel. It is zero for a tag."""
+    blind_spots: list[str | None]
+    """Why nothing can be said of the class, or None."""
+    is_sample: bool
+
+    def minus(self, other: "Caveats") -> "Caveats":
+        """Return the caveats for the difference between this job's effect and another job's."""
+        return Caveats(
+            own=self.own - other.own,
+            own_margin=np.hypot(self.own_margin, other.own_margin),
+            sizes=np.abs(self.sizes - other.sizes),
+            blind_spots=[one or two for one, two in zip(self.blind_spots, other.blind_spots, strict=True)],
+            is_sample=self.is_sample or other.is_sample,
+        )
+
+    def objection(self, at: int, tolerance: float) -> str | None:
+        """Return why the estimate for the class at this position must not count as small, or None."""
+        if abs(self.own[at]) - self.own_margin[at] > tolerance:
+            return f"on the class's own images it is {self.own[at]:.2f}"
+        if self.is_sample and (reach := abs(self.own[at]) + self.own_margin[at]) > tolerance:
+            return f"on the class's own images, of which the job read only some, it could reach {reach:.2f}"
+        if self.sizes[at] > tolerance:
+            return (
+                f"for single images it is {self.sizes[at]:.2f} on average, in ways that cancel. Use an edit that "
+                "moves all images one way"
+            )
+        return self.blind_spots[at]
+
+
+def _own_images(targets: Targets, true_classes: Indices) -> Flags:
+    """Mark the images of each target's class, (N, L)."""
+    classes = [1] if targets.job.has_one_logit else targets.classes
+    return np.column_stack([targets.job.has(true_classes, index) for index in classes])
+
+
+def _on_own_images(
+    job: FinishedJob, own: Flags, effect: Callable[[Flags], tuple[Floats, Floats]]
+) -> tuple[Floats, Floats]:
+    """Return the effect on each class's own images, and its margin. For a one-logit model, use the worse class."""
+    if not job.has_one_logit:
+        return effect(own)
+    # A job that stopped early is judged by the far end of the interval, and any other by the near end.
+    end = 1 if job.is_sample else -1
+    return max(
+        (effect(own), effect(~own)), key=lambda found: np.nan_to_num(abs(found[0][0]) + end * found[1][0], nan=-np.inf)
+    )
+
+
+class EditBasis:
+    def __init__(self, edit: StoredEdit, rule: Rule) -> None:
+        self._edit = edit
+        self._tolerance = rule.tolerance
+        self._true_classes = edit.predictions[:, 0] if edit.job.labels is None else edit.job.labels
+        self.obstacle = too_few_edited(edit)
+
+    def read(self, targets: Targets) -> tuple[EditChanges, Caveats]:
+        edit = self._edit
+        changes = targets.changes(edit)
+        own = _own_images(targets, self._true_classes)
+        sizes = estimate(EditChanges(np.abs(changes)), targets).value[:, 0]
+        # About half of the images may have had such a background already, and then hardly move.
+        is_diluted = edit.outline.kind == "background" and not edit.definition["against"]
+        blind_spots: list[str | None] = [None] * len(sizes)
+        if edit.takes_away:
+            blind_spots = self._too_few_of_the_class(own, edited=~np.isnan(changes))
+        elif is_diluted:
+            blind_spots = [self._dilution(size) for size in sizes]
+            sizes = 0 * sizes
+
+        def effect(rows: Flags) -> tuple[Floats, Floats]:
+            value, margin = own_change(changes, targets.values, rows, edit.job.clusters)
+            # What the edit removes may occur only in the class's own images, so their effect counts with no margin.
+            if edit.takes_away and not edit.job.is_sample:
+                return value, np.zeros_like(margin)
+            return value, margin
+
+        value, margin = _on_own_images(edit.job, own, effect)
+        caveats = Caveats(
+            own=value, own_margin=margin, sizes=sizes, blind_spots=blind_spots, is_sample=edit.job.is_sample
+        )
+        return EditChanges(changes), caveats
+
+    def _dilution(self, size: float) -> str | None:
+        if 2 * size > self._tolerance:
+            return (
+                f"single images move by {size:.2f} on average, and those that had such a scene already would hide "
+                "more. Give the edit `against`, a folder of the other kind of scene"
+            )
+        return None
+
+    def _too_few_of_the_class(self, own: Flags, edited: Flags) -> list[str | None]:
+        job = self._edit.job
+        counts = job.clusters.count_among(own & edited)
+        if job.has_one_logit:
+            counts = np.minimum(counts, job.clusters.count_among(~own & edited))
+        return [
+            f"its sample has only {count} of the class's own images. Name the class in `options.classes`"
+            if count < LEAST_OWN_CONTRASTS
+            else None
+            for count in counts.tolist()
+        ]
+
+
+def too_few_edited(edit: StoredEdit) -> str | None:
+    if (count := edit.independent_images) < LEAST_IMAGES:
+        return f"the edit changed {count} independent images, and a pass needs {LEAST_IMAGES}"
+    return None
+
+
+class TagBasis:
+    def __init__(self, job: FinishedJob, rule: Rule, concept: ImageTag | int) -> None:
+        assert job.labels is not None
+        self._job = job
+        self._tolerance = rule.tolerance
+        self.labels = job.labels
+        self.tag = find_tag(job, concept, named_images(job, rule))
+        self.obstacle = self.tag.obstacle or self._too_few_contrasts()
+        self.shrinkage = 0.5 / (float(self.tag.present.std()) or 0.5) / self.tag.agreement
+        """How many times smaller a slope is because the concept is rare, and because the tag has mistakes."""
+
+    def _too_few_contrasts(self) -> str | None:
+        count = contrasts(self.tag.present, self.labels, self._job.clusters)
+        if not count:
+            return "the concept never varies within a class"
+        if count < LEAST_CONTRASTS:
+            return (
+                f"only {count} images differ in the concept from most of their class, and a pass needs "
+                f"{LEAST_CONTRASTS}"
+            )
+        return None
+
+    def read(self, targets: Targets) -> tuple[WithinClass, Caveats]:
+        present = self.tag.present
+        clusters = self._job.clusters
+        own = _own_images(targets, self.labels)
+        having = clusters.count_among(own & present[:, None])
+        lacking = clusters.count_among(own & ~present[:, None])
+        blind_spots = [
+            f"only {lack} of the class's own {have + lack:,} images lack the concept, so its need of it cannot show. "
+            f"Add {LEAST_OWN_CONTRASTS - lack} or more that lack it"
+            if lack < min(have, LEAST_OWN_CONTRASTS)
+            else None
+            for have, lack in zip(having.tolist(), lacking.tolist(), strict=True)
+        ]
+        effect = partial(own_difference, present, targets.values, clusters=clusters)
+        value, margin = _on_own_images(self._job, own, effect)
+        caveats = Caveats(
+            own=value,
+            own_margin=margin,
+            sizes=np.zeros_like(value),
+            blind_spots=blind_spots,
+            is_sample=self._job.is_sample,
+        )
+        return WithinClass(present[:, None]), caveats
+
+    def too_rare(self, reach: float, shrinkage: float) -> str | None:
+        """Return why a check must not pass if its effect is small only because the concept is rare or mistagged.
+
+        `reach` is the interval's end furthest from zero. `shrinkage` is how many times smaller those causes make it.
+        """
+        if reach <= self._tolerance < reach * shrinkage:
+            mistakes = " and no mistakes of the encoder" if self.tag.agreement < 1 else ""
+            return f"with the concept in half of the images{mistakes}, it could reach {reach * shrinkage:.2f}"
+        return None

@@ -1,0 +1,167 @@
+"""Reading the concept list. Uploads have no file name, so text, CSV and JSON are told apart by content."""
+
+import json
+import re
+import unicodedata
+from collections import Counter
+from collections.abc import Iterable
+from dataclasses import dataclass
+from itertools import chain
+from typing import BinaryIO
+
+from uace.contract.report import Notice
+from uace.errors import UaceError, quote_some
+from uace.inputs.text import DELIMITERS, find_header, read_text, rows
+from uace.limits import Limits
+from uace.names import tidy, unquoted
+
+MAX_LENGTH = 500
+_MOST_TITLE_ROWS = 5
+_HEADING = re.compile(r"#.*|.*:|0|(\w+[ _])?(names?|concepts)|id|labels?|class(es)?|text|concept[ _]\w+", re.IGNORECASE)
+_MARKER = re.compile(
+    r"\s*(\d{1,5}([.)]\s|([.)]|\s?[-:]\s)(?=[^\W\d]))|\(\d{1,5}\)\s|[-*+–]\s+(\[[ xX]\]\s)?|[•◦▪‣·●\uf0b7])\s*"
+)
+
+
+@dataclass(frozen=True)
+class ConceptList:
+    names: list[str]
+    positions: list[int]
+    """Each name's first index among the `listed` entries, duplicates included: its column in `similarities`."""
+    listed: int
+    warnings: list[Notice]
+
+
+NO_CONCEPTS = ConceptList([], [], 0, [])
+
+
+def read_concepts(file: BinaryIO, limits: Limits) -> ConceptList:
+    most = limits.max_concepts * MAX_LENGTH
+    with read_text(file, "concepts") as stream:
+        text = stream.read(most + 1).strip("\ufeff \n")
+    if len(text) > most:
+        raise _invalid(f"is longer than {most:,} characters. Check that it is the right file.")
+    if "\0" in text:
+        raise _invalid("is not text. Save it as plain text, CSV or JSON.")
+
+    warnings: list[Notice] = []
+    # "[person] walking" is a line of text. Any other text that starts with a bracket is treated as JSON.
+    meant_as_json = re.match(r"\[(?![^\n\"',\]]+\][^\n])|\{", text)
+    entries = _from_json(text) if meant_as_json else _from_lines(_unmarked(text.split("\n"), warnings), warnings)
+    return concept_list(entries, limits, warnings)
+
+
+def concept_list(entries: Iterable[str], limits: Limits, warnings: list[Notice]) -> ConceptList:
+    listed = [name for name in map(tidy, entries) if name]
+    if not listed:
+        raise _invalid("has no concepts. Write one a line.")
+    limits.check_limit("max_concepts", len(listed), "concepts", "concepts")
+
+    first: dict[str, int] = {}
+    merged = []
+    for position, name in enumerate(listed):
+        if len(name) > MAX_LENGTH:
+            raise _invalid(f"has a concept over {MAX_LENGTH} characters: {name[:60]!r}. Shorten it.")
+        if any(unicodedata.category(character) in ("Cc", "Cs") for character in name):
+            raise _invalid(f"has a control character in {name[:60]!r}. Remove it.")
+        if first.setdefault(name.casefold(), position) != position:
+            merged.append(name)
+    if merged:
+        detail = f"Merged with an earlier concept of the same name: {quote_some(merged)}."
+        warnings.append(Notice(code="concepts_merged", detail=detail))
+    positions = list(first.values())
+    return ConceptList([listed[position] for position in positions], positions, len(listed), warnings)
+
+
+def _from_json(text: str) -> list[str]:
+    try:
+        entries = json.loads(text)
+    except (ValueError, RecursionError) as error:
+        raise _invalid(f'starts like JSON but is not ({error}). Write ["wing", "wheel"].') from error
+    entries = entries.get("concepts", entries) if isinstance(entries, dict) else entries
+    lists = list(entries.values()) if isinstance(entries, dict) else [entries]
+    if not all(isinstance(some, list) and all(isinstance(entry, str) for entry in some) for some in lists):
+        raise _invalid('is JSON but not an array of strings, or an object of such arrays. Write ["wing", "wheel"].')
+    # An object has a list for each class, and the same concept may be in several lists.
+    return list(dict.fromkeys(chain(*lists))) if isinstance(entries, dict) else entries
+
+
+def without_marker(line: str) -> str:
+    """Return an entry of a numbered or bulleted list without its number or bullet, or Markdown's emphasis."""
+    marker = _MARKER.match(line)
+    return re.sub(r"^(\*\*|`)(.+)\1\s*$", r"\2", line[marker.end() :]) if marker else line
+
+
+def _unmarked(lines: list[str], warnings: list[Notice]) -> list[str]:
+    """Strip list numbers and bullets if most lines have one. If only a few do, they are part of the names."""
+    bare = [_only_cell(line) for line in lines if tidy(line).strip(DELIMITERS + '" ')]
+    plain = [line for line in bare if not _MARKER.match(tidy(line))]
+    if len(bare) > 4 and [line.split()[:1] for line in bare] == [[str(at + 1)] for at in range(len(bare))]:
+        detail = "Each line starts with its own number, which was kept as part of the name. If it is not, write `1.`."
+        warnings.append(Notice(code="possible_heading", detail=detail))
+    if 2 * len(plain) >= len(bare):
+        return lines
+    if odd := [line for line in plain if tidy(line).casefold() not in ("concept", "concepts")]:
+        detail = f"Without a number or bullet like the rest, yet read as concepts: {quote_some(odd)}."
+        warnings.append(Notice(code="possible_heading", detail=detail))
+    return [without_marker(tidy(line)) for line in bare]
+
+
+def _from_lines(all_lines: list[str], warnings: list[Notice]) -> list[str]:
+    lines = [line for line in all_lines if tidy(line).strip(DELIMITERS + '" ')]
+    header = find_header(lines[: _MOST_TITLE_ROWS + 1], lambda cell: cell in ("concept", "concepts"))
+    # In a plain list, a later line such as "art, concept" is not a header, because no table row follows it.
+    if header and header[0] and header[1] in lines[header[0]].strip(DELIMITERS + " "):
+        header = header if any(header[1] in line for line in lines[header[0] + 1 :]) else None
+    if header:
+        number, delimiter, column = header
+        if number:
+            detail = f"Left out as a title above the header of the concept list: {quote_some(lines[:number])}."
+            warnings.append(Notice(code="title_ignored", detail=detail))
+        width = len(next(rows([lines[number]], delimiter)))
+        lines = lines[number + 1 :]
+        if width > 1:
+            return _column(lines, delimiter, column, width)
+    else:
+        _refuse_table(lines)
+        if lines and _HEADING.fullmatch(tidy(lines[0])):
+            detail = f"{lines[0][:120]!r} looks like a heading, but was read as a concept. A header must be `concept`."
+            warnings.append(Notice(code="possible_heading", detail=detail))
+    return [_only_cell(line) for line in lines]
+
+
+def _column(lines: list[str], delimiter: str, column: int, width: int) -> list[str]:
+    entries = []
+    for row in rows((line + "\n" for line in lines), delimiter):
+        if len(row) <= column or "\n" in row[column] or "".join(row[width:]).strip():
+            raise _invalid(f"has a row that does not fit its header: {quote_some(row)}. Check its quotes.")
+        entries.append(row[column])
+    return entries
+
+
+def _filled_cells(line: str, delimiter: str) -> list[str]:
+    return [cell for cell in next(rows([line], delimiter)) if cell.strip()]
+
+
+def _refuse_table(lines: list[str]) -> None:
+    """Raise if the lines look like a table with no `concept` header.
+
+    A concept may contain a comma, but the same number of commas on nearly every line indicates columns.
+    """
+    for delimiter in DELIMITERS:
+        widths = Counter(len(_filled_cells(line, delimiter)) for line in lines)
+        for width, count in widths.most_common(1):
+            if width > 1 and count > 0.75 * len(lines):
+                raise _invalid(
+                    f"has {width} columns separated by {delimiter!r}, and none is headed `concept`. Add that "
+                    "header and write one concept a row, or send a JSON array if the concepts hold that sign."
+                )
+
+
+def _only_cell(line: str) -> str:
+    """Return the line without the quotes and empty columns that a spreadsheet adds."""
+    return unquoted(line.strip(DELIMITERS + " "))
+
+
+def _invalid(problem: str) -> UaceError:
+    return UaceError("invalid_concepts", f"The concept list {problem}", "concepts")

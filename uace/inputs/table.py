@@ -1,0 +1,98 @@
+"""`Table`, the common form of CSV, Excel and JSON inputs: a header, and rows that each name an image."""
+
+import json
+import re
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+
+from uace.errors import UaceError
+from uace.inputs.image_names import normalise
+from uace.names import tidy
+
+# The accepted headings for the column of image names, in order of preference.
+IMAGE_HEADINGS = ("image", "file_name", "filename", "image_name", "image_path", "file", "path", "image_id")
+_SUBJECTS = {"expected": "The expected outputs", "dataset": "The dataset's metadata"}
+
+
+def invalid_table(part: str, problem: str) -> UaceError:
+    return UaceError(f"invalid_{part}", f"{_SUBJECTS.get(part, f'The {part}')} {problem}", part)
+
+
+def heading(cell: str) -> str:
+    return tidy(cell).casefold()
+
+
+def image_column(header: Sequence[str]) -> int | None:
+    headings = list(map(heading, header))
+    return next((headings.index(name) for name in IMAGE_HEADINGS if name in headings), None)
+
+
+@dataclass(frozen=True)
+class Table:
+    part: str
+    header: list[str]
+    rows: Iterable[tuple[int, Sequence[str]]]
+    """Each row's number, as the user would count it, and its cells. This may be an iterator that is read once."""
+    delimiter: str = ","
+
+    @property
+    def headings(self) -> list[str]:
+        return list(map(heading, self.header))
+
+    @property
+    def image_column(self) -> int:
+        if (column := image_column(self.header)) is None:
+            raise self.invalid("have no column headed `image`.")
+        if self.headings.count(name := self.headings[column]) > 1:
+            raise self.invalid(f"have more than one column for {name!r}. Keep one.")
+        return column
+
+    def column(self, *names: str) -> int | None:
+        """Return the index of the column with the first of these headings that the table has, or None."""
+        headings = self.headings
+        name = next((name for name in names if name in headings), None)
+        if name and headings.count(name) > 1:
+            raise self.invalid(f"have more than one column for {name!r}. Keep one.")
+        return headings.index(name) if name else None
+
+    def cells(self, columns: Sequence[int]) -> Iterator[tuple[int, str, list[str]]]:
+        """Yield each non-empty row's line number, its image's name and its cells in these columns."""
+        names, width, is_empty = self.image_column, len(self.header), True
+        last_used = max([names, *columns])
+        for line, row in self.rows:
+            if not "".join(row).strip():
+                continue
+            # Extra cells may come from an unquoted delimiter in a value. Allow them only if they are empty and the
+            # header's last column is being read, so that a shifted value would show.
+            spare = row[width:]
+            if len(row) <= last_used or "".join(spare).strip() or (spare and last_used < width - 1):
+                raise self.invalid(
+                    f"have {len(row)} cells in row {line} and {width} in the header. Fill every "
+                    f"column, and put quotes around a cell that holds {self.delimiter!r}."
+                )
+            if not (image := normalise(row[names])):
+                raise self.invalid(f"have no image name in row {line}. Add it or remove the row.")
+            is_empty = False
+            yield line, image, [row[column] for column in columns]
+        if is_empty:
+            raise self.invalid("have no rows under the header. Add one row an image.")
+
+    def invalid(self, problem: str) -> UaceError:
+        return invalid_table(self.part, problem)
+
+
+def split_cell(cell: str, known: Collection[str]) -> Iterator[str]:
+    """Split a cell into labels. A class's own name may hold a comma or a space."""
+    if cell.casefold() in known:
+        yield cell
+        return
+    if cell.startswith("["):
+        with suppress(ValueError, RecursionError):
+            yield from [tidy(str(entry)) for entry in json.loads(cell)]
+            return
+        cell = re.sub(r"^\[|\]$|(?<!\w)'|'(?!\w)", "", cell)  # As pandas writes a list.
+    for entry in filter(None, map(tidy, re.split("[|;]" if re.search("[|;]", cell) else ",", cell))):
+        words = entry.casefold().split()
+        are_all_classes = entry.casefold() not in known and all(word in known or word.isdecimal() for word in words)
+        yield from entry.split() if are_all_classes else [entry]

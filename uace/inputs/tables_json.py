@@ -1,0 +1,134 @@
+"""Tables in JSON: COCO's objects, Label Studio's export, or one object an image."""
+
+import json
+import math
+import re
+from collections import Counter
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import Any
+from urllib.parse import parse_qs, unquote, urlsplit
+
+from uace.inputs.masks_coco import plain_id
+from uace.inputs.table import Table, heading, invalid_table
+from uace.limits import Limits
+
+_Shares = Mapping[str, float]
+_ANSWERS = {"yes": True, "true": True, "present": True, "no": False, "false": False, "absent": False}
+_UPLOAD_PREFIX = re.compile(r"^[0-9a-f]{8}-")
+
+
+def from_json(text: str, part: str, limits: Limits) -> Table:
+    form = "JSON"
+    try:
+        document = _parse(text)
+        if isinstance(document, dict) and {"images", "annotations"} <= document.keys():
+            form = "COCO JSON"
+            return _wide(part, *_from_coco(document), limits)
+        if not document:
+            raise ValueError("it is empty")
+        records = document if isinstance(document, list) else [document]
+        if any("data" in record and "annotations" in record for record in records):
+            form = "Label Studio's JSON export"
+            return _wide(part, *_from_label_studio(records), limits)
+        return from_records(records, part, limits)
+    except KeyError as error:
+        raise invalid_table(part, f"are not whole {form}: an entry lacks {error}. Export them again.") from error
+    except (ValueError, TypeError, AttributeError, OverflowError, RecursionError) as error:
+        raise invalid_table(part, f"are not readable as {form} ({str(error)[:200]}). Export them again.") from error
+
+
+def _parse(text: str) -> Any:
+    """Parse one document, or one on each line."""
+    text = text.strip()
+    first, end = json.JSONDecoder().raw_decode(text)
+    return first if end == len(text) else [first, *map(json.loads, filter(str.strip, text[end:].split("\n")))]
+
+
+def from_records(records: Sequence[Mapping[str, Any]], part: str, limits: Limits) -> Table:
+    """Make a table with a column for each key. A list or an object is written into its cell as JSON."""
+
+    def cell(value: Any) -> str:
+        return "" if value is None else value if isinstance(value, str) else json.dumps(value, default=str)
+
+    header = list(dict.fromkeys(key for record in records for key in record.keys()))  # noqa: SIM118
+    limits.check_limit("max_concepts", len(header) - 1, "columns", part)
+    return Table(part, header, enumerate(([cell(record.get(key)) for key in header] for record in records), 1))
+
+
+def _wide(part: str, concepts: Iterable[str], images: Sequence[tuple[str, _Shares]], limits: Limits) -> Table:
+    header = list(concepts)
+    limits.check_limit("max_concepts", len(header), "concepts", part)
+    rows = (
+        [image, *(str(shares[name]).replace("nan", "no answer") if name in shares else "0" for name in header)]
+        for image, shares in images
+    )
+    return Table(part, ["image", *header], enumerate(rows, 1))
+
+
+def _from_coco(document: dict[str, Any]) -> tuple[Iterable[str], Sequence[tuple[str, _Shares]]]:
+    """Return the category names and each image's categories. An image has only those of its annotated objects."""
+    names = {plain_id(category["id"]): str(category["name"]) for category in document["categories"]}
+    found: dict[str, dict[str, float]] = {plain_id(image["id"]): {} for image in document["images"]}
+    if len(found) < len(document["images"]) or len(names) < len(document["categories"]):
+        raise ValueError("two images, or two categories, have the same `id`")
+    if any("neg_category_ids" in image for image in document["images"]):
+        raise ValueError("it is LVIS, in which a missing object does not mean absence")
+    for annotation in document["annotations"]:
+        # A subset is often made by shortening `images` or `categories` alone. A panoptic file nests its objects.
+        for entry in annotation.get("segments_info", [annotation]):
+            image = plain_id(annotation["image_id"])
+            category = plain_id(entry["category_id"])
+            if image in found and category in names:
+                found[image][names[category]] = 1
+    if not any(found.values()):
+        raise ValueError("no annotation has both a listed image and a listed category")
+    listed = [(str(image["file_name"]), found[plain_id(image["id"])]) for image in document["images"]]
+    return dict.fromkeys(names.values()), listed
+
+
+def _from_label_studio(tasks: list[dict[str, Any]]) -> tuple[Iterable[str], Sequence[tuple[str, _Shares]]]:
+    """Return the concepts and, for each annotated image, the share of annotators who marked each or answered yes."""
+    spelt: dict[str, str] = {}
+
+    def choices_of(entry: dict[str, Any]) -> set[tuple[str, str]]:
+        return {(question, spelt.setdefault(heading(word), word)) for question, word in _choices(entry["result"])}
+
+    done = [
+        (task, [choices_of(entry) for entry in task["annotations"] if not entry.get("was_cancelled")]) for task in tasks
+    ]
+    seen = sorted({choice for _, entries in done for choices in entries for choice in choices})
+    questions = {question for question, word in seen if word.casefold() in _ANSWERS}
+    uses = Counter(word for question, word in seen if question not in questions)
+    names = {(q, word): word if uses[word] == 1 else f"{q}: {word}" for q, word in seen if q not in questions}
+
+    def shares(entries: list[set[tuple[str, str]]]) -> _Shares:
+        votes = Counter(names[choice] for choices in entries for choice in choices & names.keys())
+        found = {name: count / len(entries) for name, count in votes.items()}
+        for question in questions:
+            words = ({_ANSWERS.get(word.casefold()) for q, word in choices if q == question} for choices in entries)
+            answers = [True in given for given in words if given - {None}]
+            found[question] = sum(answers) / len(answers) if answers else math.nan
+        return found
+
+    return [*names.values(), *sorted(questions)], [(_task_image(task), shares(found)) for task, found in done if found]
+
+
+def _choices(results: list[dict[str, Any]]) -> Iterator[tuple[str, str]]:
+    """Yield (question name, answer) for each choice and for each region's label."""
+    for result in results:
+        # Check both `type` and the keys of `value`, so that a mismatch between them is not read as "no label".
+        kinds = {result["type"], *result.get("value", ())}
+        for kind in (kind for kind in kinds if kind in ("choices", "taxonomy") or kind.endswith("labels")):
+            for choice in result["value"][kind]:
+                yield str(result.get("from_name")), str(choice[-1] if isinstance(choice, list) and choice else choice)
+
+
+def _task_image(task: dict[str, Any]) -> str:
+    values = [value for value in task["data"].values() if isinstance(value, str)]
+    link = task["data"].get("image") or task["data"].get("img") or (values[0] if len(values) == 1 else None)
+    if not isinstance(link, str):
+        raise ValueError("a task's `data` has no `image`")
+    url = urlsplit(link)
+    if "/upload/" in url.path:  # Label Studio puts random characters before an uploaded file's name.
+        return _UPLOAD_PREFIX.sub("", unquote(url.path).rpartition("/")[2])
+    return parse_qs(url.query).get("d", [unquote(url.path) if url.scheme else link])[0]

@@ -1,0 +1,1 @@
+"""Classifiers, encoders, image decoding, and the cache of their outputs."""

@@ -1,0 +1,106 @@
+"""Decoding a probe image into the upright RGB picture that both networks see."""
+
+import io
+import struct
+from collections.abc import Callable
+from contextlib import suppress
+from functools import partial
+from tarfile import TarError
+from typing import TypeVar
+
+from pi_heif import register_heif_opener
+from PIL import ExifTags, Image, ImageOps, UnidentifiedImageError
+
+from uace.inputs.archive import Member, is_dicom
+from uace.inputs.zips import DAMAGE
+from uace.limits import Limits
+from uace.networks.images.colours import UNMARKED_BANDS, to_rgb
+from uace.networks.images.dicom import decode_dicom, dicom_size
+from uace.networks.images.unreadable import DecodingFlag, Unreadable, check_size
+
+# Only these formats are allowed. Pillow supports many more, and runs external programs for some, such as EPS.
+_FORMATS = ("JPEG", "PNG", "WEBP", "TIFF", "BMP", "GIF", "PPM", "AVIF", "JPEG2000", "HEIF")
+_MAX_FILE_BYTES = 500_000_000
+_Decoded = TypeVar("_Decoded")
+register_heif_opener(thumbnails=False, depth_images=False, aux_images=False)
+
+
+def read_bytes(member: Member) -> bytes:
+    if member.open is None:
+        raise Unreadable("it is a link; pack the file itself, as `tar -h --hard-dereference` does")
+    if member.size > _MAX_FILE_BYTES:
+        raise Unreadable(f"it is over {_MAX_FILE_BYTES:,} bytes")
+    try:
+        return member.read()
+    except (*DAMAGE, TarError, OSError) as error:
+        raise _damaged(error) from error
+
+
+def _damaged(error: Exception) -> Unreadable:
+    return Unreadable(f"it is damaged ({ascii(str(error))[1:-1][:150]})")
+
+
+def pixel_limit(limits: Limits) -> int:
+    """Return the most pixels that an image may have. In a user's process, Pillow's own limit holds too."""
+    return min(limits.max_pixels, 2 * Image.MAX_IMAGE_PIXELS) if Image.MAX_IMAGE_PIXELS else limits.max_pixels
+
+
+def picture_of(member: Member, limits: Limits) -> Image.Image:
+    return decode(read_bytes(member), limits, member.bit_depth)
+
+
+def decode(content: bytes, limits: Limits, bit_depth: int | None = None) -> Image.Image:
+    return decode_with_traits(content, limits, bit_depth)[0]
+
+
+def decode_with_traits(content: bytes, limits: Limits, bit_depth: int | None) -> tuple[Image.Image, DecodingFlag]:
+    if is_dicom(content):
+        return decode_dicom(content, limits), DecodingFlag.NONE
+    return decode_as(lambda image: to_rgb(image, content, partial(orientation, content), bit_depth), content, limits)
+
+
+def decode_with_alpha(content: bytes, limits: Limits) -> Image.Image:
+    """Decode a picture that is laid over others, to RGBA."""
+    see_through = decode_as(lambda image: image.has_transparency_data and image.convert("RGBA"), content, limits)
+    return see_through or decode(content, limits).convert("RGBA")
+
+
+def stored_size(content: bytes) -> tuple[int, int]:
+    """Return an image's width and height from its header, without decoding it."""
+    try:
+        if is_dicom(content):
+            return dicom_size(content)
+        return Image.open(io.BytesIO(content), formats=_FORMATS).size
+    except MemoryError:
+        raise
+    except Exception as error:
+        raise Unreadable("its header gives no size") from error
+
+
+def orientation(content: bytes) -> int:
+    """Return the EXIF orientation of an image that `decode` can read. It is 1 if the image is stored upright."""
+    with suppress(SyntaxError, ValueError, struct.error, UnidentifiedImageError):
+        return Image.open(io.BytesIO(content), formats=_FORMATS).getexif().get(ExifTags.Base.Orientation, 1)
+    return 1
+
+
+def decode_as(convert: Callable[[Image.Image], _Decoded], content: bytes, limits: Limits) -> _Decoded:
+    """Decode the image, turn it upright, and return `convert(image)`. The image keeps its original mode."""
+    try:
+        image = Image.open(io.BytesIO(content), formats=_FORMATS)
+        check_size(*image.size, limits)
+        image.load()
+        with suppress(SyntaxError, ValueError, struct.error):  # Viewers ignore malformed EXIF too.
+            ImageOps.exif_transpose(image, in_place=True)
+        return convert(image)
+    except Image.DecompressionBombError as error:
+        raise Unreadable("it has more pixels than Pillow allows (PIL.Image.MAX_IMAGE_PIXELS)") from error
+    except UnidentifiedImageError as error:
+        is_tiff = content.startswith((b"II*", b"MM\0*"))
+        raise Unreadable(
+            f"it is damaged, or {UNMARKED_BANDS}" if is_tiff else "it is not an image in a supported format"
+        ) from error
+    except (Unreadable, MemoryError):
+        raise
+    except Exception as error:  # Decoders can raise almost any exception on a damaged file.
+        raise _damaged(error) from error

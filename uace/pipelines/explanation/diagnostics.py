@@ -1,0 +1,196 @@
+"""Warnings that are derived from a job's measurements and estimates."""
+
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+
+from uace.contract.report import Notice
+from uace.errors import quote_some
+from uace.methods import groups
+from uace.methods.alignment import LOW_ALIGNMENT
+from uace.methods.base import Estimate, Probe
+from uace.networks.images.left_out import left_out
+from uace.pipelines.explanation.estimate import Estimates
+from uace.pipelines.explanation.measurements import Measurements
+from uace.results.classes import label_names
+from uace.results.doubts import MOST_UNREADABLE
+from uace.stats.columns import Centred, Flags, Floats, root_mean_square, varies
+from uace.stats.separation import POOR_AUC, present_by_annotation
+from uace.stats.within_class import LEAST_CONTRASTS, contrasts
+
+LARGE_COMMON_SHARE = 0.2
+FEW_IMAGES = 100
+RARE_IMAGES = 10
+FLAT_SPREAD = 0.002
+LOW_R2 = 0.3
+LOW_AGREEMENT = 0.5
+
+
+def diagnose(measured: Measurements, estimates: Estimates, aucs: Floats) -> Iterator[Notice]:
+    yield from left_out(measured.origin.unreadable, measured.origin.duplicates)
+    yield from _unreadable_warnings(measured)
+    # Only an activations file can hold probabilities. A model's logits are read at its last linear layer.
+    if not measured.model and (logits := measured.rows.logits).min() >= 0 and logits.max() <= 1:
+        detail = "Every logit lies from 0 to 1, like a probability. Send the values before the softmax or sigmoid."
+        yield Notice(code="logits_are_probabilities", detail=detail)
+    if not measured.concepts:
+        return
+    yield from _image_warnings(measured)
+    yield from _contrast_warnings(measured)
+    yield from _encoder_warnings(aucs, measured.concepts)
+    yield from _concept_warnings(estimates.probe.independent, measured.concepts)
+    yield from _logit_warnings(estimates.probe, measured)
+    for method, estimate in estimates.succeeded.items():
+        if method in estimates.unconverged:
+            detail = f"A fit of `{method}` stopped before it converged, so its weights are rough. Raise its penalty."
+            yield Notice(code="not_converged", detail=detail)
+        if method in ("mlp", "shapnet") and estimates.probe.annotated:
+            detail = (
+                f"`{method}` gives an absent concept its mean, which no image has if the annotations are 0 or 1, so "
+                "its values are partly a guess. Those of `tree` are not."
+            )
+            yield Notice(code="approximate_method", detail=detail)
+        yield from _method_warnings(method, estimate, estimates.probe, measured)
+
+
+def _about(code: str, chosen: Flags, names: Sequence[str], message: str) -> Iterator[Notice]:
+    if chosen.any():
+        listed = quote_some([names[at] for at in np.flatnonzero(chosen).tolist()], 10)
+        yield Notice(code=code, detail=message.replace("{}", listed, 1))
+
+
+def _image_warnings(measured: Measurements) -> Iterator[Notice]:
+    if (count := measured.clusters.count) < FEW_IMAGES:
+        detail = f"With {count} independent images, another probe set may give another ranking. Send {FEW_IMAGES}."
+        yield Notice(code="few_images", detail=detail)
+
+
+def _unreadable_warnings(measured: Measurements) -> Iterator[Notice]:
+    """Warn if so many of a class's images are unreadable that the rest may not be representative."""
+    if not (lost := [image.name for image in measured.origin.unreadable]):
+        return
+    classes = ["the probe set"]
+    lost_counts = np.array([len(lost)])
+    used_counts = np.array([len(measured.images)])
+    if truth := measured.true_classes:
+        names = label_names(measured.class_names)
+        classes += [f"the class {name!r}" for name in names]
+        lost_counts = np.append(lost_counts, truth.count(lost, len(names)))
+        used_counts = np.append(used_counts, truth.count(measured.images, len(names)))
+    totals = lost_counts + used_counts
+    worst = np.argmax(lost_counts / np.maximum(totals, 1))
+    if lost_counts[worst] > MOST_UNREADABLE * totals[worst]:
+        detail = (
+            f"{lost_counts[worst]:,} of the {totals[worst]:,} images of {classes[worst]} are unreadable, which is over "
+            f"{MOST_UNREADABLE:.0%}. Repair or remove them. `provenance.images` names them, with the reasons."
+        )
+        yield Notice(code="class_unreadable", detail=detail)
+
+
+def _contrast_warnings(measured: Measurements) -> Iterator[Notice]:
+    if measured.labels is None or measured.rows.annotations is None:
+        return
+    marks = present_by_annotation(measured.rows.annotations.T)
+    counts = [contrasts(present, measured.labels, measured.clusters) for present in marks]
+    yield from _about(
+        "few_contrasts",
+        np.less(counts, LEAST_CONTRASTS),
+        [measured.concepts[position] for position in measured.annotated],
+        "Within a class, the images seldom differ in {}, so their `reliance` says little. Add images without each "
+        "to the classes that usually have it, and with it to the others. A `not_relied_on` rule says how many.",
+    )
+
+
+def _spread_warnings(values: Floats, concepts: Sequence[str], *, annotated: bool) -> Iterator[Notice]:
+    live = varies(values)
+    source = "Annotations" if annotated else "Similarities"
+    yield from _about(
+        "constant_concept",
+        ~live,
+        concepts,
+        f"{source} are the same in every probe image, so nothing can be said of {{}}. Add varied images.",
+    )
+    spread = root_mean_square(Centred(values))
+    # An annotation that marks n of N images has a variance of (n/N)(1 − n/N).
+    share = min(RARE_IMAGES / len(values), 0.1)
+    least = np.sqrt(share * (1 - share)) * (1 - 1e-9) if annotated else max(FLAT_SPREAD, np.median(spread) / 5)
+    yield from _about(
+        "concept_barely_varies",
+        live & (spread < least),
+        concepts,
+        f"{source} barely vary for {{}}, so a small importance says little. Add images that show them.",
+    )
+
+
+def _concept_warnings(probe: Probe, concepts: Sequence[str]) -> Iterator[Notice]:
+    if not probe.annotated:
+        yield from _spread_warnings(probe.similarities, concepts, annotated=False)
+    if probe.annotations is not None:
+        yield from _spread_warnings(probe.annotations, concepts, annotated=True)
+    yield from _about(
+        "concept_not_encoded",
+        varies(probe.similarities) & (probe.noisy.alignment < LOW_ALIGNMENT),
+        concepts,
+        "The classifier's features do not predict {} on this probe set, so their importances say little.",
+    )
+    if len(concepts) > groups.MOST_CONCEPTS:
+        detail = f"Near-synonyms are grouped only in lists of up to {groups.MOST_CONCEPTS:,} concepts."
+        yield Notice(code="groups_skipped", detail=detail)
+
+
+def _encoder_warnings(aucs: Floats, concepts: Sequence[str]) -> Iterator[Notice]:
+    if poor := [at for at in np.argsort(aucs).tolist() if aucs[at] < POOR_AUC]:
+        listed = ", ".join(f"{concepts[at][:120]!r} (AUC {aucs[at]:.2f})" for at in poor[:10])
+        listed += f" and {len(poor) - 10} more" if len(poor) > 10 else ""
+        yield Notice(
+            code="concept_not_seen",
+            detail=f"The encoder barely sees {listed}: its similarities match the annotations poorly (0.5 is chance), "
+            "so their importances may be of something else. Reword them, give `examples`, or set `concept_source` "
+            "to `annotations`.",
+        )
+
+
+def _reported(measured: Measurements) -> Flags:
+    return np.isin(np.arange(len(measured.class_names)), measured.reported)
+
+
+def _logit_warnings(probe: Probe, measured: Measurements) -> Iterator[Notice]:
+    yield from _about(
+        "class_never_predicted",
+        _reported(measured) & ~probe.predicted.any(axis=0),
+        measured.class_names,
+        "The model predicts {} for no probe image, so their importances describe logits that never win. "
+        "Add images of them.",
+    )
+    logits = probe.logits
+    if logits.shape[1] > 1 and not (probe.centre_logits or probe.multi_label) and varies(logits).any():
+        share = logits.mean(axis=1).var() / logits.var(axis=0).mean()
+        if share >= LARGE_COMMON_SHARE:
+            yield Notice(
+                code="common_logit",
+                detail=f"{share:.0%} of the logits' variance is common to all classes and changes no softmax "
+                "prediction. Set `target` to `centred_logit` to leave it out.",
+            )
+
+
+def _method_warnings(method: str, estimate: Estimate, probe: Probe, measured: Measurements) -> Iterator[Notice]:
+    # A warning names only ten classes, so list the most often predicted classes first.
+    order = np.argsort(-probe.predicted.sum(axis=0), kind="stable")
+    names = [measured.class_names[index] for index in order]
+    yield from _about(
+        "class_unexplained",
+        (_reported(measured) & ~estimate.explained)[order],
+        names,
+        f"Under `{method}` the concepts do not predict {{}}. Their zero importances mean 'unknown', not "
+        "'unimportant'. Add images, or concepts that describe them.",
+    )
+    if estimate.fidelity and np.isnan(estimate.fidelity.r2).all() and estimate.fidelity.agreement < LOW_AGREEMENT:
+        detail = f"`{method}` agrees with the model on only {estimate.fidelity.agreement:.0%} of held-out images."
+        yield Notice(code="low_fidelity", detail=detail)
+    elif estimate.fidelity:
+        yield from _about(
+            "low_fidelity",
+            (_reported(measured) & estimate.explained & (estimate.fidelity.r2 < LOW_R2))[order],
+            names,
+            f"Under `{method}` the held-out R² is below {LOW_R2} for {{}}: the list misses most of what drives them.",
+        )

@@ -1,0 +1,1 @@
+"""A finished job as JSON, CSV, HTML, NumPy arrays or a plot."""

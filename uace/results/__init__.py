@@ -1,0 +1,1 @@
+"""A finished job: what it holds, and how gates, comparisons and reports read it."""

@@ -1,1 +1,0 @@
-"""Spreading a job's long passes over workers, as shards that meet in the cache."""

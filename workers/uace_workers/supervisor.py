@@ -1,0 +1,189 @@
+"""Running one job or shard: claim it, supervise the child process that computes it, and record how it ended."""
+
+import logging
+import threading
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import dataclass, replace
+
+import psutil
+import tenacity
+
+from uace.contract.jobs import Progress
+from uace.contract.options import JobOptions
+from uace.errors import UaceError
+from uace.results.records import Outcome
+from uace.running.splitting import ROLES, Role, ShardDone, Split
+from uace.running.work import Work
+from uace.storage.blobs import blob_errors
+from uace_service import logs
+from uace_service.backend import Backend
+from uace_service.forgetting import forget_unused
+from uace_service.kinds import KINDS
+from uace_service.settings import ServiceSettings
+from uace_service.store import jobs, leases, shards, turns
+from uace_service.store.database import OUTAGE, outage_error
+from uace_service.store.leases import Claim
+from uace_workers.launcher import Child, Launcher
+from uace_workers.messages import receive
+
+_TICK_SECONDS = 0.1
+_RENEW_SECONDS = 0.5
+_OUTAGE_TIMEOUT_SECONDS = 120
+_BROKEN_GPU_PAUSE_SECONDS = 60
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class _Crash:
+    cause: str
+    before_starting: bool = False
+
+
+_Success = Outcome | Split | ShardDone
+_Ending = _Success | UaceError | _Crash | None
+# Errors that count as a crash, so that the job is retried, each with its cause for the user.
+_TRANSIENT = {
+    "storage_unavailable": "the file storage did not answer",
+    "database_unavailable": "the database did not answer",
+}
+_MEMORY = ("memory_limit", "out_of_memory")
+# Errors after which the child process may be in a bad state, and is not reused.
+_FATAL_TO_CHILD = (*_MEMORY, "time_limit", "device_unavailable", "internal_error", "method_failed")
+
+
+def roles_of(settings: ServiceSettings) -> tuple[Role, ...]:
+    return ROLES if settings.worker_role == "all" else (settings.worker_role,)
+
+
+def run_next_job(backend: Backend, launcher: Launcher, stopping: threading.Event) -> None:
+    claim = None if stopping.is_set() else turns.claim_next(backend.db, backend.settings, roles_of(backend.settings))
+    if claim is None:
+        return
+    ids = {"job_id": claim.id}
+    if claim.request_id:
+        ids["request_id"] = claim.request_id
+    logs.context.set(ids)
+    if claim.task:
+        log.info("A shard started")
+    else:
+        log.info("Attempt %d %s", claim.attempt, "goes on" if claim.spent.passes else "started")
+    outcome = _compute(backend, claim, launcher, stopping)
+    has_broken_gpu = bool(claim.task) and isinstance(outcome, UaceError) and outcome.code == "device_unavailable"
+    ending = _Crash("its worker could not use its GPU") if has_broken_gpu else outcome
+    _retry_through_outage(lambda: _record(backend, claim, ending), stopping)
+    if has_broken_gpu:  # Pause, so that one broken GPU does not use up the attempts of every queued shard.
+        stopping.wait(_BROKEN_GPU_PAUSE_SECONDS)
+
+
+def _compute(backend: Backend, claim: Claim, launcher: Launcher, stopping: threading.Event) -> _Ending:
+    try:
+        options = KINDS[claim.kind].options.parse(claim.options)
+    except UaceError as error:  # An earlier release accepted them, and this one does not.
+        return error
+    child = launcher.take()
+    outcome = None
+    was_fresh = child.is_fresh
+    try:
+        outcome = _watch(backend, claim, options, child, stopping)
+    finally:
+        if isinstance(outcome, _Success) or (isinstance(outcome, UaceError) and outcome.code not in _FATAL_TO_CHILD):
+            launcher.keep(child)
+        else:
+            child.stop()
+    # A reused child may hold memory from earlier jobs, or have died while idle. Then try again with a new one.
+    too_large = isinstance(outcome, UaceError) and outcome.code in _MEMORY
+    if not was_fresh and (too_large or (isinstance(outcome, _Crash) and outcome.before_starting)):
+        return _compute(backend, claim, launcher, stopping)
+    return outcome
+
+
+def _watch(backend: Backend, claim: Claim, options: JobOptions, child: Child, stopping: threading.Event) -> _Ending:
+    """Send the job to the child, enforce its limits and renew its lease, and return how it ended.
+
+    Return None when this worker should let go of the job, because it is stopping or the lease was not renewed.
+    """
+    settings = backend.settings
+    pipe = child.pipe
+    process = psutil.Process(child.process.pid)
+    progress = Progress(stage="starting", done=0, total=0)
+    started = renewed = time.monotonic()
+    seconds_left = settings.max_job_seconds - sum(claim.spent.seconds.values())
+    with suppress(EOFError, OSError, psutil.NoSuchProcess):
+        work = Work(claim.owner, claim.inputs, options, settings, claim.kind, claim.id, dict(logs.context.get()))
+        pipe.send(replace(work, attempt=claim.attempt, spent=claim.spent, task=claim.task))
+        while not stopping.is_set():
+            if pipe.poll(_TICK_SECONDS):
+                message: Progress | _Success | UaceError = receive(pipe)
+                if not isinstance(message, Progress):
+                    return message
+                progress = message
+            if time.monotonic() - started > seconds_left:
+                return _limit_error("time_limit", f"{settings.max_job_seconds:g} seconds", "UACE_MAX_JOB_SECONDS")
+            if process.memory_info().rss > settings.max_job_memory_bytes:
+                return _limit_error(
+                    "memory_limit", f"{settings.max_job_memory_bytes:,} bytes", "UACE_MAX_JOB_MEMORY_BYTES"
+                )
+            if time.monotonic() - renewed > _RENEW_SECONDS:
+                # Keep working through a database outage. If the lease expires, the next renewal finds out.
+                with suppress(*OUTAGE):
+                    if not leases.renew(backend.db, claim, progress, settings):
+                        return None
+                renewed = time.monotonic()
+    # A service manager signals every process at once, so at a shutdown the child may exit first.
+    if stopping.wait(0.2):
+        return None
+    code = child.process.poll()
+    cause = f"its process was killed by signal {-code}" if code and code < 0 else "its process ended early"
+    return _Crash(cause, before_starting=progress.stage == "starting")
+
+
+def _limit_error(code: str, limit: str, setting: str) -> UaceError:
+    detail = f"The job passed its limit of {limit}. Send less, or ask the operator to raise {setting}."
+    return UaceError(code, detail)
+
+
+def _record(backend: Backend, claim: Claim, outcome: _Ending) -> None:
+    if isinstance(outcome, UaceError) and outcome.code in _TRANSIENT:
+        outcome = _Crash(_TRANSIENT[outcome.code])
+    match outcome:
+        case Split():
+            if shards.split(backend.db, claim, outcome):
+                backend.broker.publish([claim.id] * len(outcome.tasks), "networks")
+                log.info("The job was split into %d shards", len(outcome.tasks))
+        case ShardDone():
+            if shards.succeed(backend.db, claim, outcome):
+                backend.broker.publish([claim.id])
+        case Outcome():
+            try:
+                jobs.succeed(backend.db, claim, outcome, KINDS[claim.kind].write)
+            except OUTAGE as error:
+                if (failure := outage_error(error)).code != "storage_full":
+                    raise
+                return _record(backend, claim, failure)
+            log.info("The job succeeded")
+        case UaceError():
+            leases.fail(backend.db, claim, outcome)
+            log.info("The job failed with %s", outcome.code)
+        case _Crash():
+            leases.crash(backend.db, claim, outcome.cause, backend.settings)
+            log.warning("The job broke off: %s", outcome.cause)
+        case None:
+            leases.release(backend.db, claim)
+            log.info("The job was stopped")
+    if not jobs.exists(backend.db, claim.id):  # It was deleted as it ran, and may have written files since.
+        with suppress(UaceError), blob_errors():
+            forget_unused(backend, claim.owner)
+    return None
+
+
+def _retry_through_outage(write: Callable[[], None], stopping: threading.Event) -> None:
+    """Retry `write` through a database restart rather than throw a result away. The writes are safe to repeat."""
+    tenacity.Retrying(
+        retry=tenacity.retry_if_exception_type(OUTAGE),
+        wait=tenacity.wait_fixed(1),
+        sleep=tenacity.sleep_using_event(stopping),
+        stop=tenacity.stop_after_delay(_OUTAGE_TIMEOUT_SECONDS) | tenacity.stop_when_event_set(stopping),
+        reraise=True,
+    )(write)

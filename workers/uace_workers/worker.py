@@ -1,0 +1,81 @@
+"""The process behind `uace worker`: a Celery worker that runs one job, or one shard of a job, at a time."""
+
+import gc
+import logging
+import sys
+import threading
+import uuid
+import warnings
+from contextlib import suppress
+
+from celery import signals
+from celery.exceptions import SecurityWarning
+
+from uace_service import logs, process, reconciler
+from uace_service.backend import open_backend
+from uace_service.broker import QUEUES, TASK
+from uace_service.lifeline import stop_with_parent
+from uace_service.settings import ServiceSettings
+from uace_service.store import counters, database
+from uace_service.store.database import OUTAGE
+from uace_service.store.schema import check_schema
+from uace_workers.launcher import Launcher
+from uace_workers.supervisor import roles_of, run_next_job
+
+log = logging.getLogger(__name__)
+
+
+@process.command
+def work(*, embedded: bool) -> None:
+    backend = open_backend(ServiceSettings.load())
+    check_schema(backend.db)
+    process.start_logging(backend.settings, embedded=embedded)
+    stopping = threading.Event()
+    launcher = Launcher(backend.settings.warm_seconds)
+
+    def beat(name: str) -> None:
+        while not stopping.is_set():
+            with suppress(*OUTAGE):
+                counters.beat(backend.db, name)
+            stopping.wait(counters.HEARTBEAT_SECONDS)
+
+    def compute(job_id: str) -> None:
+        """Run the job or shard that the scheduler picks, which need not be `job_id`. One message is sent for each."""
+        try:
+            run_next_job(backend, launcher, stopping)
+        except OUTAGE as error:
+            log.warning("The database failed, so the reconciler will queue the job again: %s", error)
+        finally:
+            logs.context.set({})
+
+    celery = backend.broker.celery
+    celery.task(name=TASK)(compute)
+    signals.worker_shutting_down.connect(lambda **_: stopping.set(), weak=False)
+    signals.setup_logging.connect(lambda **_: None, weak=False)  # With a receiver, Celery leaves logging alone.
+    if embedded:
+        stop_with_parent()
+        warnings.simplefilter("ignore", SecurityWarning)  # It offers a --uid flag that `uace serve` lacks.
+
+    # The solo pool runs the task in this thread. Leases replace Celery's heartbeats, and the supervisor replaces
+    # its time limits, so the prefork pool would only add a process that can be orphaned.
+    worker = celery.Worker(
+        pool="solo",
+        concurrency=1,
+        queues=[QUEUES[role] for role in roles_of(backend.settings)],
+        quiet=True,
+        without_mingle=True,
+        without_gossip=True,
+        without_heartbeat=True,
+    )
+    threading.Thread(target=beat, args=[uuid.uuid4().hex], daemon=True).start()
+    if backend.settings.cache_dir and not embedded:  # That folder may be on a disk that no API can reach.
+        reconciler.run_periodically(reconciler.clean_cache, backend, reconciler.CLEAN_UP_SECONDS, stopping)
+    launcher.keep(launcher.take())  # Start the child now, so that its imports are done before the first job.
+    gc.freeze()  # Storing a large result triggers garbage collection, which can now skip the libraries' objects.
+    log.info("Waiting for jobs")
+    try:
+        worker.start()
+    finally:
+        launcher.stop()
+        database.close(backend.db)
+    sys.exit(worker.exitcode)
