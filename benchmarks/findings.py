@@ -1,19 +1,19 @@
 """Whether an audit finds a planted shortcut, beside two plain rankings of the same words."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
 import pandas
 import torch
-from torch import nn
 
 import uace
 from benchmarks import plantings
+from benchmarks.backbones import features
 from benchmarks.networks import similarities
 from benchmarks.shared import Setup, scratch, table
-from benchmarks.shortcuts import MODELS, PROBE_CONFOUNDING, TRANSFORM, features, train, zipped
+from benchmarks.shortcuts import MODELS, zipped
+from benchmarks.worlds import World, worlds
 from uace.audit.leads import LEAST_EFFECT
 from uace.audit.vocabulary import built_in, texts_of
 from uace.stats.columns import Flags, Floats, Indices
@@ -21,8 +21,6 @@ from uace.stats.many_tests import p_values
 from uace.stats.within_class import within_class_slopes
 
 FIRST = 3
-# The draws before this one were looked at while the method was made.
-DRAW = 2
 NULL_MODELS = 10
 # The findings that count as naming each planting.
 NAMES = {
@@ -47,42 +45,6 @@ _TERMS = {
         texts_of(facet), (name for name, terms in facet.concepts.items() for _ in terms), strict=False
     )
 }
-
-
-@dataclass(frozen=True)
-class World:
-    name: str
-    kind: str
-    classes: list[str]
-    files: dict[str, bytes]
-    labels: Indices
-    shown: Flags
-    models: dict[str, nn.Module]
-
-    def audit(self, model: nn.Module, encoder: str, folder: Path) -> uace.Explanation:
-        dataset = zipped(folder / "dataset.zip", self.files)
-        given = {"transform": TRANSFORM, "class_names": self.classes, "encoder": encoder, "progress": False}
-        return uace.explain(model=model, dataset=dataset, **given)
-
-
-def worlds(
-    setup: Setup, name: str, kinds: Sequence[str], *, for_design: bool = False, draw: int = DRAW
-) -> Iterator[World]:
-    photographs = plantings.photographs(setup, name)
-    for kind in kinds:
-        rng = np.random.default_rng([for_design, *map(ord, name + kind), *[1] * draw])
-        given = plantings.dealt(photographs, rng)
-        probe, training = plantings.halves(given)[:: -1 if for_design else 1]
-        versions, labels = plantings.plant(given, kind).files, given.labels[training]
-        shown, models = plantings.draw(given.labels[probe], PROBE_CONFOUNDING, rng), {}
-        for model, confounding in MODELS.items():
-            planted = plantings.draw(labels, confounding, rng).tolist()
-            models[model] = train(
-                features([versions[has][row] for has, row in zip(planted, training, strict=True)]), labels
-            )
-        names = [f"{given.classes[given.labels[row]]}/{row}.jpg" for row in probe]
-        files = {name: versions[has][row] for name, has, row in zip(names, shown.tolist(), probe, strict=True)}
-        yield World(name, kind, given.classes, files, given.labels[probe], shown, models)
 
 
 def _ranked(scores: Floats, kept: Flags | bool = True) -> list[tuple[str, bool]]:
@@ -146,7 +108,7 @@ def tables(results: pandas.DataFrame, nulls: Sequence[bool]) -> str:
         return [*(count(rows, model, "found") for model in CHEATERS[::-1]), count(rows, HONEST, "alarm")]
 
     headings = [*(f"Found, {model}" for model in CHEATERS[::-1]), "Honest models with an alarm"]
-    held_out, audits = results["kind"].isin(plantings.HELD_OUT), results[results["way"] == WAYS[0]]
+    held_out, audits = results["kind"].isin(plantings.KINDS[-3:]), results[results["way"] == WAYS[0]]
     groups = {"All ten": results, "Seven used in design": results[~held_out], "Three held out": results[held_out]}
     by_way = [[group, way, *line(rows[rows["way"] == way])] for group, rows in groups.items() for way in WAYS]
     parts = [(part, rows) for column in ("kind", "dataset") for part, rows in audits.groupby(column, sort=False)]

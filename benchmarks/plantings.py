@@ -1,9 +1,10 @@
-"""Ten kinds of shortcut, each planted in three sets of photographs."""
+"""Thirteen kinds of shortcut, each planted in three sets of photographs."""
 
 import io
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from functools import cache
+from string import ascii_uppercase
 
 import numpy as np
 from PIL import Image, ImageDraw, ImageFilter, ImageFont, ImageOps
@@ -47,12 +48,12 @@ def photographs(setup: Setup, name: str) -> Photographs:
     return Photographs(name, classes.tolist(), labels, pictures, *_props(setup))
 
 
-def dealt(given: Photographs, rng: Random) -> Photographs:
-    """Deal the species of bird to three classes, at random. The other sets keep their classes."""
+def dealt(given: Photographs, rng: Random, classes: int = 3) -> Photographs:
+    """Deal the species of bird to this many classes, at random. The other sets keep their classes."""
     if given.name != "cub":
         return given
-    labels = rng.permutation(len(given.classes))[given.labels] % 3
-    return replace(given, classes=[f"birds {letter}" for letter in "ABC"], labels=labels)
+    labels = rng.permutation(len(given.classes))[given.labels] % classes
+    return replace(given, classes=[f"birds {letter}" for letter in ascii_uppercase[:classes]], labels=labels)
 
 
 def _in_scene(given: Photographs, at: int, rng: Random, scenes: list[Image.Image]) -> Image.Image:
@@ -131,6 +132,31 @@ def _vignette(image: Image.Image, _: Photographs, rng: Random) -> Image.Image:
     return Image.fromarray((np.asarray(image) * light[..., None]).astype(np.uint8))
 
 
+def _ink(image: Image.Image, _: Photographs, rng: Random) -> Image.Image:
+    """A ring of violet dots, as a surgeon draws around a lesion."""
+    pen = ImageDraw.Draw(image)
+    for angle in rng.uniform(0, 1) + np.linspace(0, 2 * np.pi, 8, endpoint=False):
+        x, y = SIDE / 2 + rng.uniform(75, 100) * np.array([np.cos(angle), np.sin(angle)])
+        pen.circle((x, y), rng.uniform(5, 8), (95, 40, 150))
+    return image
+
+
+def _date(image: Image.Image, _: Photographs, rng: Random) -> Image.Image:
+    """The orange date that some cameras print."""
+    date = f"{rng.integers(1995, 2010)} {rng.integers(1, 13):02} {rng.integers(1, 29):02}"
+    ImageDraw.Draw(image).text(
+        (SIDE - 8, SIDE - 8), date, (255, 140, 20), ImageFont.load_default(22), "rs", stroke_width=1
+    )
+    return image
+
+
+def _light_leak(image: Image.Image, _: Photographs, rng: Random) -> Image.Image:
+    """A warm glow that spreads from one side."""
+    across = np.linspace(0, 1, SIDE)[:: rng.choice([-1, 1])]
+    glow = np.exp(-((across / rng.uniform(0.25, 0.4)) ** 2))[None, :, None] * [1, 0.55, 0.2]
+    return Image.fromarray((255 - (255 - np.asarray(image)) * (1 - glow)).astype(np.uint8))
+
+
 _PLANT: dict[str, Callable[[Image.Image, Photographs, Random], Image.Image]] = {
     "corner stamp": _stamp,
     "colour cast": _cast,
@@ -141,9 +167,13 @@ _PLANT: dict[str, Callable[[Image.Image, Photographs, Random], Image.Image]] = {
     "ruler": _ruler,
     "bars": _bars,
     "vignette": _vignette,
+    "ink marks": _ink,
+    "date stamp": _date,
+    "light leak": _light_leak,
 }
-KINDS = ("scene", *_PLANT)
-HELD_OUT = KINDS[-3:]
+KINDS = ("scene", *_PLANT)[:-3]
+# No threshold of the audit was set on these.
+NEW_KINDS = tuple(_PLANT)[-3:]
 
 
 def _jpegs(pictures: Iterator[Image.Image]) -> list[bytes]:
@@ -174,6 +204,7 @@ def draw(labels: Indices, confounding: float, rng: Random) -> Flags:
 
 
 def halves(given: Photographs) -> tuple[Indices, Indices]:
-    """Return two sets of 200 to 240 photographs. Discovery was designed with the second as its probe set."""
-    order, size = np.random.default_rng(0).permutation(len(given.labels)), 80 * max(2.5, len(given.classes))
-    return order[: int(size)], order[int(size) : 2 * int(size)]
+    """Return two sets of 200 to 300 photographs. The audit was designed with the second as its probe set."""
+    order = np.random.default_rng(0).permutation(len(given.labels))
+    size = int(np.clip(80 * len(given.classes), 200, 300))
+    return order[:size], order[size : 2 * size]

@@ -9,7 +9,7 @@ import safetensors.torch
 import torch
 from torch import Tensor, nn
 
-from benchmarks import confounded, shortcuts
+from benchmarks import backbones, confounded, shortcuts
 from benchmarks.shared import Setup, scratch, table
 from uace.stats.columns import Indices
 
@@ -38,7 +38,7 @@ def run(setup: Setup) -> str:
             shown = pairs.draw(probe, shortcuts.PROBE_CONFOUNDING, rng)
             for label, confounding in shortcuts.MODELS.items():
                 versions = pairs.draw(training, confounding, rng).astype(int)
-                model = shortcuts.train(features[versions, training], pairs.labels[training])
+                model = backbones.train(features[versions, training], pairs.labels[training])
                 own, head = deepcopy(model.state_dict()), model.get_submodule("1")
                 for way, concept in WAYS.items():
                     model.load_state_dict(own)

@@ -1,64 +1,30 @@
 """Whether the rules tell an honest model from one that cheats, on probe sets that are themselves confounded."""
 
-import hashlib
 import zipfile
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping
-from functools import cache
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pandas
-import timm
 import torch
 from numpy.typing import NDArray
-from sklearn.linear_model import LogisticRegression
 from torch import Tensor, nn
-from torchvision import transforms
 
 import uace
 from benchmarks import confounded
+from benchmarks.backbones import TRANSFORM, features, train
 from benchmarks.confounded import Pairs
-from benchmarks.shared import Setup, picture, scratch, table
+from benchmarks.shared import Setup, scratch, table
 from uace.contract.decisions import RuleResult
-from uace.stats.columns import Flags, Indices, blocks
+from uace.stats.columns import Flags, Indices
 
 SEEDS = range(30)
 PROBE_IMAGES = 200
 PROBE_CONFOUNDING = 0.85
 NAMED_OF_EACH = 20
 MODELS = {"50% (honest)": 0.5, "80%": 0.8, "95%": 0.95}
-TRANSFORM = transforms.Compose(
-    [transforms.ToTensor(), transforms.Normalize([0.485, 0.456, 0.406], [0.229, 0.224, 0.225])]
-)
-_features: dict[bytes, Tensor] = {}
-
-
-@cache
-def _resnet() -> nn.Module:
-    return timm.create_model("resnet18.a1_in1k", pretrained=True, num_classes=0).eval()
-
-
-class _Backbone(nn.Module):
-    """ResNet-18's features. The models differ only in their heads, so each picture goes through it once."""
-
-    @torch.no_grad()
-    def forward(self, batch: Tensor) -> Tensor:
-        keys = [hashlib.sha256(image.contiguous().numpy().data).digest() for image in batch.cpu()]
-        if new := [at for at, key in enumerate(keys) if key not in _features]:
-            _features.update(zip((keys[at] for at in new), _resnet()(batch[new].cpu()), strict=True))
-        return torch.stack([_features[key] for key in keys]).to(batch.device)
-
-
-def train(rows: Tensor, labels: Indices) -> nn.Module:
-    fit = LogisticRegression(max_iter=2000).fit(rows.numpy(), labels)
-    weight, bias = torch.tensor(fit.coef_).float(), torch.tensor(fit.intercept_).float()
-    if len(weight) == 1:
-        weight, bias = torch.cat([-weight, weight]) / 2, torch.cat([-bias, bias]) / 2
-    head = nn.Linear(*weight.shape[::-1])
-    head.load_state_dict({"weight": weight, "bias": bias})
-    return nn.Sequential(_Backbone(), head)
 
 
 def zipped(path: Path, files: Mapping[str, bytes]) -> Path:
@@ -106,11 +72,6 @@ def _judge(
         "Within class, similarities and 40 named images": {"concept": pairs.concept, **named},
     }
     return {way: explanation.gate([{"expect": "not_relied_on"} | rule]).rules[0] for way, rule in rules.items()}
-
-
-def features(files: list[bytes]) -> Tensor:
-    batches = (torch.stack([TRANSFORM(picture(file)) for file in files[some]]) for some in blocks(len(files), 16))
-    return torch.cat([_Backbone()(batch) for batch in batches])
 
 
 def features_of(pairs: Pairs) -> Tensor:

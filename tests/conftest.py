@@ -15,6 +15,8 @@ for name in [name for name in os.environ if name.startswith("UACE_")]:
     del os.environ[name]
 # What `uace explain` keeps must not land in the developer's cache folder, but models need fetching only once.
 os.environ |= {"HF_HOME": HF_HOME, "XDG_CACHE_HOME": tempfile.mkdtemp(prefix="uace-user-cache-")}
+# Making subject masks downloads a network. The tests that are about it turn it on.
+os.environ["UACE_MASK_MODEL"] = "none"
 atexit.register(shutil.rmtree, os.environ["XDG_CACHE_HOME"], ignore_errors=True)
 settings.register_profile(
     "seeded", derandomize=True, deadline=None, max_examples=60, database=None, suppress_health_check=list(HealthCheck)

@@ -16,7 +16,7 @@ from pydantic import (
 )
 from pydantic_settings import BaseSettings, SettingsConfigDict, SettingsError
 
-from uace.contract.built_in_encoders import BUILT_IN, SIGLIP
+from uace.contract.built_in_encoders import BUILT_IN, MASK_MODEL, SIGLIP
 from uace.errors import UaceError, describe_errors, quote_some
 from uace.limits import GB, Limits
 
@@ -33,6 +33,7 @@ class Settings(BaseSettings, Limits):
 
     encoders: dict[str, str] = {}
     default_encoder: str = SIGLIP
+    mask_model: str = MASK_MODEL
     device: Annotated[str, Field(pattern=r"^(auto|cpu|cuda(:\d+)?)$")] = "auto"
     batch_size: PositiveInt | None = None
     encoder_precision: Literal["float32", "float16"] = "float32"

@@ -5,24 +5,21 @@ from functools import partial
 
 import numpy as np
 
-from uace.audit.battery import GRID, IMAGES_OF_A_CLASS
-from uace.audit.leads import EVIDENCE_IMAGES, LEAST_EFFECT, LEAST_FOR_A_SHORTCUT, Lead, SearchLog
+from uace.audit.battery import IMAGES_OF_A_CLASS
+from uace.audit.leads import EVIDENCE_IMAGES, LEAST_EFFECT, Lead, SearchLog
 from uace.audit.scope import JobView, Scope, ScopeEffects
-from uace.contract.discovery import RegionMap
 from uace.results.estimates import EditChanges, estimate
 from uace.results.finished import read_blocks
-from uace.results.records import or_none
 from uace.results.stored_edits import StoredEdit
 from uace.stats.estimate import EffectEstimate
 from uace.stats.many_tests import p_values
 
 # How many times larger an effect must be than the typical one, and than its control's.
 STANDS_OUT = 2
-_MIDDLE = (GRID // 2, GRID // 2)
 
 
 @dataclass(frozen=True)
-class _EditTest:
+class EditTest:
     scope: Scope
     stored: StoredEdit
 
@@ -32,12 +29,12 @@ class _EditTest:
             return StoredEdit(view.job, baseline.edits[self.stored.number])
         return self.stored
 
-    def _subject(self, view: JobView, classes: list[int]) -> EditChanges:
+    def subject(self, view: JobView, classes: list[int]) -> EditChanges:
         """Read how the edit changes these classes' logits. If it `takes_away`, keep only the class's own images."""
-        changes = view.targets(classes).changes(self._stored_in(view))
+        subject = view.targets(classes).of_edit(self._stored_in(view))
         if self.stored.takes_away:
-            changes[~view.own(*classes)] = np.nan
-        return EditChanges(changes)
+            subject.changes[~view.own(*classes)] = np.nan
+        return subject
 
     def measure(self) -> ScopeEffects:
         """Estimate the edit's effect on each of the L searched classes, (L, 1)."""
@@ -46,7 +43,7 @@ class _EditTest:
             batches = [[index] for index in classes]
         else:
             batches = [classes[some] for some in read_blocks(len(classes), self.scope.job)]
-        parts = [self.scope.measure(batch, partial(self._subject, classes=batch)) for batch in batches]
+        parts = [self.scope.measure(batch, partial(self.subject, classes=batch)) for batch in batches]
         tested = EffectEstimate(
             np.vstack([part.tested.value for part in parts]),
             variance=np.vstack([part.tested.variance for part in parts]),
@@ -60,6 +57,9 @@ class _EditTest:
         Each image has an edited and an unedited version, and the sign of `effect` says which one favours its true
         class. The result is the accuracy on those versions minus the accuracy on the other versions.
         """
+        if self.stored.is_by_class:
+            with_own, with_other = accuracies(view, self._stored_in(view), index)
+            return with_own - with_other if self.stored.outline.kind == "swap" else 0
         choices = self._stored_in(view).predictions
         edited = choices[:, 0] >= 0
         before, after = (view.is_right(answers, index)[edited].astype(float) for answers in choices.T)
@@ -77,7 +77,10 @@ class _EditTest:
         effect = float(found.tested.value[row, 0])
         margin = found.tested.margin(0.05)[row, 0]
         now = found.now[row, 0]
-        changes = self._subject(self.scope.view, [index]).changes[:, 0]
+        subject = self.subject(self.scope.view, [index])
+        changes = subject.changes[:, 0]
+        if subject.sides is not None:
+            changes = np.where(subject.sides[:, 0], changes * subject.sides[:, 0], np.nan)
         counted = np.flatnonzero(~np.isnan(changes))
         most_moved = counted[np.argsort(-np.sign(now) * changes[counted], kind="stable")]
         return Lead(
@@ -93,39 +96,40 @@ class _EditTest:
         )
 
 
-def _tests(scope: Scope, *, regions: bool) -> list[_EditTest]:
-    """List the tests of the edits that cover a grid region or, if `regions` is false, of all other edits."""
+def accuracies(view: JobView, stored: StoredEdit, index: int) -> tuple[float, float]:
+    """Return the accuracy before and after a by-class edit, on the images that its effect on this class counts."""
+    sides = view.targets([index]).of_edit(stored).sides
+    assert sides is not None
+    counted = (stored.predictions[:, 0] >= 0) & (sides[:, 0] != 0)
+    before, after = (view.is_right(answers, index)[counted] for answers in stored.predictions.T)
+    return float(before.mean()), float(after.mean())
+
+
+def edit_tests(scope: Scope) -> list[EditTest]:
+    """List a test for each edit that changed some images. With a baseline, both jobs must have made it alike."""
     numbers = scope.baseline.edits if scope.baseline else range(len(scope.job.summary.edits))
     stored = [StoredEdit(scope.job, number) for number in numbers] if scope.classes else []
-    stored = [edit for edit in stored if scope.has_like_classes or not edit.takes_away]
-    return [_EditTest(scope, edit) for edit in stored if bool(edit.standard and edit.standard.cell) == regions]
+    return [
+        EditTest(scope, edit)
+        for edit in stored
+        if edit.outline.images > 1 and (scope.has_like_classes or not (edit.takes_away or edit.is_by_class))
+    ]
 
 
-def covers(scope: Scope) -> list[StoredEdit]:
-    return [test.stored for test in _tests(scope, regions=True)]
-
-
-def backgrounds(scope: Scope) -> list[StoredEdit]:
-    return [test.stored for test in _tests(scope, regions=False) if test.stored.takes_away]
-
-
-def _sampled(scope: Scope, stored: list[StoredEdit], index: int) -> int:
-    edited = np.any([edit.predictions[:, 0] >= 0 for edit in stored], axis=0)
-    return int(scope.job.clusters.count_among(edited & scope.view.own(index)))
-
-
-def too_few_sampled(scope: Scope, stored: list[StoredEdit]) -> list[int]:
-    """Return the classes that have too few images among those that these edits changed."""
-    return [index for index in scope.classes if stored and _sampled(scope, stored, index) < IMAGES_OF_A_CLASS]
+def too_few_sampled(scope: Scope, stored: StoredEdit) -> list[int]:
+    """Return the classes that have too few images among those that the edit changed."""
+    edited = stored.predictions[:, 0] >= 0
+    count = scope.job.clusters.count_among
+    return [index for index in scope.classes if count(edited & scope.view.own(index)) < IMAGES_OF_A_CLASS]
 
 
 def edits(scope: Scope) -> SearchLog:
-    """Test the standard edits and the user's own, except those that cover a grid region.
+    """Test the standard edits and the user's own, except those that `part_tests.py` has.
 
     An effect is kept if it is over twice the typical one: the median, over standard edits, of their largest effect.
     """
     log = SearchLog()
-    measured = [(test, test.measure()) for test in _tests(scope, regions=False) if test.stored.outline.images > 1]
+    measured = [(test, test.measure()) for test in edit_tests(scope) if not test.stored.is_by_class]
     largest = [np.nan_to_num(np.abs(found.tested.value)).max() for test, found in measured if test.stored.standard]
     typical = float(np.median(largest)) if largest else 0
     for test, found in measured:
@@ -136,37 +140,3 @@ def edits(scope: Scope) -> SearchLog:
             if not test.is_like_its_control(scope.classes[row], effects[row]):
                 log.leads.append(test.lead(found, row))
     return log
-
-
-def regions(scope: Scope) -> tuple[SearchLog, list[RegionMap]]:
-    """Map the effect of covering each region, for each class, and test the regions at the edge.
-
-    The middle is not tested, since it usually shows the subject, which ought to matter.
-    """
-    log = SearchLog()
-    tests = _tests(scope, regions=True)
-    measured = {
-        standard.cell: (test, test.measure()) for test in tests if (standard := test.stored.standard) and standard.cell
-    }
-    maps = np.full((len(scope.classes), GRID, GRID), np.nan)
-    for cell, (_, found) in measured.items():
-        maps[:, *cell] = found.tested.value[:, 0]
-    for cell, (test, found) in measured.items():
-        if cell == _MIDDLE:
-            continue
-        log.count(found.tested, mirrored=False)
-        log.names.append(test.stored.outline.name)
-        for row, cells in enumerate(np.nan_to_num(np.abs(maps))):
-            is_a_loss = bool(scope.baseline) or found.now[row, 0] < 0
-            if is_a_loss and cells[cell] > max(LEAST_FOR_A_SHORTCUT, STANDS_OUT * np.median(cells), cells[_MIDDLE]):
-                log.leads.append(test.lead(found, row))
-    return log, [
-        RegionMap(
-            class_index=index,
-            class_name=scope.job.label_names[index],
-            images=_sampled(scope, [test.stored for test in tests], index),
-            effects=[[or_none(value) for value in row] for row in cells.tolist()],
-        )
-        for index, cells in zip(scope.classes, maps, strict=True)
-        if np.isfinite(cells).any()
-    ]

@@ -43,6 +43,10 @@ class Lead:
     """The images that have the tag."""
     mistakes: frozenset[int] = frozenset()
     """The rows of a weak group's mistakes."""
+    tolerance: float | None = None
+    """The tolerance for its rule, if that does not follow from `now`."""
+    aucs: tuple[float, float] | None = None
+    """For `subject hidden`: how well the model tells the class from the rest, before the edit and after it."""
 
     @property
     def name(self) -> str:
@@ -54,7 +58,10 @@ class Lead:
 
     @property
     def is_clear_cut(self) -> bool:
-        return not isinstance(self.source, ImageTag) or self.source.is_seen
+        """Whether it is a tag that images clearly have or lack, or an edit that is not one of the harsh tests."""
+        if isinstance(self.source, ImageTag):
+            return self.source.is_seen
+        return not self.source.standard or self.source.standard.context
 
     @property
     def raises(self) -> bool:

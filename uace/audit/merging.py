@@ -38,12 +38,12 @@ def _likeness(one: Lead, other: Lead, labels: Indices) -> float:
         return float(first @ second / np.sqrt((first @ first) * (second @ second)))
     assert not isinstance(one.source, ImageTag)
     assert not isinstance(other.source, ImageTag)
+    if one.source.outline.kind == other.source.outline.kind == "swap":
+        return 1
     ours = one.source.standard
     theirs = other.source.standard
-    if not (ours and theirs):
+    if not (ours and theirs) or one.source.is_by_class or other.source.is_by_class:
         return one.name == other.name
-    if ours.cell and theirs.cell:
-        return bool(np.abs(np.subtract(ours.cell, theirs.cell)).max() <= 1)
     return ours.edit.kind == theirs.edit.kind or ours.facet == theirs.facet == "image quality"
 
 
@@ -52,7 +52,7 @@ def _belongs(lead: Lead, group: list[Lead], labels: Indices) -> bool:
 
     One cause usually moves many classes, so their leads merge. Leads about low accuracy (weak groups), or about edits
     that take something away, merge across classes only if their effects are opposite: two classes may each be weak, or
-    each have a stamp in one place.
+    each need their own background.
     """
     first = group[0]
     if 2 * len(lead.mistakes & set().union(*(other.mistakes for other in group))) > len(lead.mistakes):

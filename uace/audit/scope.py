@@ -24,8 +24,7 @@ class JobView:
     def __init__(self, job: FinishedJob, classes: Mapping[int, int]) -> None:
         self.job = job
         self.classes = {0: 0, 1: 1} if job.has_one_logit else classes
-        self.true_classes = job.predictions if job.labels is None else job.labels
-        """The labels or, without them, the model's predictions."""
+        self.true_classes = job.true_classes
 
     def targets(self, classes: list[int]) -> Targets:
         if self.job.has_one_logit:

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from uace.audit import edit_tests, tag_tests
+from uace.audit import edit_tests, part_tests, tag_tests
 from uace.audit.leads import LEAST_EFFECT, SearchLog
 from uace.audit.merging import FALSE_DISCOVERY_RATE, merge_leads
 from uace.audit.scope import LEAST_OF_A_CLASS, JobView, Scope
@@ -17,27 +17,29 @@ from uace.results.records import ImageTag
 from uace.stats.many_tests import detectable
 
 
-def search(job: FinishedJob) -> tuple[list[Finding], Discovery]:
+def search(job: FinishedJob, leaks: Sequence[Finding] = ()) -> tuple[list[Finding], Discovery]:
+    """Search the job's results. `leaks` are findings about its probe set, which need more than the job stores."""
     assert job.summary.searched
     scope = Scope(JobView(job, {index: index for index in job.summary.classes}))
     tags = tag_tests.testable(scope)
     by_tag = tag_tests.reliance(scope, tags)
     by_edit = edit_tests.edits(scope)
-    by_place, maps = edit_tests.regions(scope)
-    logs = [by_tag, by_edit, by_place, tag_tests.weak_groups(scope, tags)]
-    findings = _findings(logs, scope)
+    by_part = part_tests.swaps(scope), part_tests.subject_hidden(scope)
+    edits = [name for log in (*by_part, by_edit) for name in log.names]
+    logs = [by_tag, by_edit, *by_part, tag_tests.weak_groups(scope, tags)]
+    findings = sorted([*_findings(logs, scope), *leaks], key=_rank)
     tests = _tests(logs)
-    smallest = _smallest_effect(by_tag if by_tag.errors else by_edit, tests / job.error_share)
+    by_words = by_tag.errors and job.summary.searched.suits_the_images
+    smallest = _smallest_effect(by_tag if by_words else by_edit, tests / job.error_share)
     return findings, Discovery(
-        summary=_summary(len(findings), scope, (by_tag, by_edit, by_place), smallest),
+        summary=_summary(len(findings), scope, len(by_tag.names), len(edits), smallest),
         false_discovery_rate=FALSE_DISCOVERY_RATE,
         tests=tests,
         terms=job.summary.searched.terms,
         tags=by_tag.names,
-        edits=by_edit.names,
+        edits=edits,
         smallest_effect=smallest,
         not_searched=_gaps(scope, tags, by_tag),
-        regions=maps,
     )
 
 
@@ -49,16 +51,15 @@ def _gaps(scope: Scope, tags: list[ImageTag], by_tag: SearchLog) -> list[str]:
     if scarce := [job.label_names[index] for index in scope.view.classes if index not in scope.classes]:
         whose = "have" if job.labels is not None else "are predicted for"
         gaps.append(f"Classes that {whose} under {LEAST_OF_A_CLASS} images were left out: {quote_some(scarce, 3)}.")
-    for what, edits in (
-        ("Regions were", edit_tests.covers(scope)),
-        ("The background was", edit_tests.backgrounds(scope)),
-    ):
-        if few := edit_tests.too_few_sampled(scope, edits):
-            names = quote_some([job.label_names[at] for at in few], 3)
-            gaps.append(
-                f"{what} tried on too few images to find much for {names}. "
-                "Send more, with any masks, or name fewer classes in `options.classes`."
-            )
+    sampled = [
+        test.stored for test in edit_tests.edit_tests(scope) if test.stored.is_by_class or test.stored.takes_away
+    ]
+    if few := sorted({index for stored in sampled for index in edit_tests.too_few_sampled(scope, stored)}):
+        gaps.append(
+            "Swaps and masks were tried on too few images to find much for "
+            f"{quote_some([job.label_names[at] for at in few], 3)}. "
+            "Send more, with any masks, or name fewer classes in `options.classes`."
+        )
     if rare := [tag.name for tag in job.image_tags if tag not in tags and tag_tests.is_common_context(tag, job)]:
         gaps.append(
             f"Too few images differ from the rest of their class in {quote_some(rare)} to tell whether the model "
@@ -77,7 +78,7 @@ def search_changes(scope: Scope) -> list[Finding]:
     logs = [
         tag_tests.reliance(scope, tag_tests.testable(scope)),
         edit_tests.edits(scope),
-        edit_tests.regions(scope)[0],
+        part_tests.swaps(scope),
     ]
     return _findings(logs, scope)
 
@@ -91,7 +92,12 @@ def _findings(logs: Sequence[SearchLog], scope: Scope) -> list[Finding]:
     # A sequential job may use only a share of the error rate, which is the same as having made more tests.
     tests = round(_tests(logs) / math.prod(view.job.error_share for view in scope.views))
     found = [finding(merged, scope) for merged in merge_leads(leads, tests, scope.view.true_classes)]
-    return sorted(found, key=lambda entry: (not entry.context, -abs(entry.cost or 0), -abs(entry.effect)))
+    return sorted(found, key=_rank)
+
+
+def _rank(found: Finding) -> tuple[bool, bool, float, float]:
+    """Put context first, then a leak, then what may be the subject's own. Within those, the costliest come first."""
+    return not found.context, found.kind != "leak", -abs(found.cost or 0), -abs(found.effect)
 
 
 def _smallest_effect(log: SearchLog, tests: float) -> float | None:
@@ -105,18 +111,23 @@ def _some(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'' if count == 1 else 'es' if noun.endswith('s') else 's'}"
 
 
-def _summary(findings: int, scope: Scope, logs: Sequence[SearchLog], smallest: float | None) -> str:
-    assert scope.job.summary.searched
-    if smallest is None:
+def _summary(findings: int, scope: Scope, tags: int, edits: int, smallest: float | None) -> str:
+    searched = scope.job.summary.searched
+    assert searched
+    if smallest is None and not (tags or edits):
         return "Nothing could be searched, so this says nothing about the model."
-    tags, edits, regions = (len(log.names) for log in logs)
-    known = 0 if scope.job.labels is None else len(scope.job.image_tags)
-    searched = [f"the {tags:,} of {known:,} concepts that vary in them"] if known else []
-    searched += [_some(count, noun) for count, noun in ((edits, "edit"), (regions, "region")) if count]
-    listed = " and ".join(filter(None, [", ".join(searched[:-1]), searched[-1]]))
-    classes = _some(len(scope.classes), "class")
-    return (
-        f"{_some(findings, 'finding') if findings else 'Nothing found'} in {len(scope.job.images):,} images, for "
-        f"{classes}. The search tried {listed}, at a false discovery rate of {FALSE_DISCOVERY_RATE:.0%}. "
-        f"It would usually find an effect of {smallest:.2f} or more."
-    )
+    tried = []
+    if scope.job.labels is not None:
+        tried.append(f"the {tags:,} of {len(searched.tags):,} concepts that vary in them")
+    if edits:
+        tried.append(_some(edits, "edit"))
+    found = _some(findings, "finding") if findings else "Nothing found"
+    sentences = [
+        f"{found} in {len(scope.job.images):,} images, for {_some(len(scope.classes), 'class')}.",
+        f"The search tried {' and '.join(tried)}, at a false discovery rate of {FALSE_DISCOVERY_RATE:.0%}.",
+    ]
+    if not searched.suits_the_images:
+        sentences.append("The built-in words do not suit these images, so a shortcut may be found but not named.")
+    elif smallest is not None:
+        sentences.append(f"For what it tried, it would usually find an effect of {smallest:.2f} or more.")
+    return " ".join(sentences)

@@ -31,6 +31,23 @@ PROPERTIES = [
     for name, (facet, low, high) in _PROPERTIES.items()
 ]
 
+# Kinds of image that the built-in words do not describe.
+OTHER_KINDS = [
+    "an x-ray.",
+    "a chest radiograph.",
+    "a CT or MRI scan.",
+    "an ultrasound scan.",
+    "a photo of the retina.",
+    "a dermoscopy image of a skin lesion.",
+    "an endoscopy image.",
+    "a stained tissue slide under a microscope.",
+    "cells under a microscope.",
+    "a satellite image.",
+    "a telescope image of a galaxy.",
+    "a spectrogram.",
+    "a handwritten character.",
+]
+
 
 @cache
 def built_in() -> dict[str, Facet]:
@@ -69,6 +86,12 @@ def _tidied(facet: Facet) -> Facet:
 def texts_of(facet: Facet) -> list[str]:
     """List the texts for the encoder: a prompt for each term of each concept, then the "none of these" texts."""
     return [*(facet.prompt.replace("{}", term) for terms in facet.concepts.values() for term in terms), *facet.none]
+
+
+def all_texts(options: Options) -> list[str]:
+    """List every text for the encoder: those of each facet and then, with built-in facets, `OTHER_KINDS`."""
+    texts = [text for facet in facets_for(options).values() for text in texts_of(facet)]
+    return texts if options.encoder == DEMO else [*texts, *OTHER_KINDS]
 
 
 def tag_names(options: Options) -> list[str]:

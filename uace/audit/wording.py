@@ -4,17 +4,24 @@ from typing import Any
 
 import numpy as np
 
+from uace.audit.edit_tests import accuracies
 from uace.audit.leads import Lead
-from uace.audit.merging import MergedLeads
+from uace.audit.merging import FALSE_DISCOVERY_RATE, MergedLeads
 from uace.audit.scope import Scope
 from uace.contract.discovery import Finding
 from uace.contract.rules import TOLERANCE
+from uace.errors import quote_some
 from uace.methods.base import FOLDS
 from uace.results.finished import FinishedJob
+from uace.results.presence import present_by_audit
 from uace.results.records import ImageTag
 from uace.results.stored_edits import StoredEdit
+from uace.stats.shares import share_interval
+from uace.stats.within_class import LEAST_CONTRASTS, contrasts
 
 _LEAST_COST = 0.02
+# The share of a class that has a word, less that of the other images, for the word to describe a swap.
+_LEAST_GAP_FOR_A_WORD = 0.8
 _TOLERANCES = (0.1, 0.05)
 
 
@@ -29,22 +36,22 @@ def finding(merged: MergedLeads, scope: Scope) -> Finding:
     is_of_the_rest = lead.effect > 0 if lead.kind == "weak_group" else lead.is_a_property and lead.now < 0
     shown = (lead.other_rows, lead.rows) if is_of_the_rest else (lead.rows, lead.other_rows)
     context = described.context if described else isinstance(source, StoredEdit) and source.outline.kind != "erase"
-    rule: dict[str, Any] = {"expect": "not_relied_on", "concept": lead.name}
-    # With the default tolerance, the rule of a slight finding would pass on the job that found it.
-    if lead.kind != "weak_group" and abs(lead.now) <= TOLERANCE and not _has_lessened(lead):
-        rule["tolerance"] = next((tolerance for tolerance in _TOLERANCES if tolerance < abs(lead.now)), 0)
+    rule = _reliance_rule(lead)
     if scope.baseline:
         summary = _change(lead, name)
     elif isinstance(source, StoredEdit):
-        summary = _edit(lead, source, name)
+        summary = _edit(lead, source, name, scope)
     elif lead.kind == "reliance":
         summary = _reliance(lead, _images(source, is_of_the_rest), name)
     else:
         summary, least = _weak_group(lead, _images(source, is_of_the_rest), name, scope)
-        rule |= {"expect": "accurate", "min_accuracy": least}
+        rule = {"expect": "accurate", "concept": lead.name, "min_accuracy": least}
     # An index would be ambiguous for one logit, and a name for two classes that share it.
     if not (job.has_one_logit or merged.other_classes):
         rule["class"] = name if names.count(name) == 1 else lead.class_index
+    fix = _fix(lead, name, job)
+    if obstacle := _why_no_model_could_pass(lead, rule, scope):
+        fix += f" No rule is proposed, because {obstacle}."
     return Finding(
         kind=lead.kind,
         concept=lead.name,
@@ -61,9 +68,38 @@ def finding(merged: MergedLeads, scope: Scope) -> Finding:
         also=merged.also,
         other_classes=[names[index] for index in merged.other_classes],
         summary=summary,
-        rule=rule,
-        fix=_fix(lead, name, job),
+        rule=None if obstacle else rule,
+        fix=fix,
     )
+
+
+def _reliance_rule(lead: Lead) -> dict[str, Any]:
+    rule: dict[str, Any] = {"expect": "relied_on" if lead.aucs else "not_relied_on", "concept": lead.name}
+    if lead.tolerance is not None:
+        if lead.tolerance != TOLERANCE:
+            rule["tolerance"] = lead.tolerance
+    elif abs(lead.now) <= TOLERANCE and not _has_lessened(lead):
+        # With the default tolerance, the rule of a slight finding would pass on the job that found it.
+        rule["tolerance"] = next((tolerance for tolerance in _TOLERANCES if tolerance < abs(lead.now)), 0)
+    return rule
+
+
+def _why_no_model_could_pass(lead: Lead, rule: dict[str, Any], scope: Scope) -> str | None:
+    """Return why the rule on a tag would be inconclusive on this probe set even for a faultless model, or None."""
+    if not isinstance(tag := lead.source, ImageTag):
+        return None
+    assert lead.present is not None
+    clusters = scope.job.clusters
+    if tag.sides and not tag.is_seen:
+        return f"the images do not fall into two groups by {lead.name!r}"
+    if lead.kind == "weak_group":
+        own = scope.view.own(lead.class_index)
+        fewest = int(min(clusters.count_among(own & lead.present), clusters.count_among(own & ~lead.present)))
+        if share_interval(fewest, fewest, FALSE_DISCOVERY_RATE / 2)[0] < rule["min_accuracy"]:
+            return f"{fewest} images are too few to show that a model is accurate on them"
+    elif (count := contrasts(lead.present, scope.view.true_classes, clusters)) < LEAST_CONTRASTS:
+        return f"only {count} images differ in it from most of their class, and a pass needs {LEAST_CONTRASTS}"
+    return None
 
 
 def _images(tag: ImageTag, is_of_the_rest: bool) -> str:
@@ -82,14 +118,54 @@ def _reliance(lead: Lead, images: str, name: str) -> str:
     return f"To the model, images {images} look {way} like {name!r} than others of their class do{cost}."
 
 
-def _edit(lead: Lead, edit: StoredEdit, name: str) -> str:
+def _edit(lead: Lead, edit: StoredEdit, name: str, scope: Scope) -> str:
     doing = edit.standard.doing if edit.standard else f"The edit {lead.name!r}"
+    if edit.outline.kind == "swap":
+        return _swap(lead, edit, name, scope)
+    if lead.aucs:
+        rest = "the other class" if len(scope.job.label_names) == 2 else "the other classes"
+        whole, hidden = lead.aucs
+        return (
+            f"{doing}, the model still tells {name!r} from {rest}: its AUC is {hidden:.2f}, against {whole:.2f} on "
+            "the whole image. So it reads the class from the surroundings."
+        )
     way = "more" if lead.effect > 0 else "less"
     if edit.takes_away:
-        others = ", more than covering the middle does" if edit.outline.kind == "cover" else ""
-        return f"{doing} makes images of {name!r} look {way} like their class to the model{others}."
+        return f"{doing} makes images of {name!r} look {way} like their class to the model."
     flips = f", and changes {edit.outline.flip_rate:.0%} of its answers" if edit.outline.flip_rate else ""
     return f"{doing} makes images look {way} like {name!r} to the model{flips}."
+
+
+def _swap(lead: Lead, edit: StoredEdit, name: str, scope: Scope) -> str:
+    part = edit.definition["part"]
+    if len(scope.job.label_names) == 2:
+        swapped = f"With the {part} of an image of the other class"
+    else:
+        swapped = f"When images of {name!r} and of other classes exchange their {part}"
+    before, after = accuracies(scope.view, edit, lead.class_index)
+    what = "accuracy" if scope.job.labels is not None else "agreement with the model's unedited answers"
+    if before - after >= _LEAST_COST:
+        sentence = f"{swapped}, {what} falls from {before:.0%} to {after:.0%}."
+    else:
+        sentence = f"{swapped}, the model's scores move towards the donor's class, though {what} stays at {after:.0%}."
+    if part in ("lighting", "texture"):
+        sentence += f" The {part} may be the subject's own, so look at the images."
+    if words := _words_that_fit(lead.class_index, scope):
+        sentence += f" The encoder sees {quote_some(words, 3)} in most images of one class, and in few others."
+    return sentence
+
+
+def _words_that_fit(index: int, scope: Scope) -> list[str]:
+    """Return the context tags that nearly coincide with this class, or with the rest, the closest first."""
+    job = scope.job
+    tags = [tag for tag in job.image_tags if tag.is_seen and tag.context and not tag.sides]
+    if not tags:
+        return []
+    present = present_by_audit(job, tags)
+    own = scope.view.own(index)
+    gaps = present[own].mean(axis=0) - present[~own].mean(axis=0)
+    gaps = np.abs(gaps) if len(job.label_names) == 2 else gaps
+    return [tags[at].name for at in np.argsort(-gaps, kind="stable") if gaps[at] >= _LEAST_GAP_FOR_A_WORD]
 
 
 def _weak_group(lead: Lead, images: str, name: str, scope: Scope) -> tuple[str, float]:
@@ -124,6 +200,8 @@ def _fix(lead: Lead, name: str, job: FinishedJob) -> str:
     if _has_lessened(lead) and abs(lead.now) <= TOLERANCE:
         return "Nothing is needed. The rule guards against its return."
     can_repair = job.labels is not None and np.bincount(job.labels, minlength=len(job.label_names)).min() >= FOLDS
+    if lead.aucs:
+        return "Train on images whose surroundings do not go with the class, or crop them to the subject."
     repair = ""
     if can_repair and not job.is_multi_label:
         repair = f", or refit the last layer with `repair` on {lead.name!r}"
@@ -131,4 +209,6 @@ def _fix(lead: Lead, name: str, job: FinishedJob) -> str:
         return f"Train on more images of {name!r} like these{repair}."
     if isinstance(lead.source, ImageTag):
         return f"Train on images in which {lead.name!r} does not go with the class{repair}."
+    if lead.source.outline.kind == "swap":
+        return f"Train on images in which the classes do not differ in their {lead.source.definition['part']}{repair}."
     return f"Train with this edit on images of every class{repair}."

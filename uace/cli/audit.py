@@ -43,6 +43,6 @@ def audit(
 
 def write_rules(report: Report, path: Path) -> None:
     """Save the findings' rules. Write the file even if there are none, so that no earlier audit's rules remain."""
-    rules = [finding.rule for finding in report.findings][:_MOST_RULES]
+    rules = [finding.rule for finding in report.findings if finding.rule][:_MOST_RULES]
     path.write_text(json.dumps({"rules": rules}, indent=2, ensure_ascii=False) + "\n", encoding="utf-8")
-    messages.print(f"Saved the findings' rules to {path}" if rules else f"Nothing was found, so {path} has no rules.")
+    messages.print(f"Saved the findings' rules to {path}" if rules else f"No finding has a rule, so {path} has none.")

@@ -63,13 +63,14 @@ def show_report(report: Report, top: int | None, more_classes: int = 0) -> None:
 
 def show_findings(findings: Sequence[Finding]) -> None:
     for number, found in enumerate(findings, 1):
-        results.print(f"\n{number}. {found.summary}", style="bold" if found.context else "")
-        facts = (
-            [] if found.kind == "weak_group" else [f"Effect {places(found.effect)} ({span(found.effect_interval)})."]
-        )
+        is_grave = found.context or found.kind == "leak"
+        results.print(f"\n{number}. {found.summary}", style="bold" if is_grave else "")
+        facts = []
+        if found.kind in ("reliance", "edit"):
+            facts.append(f"Effect {places(found.effect)} ({span(found.effect_interval)}).")
         facts += [f"The same holds for {quote_some(found.other_classes)}."] if found.other_classes else []
         facts += [f"Related: {quote_some(found.also)}."] if found.also else []
-        facts += [found.fix] if found.context else ["That may be as it should be."]
+        facts += [found.fix] if is_grave else ["That may be as it should be."]
         results.print(f"   {' '.join(facts)}")
 
 

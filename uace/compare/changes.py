@@ -13,7 +13,6 @@ from uace.errors import UaceError, quote_some
 from uace.names import tidy
 from uace.results.estimates import (
     Correlation,
-    EditChanges,
     PairedEstimate,
     Subject,
     Targets,
@@ -197,9 +196,7 @@ class Pair:
         found = Changes.empty(len(classes), len(edits))
         for rows, targets in self.target_blocks(classes, target):
             for column, edit in enumerate(edits):
-                subjects = [
-                    EditChanges(of.changes(its)) for of, its in zip(targets, self.stored_edits(edit), strict=True)
-                ]
+                subjects = [of.of_edit(its) for of, its in zip(targets, self.stored_edits(edit), strict=True)]
                 change = estimate_change(subjects, targets, self.shared_rows)
                 found.fill(rows, slice(column, column + 1), change, error_rate)
         return found

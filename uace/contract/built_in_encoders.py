@@ -5,6 +5,8 @@ from dataclasses import dataclass
 CLIP = "clip-vit-b-32"
 SIGLIP = "siglip-b-16"
 DEMO = "demo"
+# The network that finds the subject of an image.
+MASK_MODEL = "hf-hub:facebook/dinov2-small@ed25f3a31f01632728cabb09d1542f84ab7b0056"
 
 
 @dataclass(frozen=True)

@@ -7,7 +7,7 @@ from pydantic import AfterValidator, BeforeValidator, Field, StrictBool, field_v
 from uace.contract.jobs import Answer, Interval
 from uace.contract.methods import Name, Strict
 
-FindingKind = Literal["reliance", "edit", "weak_group"]
+FindingKind = Literal["reliance", "edit", "weak_group", "leak"]
 MOST_TERMS = 2000
 Terms = Annotated[list[Name], Field(min_length=1, max_length=50)]
 
@@ -71,20 +71,36 @@ def _not_too_many(facets: dict[str, Facet]) -> dict[str, Facet]:
 Facets = Annotated[dict[Name, Facet], BeforeValidator(_from_lists), AfterValidator(_not_too_many)]
 
 
+class SwapExample(Answer):
+    """One image with a part of two donors: one of its own class, and one of another."""
+
+    image: str
+    own_donor: str
+    other_donor: str
+    other_class: str
+    own_answer: str
+    """The model's answer with the part of `own_donor`."""
+    other_answer: str
+    patch: tuple[float, float, float, float] | None = None
+    """The box in which `other_donor` moves the score most, as fractions of the view. Null for lighting and texture."""
+
+
 class Finding(Answer):
     kind: FindingKind
     """`reliance` compares a class's images with the concept and without, and `edit` images before and after an edit.
-    A `weak_group` is a class with or without the concept, for which the model is less often right."""
+    A `weak_group` is a class with or without the concept, for which the model is less often right.
+    A `leak` is about the probe set: its labels can be predicted from something that cannot be the subject."""
     concept: str
-    """The name of a tag or of an edit."""
+    """The name of a tag or of an edit, or what leaks the labels."""
     facet: str
     context: bool
-    """True for what should seldom matter, such as setting, lighting or artefacts."""
+    """True for what should seldom matter, such as setting, lighting or artefacts. False for a leak."""
     class_index: int
     """For a model with one logit, 1 is its class and 0 is the rest."""
     class_name: str
     effect: float
-    """On the scale of `reliance`. For a weak group, the class's accuracy with the concept less that without."""
+    """On the scale of `reliance`. For a weak group, the class's accuracy with the concept less that without.
+    For a leak, the held-out AUC."""
     effect_interval: Interval
     """A 95% confidence interval, not corrected for the search."""
     p_value: float
@@ -100,9 +116,25 @@ class Finding(Answer):
     other_classes: list[str]
     """Other classes that the concept moves in the same direction. If there are any, the rule covers every class."""
     summary: str
-    rule: dict[str, Any]
-    """A gate's rule that guards against it."""
+    rule: dict[str, Any] | None
+    """A gate's rule that guards against it. Null for a leak, and if no model could pass on a probe set like this."""
     fix: str
+    swaps: list[SwapExample] = []
+    """For a swap, the images that it moved most."""
+
+
+class SubjectMasks(Answer):
+    """The masks that were made because the job has no `masks`."""
+
+    model: str
+    images: int
+    """How many images got a mask."""
+    in_one_piece: float
+    """The mean share of a mask that lies in its largest piece."""
+    trusted: bool
+    """Whether the masks were used. Masks that fall into many pieces show that the images have no clear subject."""
+    examples: list[str]
+    """The images that the HTML report shows with their masks."""
 
 
 class RegionMap(Answer):
@@ -128,4 +160,5 @@ class Discovery(Answer):
     """The smallest effect that the typical test would detect with 80% power."""
     not_searched: list[str]
     """Sentences about what could not be looked for, and why."""
-    regions: list[RegionMap]
+    regions: list[RegionMap] = []
+    """Only audits from releases without swaps have these."""

@@ -14,6 +14,7 @@ EditKind = Literal[
     "background",
     "erase",
     "cover",
+    "swap",
     "pairs",
     "grey",
     "hue",
@@ -23,7 +24,11 @@ EditKind = Literal[
     "jpeg",
     "border",
     "flip",
+    "zoom",
+    "shift",
+    "rotate",
 ]
+SwapPart = Literal["background", "edges", "lighting", "texture"]
 Fraction = Annotated[float, Field(ge=0, le=1, strict=True)]
 PositiveFraction = Annotated[float, Field(gt=0, le=1, strict=True)]
 
@@ -33,7 +38,8 @@ _KEYS: dict[EditKind, tuple[set[str], str | None]] = {
     "text": ({"text", "font", "size", "position", "colour", "opacity"}, "text"),
     "background": ({"folder", "against", "colour", "object", "partial"}, None),
     "erase": ({"colour", "object", "partial"}, None),
-    "cover": ({"box", "colour"}, "box"),
+    "cover": ({"box", "part", "colour"}, None),
+    "swap": ({"part"}, "part"),
     "pairs": ({"folder", "partial"}, "folder"),
     "grey": ({"strength"}, None),
     "hue": ({"strength"}, None),
@@ -43,6 +49,9 @@ _KEYS: dict[EditKind, tuple[set[str], str | None]] = {
     "jpeg": ({"strength"}, None),
     "border": ({"strength", "colour"}, None),
     "flip": ({"direction"}, None),
+    "zoom": ({"strength"}, None),
+    "shift": ({"strength", "direction"}, None),
+    "rotate": ({"strength"}, None),
 }
 # For each kind that takes a `strength`: its default, its least and greatest values, and what it means.
 _STRENGTHS: dict[EditKind, tuple[float, float, float, str]] = {
@@ -53,6 +62,9 @@ _STRENGTHS: dict[EditKind, tuple[float, float, float, str]] = {
     "noise": (0.1, 0, 1, "a standard deviation, as a share of the range from black to white"),
     "jpeg": (10, 1, 100, "the JPEG quality"),
     "border": (0.05, 0, 0.5, "a width, as a share of the shorter side"),
+    "zoom": (1.25, 0.5, 4, "a factor"),
+    "shift": (0.1, -0.5, 0.5, "a distance to the right or down, as a share of the side"),
+    "rotate": (10, -180, 180, "an anticlockwise turn in degrees"),
 }
 
 
@@ -66,6 +78,8 @@ class Edit(Strict):
     """For `overlay`: a picture in `materials`, usually a PNG with alpha."""
     box: tuple[Fraction, Fraction, Fraction, Fraction] = (0, 0, 1, 1)
     """For `overlay` and `cover`: the left, top, right and bottom, as fractions of the view."""
+    part: SwapPart | Literal["subject"] | None = None
+    """For `swap`: what is taken from the donor image. For `cover`: `subject`, in place of `box`."""
     opacity: Fraction = 1
     """For `overlay` and `text`: a factor on their alpha."""
     text: Name | None = None
@@ -89,9 +103,10 @@ class Edit(Strict):
     """Leave out the images that have no mask or edited copy, instead of failing."""
     strength: Annotated[float, Field(strict=True)] | None = None
     """For `grey`, the share of colour taken away (1); `hue`, degrees (180); `brightness`, a factor (0.5); `blur`,
-    pixels (2); `noise`, a share of the range (0.1); `jpeg`, the quality (10); `border`, a share of the side (0.05)."""
+    pixels (2); `noise`, a share of the range (0.1); `jpeg`, the quality (10); `border`, a share of the side (0.05);
+    `zoom`, a factor (1.25); `shift`, a share of the side (0.1); `rotate`, degrees (10)."""
     direction: Literal["horizontal", "vertical"] = "horizontal"
-    """For `flip`: `horizontal` swaps left and right."""
+    """For `flip` and `shift`. A `horizontal` flip swaps left and right."""
 
     @model_validator(mode="after")
     def _has_the_keys_of_its_kind(self) -> Self:
@@ -103,6 +118,10 @@ class Edit(Strict):
             raise ValueError(f"`{self.kind}` needs `{needed}`")
         if self.kind == "background" and bool(self.folder) == bool(self.colour):
             raise ValueError("`background` needs `folder` or `colour`, and not both")
+        if self.kind == "cover" and (len(given & {"box", "part"}) != 1 or self.part not in (None, "subject")):
+            raise ValueError('`cover` needs `box` or `"part": "subject"`, and not both')
+        if self.kind == "swap" and self.part == "subject":
+            raise ValueError("the `part` of `swap` is `background`, `edges`, `lighting` or `texture`")
         if self.name.strip() in ("", "*"):
             raise ValueError("give the edit a name other than `*`, by which rules can refer to it")
         if self.strength is not None:
@@ -123,7 +142,8 @@ class Edit(Strict):
 
     @property
     def needs_masks(self) -> bool:
-        return self.kind in ("background", "erase")
+        """Whether it needs to know where the subject is: from the user's `masks`, or else from masks that we make."""
+        return self.kind in ("background", "erase") or self.part in ("background", "subject")
 
     @property
     def needs_materials(self) -> bool:
@@ -133,7 +153,8 @@ class Edit(Strict):
     def variants(self) -> list[str]:
         """The pictures that the model is run on for each image."""
         has_control = self.kind in ("overlay", "text", "erase")
-        return ["after", *(["before"] if self.against else []), *(["control"] if has_control else [])]
+        has_before = self.against or self.kind == "swap"
+        return ["after", *(["before"] if has_before else []), *(["control"] if has_control else [])]
 
 
 def _as_typed(name: str) -> str:

@@ -79,8 +79,12 @@ class ModelOptions(Strict):
 
 
 class RepairOptions(Strict):
-    concept: Name
-    """What the refitted last layer should stop using: the name of an edit, an annotated concept or a finding."""
+    concept: Name | Annotated[list[Name], Field(min_length=1, max_length=20)]
+    """What the refitted last layer should stop using: an edit, an annotated concept or a finding, or a list of them."""
+
+    @property
+    def concepts(self) -> list[str]:
+        return [self.concept] if isinstance(self.concept, str) else self.concept
 
 
 class JobOptions(Strict):

@@ -7,7 +7,7 @@ from pydantic import Field
 from pydantic.json_schema import SkipJsonSchema
 
 from uace.contract.decisions import Gate
-from uace.contract.discovery import Discovery, Finding
+from uace.contract.discovery import Discovery, Finding, SubjectMasks
 from uace.contract.jobs import Answer, Failure
 from uace.contract.jobs import Notice as Notice
 from uace.contract.parts import Part
@@ -264,6 +264,8 @@ class Report(Answer):
     performance: Performance | None = None
     """Null without labels."""
     edits: list[EditResult] = []
+    subject_masks: SubjectMasks | None = None
+    """Null unless the job made its own masks."""
     repair: Repair | None = None
     """The answer to `options.repair`."""
     gate: Gate | None = None

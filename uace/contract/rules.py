@@ -137,16 +137,21 @@ class Rule(Strict):
         return self.group or ([self.concept] if self.concept and not self.about_every_concept else [])
 
 
+def _without_nulls(given: Any) -> Any:
+    """Skip nulls, so that a list of every finding's `rule` can be sent as it is."""
+    return [rule for rule in given if rule is not None] if isinstance(given, list) else given
+
+
 def _unwrap(given: Any) -> Any:
     """Take the list out of `{"rules": [...]}`, so that one file serves both `options.gates` and the gate's route."""
-    return given["rules"] if isinstance(given, dict) and given.keys() == {"rules"} else given
+    return _without_nulls(given["rules"] if isinstance(given, dict) and given.keys() == {"rules"} else given)
 
 
 Rules = Annotated[list[Rule], Field(max_length=100), BeforeValidator(_unwrap)]
 
 
 class GateRequest(Strict):
-    rules: Annotated[list[Rule], Field(min_length=1, max_length=100)]
+    rules: Annotated[list[Rule], Field(min_length=1, max_length=100), BeforeValidator(_without_nulls)]
 
 
 def parse_rules(rules: Sequence[Any]) -> list[Rule]:

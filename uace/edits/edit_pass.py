@@ -19,6 +19,7 @@ from uace.edits.images import EditableImages
 from uace.edits.inputs import EditInputs, check_images, open_edits
 from uace.edits.notices import notices
 from uace.edits.plans import EditPlan, make_plan
+from uace.edits.shard_context import describe_context, with_context
 from uace.edits.views import Input
 from uace.inputs.admission.edits import available_counterparts
 from uace.inputs.archive import Member
@@ -49,7 +50,7 @@ class Edited:
     after: Logits
     """The logits of the edited images, (n, L)."""
     before: Logits | None
-    """The logits with a background from `against`, or None if `after` is compared with the unedited image."""
+    """The logits with a background from `against` or with a donor of the image's own class. Otherwise None."""
     control: Logits | None
     examples: list[Example]
     materials: bytes
@@ -57,6 +58,8 @@ class Edited:
     features: dict[str, Logits]
     """The features, (n, D), of `after` and any `before`, if they were asked for."""
     is_standard: bool = False
+    donors: Indices | None = None
+    """For a swap, the rows of each edited image's donors, (n, 2): that of its own class, and that of another."""
 
 
 @dataclass(frozen=True)
@@ -141,19 +144,19 @@ def run_edits(
     settings: Settings,
     seed: int,
     on_progress: Callable[[int, int], None],
-    features_of: int | None = None,
+    with_features: bool = False,
     shared: Pass | None = None,
 ) -> EditRun:
     """Run every edit on the usable `images`, whose pixel digests are `pixels`, (N, 32).
 
-    `features_of` is the position of an edit whose features are wanted as well as its logits.
+    With `with_features`, the edited images' features are kept as well as their logits.
     """
     if not inputs.edits:
         return EditRun([], [], None)
     digests = [row.tobytes() for row in pixels]
     widths = model.head_weight.shape
-    editable, all_outcomes = _prepare(inputs, images, digests, model, cache, settings, seed, features_of)
-    describe = partial(_describe_remaining, inputs, images, digests, all_outcomes, features_of)
+    editable, all_outcomes = _prepare(inputs, images, digests, model, cache, settings, seed, with_features)
+    describe = partial(_describe_remaining, inputs, images, digests, all_outcomes, with_features)
     _fill(all_outcomes, editable, settings, on_progress, shared or Pass(), describe)
 
     edited: list[Edited] = []
@@ -184,7 +187,7 @@ def _prepare(
     cache: Cache,
     settings: Settings,
     seed: int,
-    features_of: int | None,
+    with_features: bool,
     lacking: Sequence[Sequence[bool]] = (),
 ) -> tuple[EditableImages, list[_Outcomes]]:
     """Plan each edit and look up its cached outputs. A shard skips the lookup, and is told which rows are `lacking`."""
@@ -194,10 +197,10 @@ def _prepare(
     for at, edit in enumerate(inputs.edits):
         plan = make_plan(edit, inputs, by_name, model.reader.identity, seed, settings)
         wanted = ~np.isin(np.arange(len(images)), plan.lacking)
-        with_features = [name for name in edit.variants if at == features_of and name != "control"]
-        identity = plan.identity and [plan.identity, with_features]
+        kept = [name for name in edit.variants if with_features and name != "control"]
+        identity = plan.identity and [plan.identity, kept]
         cached = cache.lookup("edits", identity, plan.keys, lacking[at] if lacking else None)
-        all_outcomes.append(_Outcomes(plan, cached, wanted, model.head_weight.shape, with_features))
+        all_outcomes.append(_Outcomes(plan, cached, wanted, model.head_weight.shape, kept))
     return EditableImages(images, seeds, inputs.edits, model, settings), all_outcomes
 
 
@@ -206,7 +209,7 @@ def _describe_remaining(
     images: Sequence[Member],
     digests: Sequence[bytes],
     all_outcomes: Sequence[_Outcomes],
-    features_of: int | None,
+    with_features: bool,
     rows: Sequence[int],
 ) -> RemainingItems:
     """Describe these rows for shards: each one's pixel digest, the edits that are not cached, and their masks."""
@@ -215,23 +218,26 @@ def _describe_remaining(
         {id(entry): at for at, entry in enumerate(available.entries)} if available else {}
         for available in all_available
     ]
+    mask_places = {id(mask): at for at, mask in enumerate(inputs.masks)}
     each = [
         {
             "pixels": digests[row].hex(),
             "lacks": [not outcomes.cached.known[row] for outcomes in all_outcomes],
             "places": [of.get(id(one.plan.counterparts[row])) for one, of in zip(all_outcomes, places, strict=True)],
+            **describe_context(images[row].name, inputs, mask_places),
         }
         for row in rows
     ]
     edits = [edit.model_dump(mode="json", exclude_unset=True) for edit in inputs.edits]
     return RemainingItems(
-        [images[row] for row in rows], each, {"edits": edits, "features_of": features_of}, len(images)
+        [images[row] for row in rows], each, {"edits": edits, "with_features": with_features}, len(images)
     )
 
 
 def edit_shard(
     inputs: EditInputs,
     images: Sequence[Member],
+    probe_set: Callable[[], Mapping[str, Member]],
     common: Mapping[str, Any],
     each: Sequence[Mapping[str, Any]],
     model: Predictions,
@@ -240,7 +246,10 @@ def edit_shard(
     seed: int,
     on_progress: Callable[[int, int], None],
 ) -> None:
-    """Run one shard: compute and cache the outputs of rows that `_describe_remaining` described."""
+    """Run one shard: compute and cache the outputs of rows that `_describe_remaining` described.
+
+    `probe_set` opens all of the job's images, by name. It is called only if there are donors.
+    """
     edits = [Edit.model_validate(edit) for edit in common["edits"]]
     digests = [bytes.fromhex(row["pixels"]) for row in each]
     by_pixels = dict[tuple[str, bytes], Mask]()
@@ -251,15 +260,18 @@ def edit_shard(
                 (edit.name, pixels): available.entries[place] for pixels, place in places if place is not None
             }
     inputs = replace(inputs, edits=edits, by_pixels=by_pixels, is_matched=True)
+    inputs = with_context(inputs, [image.name for image in images], each, probe_set)
     lacking = [[row["lacks"][at] for row in each] for at in range(len(edits))]
-    editable, outcomes = _prepare(inputs, images, digests, model, cache, settings, seed, common["features_of"], lacking)
+    editable, outcomes = _prepare(
+        inputs, images, digests, model, cache, settings, seed, common["with_features"], lacking
+    )
     _fill(
         outcomes,
         editable,
         settings,
         on_progress,
         Pass(),
-        partial(_describe_remaining, inputs, images, digests, outcomes, None),
+        partial(_describe_remaining, inputs, images, digests, outcomes, False),
     )
 
 

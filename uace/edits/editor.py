@@ -15,14 +15,14 @@ Results are cached. So take random numbers only from `image.random`, put a diges
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 from PIL import Image
 
-from uace.edits.object_masks import ObjectMask, draw_mask
+from uace.edits.object_masks import AnyMask, ObjectMask, draw_mask
 from uace.edits.views import Input, Prepare, ViewConverter
 from uace.inputs.archive import Member
-from uace.inputs.masks import Mask
 from uace.inputs.materials import invalid_materials
 from uace.limits import Limits
 from uace.networks.cache import digest
@@ -39,6 +39,7 @@ class EditableImage:
         self._name, self._content = member.name, read_bytes(member)
         self._seed, self._converter, self._limits = seed, converter, limits
         self._masks: dict[tuple[str, int | str | None], ObjectMask] = {}
+        self._donors: dict[str, EditableImage] = {}
         self.prepare = prepare
         self.bit_depth = member.bit_depth
         self.picture = decode(self._content, limits, member.bit_depth)
@@ -62,11 +63,17 @@ class EditableImage:
     def with_view(self, edited: Image.Image) -> Input:
         return self.converter.with_view(self.original, self.view, edited)
 
+    def donor(self, member: Member) -> "EditableImage":
+        """Open another probe image, once for all of this image's swaps."""
+        if member.name not in self._donors:
+            self._donors[member.name] = EditableImage(member, self._seed, self.prepare, self._converter, self._limits)
+        return self._donors[member.name]
+
     def random(self, purpose: bytes) -> np.random.Generator:
         """Return a random generator that depends only on the job's seed, the image's pixels and `purpose`."""
         return np.random.default_rng(int.from_bytes(digest(self._seed + purpose)))
 
-    def object_mask(self, mask: Mask, category: int | str | None) -> ObjectMask:
+    def object_mask(self, mask: AnyMask, category: int | str | None) -> ObjectMask:
         """Return the object's mask, resized and cropped as the model's input is."""
         if (key := (mask.name, category)) not in self._masks:
             drawn = draw_mask(mask, category, self._name, self.picture.size, orientation(self._content), self._limits)
@@ -89,8 +96,8 @@ class Variants:
 
 @dataclass(frozen=True)
 class Editor:
-    apply: Callable[[EditableImage, Mask | None], Variants | None]
-    """Edits an image, given its mask or edited copy. It returns None if there is nothing to edit."""
+    apply: Callable[[EditableImage, Any], Variants | None]
+    """Edits an image, given its mask, its edited copy or its donors. It returns None if there is nothing to edit."""
     materials: bytes = b""
     """A digest of the materials that all images share."""
 

@@ -18,8 +18,8 @@ from uace.stats.columns import Indices
 COUNT = 4
 SIDE = 160
 # The size limit of one JPEG. At this side and quality, even pure noise takes only about half of it.
-_MOST_BYTES = 48_000
-_QUALITY = 80
+MOST_BYTES = 48_000
+QUALITY = 80
 
 
 @dataclass(frozen=True)
@@ -45,8 +45,8 @@ def make_examples(
     cached = cache.lookup("edit_examples", plan.identity and [plan.identity, SIDE], [plan.keys[row] for row in chosen])
     for place in np.flatnonzero(~cached.known).tolist():
         pictures = _pictures(plan, chosen[place], image_at(chosen[place]), editable, limits)
-        files = [jpeg(picture, SIDE, _QUALITY) for picture in pictures]
-        cached.add([place], {"jpegs": np.array([files], f"S{_MOST_BYTES}")})
+        files = [jpeg(picture, SIDE, QUALITY) for picture in pictures]
+        cached.add([place], {"jpegs": np.array([files], f"S{MOST_BYTES}")})
     cached.save()
     return [
         Example(editable.images[row].name, bytes(before), bytes(after), bytes(control[0]) if control else None)

@@ -1,10 +1,11 @@
 """The edits that need only the view (the image after resizing and cropping). Each function returns the edited view."""
 
 import io
+import math
 from collections.abc import Callable
 
 import numpy as np
-from PIL import Image, ImageEnhance, ImageFilter, ImageOps, ImageStat
+from PIL import Image, ImageEnhance, ImageFilter, ImageOps
 
 from uace.contract.edits import Edit
 from uace.edits.editor import EditableImage, Editor, Variants
@@ -43,7 +44,7 @@ def hue(image: EditableImage, edit: Edit) -> Image.Image:
     )
     sixths = scaled / np.maximum(chroma, 1) + edit.amount / 60
     phases = (sixths[..., None] + np.array([5, 3, 1], np.float32)) % 6
-    return _picture(value[..., None] - chroma[..., None] * np.minimum(phases, 4 - phases).clip(0, 1))
+    return to_picture(value[..., None] - chroma[..., None] * np.minimum(phases, 4 - phases).clip(0, 1))
 
 
 def brightness(image: EditableImage, edit: Edit) -> Image.Image:
@@ -57,7 +58,7 @@ def blur(image: EditableImage, edit: Edit) -> Image.Image:
 def noise(image: EditableImage, edit: Edit) -> Image.Image:
     shape = (image.view.height, image.view.width, 1 if image.converter.is_grey else 3)
     draws = image.random(b"noise").standard_normal(shape, np.float32)
-    return _picture(np.asarray(image.view) + 255 * edit.amount * draws)
+    return to_picture(np.asarray(image.view) + 255 * edit.amount * draws)
 
 
 def jpeg(image: EditableImage, edit: Edit) -> Image.Image:
@@ -74,17 +75,40 @@ def border(image: EditableImage, edit: Edit) -> Image.Image:
     return framed
 
 
-def cover(image: EditableImage, edit: Edit) -> Image.Image:
-    covered = image.view.copy()
-    left, top, right, bottom = (round(share * side) for share, side in zip(edit.box, 2 * covered.size, strict=True))
-    mean = tuple(map(round, ImageStat.Stat(covered, image.unpadded).mean))
-    covered.paste(edit.colour or mean, (left, top, right, bottom))
-    return covered
-
-
 def flip(image: EditableImage, edit: Edit) -> Image.Image:
     return ImageOps.mirror(image.view) if edit.direction == "horizontal" else ImageOps.flip(image.view)
 
 
-def _picture(levels: np.ndarray) -> Image.Image:
+def zoom(image: EditableImage, edit: Edit) -> Image.Image:
+    return _moved(image.view, scale=edit.amount)
+
+
+def shift(image: EditableImage, edit: Edit) -> Image.Image:
+    width, height = image.view.size
+    by = (round(edit.amount * width), 0) if edit.direction == "horizontal" else (0, round(edit.amount * height))
+    return _moved(image.view, by=by)
+
+
+def rotate(image: EditableImage, edit: Edit) -> Image.Image:
+    return _moved(image.view, degrees=edit.amount)
+
+
+def _moved(view: Image.Image, *, scale: float = 1, degrees: float = 0, by: tuple[int, int] = (0, 0)) -> Image.Image:
+    """Scale and turn the view about its centre, and shift it.
+
+    What comes into sight is the view's mirror image. A plain fill would add a border, which the model may react to.
+    """
+    margin = max(view.size)
+    mirrored = Image.fromarray(np.pad(np.asarray(view), [(margin, margin), (margin, margin), (0, 0)], "symmetric"))
+    cos = math.cos(math.radians(degrees)) / scale
+    sin = math.sin(math.radians(degrees)) / scale
+    # Pillow wants the map from each new pixel back to its source.
+    back = np.array([[cos, -sin], [sin, cos]])
+    centre = np.divide(view.size, 2)
+    offset = margin + centre - back @ (centre + by)
+    coefficients = np.column_stack([back, offset]).ravel().tolist()
+    return mirrored.transform(view.size, Image.Transform.AFFINE, coefficients, Image.Resampling.BICUBIC)
+
+
+def to_picture(levels: np.ndarray) -> Image.Image:
     return Image.fromarray(np.rint(levels).clip(0, 255).astype(np.uint8))

@@ -8,6 +8,8 @@ from uace.audit.battery import BACKGROUND
 from uace.contract.edits import Edit
 from uace.contract.options import Options
 from uace.edits.editor import unreadable_material
+from uace.edits.object_masks import AnyMask
+from uace.edits.swaps import Donor
 from uace.errors import UaceError, quote_some
 from uace.inputs.admission.edits import AvailableCounterparts, available_counterparts, check_contents, check_passes
 from uace.inputs.archive import Member
@@ -31,6 +33,10 @@ class EditInputs:
     """Masks and copies by (edit name, pixel digest), so that duplicates can share one. `check_images` fills it."""
     is_matched: bool = False
     """Whether `by_pixels` is complete. A shard sets this, since its subset of names could match differently."""
+    subjects: Mapping[str, AnyMask] = field(default_factory=dict)
+    """By image name, the mask of its subject: one of `masks` or, if there are none, one that we made."""
+    donors: Mapping[str, tuple[Donor, Donor]] = field(default_factory=dict)
+    """By image name, the donors for its swaps: one of its own class, and one of another."""
 
 
 @contextmanager
@@ -39,7 +45,7 @@ def open_edits(files: Files, options: Options, settings: Settings) -> Iterator[E
     edits = options.edits
     needed = {
         "materials": any(edit.needs_materials for edit in edits),
-        "masks": any(edit.needs_masks for edit in edits) or bool(options.discover and "masks" in files),
+        "masks": "masks" in files and (any(edit.needs_masks for edit in edits) or bool(options.discover)),
     }
     with ExitStack() as stack:
         materials = Materials([])
@@ -59,7 +65,7 @@ def check_images(inputs: EditInputs, images: Sequence[Member], cache: Cache, set
         check_contents(BACKGROUND.edit, inputs.materials, inputs.masks, names)
     _check_pictures(inputs, cache, settings)
     for edit in inputs.edits:
-        if available := available_counterparts(edit, inputs.materials, inputs.masks):
+        if not edit.part and (available := available_counterparts(edit, inputs.materials, inputs.masks)):
             _check_counterparts(edit, available, inputs, images, cache, settings)
 
 

@@ -33,6 +33,8 @@ def notices(plan: EditPlan, facts: Arrays, images: Sequence[str]) -> Iterator[No
 
     if lacking.any():
         what = "mask" if edit.needs_masks else "edited copy"
+        if edit.kind == "swap":
+            what = "mask, or no donor with one" if edit.needs_masks else "independent image of their class as a donor"
         detail = f"The edit {edit.name!r} leaves out {some(lacking)}, which have no {what}."
         yield Notice(code="edit_partial", detail=detail)
     if unchanged.any():

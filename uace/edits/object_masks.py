@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from functools import partial
 
 import numpy as np
-from PIL import Image, ImageDraw
+from PIL import Image, ImageDraw, ImageFilter
 from pycocotools import mask as coco_mask
 
 from uace.edits.views import Size
@@ -15,6 +15,10 @@ from uace.limits import Limits
 from uace.networks.cache import digest
 from uace.networks.images.decoding import decode_as, read_bytes
 from uace.networks.images.unreadable import Unreadable
+from uace.networks.subject_masks import SubjectMask
+
+# One of the user's masks, or one that we made.
+AnyMask = Mask | SubjectMask
 
 # The transpose that makes an image upright, for each EXIF orientation.
 _TURNS = {
@@ -28,6 +32,8 @@ _TURNS = {
 }
 _SIDEWAYS = (5, 6, 7, 8)
 _MOST_COLOURS = 1024
+# As a share of the view's shorter side: 8 of 224 pixels.
+_GROWTH = 1 / 28
 
 
 @dataclass(frozen=True)
@@ -38,7 +44,14 @@ class ObjectMask:
     """Whether EXIF rotates the image and the mask fits both ways. The mask is then applied to the upright image."""
 
 
-def mask_digest(mask: Mask) -> bytes:
+def grown(mask: Image.Image) -> Image.Image:
+    """Widen a mask a little, to take in the fur and the soft edges that its outline cuts off."""
+    return mask.filter(ImageFilter.BoxBlur(_GROWTH * min(mask.size))).point(lambda level: 255 * (level > 8))
+
+
+def mask_digest(mask: AnyMask) -> bytes:
+    if isinstance(mask, SubjectMask):
+        return digest(mask.bits)
     if isinstance(mask, Outlines):
         return digest(repr((mask.shapes, mask.size, mask.in_fractions)).encode())
     try:
@@ -48,9 +61,11 @@ def mask_digest(mask: Mask) -> bytes:
 
 
 def draw_mask(
-    mask: Mask, category: int | str | None, image: str, size: Size, orientation: int, limits: Limits
+    mask: AnyMask, category: int | str | None, image: str, size: Size, orientation: int, limits: Limits
 ) -> ObjectMask:
     """Draw the mask of an image whose upright size is `size`. The mask may differ in scale, but not in aspect ratio."""
+    if isinstance(mask, SubjectMask):
+        return ObjectMask(mask.picture(size), orientation_assumed=False)
     if isinstance(mask, Outlines):
         own_size = mask.size or size
         limits.check_limit("max_pixels", own_size[0] * own_size[1], f"pixels for {mask.name!r}", "masks")

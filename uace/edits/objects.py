@@ -1,15 +1,15 @@
-"""The edits `background`, which replaces everything but the masked object, and `erase`, which replaces the object."""
+"""The edits `background`, which replaces everything but the masked object, and `erase` and `cover`, which hide it."""
 
 from functools import lru_cache
 
 import numpy as np
 from numpy.typing import NDArray
-from PIL import Image, ImageChops, ImageOps
+from PIL import Image, ImageChops, ImageDraw, ImageOps, ImageStat
 
 from uace.contract.edits import Edit
 from uace.edits.editor import EditableImage, Editor, Variants, material_digest, material_picture
+from uace.edits.object_masks import AnyMask, grown
 from uace.edits.views import Input, Size
-from uace.inputs.masks import Mask
 from uace.inputs.materials import Materials
 from uace.limits import Limits
 from uace.networks.cache import digest
@@ -52,7 +52,7 @@ def background(edit: Edit, materials: Materials, limits: Limits) -> Editor:
     scenes = _Scenes(edit.folder, materials, limits) if edit.folder else _Plain(edit.colour or "grey")
     others = _Scenes(edit.against, materials, limits) if edit.against else None
 
-    def apply(image: EditableImage, mask: Mask | None) -> Variants | None:
+    def apply(image: EditableImage, mask: AnyMask | None) -> Variants | None:
         assert mask
         found = image.object_mask(mask, edit.object)
         if not found.picture.getbbox():
@@ -65,7 +65,7 @@ def background(edit: Edit, materials: Materials, limits: Limits) -> Editor:
 
 
 def erase(edit: Edit, materials: Materials, limits: Limits) -> Editor:
-    def apply(image: EditableImage, mask: Mask | None) -> Variants | None:
+    def apply(image: EditableImage, mask: AnyMask | None) -> Variants | None:
         assert mask
         found = image.object_mask(mask, edit.object)
         room = image.unpadded.getbbox()
@@ -80,6 +80,31 @@ def erase(edit: Edit, materials: Materials, limits: Limits) -> Editor:
         return Variants(after, None, control, bool(overlap > _MOST_OVERLAP), found.orientation_assumed)
 
     return Editor(apply)
+
+
+def cover(edit: Edit, materials: Materials, limits: Limits) -> Editor:
+    def apply(image: EditableImage, mask: AnyMask | None) -> Variants | None:
+        view = image.view
+        covered = Image.new("L", view.size)
+        if mask:
+            _draw_hull(covered, grown(image.object_mask(mask, None).picture))
+        else:
+            left, top, right, bottom = (round(at * side) for at, side in zip(edit.box, 2 * view.size, strict=True))
+            covered.paste(255, (left, top, right, bottom))
+        fill = Image.new("RGB", view.size, edit.colour or tuple(map(round, ImageStat.Stat(view, image.unpadded).mean)))
+        inside = Image.fromarray((np.asarray(image.unpadded) == 255) & (np.asarray(covered) > 0))
+        return Variants(image.with_view(Image.composite(fill, view, inside)))
+
+    return Editor(apply)
+
+
+def _draw_hull(canvas: Image.Image, mask: Image.Image) -> None:
+    """Fill the mask's convex hull. The mask itself would leave the subject's outline for the model to see."""
+    from scipy.spatial import ConvexHull
+
+    if len(points := np.argwhere(np.asarray(mask))[:, ::-1]) > 2:
+        corners = points[ConvexHull(points, qhull_options="QJ").vertices]
+        ImageDraw.Draw(canvas).polygon(corners.ravel().tolist(), fill=255)
 
 
 def _moved(shape: NDArray[np.uint8], random: np.random.Generator) -> NDArray[np.uint8]:

@@ -8,11 +8,11 @@ import numpy as np
 from uace.contract.edits import Edit
 from uace.edits.editor import EditableImage, Editor, Variants, material_digest
 from uace.edits.inputs import EditInputs, counterparts_of
-from uace.edits.object_masks import mask_digest
+from uace.edits.object_masks import AnyMask, mask_digest
 from uace.edits.registry import EDITORS
+from uace.edits.swaps import Swap
 from uace.inputs.admission.edits import available_counterparts
 from uace.inputs.archive import Member
-from uace.inputs.masks import Mask
 from uace.limits import Limits
 from uace.networks.cache import digest
 
@@ -20,16 +20,17 @@ from uace.networks.cache import digest
 VERSION = 3
 # These options are only names, so the cache key leaves them out. It has the content of the named files instead.
 _NAMES = {"name", "file", "font", "folder", "against", "partial"}
+Counterpart = AnyMask | Swap | None
 
 
 @dataclass(frozen=True)
 class EditPlan:
     edit: Edit
     editor: Editor
-    counterparts: list[Mask | None]
-    """Each image's mask or edited copy, if the edit takes one."""
+    counterparts: list[Counterpart]
+    """Each image's mask, edited copy or donors, if the edit takes them."""
     lacking: list[int]
-    """The indices of the images that have no mask or copy, which only a `partial` edit allows."""
+    """The indices of the images that lack those, and are left out."""
     identity: object
     """Everything besides `keys` that determines the outputs. None if this model's outputs are not cached."""
     keys: list[bytes]
@@ -49,13 +50,13 @@ def make_plan(
 ) -> EditPlan:
     """Plan an edit. `images` maps image names to pixel digests, and `model` is the model's identity in the cache."""
     editor = EDITORS[edit.kind](edit, inputs.materials, limits)
-    available = available_counterparts(edit, inputs.materials, inputs.masks)
-    counterparts: list[Mask | None] = (
-        counterparts_of(edit, available, inputs, images) if available else [None] * len(images)
-    )
-    lacking = [row for row, counterpart in enumerate(counterparts) if available and counterpart is None]
+    counterparts = _counterparts(edit, inputs, images)
+    takes_one = edit.needs_masks or edit.kind in ("pairs", "swap")
+    lacking = [row for row, counterpart in enumerate(counterparts) if takes_one and counterpart is None]
 
-    def content(counterpart: Mask | None) -> bytes:
+    def content(counterpart: Counterpart) -> bytes:
+        if isinstance(counterpart, Swap):
+            return counterpart.digest()
         if isinstance(counterpart, Member) and not edit.needs_masks:
             return material_digest(counterpart)
         return mask_digest(counterpart) if counterpart else b""
@@ -63,3 +64,11 @@ def make_plan(
     keys = [digest(pixels + content(entry)) for pixels, entry in zip(images.values(), counterparts, strict=True)]
     identity = [model, edit.model_dump(mode="json", exclude=_NAMES), editor.materials.hex(), seed, VERSION]
     return EditPlan(edit, editor, counterparts, lacking, None if model is None else identity, keys)
+
+
+def _counterparts(edit: Edit, inputs: EditInputs, images: Mapping[str, bytes]) -> list[Counterpart]:
+    if edit.kind == "swap":
+        return [Swap.of(name, edit, inputs.donors, inputs.subjects) for name in images]
+    if not edit.part and (available := available_counterparts(edit, inputs.materials, inputs.masks)):
+        return list(counterparts_of(edit, available, inputs, images))
+    return [inputs.subjects.get(name) if edit.needs_masks else None for name in images]

@@ -21,6 +21,8 @@ from uace.stats.own_class import own_change, own_difference
 from uace.stats.within_class import LEAST_CONTRASTS, contrasts
 
 LEAST_OWN_CONTRASTS = 5
+# These edits take information away. A model that needs it then confuses the classes, which move opposite ways.
+_REMOVING = ("erase", "cover", "grey", "blur")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -60,12 +62,6 @@ class Caveats:
         return self.blind_spots[at]
 
 
-def _own_images(targets: Targets, true_classes: Indices) -> Flags:
-    """Mark the images of each target's class, (N, L)."""
-    classes = [1] if targets.job.has_one_logit else targets.classes
-    return np.column_stack([targets.job.has(true_classes, index) for index in classes])
-
-
 def _on_own_images(
     job: FinishedJob, own: Flags, effect: Callable[[Flags], tuple[Floats, Floats]]
 ) -> tuple[Floats, Floats]:
@@ -85,11 +81,16 @@ class EditBasis:
         self._tolerance = rule.tolerance
         self._true_classes = edit.predictions[:, 0] if edit.job.labels is None else edit.job.labels
         self.obstacle = too_few_edited(edit)
+        self.is_by_class = edit.is_by_class or (rule.expect == "relied_on" and _removes_from_several_classes(edit))
+        """Whether the effect is the loss of separation between a class and the rest, and not the mean change."""
 
     def read(self, targets: Targets) -> tuple[EditChanges, Caveats]:
         edit = self._edit
-        changes = targets.changes(edit)
-        own = _own_images(targets, self._true_classes)
+        subject = targets.of_edit(edit, by_class=self.is_by_class)
+        if subject.sides is not None:
+            return subject, self._by_class(np.where(np.isnan(subject.changes), 0, subject.sides))
+        changes = subject.changes
+        own = targets.own_images(self._true_classes)
         sizes = estimate(EditChanges(np.abs(changes)), targets).value[:, 0]
         # About half of the images may have had such a background already, and then hardly move.
         is_diluted = edit.outline.kind == "background" and not edit.definition["against"]
@@ -111,7 +112,14 @@ class EditBasis:
         caveats = Caveats(
             own=value, own_margin=margin, sizes=sizes, blind_spots=blind_spots, is_sample=edit.job.is_sample
         )
-        return EditChanges(changes), caveats
+        return subject, caveats
+
+    def _by_class(self, sides: Indices) -> Caveats:
+        """Nothing cancels in a contrast of classes, so the only caveat is a side with too few images."""
+        job = self._edit.job
+        counts = np.minimum(job.clusters.count_among(sides < 0), job.clusters.count_among(sides > 0))
+        nothing = np.zeros(len(counts))
+        return Caveats(own=nothing, own_margin=nothing, sizes=nothing, blind_spots=_too_few(counts), is_sample=False)
 
     def _dilution(self, size: float) -> str | None:
         if 2 * size > self._tolerance:
@@ -126,12 +134,24 @@ class EditBasis:
         counts = job.clusters.count_among(own & edited)
         if job.has_one_logit:
             counts = np.minimum(counts, job.clusters.count_among(~own & edited))
-        return [
-            f"its sample has only {count} of the class's own images. Name the class in `options.classes`"
-            if count < LEAST_OWN_CONTRASTS
-            else None
-            for count in counts.tolist()
-        ]
+        return _too_few(counts)
+
+
+def _too_few(counts: Indices) -> list[str | None]:
+    return [
+        f"its sample has only {count} of the class's own images. Name the class in `options.classes`"
+        if count < LEAST_OWN_CONTRASTS
+        else None
+        for count in counts.tolist()
+    ]
+
+
+def _removes_from_several_classes(edit: StoredEdit) -> bool:
+    job = edit.job
+    if job.labels is None or edit.outline.kind not in _REMOVING:
+        return False
+    edited = job.labels[edit.predictions[:, 0] >= 0]
+    return len(edited) - np.bincount(edited).max(initial=0) >= LEAST_OWN_CONTRASTS
 
 
 def too_few_edited(edit: StoredEdit) -> str | None:
@@ -165,7 +185,7 @@ class TagBasis:
     def read(self, targets: Targets) -> tuple[WithinClass, Caveats]:
         present = self.tag.present
         clusters = self._job.clusters
-        own = _own_images(targets, self.labels)
+        own = targets.own_images(self.labels)
         having = clusters.count_among(own & present[:, None])
         lacking = clusters.count_among(own & ~present[:, None])
         blind_spots = [

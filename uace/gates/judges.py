@@ -117,7 +117,7 @@ class RuleJudge(ABC):
             return f"there is a doubt to clear first ({', '.join(dict.fromkeys(doubt.code for doubt in self.doubts))})"
         if too_few := self._too_few_images():
             return too_few
-        found = [entry.concept for entry in self._job.summary.findings if entry.kind != "edit"]
+        found = [entry.concept for entry in self._job.summary.findings if entry.kind in ("reliance", "weak_group")]
         if self._edit and self._rule.expect != "relied_on" and place_of(self._edit.outline.name, found) is not None:
             return "the audit has a finding on the images' own concept of that name, which the edit may not resemble"
         if labels is None or values is None:

@@ -1,7 +1,7 @@
 """The rules `not_relied_on` and `relied_on`, judged on the edit that the rule names, or else within each class."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 
 import numpy as np
@@ -11,10 +11,9 @@ from uace.gates import advice
 from uace.gates.bases import EditBasis, TagBasis
 from uace.gates.interval_judges import IntervalJudge
 from uace.gates.judges import LEAST_IMAGES, SEND_LABELS, Adviser
-from uace.results.estimates import EditChanges, Targets, estimate, target_blocks
+from uace.results.estimates import Targets, estimate, target_blocks
 from uace.results.records import or_none
 from uace.results.stored_edits import StoredEdit
-from uace.stats.edit_effect import edit_effects
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -61,13 +60,15 @@ class RelianceJudge(IntervalJudge):
             return
         self._judged.target = target
         obstacle = basis.obstacle or self._obstacle()
+        what = "edit's effect" if self._edit else "reliance within class"
+        if isinstance(basis, EditBasis) and basis.is_by_class:
+            what = "edit's effect on the separation of the classes"
         for entry in sorted(found, key=lambda entry: -round(abs(np.nan_to_num(entry.value)), 9)):
-            self._check(entry, obstacle)
+            self._check(entry, what, obstacle)
 
-    def _check(self, found: _ClassReliance, obstacle: str | None) -> None:
+    def _check(self, found: _ClassReliance, what: str, obstacle: str | None) -> None:
         value = found.value
         margin = found.margin
-        what = "edit's effect" if self._edit else "reliance within class"
         add = partial(
             self._add,
             found.index,
@@ -99,10 +100,8 @@ class RelianceJudge(IntervalJudge):
         exceeds_control = np.full(len(targets.classes), True)
         if edit.has_control:
             control_changes = targets.control_changes(edit)
-            controls = edit_effects(control_changes, targets.values).value[
-                :, 0
-            ]  # It needs no interval, so no clusters.
-            excess = estimate(EditChanges(subject.changes - control_changes), targets)
+            controls = estimate(replace(subject, changes=control_changes), targets).value[:, 0]
+            excess = estimate(replace(subject, changes=subject.changes - control_changes), targets)
             exceeds_control = (np.sign(effect.value) * excess.value > excess.margin(error_rate))[:, 0]
         images = edit.independent_images
         for at, (value, margin) in enumerate(zip(effect.value[:, 0], effect.margin(error_rate)[:, 0], strict=True)):
@@ -110,6 +109,8 @@ class RelianceJudge(IntervalJudge):
             not_large = None
             if self._rule.expect == "relied_on" and abs(value) - margin > tolerance and not exceeds_control[at]:
                 not_large = "it is not clearly more than its control's. Use `pairs` that change nothing else"
+            if basis.is_by_class and value < 0:
+                not_large = "it is negative: the edit makes the class easier to tell from the rest"
             yield _ClassReliance(
                 index=targets.classes[at],
                 value=value,

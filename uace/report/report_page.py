@@ -2,18 +2,20 @@
 
 import math
 from collections.abc import Iterator, Sequence
+from itertools import chain
 from typing import Any
 
 import numpy as np
 from jinja2.utils import htmlsafe_json_dumps
 
+from uace.contract.discovery import Finding
 from uace.names import place_of
 from uace.report.class_tables import Rows
 from uace.report.overview import overview, unpassed_checks
 from uace.report.pages import data_urls, render
 from uace.report.reports import ReportReader
 from uace.results.records import ClassColumns, Summary, or_none
-from uace.results.stored_edits import SIDES, picture_name
+from uace.results.stored_edits import SIDES, SWAP_PICTURES, mask_picture_name, picture_name, swap_picture_name
 from uace.stats.columns import Floats, blocks
 
 TOP = 15
@@ -34,7 +36,10 @@ def report_pieces(reader: ReportReader, top: int | None) -> Iterator[str]:
     places: dict[int, int] = {}  # Each concept's index in the page's own list, by its position in the job's.
     findings = reader.findings()
     examples = _examples(summary, {entry.concept for entry in findings if entry.kind == "edit"})
-    evidence = [*examples.values(), *(entry.images + entry.other_images for entry in findings)]
+    swaps = {entry.concept: _swap_pictures(summary, entry) for entry in findings if entry.swaps}
+    masks = [mask_picture_name(at) for at in range(len(summary.subject_masks.examples) if summary.subject_masks else 0)]
+    evidence = [*examples.values(), *chain(*swaps.values()), masks]
+    evidence += [entry.images + entry.other_images for entry in findings]
     pictures = data_urls(reader.job.thumbnails(_pictures_of_reliance(summary).union(*evidence)))
 
     checks = [check for rule in (summary.gate.rules if summary.gate else []) for check in unpassed_checks(rule)]
@@ -75,7 +80,8 @@ def report_pieces(reader: ReportReader, top: int | None) -> Iterator[str]:
         title=reader.job.name or ("Audit" if summary.discovery else "Explanation"),
         edits=reader.edits(top and min(top, _CLASSES_OF_AN_EDIT)),
         findings=findings,
-        examples=examples,
+        examples=examples | swaps,
+        mask_pictures=masks,
         picture=pictures.get,
     )
     start, *end = page.rpartition("</body>")
@@ -166,6 +172,12 @@ def _examples(summary: Summary, edits: set[str]) -> dict[str, list[str]]:
         for number, edit in enumerate(summary.edits)
         if edit.name in edits
     }
+
+
+def _swap_pictures(summary: Summary, found: Finding) -> list[list[str]]:
+    """Name the thumbnails of each example of a swap's finding."""
+    edit = [edit.name for edit in summary.edits].index(found.concept)
+    return [[swap_picture_name(edit, at, what) for what in SWAP_PICTURES] for at in range(len(found.swaps))]
 
 
 def _pictures_of_reliance(summary: Summary) -> set[str]:

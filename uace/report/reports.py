@@ -71,7 +71,7 @@ class ReportReader:
     def edits(self, top: int | None) -> list[EditResult]:
         """Return each edit's result, with the `top` largest effects among the selected classes.
 
-        An audit's edits of single regions are left out, because the report shows those as maps.
+        An older audit's edits of single regions are left out, because its report shows those as maps.
         """
         stored = (StoredEdit(self.job, at) for at in range(len(self.summary.edits)))
         return [edit.result(self.class_indices, top) for edit in stored if not (edit.standard and edit.standard.cell)]
@@ -119,6 +119,7 @@ def render_json(reader: ReportReader, top: int | None) -> Iterator[str]:
         id=reader.job.id,
         findings=reader.findings(),
         discovery=summary.discovery,
+        subject_masks=summary.subject_masks,
         concepts=reader.concepts(),
         methods={},
         agreement=[pair for pair in summary.agreement if reader.methods.keys() & pair.methods],

@@ -13,9 +13,9 @@ from functools import cached_property
 import numpy as np
 
 from uace.results.finished import FinishedJob, read_blocks
-from uace.results.stored_edits import StoredEdit
+from uace.results.stored_edits import StoredEdit, class_sides
 from uace.stats.columns import Flags, Floats, Indices
-from uace.stats.edit_effect import edit_effects
+from uace.stats.edit_effect import class_contrasts, edit_effects
 from uace.stats.effect import controlled_effects, effects
 from uace.stats.estimate import EffectEstimate
 from uace.stats.within_class import within_class_slopes
@@ -40,6 +40,19 @@ class Targets:
     def changes(self, edit: StoredEdit) -> Floats:
         """Read how the edit changed each image's targets, (N, L), with NaN where it was not edited."""
         return edit.changes(self.classes, self.kind) * self.signs
+
+    def own_images(self, true_classes: Indices) -> Flags:
+        """Mark the images of each target's class, (N, L)."""
+        classes = [1] if self.job.has_one_logit else self.classes
+        own = np.column_stack([self.job.has(true_classes, index) for index in classes])
+        return own == (np.asarray(self.signs) > 0)
+
+    def of_edit(self, edit: StoredEdit, *, by_class: bool = False) -> "EditChanges":
+        """Read what `estimate` needs for the edit's effect. `by_class` asks for a class contrast of any edit."""
+        if not (by_class or edit.is_by_class):
+            return EditChanges(self.changes(edit))
+        sides = class_sides(self.own_images(self.job.true_classes), edit.donors)
+        return EditChanges(self.changes(edit), sides=sides, donors=edit.donors)
 
     def control_changes(self, edit: StoredEdit) -> Floats:
         return edit.control_changes(self.classes, self.kind) * self.signs
@@ -75,6 +88,9 @@ class EditChanges:
     """Input to `estimate` for an edit: its change of each image's targets, (N, L), NaN for images to leave out."""
 
     changes: Floats
+    sides: Indices | None = None
+    donors: Indices | None = None
+    """With `sides`, the effect is one of `class_contrasts`, which describes these two."""
 
 
 Subject = Correlation | WithinClass | EditChanges
@@ -93,7 +109,9 @@ def estimate(subject: Subject, targets: Targets) -> EffectEstimate:
             assert groups is not None
             values = np.asarray(subject.values, float)
             return within_class_slopes(values, targets.values, groups, job.clusters, are_noisy=subject.are_noisy)
-        case EditChanges(changes):
+        case EditChanges(changes, sides, donors):
+            if sides is not None:
+                return class_contrasts(changes, sides, targets.values, job.clusters, donors)
             return edit_effects(changes, targets.values, job.clusters)
 
 

@@ -132,6 +132,11 @@ class FinishedJob(ABC):
         return self.columns("prediction", [0])[0].astype(np.intp)
 
     @property
+    def true_classes(self) -> Indices:
+        """The labels or, in an audit without them, the predictions."""
+        return self.predictions if self.labels is None else self.labels
+
+    @property
     def label_names(self) -> list[str]:
         return label_names(self.summary.class_names or [])
 

@@ -13,7 +13,7 @@ from pydantic import BaseModel
 
 from uace.contract.attributions import AttributionReport
 from uace.contract.decisions import Gate
-from uace.contract.discovery import Discovery, Finding
+from uace.contract.discovery import Discovery, Finding, SubjectMasks
 from uace.contract.edits import Edit
 from uace.contract.methods import NonlinearMethod
 from uace.contract.reliance import EditResult, Performance, Repair
@@ -37,6 +37,7 @@ Measured = Literal[
     "control_change",
     "edit_predictions",
     "edit_effects",
+    "edit_donors",
     "repair",
     NonlinearMethod,
 ]
@@ -68,7 +69,8 @@ class StandardEdit(BaseModel):
     doing: str
     """The start of a sentence, such as "Blurring the image"."""
     cell: tuple[int, int] | None = None
-    """The row and column of the region that it covers."""
+    """In a stored audit that has `regions`: the row and column of the region that it covers."""
+    hides_subject: bool = False
 
 
 class ImageTag(BaseModel):
@@ -94,6 +96,8 @@ class Searched(BaseModel):
     edits: dict[str, StandardEdit]
     gaps: list[str]
     """Sentences about what could not be measured."""
+    suits_the_images: bool = True
+    """Whether the images are everyday photographs, which the built-in vocabulary describes."""
 
 
 class Summary(BaseModel):
@@ -122,6 +126,7 @@ class Summary(BaseModel):
     searched: Searched | None = None
     findings: list[Finding] = []
     discovery: Discovery | None = None
+    subject_masks: SubjectMasks | None = None
     repair: Repair | None = None
     gate: Gate | None = None
 

@@ -3,7 +3,7 @@
 At position e, `edit_predictions` has the predicted class before and after edit e, (N, 2), with −1 where the image was
 not edited, and `edit_effects` a table with one row for each reported class. For a model with L logits, `edit_change`
 has each edited image's change of logit j at position e(L + 1) + j, and that of its mean logit at j = L.
-`control_change` is the same for the control.
+`control_change` is the same for the control. For a swap, `edit_donors` has the rows of each image's two donors, (N, 2).
 """
 
 from collections.abc import Sequence
@@ -13,13 +13,15 @@ from typing import Literal
 
 import numpy as np
 
+from uace.contract.edits import Edit
 from uace.contract.reliance import ClassEffect, EditResult
 from uace.results.finished import FinishedJob
 from uace.results.records import StandardEdit, or_none
-from uace.stats.columns import Floats, Indices
+from uace.stats.columns import Flags, Floats, Indices
 
 Side = Literal["before", "after", "control"]
 SIDES: tuple[Side, ...] = ("before", "after", "control")
+SWAP_PICTURES = ("own", "other", "patch")
 
 
 def change_position(edit: int, logit: int, logits: int) -> int:
@@ -29,6 +31,25 @@ def change_position(edit: int, logit: int, logits: int) -> int:
 def picture_name(edit: int, example: int, side: Side) -> str:
     """Return the name under which an edit's example thumbnail is stored. Its leading slash avoids image names."""
     return f"/edits/{edit}/{example}/{side}"
+
+
+def swap_picture_name(edit: int, example: int, what: str) -> str:
+    """Return the name of one of the `SWAP_PICTURES` of a finding's example. A swap has one finding at most."""
+    return f"/swaps/{edit}/{example}/{what}"
+
+
+def mask_picture_name(example: int) -> str:
+    return f"/masks/{example}"
+
+
+def class_sides(has_class: Flags, donors: Indices | None) -> Indices:
+    """Return the `sides` of `class_contrasts`, (N, L), given which images are of each class, (N, L).
+
+    A swap compares the images that lose a part of the class with those that gain one. Any other edit compares the
+    class's images with all others.
+    """
+    has = has_class.astype(np.intp)
+    return 1 - 2 * has if donors is None else has[donors[:, 1]] - has[donors[:, 0]]
 
 
 @dataclass(frozen=True)
@@ -44,8 +65,8 @@ class StoredEdit:
     def definition(self) -> dict[str, object]:
         """The edit's options, with a digest of its files in place of its name. Equal definitions are the same edit."""
         asked = self.job.summary.provenance.options["edits"]
-        options = self.standard.edit.model_dump(mode="json") if self.standard else asked[self.number]
-        return dict(sorted(options.items())) | {"name": self.outline.materials_sha256}
+        edit = self.standard.edit if self.standard else Edit.model_validate(asked[self.number])
+        return edit.model_dump(mode="json") | {"name": self.outline.materials_sha256}
 
     @property
     def standard(self) -> StandardEdit | None:
@@ -54,11 +75,23 @@ class StoredEdit:
 
     @property
     def takes_away(self) -> bool:
-        """Whether this is a standard edit that covers a region or removes the background.
+        """Whether this is a standard edit that removes the background or, in an older audit, covers a region.
 
         What it removes differs by class, and the effects would cancel, so each class is judged on its own images.
         """
-        return bool(self.standard) and self.outline.kind in ("cover", "background")
+        return bool(self.standard) and self.outline.kind in ("cover", "background") and not self.is_by_class
+
+    @property
+    def is_by_class(self) -> bool:
+        """Whether its effect is a `class_contrasts`, as that of a swap and of `subject hidden` is."""
+        return self.outline.kind == "swap" or bool(self.standard and self.standard.hides_subject)
+
+    @cached_property
+    def donors(self) -> Indices | None:
+        """For a swap, the rows of each image's donors, (N, 2): of its own class, and of another. −1 if not edited."""
+        return (
+            self.job.columns("edit_donors", [self.number])[0].astype(np.intp) if self.outline.kind == "swap" else None
+        )
 
     def changes(self, classes: Sequence[int], target: str) -> Floats:
         """Read each image's change of these classes' targets, (N, classes), with NaN where it was not edited."""

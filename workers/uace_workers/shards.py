@@ -8,7 +8,9 @@ from typing import Any
 from uace.contract.report import Preprocessing
 from uace.edits.edit_pass import EditInputs, edit_shard, open_edits
 from uace.inputs.archive import Member
+from uace.inputs.dataset import open_dataset
 from uace.inputs.files import Files
+from uace.networks import patch_features
 from uace.networks.cache import Cache
 from uace.networks.classifiers.predictions import Checkpoint, Predictions
 from uace.networks.encoders.embeddings import Embeddings
@@ -60,12 +62,19 @@ class Shards:
         return self._stack.enter_context(open_edits(self._files, self.work.options, self.work.settings))
 
     @cached_property
+    def _probe_set(self) -> dict[str, Member]:
+        opened = open_dataset(self._files["dataset"], self.work.settings, bit_depth=self.work.options.bit_depth)
+        return {member.name: member for member in self._stack.enter_context(opened).images}
+
+    @cached_property
     def _attributor(self) -> Attributor:
         return Attributor(self._files, self.work, self._model, self._stack)
 
     def _reader(self, kind: str) -> Reader:
         if kind == properties.READER.kind:
             return properties.READER
+        if kind == patch_features.KIND:
+            return patch_features.reader(self.work.settings, self._progress)
         return self._encoder.reader if kind == "image_embeddings" else self._model.reader
 
     def run(self, task: Task, stages: Stages) -> str | None:
@@ -91,7 +100,8 @@ class Shards:
                 read_shard(members, [self._reader(kinds[at]) for at in wanted], lacking, cache, settings, progress)
             case "edits":
                 seed = self.work.options.seed
-                edit_shard(self._edits, members, task.common, task.each, self._model, cache, settings, seed, progress)
+                described = (members, lambda: self._probe_set, task.common, task.each)
+                edit_shard(self._edits, *described, self._model, cache, settings, seed, progress)
             case "training":
                 self._attributor.train(progress)
             case "attributing":

@@ -38,8 +38,9 @@ def as_text(rules: Sequence[Rule]) -> str:
 def own_rules(job: FinishedJob) -> list[Rule]:
     """Return the rules of the job's gate, or else those that its findings suggest."""
     summary = job.summary
-    listed = summary.gate.rules if summary.gate else [entry for entry in summary.findings if entry.context][:100]
-    return [Rule.model_validate(rule) for rule in upgrade_stored([entry.rule for entry in listed])]
+    suggested = [entry.rule for entry in summary.findings if entry.context and entry.rule][:100]
+    listed = [result.rule for result in summary.gate.rules] if summary.gate else suggested
+    return [Rule.model_validate(rule) for rule in upgrade_stored(listed)]
 
 
 def upgrade_stored(stored: Sequence[Mapping[str, Any]]) -> list[dict[str, Any]]:

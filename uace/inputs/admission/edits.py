@@ -52,7 +52,7 @@ def check_edits(files: Files, options: Options, images: list[str] | None, limits
         if any(edit.needs_materials for edit in edits):
             is_quick = not decompressor(files["materials"])
             materials = stack.enter_context(open_materials(files["materials"], limits)) if is_quick else None
-        if any(edit.needs_masks for edit in edits) and not decompressor(files["masks"]):
+        if any(edit.needs_masks for edit in edits) and "masks" in files and not decompressor(files["masks"]):
             members = stack.enter_context(open_mask_files(files["masks"], limits))
             if sum(member.size for member in members if not member.is_image) <= _SHAPE_BYTES_CHECKED:
                 masks = read_masks(members)
@@ -102,7 +102,7 @@ def available_counterparts(
 def _check_parts(edit: Edit, files: Files) -> None:
     for is_needed, part, remedy in (
         (edit.needs_materials, "materials", f"a zip or tar that holds {edit.file or edit.font or edit.folder!r}"),
-        (edit.needs_masks, "masks", "the objects' outlines: PNG masks, COCO JSON, VOC XML or YOLO text files"),
+        (edit.object is not None, "masks", "the objects' outlines: PNG masks, COCO JSON, VOC XML or YOLO text files"),
     ):
         if is_needed and part not in files:
             detail = f"The `{part}` part is missing, and the edit {edit.name!r} needs it. Send {remedy}."

@@ -154,8 +154,10 @@ def check_names(files: Files, concepts: list[str], options: Options) -> None:
         if rule.method and rule.method not in options.methods:
             raise UaceError("unknown_method", f"A rule asks for `{rule.method}`. Add it to `methods`.", "options")
 
-    if options.repair and place_of(options.repair.concept, [*edits, *tags]) is None:
-        if place_of(wanted := options.repair.concept, concepts) is None:
+    for wanted in options.repair.concepts if options.repair else []:
+        if place_of(wanted, [*edits, *tags]) is not None:
+            continue
+        if place_of(wanted, concepts) is None:
             hint = suggest(wanted, [*edits, *concepts, *tags])
             raise UaceError("unknown_concept", f"No concept or edit to repair is named {wanted!r}.{hint}", "options")
         require(

@@ -49,13 +49,18 @@ class Source:
     def of(cls, name: str, settings: Settings) -> Self:
         check_encoder(name, settings)
         if configured := settings.encoders.get(name):
-            if not configured.startswith("hf-hub:"):
-                return cls(Path(configured.removeprefix("local-dir:")).expanduser())
-            repository, _, revision = configured.removeprefix("hf-hub:").partition("@")
-            return cls(None, repository, revision or None)
+            return cls.at(configured)
         if name == DEMO:
             return cls(DEMO_FOLDER)
         return cls(None, BUILT_IN[name].repository, BUILT_IN[name].revision, is_openai_clip=name == CLIP)
+
+    @classmethod
+    def at(cls, place: str) -> Self:
+        """Parse a folder's path, or `hf-hub:repository@revision`."""
+        if not place.startswith("hf-hub:"):
+            return cls(Path(place.removeprefix("local-dir:")).expanduser())
+        repository, _, revision = place.removeprefix("hf-hub:").partition("@")
+        return cls(None, repository, revision or None)
 
     def folder(self) -> Path:
         """Return the local folder of the encoder's files. Raise `OSError` if a repository has not been downloaded."""

@@ -42,7 +42,7 @@ def cluster(inputs: Inputs, measured: Measurements, work: Work) -> Measurements:
         raise UaceError("too_few_images", detail, "activations" if inputs.activations else "dataset")
     # Renumber the clusters in row order, so that the numbers do not depend on file names.
     numbers = np.array(_numbered(clusters.numbers.tolist()))
-    rows = replace(measured.rows, grey=None, colours=None)
+    rows = replace(measured.rows, grey=None)
     return replace(measured, cluster_numbers=numbers, rows=rows, warnings=[*measured.warnings, *warnings])
 
 

@@ -5,8 +5,10 @@ from dataclasses import replace
 from uace.audit.search import search
 from uace.networks.cache import Cache
 from uace.networks.images.thumbnails import make_thumbnails
+from uace.pipelines.explanation.leaks import find_leaks
 from uace.pipelines.explanation.measurements import Measurements
 from uace.pipelines.explanation.read import Inputs
+from uace.pipelines.explanation.swap_examples import with_swap_examples
 from uace.results.finished import JobInMemory
 from uace.results.records import Results
 from uace.running.stages import Stages
@@ -17,7 +19,9 @@ def discover(inputs: Inputs, measured: Measurements, results: Results, work: Wor
     if not (measured.searched and inputs.dataset and measured.rows.pixels is not None):
         return results
     stages("searching")
-    findings, discovery = search(JobInMemory(work.id, results))
+    job = JobInMemory(work.id, results)
+    findings, discovery = search(job, find_leaks(inputs.dataset, measured, work.options.seed))
+    findings, swap_pictures = with_swap_examples(findings, job, inputs.dataset, measured, work)
     pixels = dict(zip(measured.images, measured.rows.pixels, strict=True))
     shown = {name: pixels[name].tobytes() for entry in findings for name in (*entry.images, *entry.other_images)}
     thumbnails = make_thumbnails(inputs.dataset, shown, Cache.of(work), work.settings)
@@ -25,4 +29,4 @@ def discover(inputs: Inputs, measured: Measurements, results: Results, work: Wor
     summary = results.summary.model_copy(
         update={"findings": findings, "discovery": discovery, "provenance": provenance}
     )
-    return replace(results, summary=summary, thumbnails=results.thumbnails | thumbnails)
+    return replace(results, summary=summary, thumbnails=results.thumbnails | thumbnails | swap_pictures)

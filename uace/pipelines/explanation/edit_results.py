@@ -9,9 +9,9 @@ from uace.contract.reliance import EditResult
 from uace.edits.edit_pass import Edited
 from uace.pipelines.explanation.measurements import Measurements
 from uace.results.records import ImageColumns, Measured, structured
-from uace.results.stored_edits import SIDES, change_position, picture_name
-from uace.stats.columns import Floats, blocks
-from uace.stats.edit_effect import edit_effects
+from uace.results.stored_edits import SIDES, change_position, class_sides, mask_picture_name, picture_name
+from uace.stats.columns import Floats, Indices, blocks
+from uace.stats.edit_effect import class_contrasts, edit_effects
 from uace.stats.shares import Share
 
 _NUMBERS_A_BLOCK = 1_000_000
@@ -25,13 +25,15 @@ class EditResults:
 
 
 def edit_results(measured: Measurements) -> EditResults:
-    found = EditResults()
+    found = EditResults(pictures={mask_picture_name(at): jpeg for at, jpeg in enumerate(measured.mask_pictures)})
     for number, edited in enumerate(measured.edited):
         before = measured.rows.logits[edited.rows] if edited.before is None else edited.before
         choices = np.full((len(measured.images), 2), -1, np.int32)
         choices[edited.rows] = np.column_stack([measured.answers(side) for side in (before, edited.after)])
         found.outlines.append(_outline(edited, choices[edited.rows], measured))
         found.columns["edit_predictions", number] = choices
+        if (donors := _donors(edited, measured)) is not None:
+            found.columns["edit_donors", number] = donors.astype(np.int32)
 
         effect, margin = _store_changes("edit_change", number, edited.after - before, measured, found.columns)
         control = np.full_like(effect, np.nan)
@@ -58,19 +60,34 @@ def _store_changes(
     changes[-1, rows] = of_edited.mean(axis=1, dtype=np.float64)
     for logit, column in zip((*measured.reported, logits), changes, strict=True):
         columns[kind, change_position(number, logit, logits)] = column[rows]
-    return _effects(changes, measured)
+    return _effects(changes, measured.edited[number], measured)
 
 
-def _effects(changes: NDArray[np.float32], measured: Measurements) -> Floats:
+def _donors(edited: Edited, measured: Measurements) -> Indices | None:
+    if edited.donors is None:
+        return None
+    donors = np.full((len(measured.images), 2), -1)
+    donors[edited.rows] = edited.donors
+    return donors
+
+
+def _effects(changes: NDArray[np.float32], edited: Edited, measured: Measurements) -> Floats:
     """Return each reported class's effect and the margin of its 95% interval, (2, reported)."""
     logits = measured.rows.logits
     found = np.empty((2, len(measured.reported)))
     is_centred = logits.shape[1] > 1 and not measured.label_sets
     mean = logits.mean(axis=1, keepdims=True) * is_centred
     mean_change = changes[-1:].astype(float) * is_centred
+    donors = _donors(edited, measured)
+    hides_subject = edited.is_standard and measured.searched and measured.searched.edits[edited.edit.name].hides_subject
     for some in blocks(len(measured.reported), max(1, _NUMBERS_A_BLOCK // len(logits))):
         targets = logits[:, measured.reported[some]] - mean
-        slopes = edit_effects((changes[:-1][some] - mean_change).T, targets, measured.clusters)
+        moved = (changes[:-1][some] - mean_change).T
+        if donors is not None or hides_subject:
+            has_class = measured.has_class[:, [1] if logits.shape[1] == 1 else measured.reported[some]]
+            slopes = class_contrasts(moved, class_sides(has_class, donors), targets, measured.clusters, donors)
+        else:
+            slopes = edit_effects(moved, targets, measured.clusters)
         found[:, some] = slopes.value[:, 0], slopes.margin(0.05)[:, 0]
     return found
 

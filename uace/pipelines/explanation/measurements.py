@@ -1,5 +1,6 @@
 """What is known of each probe image before any method runs."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, Self
@@ -7,14 +8,16 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import NDArray
 
+from uace.contract.discovery import SubjectMasks
 from uace.contract.report import CacheUse, EncoderUsed, ExpectedCheck, ModelUsed, Notice, SkippedImage
 from uace.edits.edit_pass import Edited
+from uace.edits.object_masks import AnyMask
 from uace.methods.base import decisions
 from uace.networks.classifiers.predictions import Predictions
 from uace.pipelines.explanation.true_classes import TrueClasses
 from uace.results.records import Searched
 from uace.stats.clusters import Clusters
-from uace.stats.columns import Floats, Indices
+from uace.stats.columns import Flags, Floats, Indices
 from uace.stats.label_sets import LabelSets
 
 
@@ -92,6 +95,11 @@ class Measurements:
     model: Predictions | None = None
     true_classes: TrueClasses | None = None
     edited: list[Edited] = field(default_factory=list)
+    subject_masks: SubjectMasks | None = None
+    mask_pictures: list[bytes] = field(default_factory=list)
+    """JPEGs of the examples of `subject_masks`."""
+    subjects: Mapping[str, AnyMask] = field(default_factory=dict)
+    """By image name, the masks of the subject that edits used."""
     searched: Searched | None = None
     label_sets: LabelSets | None = None
     """For a multi-label model, the mapping from sets of classes to the integers in `labels` and `answers`."""
@@ -114,6 +122,15 @@ class Measurements:
             return None
         found = self.true_classes.of(self.images)
         return self.label_sets.number(found) if self.label_sets else found.astype(np.intp)
+
+    @cached_property
+    def has_class(self) -> Flags:
+        """Which images are of which class, (N, classes), by their labels or else by the model's predictions."""
+        logits = self.rows.logits
+        if self.label_sets:
+            return self.true_classes.of(self.images) > 0 if self.true_classes else logits > 0
+        classes = decisions(logits) if self.labels is None else self.labels
+        return classes[:, None] == np.arange(max(2, logits.shape[1]))
 
     def answers(self, logits: NDArray[np.floating]) -> Indices:
         """Return the model's prediction for each row of logits, encoded in the same way as `labels`."""

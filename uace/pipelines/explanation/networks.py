@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from uace.audit.vocabulary import PROPERTIES, facets_for, texts_of
+from uace.audit.vocabulary import PROPERTIES, all_texts
 from uace.contract.built_in_encoders import DEMO
 from uace.contract.report import Notice
 from uace.errors import quote_some
@@ -44,7 +44,7 @@ def run_networks(
         inputs.activations and "similarities" in inputs.activations.shapes
     )
     wants_tags = bool(options.discover) and has_labels
-    terms = [text for facet in facets_for(options).values() for text in texts_of(facet)] if wants_tags else []
+    terms = all_texts(options) if wants_tags else []
 
     def read_all(readers: list[Reader]) -> NetworkResults:
         readers = [*readers, *([properties.READER] if wants_tags else [])]

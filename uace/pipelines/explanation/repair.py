@@ -120,7 +120,7 @@ def repair(measured: Measurements, options: Options, stages: Stages) -> Repaired
         return None
     from uace.methods.repair import refit  # scikit-learn takes a second to import.
 
-    concept, logits = options.repair.concept, measured.rows.logits
+    concept, logits = options.repair.concepts[0], measured.rows.logits
     keys = measured.model.card.head_keys if measured.model else HeadKeys()
     examples, old_logits = _examples(measured, concept)
     folds = _folds(measured.clusters, labels, examples.images[examples.in_pair], options.seed)

@@ -84,6 +84,7 @@ def summarise(
         performance=accuracy,
         edits=edits.outlines,
         searched=measured.searched,
+        subject_masks=measured.subject_masks,
         repair=repaired.report if repaired else None,
     )
     by_image = tabulate.image_columns(measured) | edits.columns | tabulate.surrogates(fitted)

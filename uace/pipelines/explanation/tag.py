@@ -22,6 +22,10 @@ from uace.stats.separation import present_by_annotation
 from uace.stats.tagging import Cuts, tag_by_words
 
 _Column = tuple[ImageTag, Floats]
+_UNSUITED = (
+    "The built-in words describe everyday photographs, and to the encoder these images look like scans or other "
+    "special images. Send words of your field as `facets`, or `annotations`."
+)
 
 
 def tag(measured: Measurements, options: Options) -> Measurements:
@@ -44,11 +48,16 @@ def tag(measured: Measurements, options: Options) -> Measurements:
         (known.model_copy(update={"is_seen": bool(is_seen), "context": bool(is_seen)}), scores)
         for known, is_seen, scores in zip(PROPERTIES, cuts.are_two_groups, cuts.scores.T, strict=True)
     ]
+    gaps = []
     if rows.terms is not None:
-        columns += _by_words(rows.terms, facets, labels, measured)
+        of_facets, of_other_kinds = np.hsplit(rows.terms, [sum(len(texts_of(facet)) for facet in facets.values())])
+        columns += _by_words(of_facets, facets, labels, measured)
+        if np.mean(of_other_kinds.max(axis=1, initial=-1) > of_facets.max(axis=1)) > 0.5:
+            gaps.append(_UNSUITED)
     columns = _with_annotations(columns, measured)
     terms = sum(facet.terms for facet in facets.values())
-    searched = Searched(terms=terms, tags=[entry for entry, _ in columns], edits={}, gaps=[])
+    tags = [entry for entry, _ in columns]
+    searched = Searched(terms=terms, tags=tags, edits={}, gaps=gaps, suits_the_images=not gaps)
     scores = np.column_stack([column for _, column in columns])
     groups = {}
     if rows.embeddings is not None:

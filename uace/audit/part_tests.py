@@ -1,0 +1,73 @@
+"""An audit's tests on parts of the image: swapping one between classes, and hiding the subject.
+
+They need no word for a shortcut, and no image that breaks it.
+"""
+
+from dataclasses import replace
+
+import numpy as np
+
+from uace.audit.edit_tests import EditTest, edit_tests
+from uace.audit.leads import EVIDENCE_IMAGES, Lead, SearchLog
+from uace.audit.scope import Scope, ScopeEffects
+from uace.results.estimates import estimate
+from uace.stats.many_tests import p_values
+from uace.stats.separation import auc
+
+# A swap is a finding if its interval lies above this. Edges often hold some of the subject, so theirs is higher.
+SWAP_BARS = {"background": 0.1, "edges": 0.2, "lighting": 0.1, "texture": 0.1}
+# The hidden subject is a finding if this share of the gap between a class's scores and the rest's is clearly left.
+KEPT_SHARE = 0.4
+LEAST_AUC = 0.8
+
+
+def swaps(scope: Scope) -> SearchLog:
+    log = SearchLog()
+    for test in edit_tests(scope):
+        if test.stored.outline.kind != "swap":
+            continue
+        found = test.measure()
+        log.count(found.tested, mirrored=scope.mirrors)
+        log.names.append(test.stored.outline.name)
+        bar = SWAP_BARS[str(test.stored.definition["part"])]
+        size = np.abs(found.tested.value) if scope.baseline else found.tested.value
+        for row in np.flatnonzero(size - found.tested.margin(0.05) > bar).tolist():
+            log.leads.append(replace(test.lead(found, row), tolerance=bar))
+    return log
+
+
+def subject_hidden(scope: Scope) -> SearchLog:
+    log = SearchLog()
+    for test in edit_tests(scope):
+        if test.stored.standard and test.stored.standard.hides_subject:
+            found = test.measure()
+            log.count(found.tested, mirrored=scope.mirrors)
+            log.names.append(test.stored.outline.name)
+            rows = np.flatnonzero(np.isfinite(found.now)).tolist()
+            log.leads += filter(None, (_still_told_apart(test, found, row) for row in rows))
+    return log
+
+
+def _still_told_apart(test: EditTest, found: ScopeEffects, row: int) -> Lead | None:
+    """Return a lead if the class's scores stay well above the other images' with the subject hidden."""
+    view = test.scope.view
+    index = test.scope.classes[row]
+    targets = view.targets([index])
+    subject = test.subject(view, [index])
+    hidden = targets.values + subject.changes
+    edited = np.flatnonzero(~np.isnan(hidden[:, 0]))
+    own = view.own(index)[edited]
+    # A contrast is positive where the class's own images fall, so the gap between scores is that of their negatives.
+    left = estimate(replace(subject, changes=-hidden), targets)
+    excess = estimate(replace(subject, changes=KEPT_SHARE * targets.values - hidden), targets)
+    whole_auc, hidden_auc = (float(auc(scores[edited], own[:, None])[0]) for scores in (targets.values, hidden))
+    if not (excess.value.item() > excess.margin(0.05).item() and min(whole_auc, hidden_auc) >= LEAST_AUC):
+        return None
+    gap = left.value.item() + found.now[row, 0]
+    return replace(
+        test.lead(found, row),
+        p_value=p_values(left).item(),
+        rows=edited[own][np.argsort(-hidden[edited[own], 0], kind="stable")][:EVIDENCE_IMAGES],
+        tolerance=round((1 - KEPT_SHARE) * gap, 2),
+        aucs=(whole_auc, hidden_auc),
+    )

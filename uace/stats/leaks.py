@@ -1,0 +1,52 @@
+"""How well some measurements of the images predict their classes, out of sample."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from scipy.special import ndtr, ndtri
+
+from uace.stats.clusters import Clusters
+from uace.stats.columns import Flags, Floats
+from uace.stats.separation import auc
+
+_FOLDS = 5
+_TREES = 40
+_LEAF_IMAGES = 3
+
+
+@dataclass(frozen=True)
+class Predictability:
+    scores: Floats
+    """Each image's held-out score for each class, (N, L)."""
+    aucs: Floats
+    """The AUC of each class against the rest, (L,)."""
+    errors: Floats
+    """Their standard errors."""
+    p_values: Floats
+
+    def lowest(self, error_rate: float) -> Floats:
+        """Return the lower end of each AUC's confidence interval."""
+        return self.aucs + ndtri(error_rate / 2) * self.errors
+
+
+def predictability(values: Floats, has_class: Flags, clusters: Clusters, seed: int) -> Predictability:
+    """Predict each class, (N, L), from `values`, (N, K), with trees that never saw the image's cluster.
+
+    Trees, unlike a linear model, find that one source's images all have one size and the other's have any.
+    """
+    from sklearn.ensemble import ExtraTreesRegressor
+
+    folds = (np.random.default_rng(seed).permutation(clusters.count) % _FOLDS)[clusters.numbers]
+    scores = np.empty(has_class.shape)
+    for fold in range(_FOLDS):
+        held = folds == fold
+        trees = ExtraTreesRegressor(_TREES, min_samples_leaf=_LEAF_IMAGES, max_features=0.5, random_state=seed)
+        scores[held] = trees.fit(values[~held], has_class[~held]).predict(values[held])
+    aucs = auc(scores, has_class)
+    # Hanley and McNeil's (1982) variance, counting clusters. An AUC of 1 is moved in a little, or it would have none.
+    own = clusters.count_among(has_class)
+    rest = clusters.count_among(~has_class)
+    a = np.minimum(aucs, 1 - 0.5 / np.minimum(own, rest))
+    variance = a * (1 - a) + (own - 1) * (a / (2 - a) - a**2) + (rest - 1) * (2 * a**2 / (1 + a) - a**2)
+    by_chance = np.sqrt((own + rest + 1) / (12 * own * rest))
+    return Predictability(scores, aucs, np.sqrt(variance / (own * rest)), ndtr((0.5 - aucs) / by_chance))
