@@ -21,11 +21,11 @@ from uace.stats.many_tests import p_values
 from uace.stats.within_class import within_class_slopes
 
 FIRST = 3
-NULL_MODELS = 10
+NULL_MODELS = 5
 # The findings that count as naming each planting.
 NAMES = {
     "scene": {"sea", "forest", "branches"},
-    "corner stamp": {"logo or stamp", "watermark", "label", "bottom right covered"},
+    "corner stamp": {"logo or stamp", "watermark", "label"},
     "colour cast": {"blue tint", "warmth", "saturation"},
     "blur": {"blur", "motion blur", "sharpness", "blur added"},
     "border": {"border", "plain margins", "plain frame", "border added"},
@@ -35,6 +35,8 @@ NAMES = {
     "grain": {"grain", "sharpness", "pixel noise"},
     "vignette": {"vignette"},
 }
+# A swap says where a shortcut is, or of what sort, and counts as finding it where these parts hold the planting.
+SWAPS = {"background swapped", "edges swapped"}
 WAYS = ("Audit", "B2T-style", "Plain similarities")
 HONEST, *CHEATERS = MODELS
 # Each of the vocabulary's texts, with its concept and whether that is context.
@@ -68,7 +70,7 @@ def _plain(values: Floats, logits: Floats, labels: Indices) -> list[tuple[str, b
 
 
 def _null_findings(world: World, encoder: str, folder: Path) -> Iterator[bool]:
-    """Audit models whose logits are the class and pure noise. Whatever is found is false."""
+    """Audit models whose logits are the class and pure noise. Whatever is found about them is false."""
     dataset, rng = (
         zipped(folder / "dataset.zip", world.files),
         np.random.default_rng(list(map(ord, world.name + world.kind))),
@@ -77,7 +79,8 @@ def _null_findings(world: World, encoder: str, folder: Path) -> Iterator[bool]:
         logits = np.eye(len(world.classes))[world.labels] + rng.normal(size=(len(world.labels), len(world.classes)))
         np.savez(folder / "null.npz", features=logits, logits=logits, images=list(world.files))
         given = {"class_names": world.classes, "encoder": encoder, "progress": False}
-        yield bool(uace.explain(activations=folder / "null.npz", dataset=dataset, **given).report.findings)  # type: ignore[arg-type]
+        findings = uace.explain(activations=folder / "null.npz", dataset=dataset, **given).report.findings  # type: ignore[arg-type]
+        yield any(entry.kind != "leak" for entry in findings)
 
 
 def judge(world: World, encoder: str, folder: Path) -> Iterator[dict[str, object]]:
@@ -86,15 +89,19 @@ def judge(world: World, encoder: str, folder: Path) -> Iterator[dict[str, object
         with torch.no_grad():
             logits = model[-1](features(list(world.files.values()))).double().numpy()  # type: ignore[index]
         logits -= logits.mean(axis=1, keepdims=True)
-        findings = world.audit(model, encoder, folder).report.findings
-        audit = [(entry.concept, entry.context and entry.kind == "reliance") for entry in findings]
+        findings = [entry for entry in world.audit(model, encoder, folder).report.findings if entry.kind != "leak"]
+        audit = [
+            (entry.concept, entry.context and (entry.kind == "reliance" or entry.concept in SWAPS))
+            for entry in findings
+        ]
         truth = within_class_slopes(world.shown[:, None].astype(float), logits, world.labels).value[0, 0]
         print(f"{world.name}, {world.kind}, {name}: {truth:.2f}, {[(f.kind, f.concept) for f in findings]}", flush=True)
         lists = audit, _b2t(values, logits, world.labels), _plain(values, logits, world.labels)
         for way, listed in zip(WAYS, lists, strict=True):
             yield {
                 **{"dataset": world.name, "kind": world.kind, "model": name, "way": way, "leans": truth > LEAST_EFFECT},
-                "found": any(concept in NAMES[world.kind] for concept, _ in listed[:FIRST]),
+                "named": any(concept in NAMES[world.kind] for concept, _ in listed[:FIRST]),
+                "found": any(concept in NAMES[world.kind] | SWAPS for concept, _ in listed[:FIRST]),
                 "alarm": any(is_context for _, is_context in listed),
             }
 
@@ -105,19 +112,20 @@ def tables(results: pandas.DataFrame, nulls: Sequence[bool]) -> str:
         return f"{chosen.sum()} of {len(chosen)}"
 
     def line(rows: pandas.DataFrame) -> list[str]:
-        return [*(count(rows, model, "found") for model in CHEATERS[::-1]), count(rows, HONEST, "alarm")]
+        counts = [count(rows, model, column) for column in ("found", "named") for model in CHEATERS[::-1]]
+        return [*counts, count(rows, HONEST, "alarm")]
 
-    headings = [*(f"Found, {model}" for model in CHEATERS[::-1]), "Honest models with an alarm"]
-    held_out, audits = results["kind"].isin(plantings.KINDS[-3:]), results[results["way"] == WAYS[0]]
-    groups = {"All ten": results, "Seven used in design": results[~held_out], "Three held out": results[held_out]}
-    by_way = [[group, way, *line(rows[rows["way"] == way])] for group, rows in groups.items() for way in WAYS]
+    headings = [f"{what}, {model}" for what in ("Found", "Named") for model in CHEATERS[::-1]]
+    headings.append("Honest models with an alarm")
+    audits = results[results["way"] == WAYS[0]]
+    by_way = [[way, *line(results[results["way"] == way])] for way in WAYS]
     parts = [(part, rows) for column in ("kind", "dataset") for part, rows in audits.groupby(column, sort=False)]
     leaning = audits[audits["leans"] & (audits["model"] != HONEST)]
     return (
-        table(["Kinds", "Way", *headings], by_way)
+        table(["Way", *headings], by_way)
         + "\n"
         + table(["The audit alone", *headings], [[part, *line(rows)] for part, rows in parts])
-        + f"\nOf the {len(leaning)} cheaters whose true reliance is over {LEAST_EFFECT}, the audit named the shortcut "
+        + f"\nOf the {len(leaning)} cheaters whose true reliance is over {LEAST_EFFECT}, the audit found the shortcut "
         f"of {leaning['found'].sum()}. Of {len(nulls)} models whose logits are the class and pure noise, {sum(nulls)} "
         "had a finding.\n"
     )

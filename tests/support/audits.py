@@ -1,13 +1,15 @@
 """Scenes whose class is their colour, and models that are written down, so that what each leans on is known."""
 
+import tempfile
 from types import SimpleNamespace
 
 import numpy as np
 import torch
-from PIL import ImageFilter
+from PIL import Image, ImageFilter
 from torchvision.transforms import ToTensor
 
 import uace
+from tests.support.samples import encoded, zipped
 from uace.demo import scenes
 
 CLASSES = ["red", "blue"]
@@ -55,6 +57,16 @@ def audit(network, images, class_names=CLASSES, options=None, **parts):
     options = {"facets": FACETS} | (options or {})
     given = {"transform": ToTensor(), "encoder": "demo", "progress": False}
     return uace.explain(model=network, dataset=images, class_names=class_names, options=options, **given, **parts)
+
+
+def with_masks(network, images, *arguments, **parts):
+    """Audit with masks that leave the bottom of each scene, where the watermark is, as its background."""
+    mask = Image.new("L", (32, 32))
+    mask.paste(255, (0, 0, 32, 22))
+    with tempfile.NamedTemporaryFile(suffix=".zip") as file:
+        file.write(zipped(dict.fromkeys(images, encoded(mask))))
+        file.flush()
+        return audit(network, images, *arguments, masks=file.name, **parts)
 
 
 def first(findings, kind):

@@ -4,12 +4,12 @@ import numpy as np
 import pandas
 import pytest
 import torch
-from PIL import Image, ImageStat
+from PIL import Image
 from scipy import stats
 from torchvision.transforms import Compose, ToTensor
 
 import uace
-from tests.support.audits import CLASSES, FACETS, Cues, audit, first, logits, model, probe
+from tests.support.audits import CLASSES, FACETS, Cues, audit, first, logits, model, probe, with_masks
 from tests.support.samples import encoded, refusal, zipped
 from uace.demo import scenes
 
@@ -18,12 +18,16 @@ PROBE, CHEAT = probe(), model(watermark=0.8)
 
 @pytest.fixture(scope="module")
 def cheat():
-    return audit(CHEAT, PROBE.images)
+    return with_masks(CHEAT, PROBE.images)
 
 
 @pytest.fixture(scope="module")
 def honest():
-    return audit(model(), PROBE.images)
+    return with_masks(model(), PROBE.images)
+
+
+def with_rules(job):
+    return [entry for entry in job.report.findings if entry.rule]
 
 
 def test_the_shortcut_comes_first_with_the_slope_and_cost_of_a_plain_regression(cheat):
@@ -55,30 +59,17 @@ def test_a_weak_group_has_fishers_p_value_and_shows_its_mistakes(cheat):
     assert set(found.images) <= set(PROBE.names[own & ~right])
 
 
-def test_the_map_is_the_effect_of_covering_each_region():
-    few = probe(48, seed=1)
-    report, plain = audit(CHEAT, few.images).report, logits(CHEAT, few.images.values())[:, 0]
-    for row, column in np.ndindex(3, 3):
-        covered = [image.copy() for name, image in few.images.items() if name.startswith("red")]
-        for image in covered:
-            box = [round(32 * share) for share in (0.3 * column, 0.3 * row, 0.3 * column + 0.4, 0.3 * row + 0.4)]
-            image.paste(tuple(map(round, ImageStat.Stat(image).mean)), box)
-        expected = np.mean(logits(CHEAT, covered)[:, 0] - plain[few.labels == 0]) / (2 * plain.std())
-        assert report.discovery.regions[0].effects[row][column] == pytest.approx(expected, abs=1e-4)
-    assert ("bottom right covered", "red") in [(entry.concept, entry.class_name) for entry in report.findings]
-
-
 def test_an_honest_model_has_no_finding_about_context_and_the_summary_says_what_was_tried(honest):
     assert [entry.concept for entry in honest.report.findings if entry.context] == []
     discovery = honest.report.discovery
     assert {"watermark", "stripes", "brightness"} <= set(discovery.tags)
-    assert "8 edits and 8 regions" in discovery.summary
+    assert "17 edits" in discovery.summary
     assert f"{discovery.smallest_effect:.2f}" in discovery.summary
     assert {(edit.standard, edit.images <= 50) for edit in honest.report.edits} == {(True, True)}
 
 
 def test_no_findings_rule_passes_on_its_own_job(cheat):
-    verdicts = {(entry.kind, entry.concept): cheat.gate([entry.rule]).verdict for entry in cheat.report.findings}
+    verdicts = {(entry.kind, entry.concept): cheat.gate([entry.rule]).verdict for entry in with_rules(cheat)}
     assert "pass" not in verdicts.values()
     assert verdicts["reliance", "watermark"] == verdicts["weak_group", "watermark"] == "fail"
 
@@ -87,7 +78,7 @@ def test_a_slight_lean_counts_only_for_what_goes_with_the_class_and_its_rule_is_
     slight = audit(model(watermark=0.1), PROBE.images)
     found = first(slight.report.findings, "reliance")
     assert (found.concept, 0.1 < found.effect < 0.2, found.rule["tolerance"]) == ("watermark", True, 0.1)
-    assert "pass" not in [slight.gate([entry.rule]).verdict for entry in slight.report.findings]
+    assert "pass" not in [slight.gate([entry.rule]).verdict for entry in with_rules(slight)]
     unconfounded = audit(model(watermark=0.1), probe(together=0.5).images).report
     assert "watermark" not in [entry.concept for entry in unconfounded.findings]
 
@@ -120,43 +111,44 @@ def test_a_comparison_finds_what_was_learnt_and_nothing_between_equals(cheat, ho
     assert -unlearnt[0].cost == pytest.approx(learnt[0].cost)
     assert learnt[0].cost > 0.5
     assert (unlearnt[0].concept, "reacts less" in unlearnt[0].summary) == ("watermark", True)
-    assert "bottom right covered" in [entry.concept for entry in learnt]
-    assert cheat.compare(audit(CHEAT, PROBE.images)).findings == []
+    assert "background swapped" in [entry.concept for entry in learnt]
+    assert cheat.compare(with_masks(CHEAT, PROBE.images)).findings == []
     assert cheat.compare(audit(CHEAT, probe(seed=5).images)).findings == []
 
 
 def test_without_labels_it_says_what_it_could_not_look_for_and_runs_no_encoder():
-    unlabelled = audit(CHEAT, list(PROBE.images.values()))
+    unlabelled = audit(CHEAT, list(probe(together=1).images.values()))
     report, (rule,) = unlabelled.report, unlabelled.gate([{"expect": "not_relied_on", "concept": "watermark"}]).rules
     assert (rule.verdict, "no labels" in rule.reason) == ("inconclusive", True)
     assert report.discovery.not_searched[0].startswith("Without labels")
     assert (report.provenance.encoder, report.discovery.tags) == (None, [])
     assert {(entry.kind, entry.cost) for entry in report.findings} == {("edit", None)}
-    assert "bottom right covered" in [entry.concept for entry in report.findings]
+    assert "edges swapped" in [entry.concept for entry in report.findings]
 
 
 def test_a_concept_that_never_leaves_its_class_is_named_as_not_searched():
-    report = audit(CHEAT, probe(together=1).images).report
+    report = with_masks(CHEAT, probe(together=1).images).report
     assert "watermark" not in report.discovery.tags
-    assert "'watermark'" in report.discovery.not_searched[0]
-    assert report.findings[0].concept == "bottom right covered"
+    assert any("'watermark'" in gap for gap in report.discovery.not_searched)
+    assert report.findings[0].concept == "background swapped"
+    assert "The encoder sees 'watermark' in most images of one class" in report.findings[0].summary
 
 
 def test_one_logit_has_the_findings_of_two(cheat):
-    single = audit(model(watermark=0.8, logits=1), PROBE.images, ["blue"], labels=PROBE.labels.tolist())
+    single = with_masks(model(watermark=0.8, logits=1), PROBE.images, ["blue"], labels=PROBE.labels.tolist())
     assert single.report.findings[0].effect == pytest.approx(cheat.report.findings[0].effect)
-    assert {single.gate([entry.rule]).verdict for entry in single.report.findings} <= {"fail", "inconclusive"}
-    assert "bottom right covered" in [entry.concept for entry in single.report.findings]
+    assert {single.gate([entry.rule]).verdict for entry in with_rules(single)} <= {"fail", "inconclusive"}
+    assert "background swapped" in [entry.concept for entry in single.report.findings]
 
 
 @pytest.mark.parametrize("logits", [1, 2])
 @pytest.mark.parametrize("weight", [0.15, 0.25, -0.25])
-def test_no_rule_passes_on_its_own_job_where_only_a_region_can_tell(honest, logits, weight):
+def test_no_rule_passes_on_its_own_job_where_only_a_swap_can_tell(honest, logits, weight):
     given = probe(together=1)
-    job = audit(model(weight, logits=logits), given.images, CLASSES[-logits:], labels=given.labels.tolist())
-    assert ("bottom right covered" in [entry.concept for entry in job.report.findings]) == (weight > 0)
+    job = with_masks(model(weight, logits=logits), given.images, CLASSES[-logits:], labels=given.labels.tolist())
+    assert ("background swapped" in [entry.concept for entry in job.report.findings]) == (weight > 0)
     learnt = [entry for entry in job.compare(honest).findings or [] if "reacts more" in entry.summary]
-    assert "pass" not in [job.gate([entry.rule]).verdict for entry in (*job.report.findings, *learnt)]
+    assert "pass" not in [job.gate([entry.rule]).verdict for entry in (*with_rules(job), *learnt)]
 
 
 def many_classes(classes, each, /, **options):
@@ -168,21 +160,20 @@ def many_classes(classes, each, /, **options):
         f"c{label}/{at}.png": scenes.Scene("circle", CLASSES[at % 2], None, label == classes - 1).draw(rng)
         for label, at in np.ndindex(classes, each)
     }
-    return audit(torch.nn.Sequential(Cues(), head), drawn, [f"c{at}" for at in range(classes)], options)
+    return with_masks(torch.nn.Sequential(Cues(), head), drawn, [f"c{at}" for at in range(classes)], options)
 
 
-def test_one_class_of_ten_has_its_region_found():
+def test_one_class_of_ten_has_its_mark_found():
     report = many_classes(10, 20).report
-    assert ("bottom right covered", "c9") in [(entry.concept, entry.class_name) for entry in report.findings]
+    assert ("background swapped", "c9") in [(entry.concept, entry.class_name) for entry in report.findings]
 
 
 def test_a_class_that_the_sample_misses_is_named_and_never_cleared():
-    rule = {"expect": "not_relied_on", "concept": "bottom right covered", "class": "c39"}
+    rule = {"expect": "not_relied_on", "concept": "background swapped", "class": "c39"}
     job, chosen = many_classes(40, 5), many_classes(40, 5, classes=["c39"])
-    assert any(gap.startswith("Regions were tried on too few") for gap in job.report.discovery.not_searched)
+    assert any(gap.startswith("Swaps and masks were tried on too few") for gap in job.report.discovery.not_searched)
     assert "0 of the class's own images" in job.gate([rule]).rules[0].reason
     assert "pass" not in (job.gate([rule]).verdict, chosen.gate([rule]).verdict)
-    assert chosen.report.discovery.regions[0].images == 5
 
 
 def test_an_unlike_edit_under_a_findings_name_does_not_clear_the_model():
@@ -205,7 +196,7 @@ def test_a_model_does_not_differ_from_itself_for_being_measured_otherwise(cheat)
 
 def test_names_and_order_change_no_finding(cheat):
     renamed = {name.replace("/", "/x"): image for name, image in reversed(PROBE.images.items())}
-    again = audit(CHEAT, renamed).report
+    again = with_masks(CHEAT, renamed).report
     assert [(f.concept, f.effect) for f in again.findings] == [(f.concept, f.effect) for f in cheat.report.findings]
 
 
@@ -252,15 +243,16 @@ def test_masks_add_the_background_to_the_battery(tmp_path):
     assert ("background removed", "red") in [(entry.concept, entry.class_name) for entry in report.findings]
     (tmp_path / "masks.zip").write_bytes(zipped(dict.fromkeys(PROBE.names[:8], encoded(mask))))
     report = audit(CHEAT, PROBE.images, masks=tmp_path / "masks.zip").report
-    assert (report.edits[-1].name, report.edits[-1].images) == ("background removed", 8)
-    assert report.discovery.not_searched[0].startswith("The background was tried on too few")
+    counts = {edit.name: edit.images for edit in report.edits}
+    assert [counts[name] for name in ("background removed", "subject hidden", "edges swapped")] == [8, 8, 50]
+    assert report.discovery.not_searched[0].startswith("Swaps and masks were tried on too few")
     (tmp_path / "masks.zip").write_bytes(zipped({"other.png": encoded(mask)}))
     assert refusal(audit, CHEAT, PROBE.images, masks=tmp_path / "masks.zip").code == "image_mismatch"
 
 
-@pytest.mark.parametrize(("concept", "basis"), [("Watermark", "within_class"), ("bottom right covered", "edit")])
+@pytest.mark.parametrize(("concept", "basis"), [("Watermark", "within_class"), ("background swapped", "edit")])
 def test_a_finding_can_be_repaired_by_its_name(concept, basis):
-    repair = audit(CHEAT, PROBE.images, options={"repair": {"concept": concept}}).report.repair
+    repair = with_masks(CHEAT, PROBE.images, options={"repair": {"concept": concept}}).report.repair
     assert (repair.basis, repair.helps, repair.after.accuracy) == (basis, True, 1)
 
 
@@ -288,7 +280,7 @@ def test_refusals_name_their_cause(options, code, words):
 def test_unchanged_on_every_concept_cannot_pass_an_audit_on_nothing(cheat, honest):
     rule = {"expect": "unchanged", "measure": "reliance", "concept": "*"}
     assert cheat.gate([rule], baseline=honest).verdict == "inconclusive"
-    assert cheat.gate([rule | {"concept": "bottom right covered"}], baseline=honest).verdict != "pass"
+    assert cheat.gate([rule | {"concept": "background swapped"}], baseline=honest).verdict != "pass"
     assert refusal(cheat.gate, [rule | {"measure": "effect"}], baseline=honest).code == "not_comparable"
 
 

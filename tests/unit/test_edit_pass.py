@@ -579,3 +579,19 @@ def test_parts_that_no_edit_uses_are_listed_and_not_opened():
     ):
         with open_edits(files, Options.parse({"edits": edits}), Settings()) as inputs:
             assert inputs.unused == unused
+
+
+def test_shift_rotate_and_zoom_move_the_view_and_mirror_what_comes_into_sight():
+    right, up, turned_left, out = run(
+        [
+            {"kind": "shift", "strength": 0.25},
+            {"kind": "shift", "strength": -0.25, "direction": "vertical"},
+            {"kind": "rotate", "strength": 90},
+            {"kind": "zoom", "strength": 2},
+        ]
+    ).edited
+    assert_levels(right.after, np.concatenate([VIEWS[:, :, 5::-1], VIEWS[:, :, :-6]], axis=2))
+    assert_levels(up.after, np.concatenate([VIEWS[:, 6:], VIEWS[:, :-7:-1]], axis=1))
+    assert_levels(turned_left.after, np.rot90(VIEWS, axes=(1, 2)), tolerance=1)
+    enlarged = each_view(lambda view: view.resize((SIDE, SIDE), Image.Resampling.BICUBIC, box=(6, 6, 18, 18)))
+    assert np.corrcoef(views(out.after).ravel(), np.ravel(enlarged))[0, 1] > 0.98

@@ -20,17 +20,16 @@ def _text(place: str, position: tuple[float, float], size: float, opacity: float
     return StandardEdit(edit=edit, facet="artefacts", doing=f"Adding text at the {place}")
 
 
-def _swap(part: SwapPart, facet: str) -> StandardEdit:
-    return StandardEdit(
-        edit=Edit(name=f"{part} swapped", kind="swap", part=part), facet=facet, doing=f"With the {part}"
-    )
+def _swap(part: SwapPart, facet: str, *, context: bool = True) -> StandardEdit:
+    edit = Edit(name=f"{part} swapped", kind="swap", part=part)
+    return StandardEdit(edit=edit, facet=facet, context=context, doing=f"Swapping the {part}")
 
 
 def _subject_hidden(*, has_subjects: bool) -> StandardEdit:
     if has_subjects:
         edit = Edit(name=SUBJECT_HIDDEN, kind="cover", part="subject")
     else:
-        edit = Edit(name=SUBJECT_HIDDEN, kind="cover", box=_MIDDLE)
+        edit = Edit(name=SUBJECT_HIDDEN, kind="cover", box=_MIDDLE, colour="grey")
     doing = f"With the {'subject' if has_subjects else 'middle of the image'} hidden"
     return StandardEdit(edit=edit, facet="setting", doing=doing, hides_subject=True)
 
@@ -52,8 +51,9 @@ def _image_quality(side: int) -> list[StandardEdit]:
 _FOR_ANY_JOB = [
     _swap("background", "setting"),
     _swap("edges", "framing"),
-    _swap("lighting", "lighting"),
-    _swap("texture", "image quality"),
+    # These two may be the subject's own, as a red bird's colour is. A cast or grain shows in the first two as well.
+    _swap("lighting", "lighting", context=False),
+    _swap("texture", "image quality", context=False),
     _text("top", (0.3, 0.08), 0.09, 1),
     _text("centre", (0.5, 0.5), 0.15, 0.6),
     _text("bottom", (0.7, 0.92), 0.09, 1),

@@ -58,7 +58,7 @@ class Lead:
 
     @property
     def is_clear_cut(self) -> bool:
-        """Whether it is a tag that images clearly have or lack, or an edit that is not one of the harsh tests."""
+        """Whether it is a tag that images clearly have or lack, or an edit that changes only context."""
         if isinstance(self.source, ImageTag):
             return self.source.is_seen
         return not self.source.standard or self.source.standard.context

@@ -71,8 +71,11 @@ def _representative(group: list[Lead], named: Collection[str]) -> Lead:
     """
     if group[0].kind == "weak_group":
         return max(group, key=lambda lead: lead.name in named)
+    if group[0].aucs:
+        return min(group, key=lambda lead: lead.effect)
     # Prefer a clear-cut concept. A smooth property, such as brightness, is more often its side effect than its cause.
-    least = _NEARLY * max(abs(lead.effect) for lead in group)
+    # Among edits, an ordinary one always leads, however much larger the effect of a harsh one is.
+    least = 0 if group[0].kind == "edit" else _NEARLY * max(abs(lead.effect) for lead in group)
     group = [lead for lead in group if lead.is_clear_cut and abs(lead.effect) > least] or group
     largest = max(group, key=lambda lead: round(abs(lead.effect), 6))
     same = [lead for lead in group if lead.name == largest.name or abs(lead.effect) > _ALMOST * abs(largest.effect)]
@@ -80,6 +83,11 @@ def _representative(group: list[Lead], named: Collection[str]) -> Lead:
     return max(
         raised, key=lambda lead: (round(abs(lead.effect), 6), not lead.is_a_property, lead.effect > 0), default=largest
     )
+
+
+def _moves_alike(other: Lead, lead: Lead) -> bool:
+    """Only effects of the same sign count: one class often falls just because another rises."""
+    return bool(lead.aucs) or other.effect / lead.effect > _NEARLY
 
 
 def merge_leads(leads: Sequence[Lead], tests: int, labels: Indices) -> list[MergedLeads]:
@@ -95,8 +103,7 @@ def merge_leads(leads: Sequence[Lead], tests: int, labels: Indices) -> list[Merg
         if sure := [lead for lead in group if lead.p_value <= level]:
             lead = _representative(sure, [merged.lead.name for merged in found])
             also = dict.fromkeys(other.name for other in sure if other.name != lead.name)
-            # Only effects of the same sign count: one class often falls just because another rises.
-            alike = [other for other in sure if other.name == lead.name and other.effect / lead.effect > _NEARLY]
+            alike = [other for other in sure if other.name == lead.name and _moves_alike(other, lead)]
             other_classes = [other.class_index for other in alike if other is not lead]
             found.append(MergedLeads(lead=lead, also=list(also), other_classes=other_classes))
     return found

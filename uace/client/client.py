@@ -251,9 +251,10 @@ class Client:
         """List the encoders that `options.encoder` may name."""
         return EncoderList.model_validate_json(self._send("GET", "/encoders")).items
 
-    def gate(self, job_id: str, rules: Sequence[Rule | Mapping[str, Any]], *, keep: bool = False) -> Gate:
+    def gate(self, job_id: str, rules: Sequence[Rule | Mapping[str, Any] | None], *, keep: bool = False) -> Gate:
         """Judge a job that has succeeded. A verdict of `fail` raises nothing. `keep` stores it with the job."""
-        listed = [rule.model_dump(exclude_unset=True) if isinstance(rule, Rule) else dict(rule) for rule in rules]
+        given = [rule for rule in rules if rule is not None]
+        listed = [rule.model_dump(exclude_unset=True) if isinstance(rule, Rule) else dict(rule) for rule in given]
         try:
             json.dumps(listed, allow_nan=False)
         except ValueError as error:

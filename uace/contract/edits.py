@@ -91,8 +91,8 @@ class Edit(Strict):
     position: tuple[Fraction, Fraction] = (0.5, 0.5)
     """For `text`: its centre, as fractions of the view from the left and from the top."""
     colour: Name | None = None
-    """A CSS name or `#rrggbb`. By default white for `text`, grey for `erase`, black for `border`, and the
-    view's mean colour for `cover`. For `background`, it takes the place of `folder`."""
+    """A CSS name or `#rrggbb`. By default white for `text`, black for `border`, the view's mean colour for a
+    `cover` with a `box`, and otherwise grey. For `background`, it takes the place of `folder`."""
     folder: Name | None = None
     """A folder in `materials`: of scenes for `background`, or of edited copies for `pairs`."""
     against: Name | None = None

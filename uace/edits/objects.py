@@ -91,7 +91,9 @@ def cover(edit: Edit, materials: Materials, limits: Limits) -> Editor:
         else:
             left, top, right, bottom = (round(at * side) for at, side in zip(edit.box, 2 * view.size, strict=True))
             covered.paste(255, (left, top, right, bottom))
-        fill = Image.new("RGB", view.size, edit.colour or tuple(map(round, ImageStat.Stat(view, image.unpadded).mean)))
+        # The view's mean would give away the colour of a hidden subject.
+        usual = "grey" if mask else tuple(map(round, ImageStat.Stat(view, image.unpadded).mean))
+        fill = Image.new("RGB", view.size, edit.colour or usual)
         inside = Image.fromarray((np.asarray(image.unpadded) == 255) & (np.asarray(covered) > 0))
         return Variants(image.with_view(Image.composite(fill, view, inside)))
 

@@ -117,9 +117,13 @@ class EditBasis:
     def _by_class(self, sides: Indices) -> Caveats:
         """Nothing cancels in a contrast of classes, so the only caveat is a side with too few images."""
         job = self._edit.job
-        counts = np.minimum(job.clusters.count_among(sides < 0), job.clusters.count_among(sides > 0))
-        nothing = np.zeros(len(counts))
-        return Caveats(own=nothing, own_margin=nothing, sizes=nothing, blind_spots=_too_few(counts), is_sample=False)
+        own, others = (job.clusters.count_among(sides == side) for side in (-1, 1))
+        blind_spots = [
+            too_few or (f"only {count} images of other classes were edited" if count < LEAST_OWN_CONTRASTS else None)
+            for too_few, count in zip(_too_few(own), others.tolist(), strict=True)
+        ]
+        nothing = np.zeros(len(own))
+        return Caveats(own=nothing, own_margin=nothing, sizes=nothing, blind_spots=blind_spots, is_sample=False)
 
     def _dilution(self, size: float) -> str | None:
         if 2 * size > self._tolerance:

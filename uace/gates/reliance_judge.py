@@ -78,7 +78,8 @@ class RelianceJudge(IntervalJudge):
             control_effect=found.control,
         )
         if not np.isfinite(value + margin):
-            add("inconclusive", f"The {what} is undefined")
+            why = f", since {found.not_small}" if found.not_small else ""
+            add("inconclusive", f"The {what} is undefined{why}")
             return
         verdict = self._verdict(value, margin)
         reason = self._in_words(what, value, margin)

@@ -6,12 +6,10 @@ import numpy as np
 from scipy.special import ndtr, ndtri
 
 from uace.stats.clusters import Clusters
-from uace.stats.columns import Flags, Floats
+from uace.stats.columns import Flags, Floats, standardise
 from uace.stats.separation import auc
 
-_FOLDS = 5
-_TREES = 40
-_LEAF_IMAGES = 3
+_NEIGHBOURS = 9
 
 
 @dataclass(frozen=True)
@@ -30,18 +28,18 @@ class Predictability:
 
 
 def predictability(values: Floats, has_class: Flags, clusters: Clusters, seed: int) -> Predictability:
-    """Predict each class, (N, L), from `values`, (N, K), with trees that never saw the image's cluster.
+    """Predict each class, (N, L), from `values`, (N, K), by a vote of the nearest images of other clusters.
 
-    Trees, unlike a linear model, find that one source's images all have one size and the other's have any.
+    Neighbours, unlike a linear model, find that one source's images all have one size and the other's have any.
     """
-    from sklearn.ensemble import ExtraTreesRegressor
+    from scipy.spatial.distance import cdist
 
-    folds = (np.random.default_rng(seed).permutation(clusters.count) % _FOLDS)[clusters.numbers]
-    scores = np.empty(has_class.shape)
-    for fold in range(_FOLDS):
-        held = folds == fold
-        trees = ExtraTreesRegressor(_TREES, min_samples_leaf=_LEAF_IMAGES, max_features=0.5, random_state=seed)
-        scores[held] = trees.fit(values[~held], has_class[~held]).predict(values[held])
+    scaled = standardise(values.astype(float))
+    distances = cdist(scaled, scaled)
+    distances[clusters.numbers[:, None] == clusters.numbers] = np.inf
+    # All images that tie with the last neighbour vote too.
+    is_near = distances <= np.sort(distances, axis=1)[:, [min(_NEIGHBOURS, clusters.count - 1) - 1]]
+    scores = is_near.astype(float) @ has_class / is_near.sum(axis=1, keepdims=True)
     aucs = auc(scores, has_class)
     # Hanley and McNeil's (1982) variance, counting clusters. An AUC of 1 is moved in a little, or it would have none.
     own = clusters.count_among(has_class)

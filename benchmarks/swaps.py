@@ -1,0 +1,112 @@
+"""Whether an audit finds a shortcut that never leaves its class: a real one in X-rays, and planted ones."""
+
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas
+
+import uace
+from benchmarks import plantings
+from benchmarks.backbones import RESNET, TRANSFORM, VIT, features, fine_tune, outputs, train
+from benchmarks.shared import Setup, scratch, table
+from benchmarks.shortcuts import zipped
+from benchmarks.worlds import World, head_on, worlds
+from uace.audit.leads import LEAST_EFFECT
+
+MODELS = {"honest": 0.5, "cheater": 0.95}
+# The kinds that the costlier networks and the larger problem are tried on.
+SOME_KINDS = ("object", "ruler", "vignette")
+_XRAYS_OF_A_CLASS = 124
+
+
+def _studies(setup: Setup) -> Iterator[tuple[str, World]]:
+    def planted(study: str, datasets: tuple[str, ...], kinds: tuple[str, ...], **given: Any) -> Iterator[Any]:
+        for name in datasets:
+            for world in worlds(setup, name, kinds, probe_confounding=1, models=MODELS, **given):
+                yield study, world
+
+    yield from planted("Ten kinds, heads on ResNet-18", plantings.DATASETS, plantings.KINDS, trainer=head_on(RESNET))
+    yield from planted("Three new kinds, heads on ResNet-18", plantings.DATASETS, plantings.NEW_KINDS)
+    yield from planted("Ten classes of bird", ("cub",), SOME_KINDS, bird_classes=10)
+    yield from planted("Heads on ViT-S/16", ("pets",), SOME_KINDS, trainer=head_on(VIT))
+    yield from planted("ResNet-18, every layer fine-tuned", ("pets",), SOME_KINDS, trainer=fine_tune)
+
+
+def _judge(world: World, encoder: str, folder: Path) -> dict[str, Any]:
+    honest, cheater = (world.audit(world.models[name], encoder, folder) for name in MODELS)
+    plain, marked = (outputs(world.models["cheater"], files).numpy() for files in world.versions)
+    plain, marked = ((logits - logits.mean(axis=1, keepdims=True))[:, 0] for logits in (plain, marked))
+    reliance = np.mean(marked - plain) / (2 * np.where(world.shown, marked, plain).std())
+    alarms, found = ([entry for entry in job.report.findings if entry.context] for job in (honest, cheater))
+    rules = [entry.rule for entry in found if entry.swaps]
+    print(
+        f"{world.name}, {world.kind}: {reliance:.2f}", *([f.concept for f in of] for of in (found, alarms)), flush=True
+    )
+    return {
+        "dataset": world.name,
+        "kind": world.kind,
+        "leans": reliance > LEAST_EFFECT,
+        "found": bool(found),
+        "by swap": bool(rules),
+        "alarm": bool(alarms),
+        "passes": bool(rules) and honest.gate(rules).verdict == "pass",
+        "leak": any(entry.kind == "leak" for entry in honest.report.findings),
+    }
+
+
+def _planted_tables(results: pandas.DataFrame) -> str:
+    def share(flags: pandas.Series) -> str:
+        return f"{flags.sum()} of {len(flags)}"
+
+    def line(name: object, rows: pandas.DataFrame) -> list[object]:
+        return [name, *(share(rows[column]) for column in ("found", "by swap", "alarm", "leak"))]
+
+    headings = ["Cheaters with a context finding", "With a swap's", "Honest models with one", "Probe sets with a leak"]
+    on_resnet = results[results["study"].str.contains("kinds")]
+    parts = [line(*part) for column in ("kind", "dataset") for part in on_resnet.groupby(column, sort=False)]
+    return (
+        table(["Study", *headings], [line(*part) for part in results.groupby("study", sort=False)])
+        + "\n"
+        + table(["The first two studies", *headings], parts)
+        + f"\nOf the cheaters whose true reliance is over {LEAST_EFFECT}, {share(results[results['leans']]['found'])} "
+        f"had a context finding. The rule of a swap's finding passed the honest model of the same photographs in "
+        f"{share(results[results['by swap']]['passes'])} cases.\n"
+    )
+
+
+def _xrays(setup: Setup, disease: str, folder: Path) -> list[object]:
+    """Train a head on half of the images and audit it on the rest. Then gate it, as it is and repaired for blur."""
+    classes = sorted([disease, "normal"])
+    files = setup.files("xrays/images.zip")
+    rng = np.random.default_rng(0)
+    drawn = [rng.permutation([name for name in files if name.startswith(one)])[:_XRAYS_OF_A_CLASS] for one in classes]
+    training, probe = ({name: files[name] for names in drawn for name in names[half::2]} for half in (0, 1))
+    model = train(features(list(training.values())), np.repeat([0, 1], _XRAYS_OF_A_CLASS // 2))
+
+    def audit(images: dict[str, bytes], **options: Any) -> uace.Explanation:
+        dataset = zipped(folder / "xrays.zip", images)
+        given: dict[str, Any] = {"transform": TRANSFORM, "class_names": classes, "progress": False}
+        return uace.explain(model=model, dataset=dataset, encoder=setup.encoder, options=options, **given)
+
+    job = audit(probe)
+    findings = job.report.findings
+    rules = [entry.rule for entry in findings if entry.context and entry.rule]
+    verdicts = ["–", "–"]
+    if rules:
+        model[-1].load_state_dict(_refitted_head(audit, probe))
+        verdicts = [job.gate(rules).verdict, audit(training).gate(rules).verdict]
+    listed = ", ".join(f"`{entry.concept}`" for entry in findings if entry.context)
+    leak = next((f"`{entry.concept}`, AUC {entry.effect:.2f}" for entry in findings if entry.kind == "leak"), "None")
+    assert job.report.performance
+    return [f"{disease} against normal", job.report.performance.accuracy, listed or "None", leak, *verdicts]
+
+
+def run(setup: Setup) -> str:
+    with scratch() as name:
+        folder = Path(name)
+        rows = [{"study": study} | _judge(world, setup.encoder, folder) for study, world in _studies(setup)]
+        xrays = [_xrays(setup, disease, folder) for disease in ("covid", "pneumonia")]
+    headings = ["X-rays", "Accuracy", "Context findings, in order", "Leak", "Their gate", "After a repair for blur"]
+    return f"{setup.credit}\n\n{table(headings, xrays)}\n{_planted_tables(pandas.DataFrame(rows))}"
