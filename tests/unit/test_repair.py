@@ -24,7 +24,7 @@ def test_the_fit_minimises_what_the_manual_says(has_bias):
     before = 5 + 3 * (np.eye(3, 4)[labels] + rng.normal(size=(60, 4)))
     x = np.vstack([before, before + [1, 0, 0, 1] + 0.2 * rng.normal(size=(60, 4))])
     examples = Examples(x, np.tile(np.arange(60), 2), np.repeat([False, True], 60), np.ones(120, bool))
-    weight, bias = refit(examples, labels, 3, has_bias=has_bias)
+    weight, bias = refit([examples], labels, 3, has_bias=has_bias)
 
     x, y = torch.tensor(x), torch.tensor(np.tile(labels, 2))
     w, b = (torch.zeros(shape, dtype=torch.float64, requires_grad=True) for shape in ((3, 4), 3))
@@ -84,7 +84,7 @@ def test_the_figures_are_out_of_sample():
     given, features, labels, sky = planted(2, n=100, noise=300)
     arrays = dict(np.load(io.BytesIO(given["activations"]))) | {"features": features[:, 2:]}
     job = in_memory(QUICK, **given | {"activations": npz(**arrays)})
-    weight, bias = refit(Examples(features[:, 2:], np.arange(100), sky, np.zeros(100, bool)), labels, labels.max() + 1)
+    weight, bias = refit([Examples.unedited(features[:, 2:], sky)], labels, labels.max() + 1)
     assert np.mean((features[:, 2:] @ weight.T + bias).argmax(axis=1) == labels) > 0.95
     assert job.summary.repair.after.accuracy < 0.65
     assert (job.summary.repair.helps, refusal(job.repaired_head).code) == (False, "not_found")
@@ -109,7 +109,7 @@ def test_images_that_have_the_edit_already_count_on_its_edited_side(tmp_path):
     at, rows = np.arange(len(shown)), np.concatenate([bare, bare, already])
     examples = Examples(audits.logits(cheat[0], shown), rows, at >= len(bare), at < 2 * len(bare))
     (weight,) = safetensors.numpy.load_file(tmp_path / "head.safetensors").values()
-    np.testing.assert_allclose(weight, refit(examples, probe.labels, 2, has_bias=False)[0], atol=1e-3)
+    np.testing.assert_allclose(weight, refit([examples], probe.labels, 2, has_bias=False)[0], atol=1e-3)
     assert job.report.edits[0].images == len(bare)
 
 
@@ -127,7 +127,8 @@ def test_what_a_repair_lacks_is_named():
     assert refusal(in_memory(**parts()).repaired_head).code == "not_found"
     apart = confounded(3, together=1)
     told = run(QUICK, **apart.parts, annotations=apart.marks).summary.repair
-    assert (told.helps, "no image of 3 of the groups" in told.summary) == (False, True)
+    assert not told.helps
+    assert "no image of 'plane' without 'Sky', or of 'car' with 'Sky', or of 'cat' with 'Sky', so" in told.summary
 
 
 def test_the_keys_are_the_checkpoints_own(tiny_model):

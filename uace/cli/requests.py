@@ -96,7 +96,9 @@ def _explanation_options(
     methods: flags.Methods = None,
     edits: Annotated[str | None, typer.Option(help="Changes to make to each image: JSON, or a file of it.")] = None,
     facets: Annotated[str | None, typer.Option(help="More words for an audit to search by: JSON, or a file.")] = None,
-    repair: Annotated[str | None, typer.Option(help="An edit or concept to refit the last layer against.")] = None,
+    repair: Annotated[
+        list[str] | None, typer.Option(help="An edit, concept or finding to refit the last layer against. Repeatable.")
+    ] = None,
     options: OptionsJson = None,
     rules: flags.RulesJson = None,
     baseline: flags.Baseline = None,
@@ -112,7 +114,7 @@ def _explanation_options(
         encoder=encoder,
         cluster_by=cluster_by,
         methods=methods,
-        repair=repair is not None and {"concept": repair},
+        repair=repair and {"concept": repair[0] if len(repair) == 1 else repair},
         edits=edits is not None and flags.read_edits(edits),
         facets=facets is not None and flags.read_facets(facets),
         classes=[*(classes or []), *(class_index or [])],

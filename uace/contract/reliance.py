@@ -94,22 +94,79 @@ class HeadQuality(Answer):
     accuracy: float
     """The accuracy on the unedited images."""
     worst_group_accuracy: float
-    """The lowest accuracy of any group, which is a class with the concept or without it."""
+    """The lowest accuracy of any group, which is a class with a concept or without it."""
     worst_group: str
     reliance: float | None
-    """The largest absolute reliance of any class on the concept."""
+    """The largest absolute reliance of any class on a concept of the repair."""
+
+
+class RepairedConcept(Answer):
+    """A repair's results for one of the concepts that it was fitted against."""
+
+    name: str
+    basis: Basis
+    before: HeadQuality
+    after: HeadQuality
+
+
+class RecallChange(Answer):
+    """The share of a class's unedited images that are classified as it, before a repair and after."""
+
+    index: int
+    name: str
+    images: int
+    before: float
+    after: float
+    change_interval: Interval
+    """A 95% interval of `after` minus `before`."""
+    explained_fall: float
+    """How much recall the class may lose because the shortcut no longer helps it."""
+    blocks: bool
+    """Whether recall clearly falls by more than that, so that the repair does not help."""
+
+
+class EditResponse(Answer):
+    """How one last layer responds to an edit, on probe images that it was not fitted on."""
+
+    effect: float | None
+    """The largest absolute effect on any class. Null if undefined."""
+    effect_interval: Interval | None
+    flip_rate: float
+    accuracy: float
+    """The accuracy on the edited images."""
+
+
+class SensitivityChange(Answer):
+    """How the model responds to one of the job's edits, before a repair and after."""
+
+    name: str
+    images: int
+    repaired: bool
+    """Whether the repair was fitted against this edit."""
+    before: EditResponse
+    after: EditResponse
+    more_sensitive: bool
+    """Whether the effect or the flip rate has clearly grown."""
+    blocks: bool
+    """Whether it has, and the edit should not matter, so that the repair does not help."""
 
 
 class Repair(Answer):
-    concept: str
+    concept: str | list[str]
+    """What the layer was fitted against. It is a list only if there are several."""
     basis: Basis
-    """`edit` for a fit on edited pairs, and `within_class` for one that reweights the groups."""
+    """`edit` for a fit on any edited pairs, and `within_class` for one that only reweights the groups."""
     before: HeadQuality
     after: HeadQuality
     gain_interval: Interval
     """A 95% interval of the gain in worst-group accuracy."""
     helps: bool
-    """Whether the gain in worst-group accuracy is significant."""
+    """Whether the gain in worst-group accuracy is significant, no group is empty, and no class or edit `blocks`."""
     summary: str
     keys: list[str]
     """The names of the tensors in `repair.safetensors`."""
+    concepts: list[RepairedConcept] = []
+    classes: list[RecallChange] = []
+    """Every class, the largest fall first."""
+    edits: list[SensitivityChange] = []
+    """Every edit of the job that changed an image. These three lists are empty in the reports of older releases."""

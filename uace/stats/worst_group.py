@@ -1,4 +1,4 @@
-"""Worst-group accuracy, and a bootstrap confidence interval for a gain in it."""
+"""Worst-group accuracy, a bootstrap confidence interval for a gain in it, and what a shortcut adds to recall."""
 
 import numpy as np
 
@@ -17,6 +17,20 @@ def _accuracies(right: Flags, groups: Indices, weights: Floats) -> Floats:
 def worst_group(right: Flags, groups: Indices) -> tuple[int, float]:
     accuracies = _accuracies(right, groups, np.ones(len(right)))
     return int(accuracies.argmin()), float(accuracies.min())
+
+
+def shortcut_worth(right: Flags, classes: Indices, has_concept: Flags, count: int) -> Floats:
+    """Return how much of each of `count` classes' recall, (count,), a model may owe to a concept.
+
+    A class that is right 100% of the time with the concept and 60% without has a recall of 80% where the concept says
+    nothing of the class, so it owes half of the gap. A class gets at least the mean over classes: adding a stamp
+    does nothing to the class whose images all have one, and only the other classes show what the stamp is worth.
+    """
+    groups = 2 * classes + has_concept
+    sizes = np.bincount(groups, minlength=2 * count)
+    accuracies = np.bincount(groups, right, 2 * count) / np.where(sizes, sizes, np.nan)
+    halves = np.abs(accuracies[::2] - accuracies[1::2]) / 2
+    return np.zeros(count) if np.isnan(halves).all() else np.fmax(halves, np.nanmean(halves))
 
 
 def gain_interval(
