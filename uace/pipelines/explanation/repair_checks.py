@@ -166,6 +166,9 @@ def _may_matter(edited: Edited, measured: Measurements, options: Options) -> boo
     wanted = [rule.concept for rule in options.gates if rule.expect == "relied_on" and rule.concept]
     if place_of(edited.edit.name, wanted) is not None:
         return True
+    # Lighting and texture may be the subject's own, as with a red bird or a spotted cat.
+    if edited.edit.part in ("subject", "lighting", "texture"):
+        return True
     if standard := _standard(edited, measured):
         return standard.hides_subject or not standard.context
-    return edited.edit.kind == "erase" or edited.edit.part == "subject"
+    return edited.edit.kind == "erase"
