@@ -3,6 +3,8 @@
 from collections import defaultdict
 from copy import deepcopy
 from pathlib import Path
+from typing import Any
+from unittest import mock
 
 import numpy as np
 import safetensors.torch
@@ -11,6 +13,8 @@ from torch import Tensor, nn
 
 from benchmarks import backbones, confounded, shortcuts
 from benchmarks.shared import Setup, scratch, table
+from uace.pipelines.explanation import pipeline
+from uace.pipelines.explanation.repair import Repaired, repair
 from uace.stats.columns import Indices
 
 SEEDS = range(10)
@@ -24,6 +28,20 @@ def _worst_group(head: nn.Module, features: Tensor, labels: Indices) -> float:
     """`features` are of each photograph without the concept and with it, (2, N, D)."""
     right = head(features).argmax(dim=2).numpy() == labels
     return min(right[:, labels == label].mean(axis=1).min() for label in np.unique(labels))
+
+
+def _repaired(*arguments: Any, **options: Any) -> Repaired:
+    """Run a job, and take its repair from the pipeline, since a job gives out no layer that does not help."""
+    found = []
+
+    def keep(*given: Any) -> Repaired | None:
+        found.append(repair(*given))
+        return found[-1]
+
+    with mock.patch.object(pipeline, "repair", keep):
+        shortcuts.explain(*arguments, **options)
+    assert found[0]
+    return found[0]
 
 
 def run(setup: Setup) -> str:
@@ -43,13 +61,12 @@ def run(setup: Setup) -> str:
                 for way, concept in WAYS.items():
                     model.load_state_dict(own)
                     before = _worst_group(head, features[:, unseen], pairs.labels[unseen])
-                    job = shortcuts.explain(
+                    repaired = _repaired(
                         pairs, model, probe, shown, folder, encoder=setup.encoder, repair={"concept": concept}
                     )
-                    job.save(folder / "repair.safetensors")
-                    model.load_state_dict(safetensors.torch.load_file(folder / "repair.safetensors"))
-                    after, told = _worst_group(head, features[:, unseen], pairs.labels[unseen]), job.report.repair
-                    assert told
+                    model.load_state_dict(safetensors.torch.load(repaired.file))
+                    after = _worst_group(head, features[:, unseen], pairs.labels[unseen])
+                    told = repaired.report
                     said = told.after.worst_group_accuracy, told.before.reliance, told.after.reliance
                     found[label, way].append((before, after, *said, after - before >= 0.3, told.helps))
     header = [
