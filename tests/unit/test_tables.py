@@ -63,7 +63,7 @@ def test_columns_that_are_no_concepts_are_named_but_a_slip_in_a_concept_is_an_er
     table = FRAME.assign(split="test", label=1, age=range(20, 26)).reset_index()
     found = read(table.to_csv(), [])
     assert found.concepts == NAMES
-    assert "'split', 'label', 'age'" in found.warnings[0].detail
+    assert all(repr(name) in found.warnings[0].detail for name in ("split", "label", "age"))
     assert "'l' in row 3" in refusal(read, table.assign(wing=[1, "l", 0, 1, 0, 0]).to_csv(), []).detail
 
 

@@ -12,7 +12,7 @@ from uace.audit.leads import EVIDENCE_IMAGES, LEAST_EFFECT, LEAST_FOR_A_SHORTCUT
 from uace.audit.scope import LEAST_OF_A_CLASS, JobView, Scope
 from uace.results.estimates import WithinClass, estimate
 from uace.results.finished import FinishedJob, read_blocks
-from uace.results.presence import present_by_audit, present_by_score
+from uace.results.presence import by_column, marks_by_audit, present_by_score
 from uace.results.records import ImageTag
 from uace.stats.columns import Flags, Floats, Indices
 from uace.stats.many_tests import p_values
@@ -33,8 +33,15 @@ MOST_WIDENING = 2.5
 _NO_ROWS = np.empty(0, np.intp)
 
 
-def _present(job: FinishedJob, tag: ImageTag) -> Flags:
-    return present_by_audit(job, [tag])[:, 0]
+def _present(job: FinishedJob, tag: ImageTag) -> tuple[Flags, Flags]:
+    """Return which images have the tag, and for which images that is known. The others are left out of its tests."""
+    marks = marks_by_audit(job, [tag])[:, 0]
+    return marks == 1, ~np.isnan(marks)
+
+
+def _contrasts(view: JobView, tag: ImageTag) -> int:
+    present, known = _present(view.job, tag)
+    return contrasts(present[known], view.true_classes[known], view.job.clusters[known])
 
 
 def testable(scope: Scope) -> list[ImageTag]:
@@ -45,24 +52,25 @@ def testable(scope: Scope) -> list[ImageTag]:
 
     def of(view: JobView) -> list[ImageTag]:
         seen = [tag for tag in view.job.image_tags if tag.is_seen or tag.sides]
-        counts = (contrasts(_present(view.job, tag), view.true_classes, view.job.clusters) for tag in seen)
-        return [tag for tag, count in zip(seen, counts, strict=True) if count >= LEAST_TO_TEST]
+        return [tag for tag in seen if _contrasts(view, tag) >= LEAST_TO_TEST]
 
     tags = of(scope.view)
     theirs = of(scope.baseline.view) if scope.baseline else tags
-    return [tag for tag in tags if (tag.name, tag.definition) in {(other.name, other.definition) for other in theirs}]
+    shared = {(tag.name.casefold(), tag.definition) for tag in theirs}
+    return [tag for tag in tags if (tag.name.casefold(), tag.definition) in shared]
 
 
 def is_common_context(tag: ImageTag, job: FinishedJob) -> bool:
     if not (tag.is_seen and tag.context):
         return False
-    present = _present(job, tag)
-    return bool(min(job.clusters.count_among(present), job.clusters.count_among(~present)) >= LEAST_TO_TEST)
+    present, known = _present(job, tag)
+    return bool(min(job.clusters.count_among(present), job.clusters.count_among(known & ~present)) >= LEAST_TO_TEST)
 
 
 def _evidence(scores: Floats, *, preferred: Flags) -> tuple[Indices, Indices]:
     """Return the rows of the clearest examples with the tag, and of those without, `preferred` images first."""
     order = np.lexsort((-np.abs(scores), ~preferred))
+    order = order[~np.isnan(scores[order])]
     present = present_by_score(scores[order])
     return order[present][:EVIDENCE_IMAGES], order[~present][:EVIDENCE_IMAGES]
 
@@ -83,15 +91,16 @@ class _Candidate:
 def reliance(scope: Scope, tags: list[ImageTag]) -> SearchLog:
     """Test whether each class's logit depends on each tag, among images of the same true class."""
     log = SearchLog(names=[tag.name for tag in tags])
-    for columns in read_blocks(len(tags), scope.job):
+    batches = [group[some] for group in by_column(tags).values() for some in read_blocks(len(group), scope.job)]
+    for batch in batches:
         for rows in read_blocks(len(scope.classes), scope.job):
-            for candidate in _test_slopes(scope, tags[columns], scope.classes[rows], log):
+            for candidate in _test_slopes(scope, batch, scope.classes[rows], log):
                 _follow_up(candidate, scope, log)
     return log
 
 
 def _test_slopes(scope: Scope, tags: list[ImageTag], classes: list[int], log: SearchLog) -> list[_Candidate]:
-    found = scope.measure(classes, lambda view: WithinClass(present_by_audit(view.job, tags)))
+    found = scope.measure(classes, lambda view: WithinClass(marks_by_audit(view.job, tags)))
     slopes = found.tested
     log.count(slopes, mirrored=scope.mirrors)
     margin = slopes.margin(0.05)
@@ -113,9 +122,9 @@ def _test_slopes(scope: Scope, tags: list[ImageTag], classes: list[int], log: Se
 def _follow_up(found: _Candidate, scope: Scope, log: SearchLog) -> None:
     """Add the candidate to `log.leads`, unless its effect is too small or shrinks among similar-looking images."""
     scores = scope.job.tag_scores([found.tag.name])[:, 0]
-    present = present_by_score(scores)
+    present, known = _present(scope.job, found.tag)
     own = scope.view.own(found.index)
-    least = LEAST_FOR_A_SHORTCUT if _is_a_shortcut(found, present, own) else LEAST_EFFECT
+    least = LEAST_FOR_A_SHORTCUT if _is_a_shortcut(found, present[known], own[known]) else LEAST_EFFECT
     if abs(found.effect) <= least:
         return
     if _fades_among_look_alikes(found, present, least, scope):
@@ -142,7 +151,7 @@ def _follow_up(found: _Candidate, scope: Scope, log: SearchLog) -> None:
 
 def _is_a_shortcut(found: _Candidate, present: Flags, own: Flags) -> bool:
     """Return whether the tag is context, not subject, and correlates with the class in the direction of its effect."""
-    correlation = np.corrcoef(present, own)[0, 1] if not own.all() else 0
+    correlation = np.corrcoef(present, own)[0, 1] if own.any() and not own.all() else 0
     return found.tag.context and bool(np.sign(found.effect) * correlation > GOES_WITH_A_CLASS)
 
 
@@ -159,9 +168,10 @@ def _fades_among_look_alikes(found: _Candidate, present: Flags, least: float, sc
 
 def _cost(view: JobView, effect: float, tag: ImageTag, index: int) -> float:
     """Return how much higher accuracy is, within a class, where the tag suggests the true class than where not."""
-    helped = (_present(view.job, tag) == (effect > 0)) == view.own(index)
-    centred = less_class_means(helped[:, None].astype(float), view.true_classes)[:, 0]
-    return float(centred @ view.is_right(view.job.predictions, index) / (centred @ centred))
+    present, known = _present(view.job, tag)
+    helped = (present == (effect > 0)) == view.own(index)
+    centred = less_class_means(helped[known, None].astype(float), view.true_classes[known])[:, 0]
+    return float(centred @ view.is_right(view.job.predictions, index)[known] / (centred @ centred))
 
 
 def weak_groups(scope: Scope, tags: list[ImageTag]) -> SearchLog:
@@ -171,12 +181,26 @@ def weak_groups(scope: Scope, tags: list[ImageTag]) -> SearchLog:
         scores = scope.job.tag_scores([tag.name])[:, 0]
         for index in scope.classes:
             _test_accuracy(scope.view, tag, scores, index, log)
+    log.leads = [lead for lead in log.leads if not _is_a_mirror(lead, log.leads)]
     return log
+
+
+def _is_a_mirror(lead: Lead, leads: list[Lead]) -> bool:
+    """Return whether the lead's weak group, such as "without `sex=M`", is another lead's "with `sex=F`"."""
+    if not (isinstance(lead.source, ImageTag) and lead.source.column and lead.effect > 0):
+        return False
+    return any(
+        isinstance(other.source, ImageTag)
+        and (other.source.column, other.class_index, other.effect)
+        == (lead.source.column, lead.class_index, -lead.effect)
+        for other in leads
+    )
 
 
 def _test_accuracy(view: JobView, tag: ImageTag, scores: Floats, index: int, log: SearchLog) -> None:
     present = present_by_score(scores)
-    own = view.own(index)
+    known = ~np.isnan(scores)
+    own = view.own(index) & known
     right = view.is_right(view.job.predictions, index)
     having = Share.among(own & present, right, view.job.clusters)
     lacking = Share.among(own & ~present, right, view.job.clusters)
@@ -196,7 +220,7 @@ def _test_accuracy(view: JobView, tag: ImageTag, scores: Floats, index: int, log
         effect=gap,
         interval=having.minus(lacking, _NO_ROWS, _NO_ROWS, error_rate=0.05),
         p_value=_fisher(having, lacking),
-        cost=abs(gap) * own.mean(),
+        cost=abs(gap) * view.own(index).mean(),
         now=gap,
         rows=rows,
         other_rows=other_rows,

@@ -7,11 +7,12 @@ from rich.table import Table
 from uace.cli.display import new_table, places, results, show_doubts, show_warnings, span
 from uace.contract.discovery import Finding
 from uace.contract.reliance import EditResult, Performance
-from uace.contract.report import ClassResult, Importance, Report
+from uace.contract.report import ClassResult, Importance, MetadataColumn, Report
 from uace.errors import quote_some
 
 MOST_CLASSES_SHOWN = 30
 _FEW = 3
+_MOST_VALUES_SHOWN = 8
 
 
 def show_report(report: Report, top: int | None, more_classes: int = 0) -> None:
@@ -27,6 +28,8 @@ def show_report(report: Report, top: int | None, more_classes: int = 0) -> None:
         show_findings(report.findings)
         for gap in report.discovery.not_searched:
             results.print(f"\nNot searched: {gap}", style="yellow")
+    if report.metadata:
+        _show_metadata(report.metadata)
     for edit in report.edits:
         if not edit.standard:
             _show_edit(edit, top)
@@ -82,6 +85,37 @@ def _show_performance(found: Performance) -> None:
         results.print("  Weakest: " + ", ".join(f"{e.name} {e.accuracy:.0%} of {e.images:,}" for e in weakest))
         confusions = (f"{entry.label} as {entry.predicted} ({entry.images:,})" for entry in found.confusions[:_FEW])
         results.print(f"  Mistaken most: {', '.join(confusions)}")
+
+
+def _show_metadata(columns: Sequence[MetadataColumn]) -> None:
+    results.print("\nAccuracy and reliance by metadata, with 95% intervals", style="bold")
+    table = new_table("concept", "images", "commonest class", "accuracy", "reliance", numbers_from=1)
+    notes = []
+    for column in columns:
+        shown = column.values
+        if len(shown) > _MOST_VALUES_SHOWN:
+            shown = sorted(shown, key=lambda entry: entry.accuracy_interval[1])[:_MOST_VALUES_SHOWN]
+            notes.append(f"{column.name!r} has {len(column.values)} values. These are the weakest; the report has all.")
+        for entry in shown:
+            low, high = entry.accuracy_interval
+            reliance = "-"
+            if entry.reliance_interval:
+                reliance = f"{places(entry.reliance)} ({span(entry.reliance_interval)}) for {entry.reliance_class}"
+            table.add_row(
+                entry.concept,
+                f"{entry.images:,}",
+                f"{entry.commonest_class} {entry.commonest_class_images / entry.images:.0%}",
+                f"{entry.accuracy:.0%} ({low:.0%} to {high:.0%})",
+                reliance,
+            )
+        table.add_section()
+        if column.unknown:
+            notes.append(f"Images with no {column.name!r} are left out of its rows: {column.unknown:,}.")
+    if any(entry.reliance is None for column in columns for entry in column.values):
+        notes.append("A value has no reliance if it varies too little within a class to measure one.")
+    results.print(table, soft_wrap=False)
+    for note in notes:
+        results.print(note)
 
 
 def _show_edit(edit: EditResult, top: int | None) -> None:

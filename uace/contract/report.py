@@ -8,7 +8,7 @@ from pydantic.json_schema import SkipJsonSchema
 
 from uace.contract.decisions import Gate
 from uace.contract.discovery import Discovery, Finding, SubjectMasks
-from uace.contract.jobs import Answer, Failure
+from uace.contract.jobs import Answer, Failure, Interval
 from uace.contract.jobs import Notice as Notice
 from uace.contract.parts import Part
 from uace.contract.reliance import EditResult, Performance, Repair
@@ -248,6 +248,35 @@ class Provenance(Answer):
     and in an audit `vocabulary` and `image_properties`."""
 
 
+class MetadataValue(Answer):
+    """The images that have one value of a metadata column. Intervals are 95%, and allow for clusters."""
+
+    value: str
+    concept: str
+    """Its name in findings, rules and `repair`, such as `site=A`."""
+    images: int
+    commonest_class: str
+    commonest_class_images: int
+    """How many of the images are of that class. Values that differ in their classes may differ in accuracy for that."""
+    accuracy: float
+    accuracy_interval: Interval
+    reliance: float | None = None
+    """The slope within class against the column's other values, for the class whose score it moves most.
+
+    Null if the value does not vary within a class.
+    """
+    reliance_interval: Interval | None = None
+    """Not corrected for the choice of the class."""
+    reliance_class: str | None = None
+
+
+class MetadataColumn(Answer):
+    name: str
+    unknown: int
+    """How many images have no value. They count neither as having a value nor as lacking it."""
+    values: list[MetadataValue]
+
+
 class Report(Answer):
     schema_version: Literal[1] = 1
     doubts: list[Notice] = []
@@ -263,6 +292,8 @@ class Report(Answer):
     agreement: list[Agreement]
     performance: Performance | None = None
     """Null without labels."""
+    metadata: list[MetadataColumn] = []
+    """In an audit with labels: accuracy and reliance by columns such as `site` or `sex`."""
     edits: list[EditResult] = []
     subject_masks: SubjectMasks | None = None
     """Null unless the job made its own masks."""

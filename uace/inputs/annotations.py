@@ -2,6 +2,7 @@
 
 import math
 import re
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from functools import lru_cache
@@ -13,6 +14,7 @@ from numpy.typing import NDArray
 from uace.contract.options import Options
 from uace.contract.report import Notice
 from uace.errors import quote_some, suggest
+from uace.inputs.categories import SEPARATOR, Column, ColumnReader, reasons, spelling
 from uace.inputs.concepts import without_marker
 from uace.inputs.image_names import candidates, match_names
 from uace.inputs.table import Table, heading, split_cell
@@ -21,7 +23,7 @@ from uace.limits import Limits
 from uace.names import tidy
 
 _WORDS = {"true": 1.0, "yes": 1.0, "y": 1.0, "false": 0.0, "no": 0.0, "n": 0.0}
-_CONCEPT_HEADINGS = ("concept", "attribute", "tag")
+CONCEPT_HEADINGS = ("concept", "attribute", "tag")
 VALUE_HEADINGS = ("value", "present", "is_present", "presence", "confidence")
 _NO_CONCEPT = ("", "unnamed: 0", "label", "labels", "class")
 _HOW_TO_WRITE = "Write a number from 0 to 1, TRUE or FALSE; an empty cell is not taken for 0."
@@ -35,10 +37,12 @@ class Annotations:
     positions: list[int]
     """The positions of the annotated concepts in the concept list."""
     concepts: list[str]
-    """The names of the annotated concepts. A job without a concept list uses these as its list."""
+    """The names of the annotated concepts."""
     lists_presence: bool = False
     """Whether the rows say only what is present, so that an image without one has none of the concepts."""
     warnings: list[Notice] = field(default_factory=list)
+    are_the_list: bool = False
+    """Whether `concepts` is the job's concept list: it has none, or its list names a column of words."""
 
     def listed(self, images: Sequence[str]) -> list[int]:
         """Return the indices of the images that need a row: all, unless the table lists only what is present."""
@@ -62,35 +66,114 @@ def must_be_complete(options: Options) -> bool:
     return options.concept_source == "annotations" or bool({"simple", "tcav"} & set(options.methods))
 
 
-def read_annotations(file: BinaryIO, concepts: Sequence[str], limits: Limits, *, complete: bool = True) -> Annotations:
+def read_annotations(
+    file: BinaryIO, concepts: Sequence[str], limits: Limits, options: Options | None = None
+) -> Annotations:
     with open_table(file, "annotations", limits) as table:
-        return annotations_in(table, concepts, limits, complete=complete)
+        return annotations_in(table, concepts, limits, options)
 
 
-def annotations_in(table: Table, concepts: Sequence[str], limits: Limits, *, complete: bool = True) -> Annotations:
+def annotations_in(
+    table: Table, concepts: Sequence[str], limits: Limits, options: Options | None = None
+) -> Annotations:
     """Read the annotations of `concepts`, or of every concept in the table if `concepts` is empty.
 
-    With `complete`, the table must have all of `concepts`. Otherwise one is enough.
+    The table must have all of `concepts`, unless the job's `options` show that one is enough.
     """
-    names = table.column(*_CONCEPT_HEADINGS)
+    complete = options is None or must_be_complete(options)
+    names = table.column(*CONCEPT_HEADINGS)
     if names is not None and set(table.headings).isdisjoint(map(heading, concepts)):
         return _from_long(table, names, concepts, complete, limits)
-    return _from_wide(table, concepts, complete, limits)
-
-
-def _from_wide(table: Table, concepts: Sequence[str], complete: bool, limits: Limits) -> Annotations:
-    """Read a table in wide format, which has one column for each concept."""
     if concepts:
-        positions, columns = _find(table, table.header, concepts, complete)
-    else:
-        unnamed = [*_NO_CONCEPT, table.headings[table.image_column]]
-        positions = []
-        columns = [at for at, name in enumerate(table.headings) if name not in unnamed]
+        return _listed_columns(table, concepts, complete, options or Options(), limits)
+    return _all_columns(table, options or Options(), limits)
 
-    images, values, used = _read_columns(table, columns, limits, keep_all=bool(concepts))
-    if concepts:
-        return Annotations(images, values, positions, [concepts[at] for at in positions])
-    return _as_the_list(table, [tidy(table.header[at]) for at in used], images, values, used)
+
+def holds_words(cells: Sequence[str]) -> bool:
+    """Return whether at least half of a column's filled cells are something else than a concept's values."""
+    counts = Counter(cells)
+    words = sum(count for cell, count in counts.items() if math.isnan(value_of(cell)) and spelling(cell))
+    return words > 0 and words >= sum(count for cell, count in counts.items() if not math.isnan(value_of(cell)))
+
+
+def _all_columns(table: Table, options: Options, limits: Limits) -> Annotations:
+    """Read a table in wide format as the concept list. A column of words gives a concept for each of its values."""
+    reader = ColumnReader(table, lambda _, cells: holds_words(cells), options.cluster_by, limits)
+    unnamed = [*_NO_CONCEPT, table.headings[table.image_column]]
+    columns = [at for at, name in enumerate(table.headings) if name not in unnamed]
+    images, values, used = _read_columns(reader.table, columns, limits, keep_all=False)
+    names = [tidy(table.header[at]) for at in used]
+    _find(table, names, names, complete=True)
+
+    worded, why = reader.finish()
+    taken = set(map(heading, names))
+    for column in worded:
+        if column.is_named_like_a_label(options.model.class_names or []):
+            why[column.name] = "named like the label"
+        elif _blank_image(column):
+            why[column.name] = "blank cells, which only an audit's findings and rules allow"
+        elif len(names) + len(column.values) > limits.max_concepts:
+            why[column.name] = "too many concepts"
+        elif taken.isdisjoint(map(heading, [column.name, *column.concepts])):
+            names += column.concepts
+            values = np.hstack([values, column.for_images(images)])
+            taken |= set(map(heading, [column.name, *column.concepts]))
+    others = [tidy(name) for at, name in enumerate(table.header) if at != table.image_column]
+    left_out = {name: why.get(name, "no concept's values") for name in others if name and heading(name) not in taken}
+    if not names and not (options.discover and worded):
+        found = reasons(left_out) or quote_some(table.header)
+        raise table.invalid(f"have no column of a concept, only {found}. {_HOW_TO_WRITE}")
+    detail = f"Columns that were left out of the concept list: {reasons(left_out)}."
+    warnings = [Notice(code="input_unused", detail=detail)] if left_out else []
+    return Annotations(images, values, list(range(len(names))), names, warnings=warnings, are_the_list=True)
+
+
+def _listed_columns(
+    table: Table, concepts: Sequence[str], complete: bool, options: Options, limits: Limits
+) -> Annotations:
+    """Read the listed concepts from a table in wide format.
+
+    The list may name a value of a column of words, as `site=A`. If the annotations are the concept source, it may
+    name the column, which then stands for all of its values.
+    """
+    listed = set(map(heading, concepts))
+    asked = {name.partition(SEPARATOR)[0] for name in listed - set(table.headings) if SEPARATOR in name}
+    whole = listed if options.concept_source == "annotations" else set()
+
+    def wants(name: str, cells: list[str]) -> bool:
+        return heading(name) in asked | whole and holds_words(cells)
+
+    reader = ColumnReader(table, wants, None, limits)
+    of_words = {table.headings[at] for at in reader.places}
+    plain = [name for name in concepts if heading(name).partition(SEPARATOR)[0] not in of_words]
+    plain += [name for name in concepts if SEPARATOR in name and heading(name) in table.headings and name not in plain]
+    is_optional = not complete and of_words and set(table.headings).isdisjoint(map(heading, plain))
+    found, columns = ([], []) if is_optional else _find(table, table.header, plain, complete)
+    images, values, _ = _read_columns(reader.table, columns, limits, keep_all=True)
+    if not of_words:
+        return Annotations(images, values, found, [concepts[at] for at in found])
+
+    offered = [plain[at] for at in found]
+    worded, why = reader.finish()
+    if why:
+        raise table.invalid(f"have a listed column that gives no concepts: {reasons(why)}. {_HOW_TO_WRITE}")
+    expanded = {}
+    for column in worded:
+        if image := _blank_image(column):
+            raise table.invalid(f"have no {column.name!r} for {image!r}. Fill it in; it is not taken for absence.")
+        new = [at for at, name in enumerate(column.concepts) if heading(name) not in table.headings]
+        offered += [column.concepts[at] for at in new]
+        values = np.hstack([values, column.for_images(images)[:, new]])
+        if heading(column.name) in whole:
+            expanded[heading(column.name)] = [name for name in column.concepts if heading(name) not in listed]
+    concepts = [name for entry in concepts for name in expanded.get(heading(entry), [entry])]
+    positions, places = _find(table, offered, concepts, complete)
+    annotated = [concepts[at] for at in positions]
+    return Annotations(images, values[:, places], positions, annotated, are_the_list=bool(expanded))
+
+
+def _blank_image(column: Column) -> str | None:
+    return column.images[column.codes.argmin()] if column.codes.min() < 0 else None
 
 
 def _read_columns(
@@ -137,19 +220,6 @@ def _read_columns(
     return list(by_image), matrix.clip(0), [columns[at] for at in kept]
 
 
-def _as_the_list(
-    table: Table, names: list[str], images: list[str], values: NDArray[np.float64], used: list[int]
-) -> Annotations:
-    if not names:
-        raise table.invalid(f"have no column of a concept, only {quote_some(table.header)}. {_HOW_TO_WRITE}")
-    _find(table, names, names, complete=True)
-    skipped = {*used, table.image_column}
-    others = [name for at, name in enumerate(table.header) if at not in skipped and name.strip()]
-    detail = f"Columns that hold no concept's values, and so were left out: {quote_some(others)}."
-    warnings = [Notice(code="input_unused", detail=detail)] if others else []
-    return Annotations(images, values, list(range(len(names))), names, warnings=warnings)
-
-
 def _from_long(table: Table, names: int, concepts: Sequence[str], complete: bool, limits: Limits) -> Annotations:
     """Read long format: one row for each image and concept. Without a value column, a row means "present"."""
     numbers = table.column(*VALUE_HEADINGS)
@@ -175,6 +245,7 @@ def _from_long(table: Table, names: int, concepts: Sequence[str], complete: bool
             raise table.invalid(f"list {image!r} and {name[:120]!r} again in row {line}, with another value. Keep one.")
 
     _split_lists(by_image, spelt, concepts)
+    are_the_list = not concepts
     if not (concepts := concepts or sorted(spelt.values())):
         raise table.invalid("name no concept. Add one row an image and concept.")
     positions, places = _find(table, list(spelt.values()), concepts, complete)
@@ -186,7 +257,8 @@ def _from_long(table: Table, names: int, concepts: Sequence[str], complete: bool
                 f"have no row for {image!r} and {quote_some(lacking)}. A missing one is not taken for 0."
             )
     values = np.array([[own.get(key, 0.0) for key in keys] for own in by_image.values()])
-    return Annotations(list(by_image), values, positions, [concepts[at] for at in positions], lists_presence)
+    annotated = [concepts[at] for at in positions]
+    return Annotations(list(by_image), values, positions, annotated, lists_presence, are_the_list=are_the_list)
 
 
 def _split_lists(by_image: dict[str, dict[str, float]], spelt: dict[str, str], concepts: Sequence[str]) -> None:

@@ -16,7 +16,7 @@ def read_labels(file: BinaryIO, limits: Limits) -> dict[str, str]:
 
 
 def labels_in(table: Table, limits: Limits) -> dict[str, str]:
-    """Return each image's label as it was written. Other columns are ignored."""
+    """Return each image's label as it was written. `metadata.py` reads the other columns."""
     if (column := table.column(*LABEL_HEADINGS)) is None:
         raise table.invalid("need one column headed `image` and one headed `label`. Concepts go in `annotations`.")
     labels: dict[str, str] = {}

@@ -124,6 +124,7 @@ def render_json(reader: ReportReader, top: int | None) -> Iterator[str]:
         methods={},
         agreement=[pair for pair in summary.agreement if reader.methods.keys() & pair.methods],
         performance=summary.performance,
+        metadata=summary.metadata,
         edits=reader.edits(top),
         repair=summary.repair,
         gate=summary.gate,

@@ -1,6 +1,8 @@
 """Which images have a concept. Gates and audits both get their present/absent tags from here.
 
-A tag comes from images that a rule names, from annotations, from an audit's scores, or from the encoder's similarities.
+A tag comes from images that a rule names, from annotations or metadata, from an audit's scores, or from the encoder's
+similarities.
+
 Raw similarities are noisy and leak the class, so they are split in two at a threshold. They cannot show that the
 concept occurs at all, so a rule cannot pass on them unless labelled images support the split.
 """
@@ -23,6 +25,7 @@ LEAST_AUC = 0.9
 # Similarities count as two groups if the split explains this share of their variance, as it does of a uniform spread.
 TWO_GROUPS = 0.75
 LEAST_NAMED_CONTRASTS = 5
+LEAST_KNOWN_OF_A_CLASS = 5
 LEAST_AGREEMENT = 0.8
 _REMEDY = f"Send `annotations`, name {LEAST_OF_EACH} `present` and {LEAST_OF_EACH} `absent` images, or add an edit"
 
@@ -35,6 +38,24 @@ def present_by_score(scores: Floats) -> Flags:
 def present_by_audit(job: FinishedJob, tags: Sequence[ImageTag]) -> Flags:
     """Return whether each image has each of these audit tags, (N, tags)."""
     return present_by_score(job.tag_scores([tag.name for tag in tags]))
+
+
+def marks_by_audit(job: FinishedJob, tags: Sequence[ImageTag]) -> Floats:
+    """Return 1 where an image has an audit tag, 0 where it lacks it and NaN where that is unknown, (N, tags).
+
+    The tags may be another job's, whose tables spell `site=A` as `Site=a`.
+    """
+    spelt = {tag.name.casefold(): tag.name for tag in job.image_tags}
+    scores = job.tag_scores([spelt[tag.name.casefold()] for tag in tags])
+    return np.where(np.isnan(scores), np.nan, present_by_score(scores))
+
+
+def by_column(tags: Sequence[ImageTag]) -> dict[str | None, list[ImageTag]]:
+    """Group tags by their metadata column, or under None. A group's tags are unknown for the same images."""
+    groups: dict[str | None, list[ImageTag]] = {}
+    for tag in tags:
+        groups.setdefault(tag.column, []).append(tag)
+    return groups
 
 
 @dataclass(frozen=True)
@@ -101,6 +122,17 @@ class ConceptTag:
     """Whether the tag is reliable enough for a check on it to fail."""
     agreement: float = 1
     """The factor by which the tag's mistakes shrink a slope within class."""
+    unknown: Flags | None = None
+    """The images whose metadata is blank. `present` is False for them, but they must not count as lacking it."""
+
+    @property
+    def known(self) -> Flags:
+        return np.ones_like(self.present) if self.unknown is None else ~self.unknown
+
+    @property
+    def marks(self) -> Floats:
+        """`present` as 1 and 0, with NaN where it is unknown."""
+        return np.where(self.known, self.present, np.nan)
 
 
 def find_tag(job: FinishedJob, concept: ImageTag | int, named: Floats | None) -> ConceptTag:
@@ -108,6 +140,8 @@ def find_tag(job: FinishedJob, concept: ImageTag | int, named: Floats | None) ->
 
     `concept` is a position in the concept list, or one of an audit's tags. `named` is as for `find_labels`.
     """
+    if isinstance(concept, ImageTag) and concept.is_given:
+        return _given_tag(job, concept, named)
     if isinstance(concept, ImageTag):
         labels = find_labels(job, [], named)
         values = job.tag_scores([concept.name])[:, 0]
@@ -139,6 +173,27 @@ def find_tag(job: FinishedJob, concept: ImageTag | int, named: Floats | None) ->
         presence=labels.presence,
         obstacle=f"nothing shows that the encoder sees the concept. {_REMEDY}",
         is_credible=is_credible,
+    )
+
+
+def _given_tag(job: FinishedJob, tag: ImageTag, named: Floats | None) -> ConceptTag:
+    """Build a tag that the user's annotations or metadata give. Images that a rule names overrule those."""
+    assert job.labels is not None
+    marks = marks_by_audit(job, [tag])[:, 0]
+    if named is not None:
+        marks = np.where(np.isnan(named), marks, named)
+    unknown = np.isnan(marks)
+    count = job.clusters.count_among
+    obstacle = None
+    for label in np.unique(job.labels[unknown]).tolist():
+        if (known := count((job.labels == label) & ~unknown)) < LEAST_KNOWN_OF_A_CLASS:
+            obstacle = f"only {known} images of {job.answer_names[label]!r} have a {tag.column!r}. Fill in more"
+    return ConceptTag(
+        present=marks == 1,
+        unknown=unknown,
+        measured_on="annotations",
+        presence=Presence(source="annotations", present=count(marks == 1), absent=count(marks == 0)),
+        obstacle=obstacle,
     )
 
 

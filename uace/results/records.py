@@ -17,7 +17,7 @@ from uace.contract.discovery import Discovery, Finding, SubjectMasks
 from uace.contract.edits import Edit
 from uace.contract.methods import NonlinearMethod
 from uace.contract.reliance import EditResult, Performance, Repair
-from uace.contract.report import Agreement, Concept, Interaction, MethodResult, Notice, Provenance
+from uace.contract.report import Agreement, Concept, Interaction, MetadataColumn, MethodResult, Notice, Provenance
 from uace.results import normal_columns
 
 Measured = Literal[
@@ -43,9 +43,12 @@ Measured = Literal[
 ]
 # A column is keyed by its kind and by a class's index or a concept's position. Most have one entry for each image.
 # `images` holds the names as JSON. `repair`, and a nonlinear method's model of a class, hold a file's bytes.
-# A `tag` is positive where the image has it, and `look_alikes` numbers the image's group for that tag.
+# A `tag` is positive where the image has it and NaN where that is unknown. `look_alikes` numbers its group for the tag.
 # A multi-label job's `label` and `prediction` are rows of `label_sets`. `stored_edits` describes the columns of edits.
 ImageColumns = dict[tuple[Measured, int], NDArray[Any]]
+# The `definition` of an audit's tags that the user's own tables give.
+ANNOTATIONS = "annotations"
+METADATA = "metadata"
 
 
 class Outcome(ABC):
@@ -83,9 +86,16 @@ class ImageTag(BaseModel):
     sides: tuple[str, str] | None = None
     """For a property of the pixels, what images below and above its cut are like. None if the encoder judges it."""
     definition: str = ""
-    """A digest of the encoder and the facet, or `annotations`. Two jobs' tags are compared only if it is the same."""
+    """A digest of the encoder and the facet, `annotations` or `metadata`. Only tags with the same one are compared."""
     is_seen: bool
     """Whether its scores fall into two separate groups, which suggests that some images really have it."""
+    column: str | None = None
+    """For a value of a metadata column, such as `site=A`, the column's name. Only such a tag can be unknown."""
+
+    @property
+    def is_given(self) -> bool:
+        """Whether the user said which images have it, so that nothing about it is estimated from the pixels."""
+        return self.definition in (ANNOTATIONS, METADATA)
 
 
 class Searched(BaseModel):
@@ -121,6 +131,7 @@ class Summary(BaseModel):
     class_names: list[str] | None = None
     """Every logit's name, reported or not."""
     performance: Performance | None = None
+    metadata: list[MetadataColumn] = []
     edits: list[EditResult] = []
     """Each edit's result, without its `classes`. The standard ones come last."""
     searched: Searched | None = None

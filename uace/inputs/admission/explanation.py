@@ -11,8 +11,9 @@ from uace.inputs.activations import ActivationsFile
 from uace.inputs.admission.edits import check_edits
 from uace.inputs.admission.encoders import check_encoder
 from uace.inputs.admission.models import check_checkpoint, check_preprocessing
-from uace.inputs.annotations import must_be_complete, needs_annotations, read_annotations
+from uace.inputs.annotations import needs_annotations, read_annotations
 from uace.inputs.archive import decompressor, open_archive
+from uace.inputs.categories import SEPARATOR
 from uace.inputs.checkpoint import checkpoint_kind
 from uace.inputs.cluster_column import read_cluster_column
 from uace.inputs.concepts import NO_CONCEPTS, ConceptList, concept_list, read_concepts
@@ -22,6 +23,7 @@ from uace.inputs.expected import read_expected
 from uace.inputs.files import Files
 from uace.inputs.image_names import candidates, match_names
 from uace.inputs.labels import read_labels
+from uace.inputs.metadata import read_metadata
 from uace.inputs.tables import is_quick_to_read
 from uace.limits import Limits
 from uace.names import find_concepts, find_subject, place_of
@@ -137,15 +139,27 @@ def _check_sequential(options: Options) -> None:
             raise UaceError("invalid_options", f"`sequential` {why}.", "options")
 
 
-def check_names(files: Files, concepts: list[str], options: Options) -> None:
+def _values_named(options: Options) -> list[str]:
+    """Return the names in rules and in `repair` that look like a column's value, such as `site=A`."""
+    names = [name for rule in options.gates for name in (*rule.subject, *(rule.controls or []))]
+    names += options.repair.concepts if options.repair else []
+    return [name for name in names if SEPARATOR in name]
+
+
+def check_names(files: Files, concepts: list[str], options: Options, metadata: list[str] | None = None) -> None:
     """Check that the concepts, edits and methods that the options refer to exist.
 
     If the concept list comes from the annotations' columns, this is called when the annotations have been read.
+    `metadata` has the concepts of an audit's metadata. Until the tables are read it is None, and any `site=A` will do.
     """
+    if metadata is None:
+        metadata = _values_named(options)
+        if options.concept_source == "annotations":  # A listed column of words stands for its values.
+            concepts = [*concepts, *(name for name in metadata if _is_of_a_column(name, concepts))]
     for test in (options.method_options.skit, options.method_options.c_skit):
         find_concepts(test.concepts or [], concepts, "options")
     edits = [*(edit.name for edit in options.edits), *standard_edits(options, has_masks="masks" in files)]
-    tags = tag_names(options) if options.discover else []
+    tags = [*tag_names(options), *metadata] if options.discover else []
     for rule in options.gates:
         if find_subject(rule, edits, concepts, tags, "options") is None:
             find_concepts([*rule.subject, *(rule.controls or [])], concepts, "options")
@@ -163,6 +177,10 @@ def check_names(files: Files, concepts: list[str], options: Options) -> None:
         require(
             _is_annotated(files, options), "annotations", f"A repair needs annotations of {wanted!r}, or such an edit."
         )
+
+
+def _is_of_a_column(name: str, columns: list[str]) -> bool:
+    return place_of(name.partition(SEPARATOR)[0], columns) is not None
 
 
 def _may_be_a_head(files: Files, options: Options, limits: Limits) -> bool:
@@ -220,8 +238,11 @@ def _check_images(
                 match_names(images, packed, "dataset")
             if needs_annotations(options) and not dataset.table:
                 require("annotations" in files, "annotations", NO_ANNOTATIONS)
-        _check_tables(files, images, packed, concepts, options, limits)
         may_have_metadata = dataset.table is not None if dataset else "dataset" in files
+        names = _check_tables(files, images, packed, concepts, options, limits)
+        are_quick = all(is_quick_to_read(files[part], part) for part in ("annotations", "labels") if part in files)
+        if options.discover and _values_named(options) and are_quick and not may_have_metadata:
+            check_names(files, names, options, read_metadata(files, None, options, limits).concepts)
         labels = files.get("labels")
         if options.cluster_by and not may_have_metadata and (not labels or is_quick_to_read(labels, "labels")):
             read_cluster_column(options.cluster_by, labels, None, limits)
@@ -236,15 +257,18 @@ def _check_tables(
     concepts: ConceptList,
     options: Options,
     limits: Limits,
-) -> None:
+) -> list[str]:
+    """Check the tables that are quick to read, and return the concept list, which the annotations may give."""
+
     def is_checked(part: Part) -> bool:
         return part in files and is_quick_to_read(files[part], part)
 
+    names = concepts.names
     if is_checked("annotations"):
-        complete = must_be_complete(options)
-        annotations = read_annotations(files["annotations"], concepts.names, limits, complete=complete)
-        if not concepts.names:
-            check_names(files, concept_list(annotations.concepts, limits, []).names, options)
+        annotations = read_annotations(files["annotations"], names, limits, options)
+        if annotations.are_the_list:
+            names = concept_list(annotations.concepts, limits, []).names if annotations.concepts else []
+            check_names(files, names, options)
         # A few images without a row may be unreadable or duplicates. Only the worker can tell, so allow them here.
         if images or (packed and not any(candidates(packed, annotations.images))):
             annotations.for_images(images or packed)
@@ -256,6 +280,7 @@ def _check_tables(
         listed = read_expected(files["expected"], limits).images
         if images or packed:
             match_names(listed, images or packed, "activations" if images else "dataset")
+    return names
 
 
 def check_image_count(count: int, part: str) -> None:

@@ -15,6 +15,8 @@ from uace.inputs.archive import Archive, Member
 from uace.networks.images.decoding import read_bytes
 from uace.pipelines.explanation.measurements import Measurements
 from uace.results.classes import label_names
+from uace.results.presence import by_column, present_by_score
+from uace.results.records import METADATA
 from uace.stats.columns import Floats, Indices
 from uace.stats.leaks import Predictability, predictability
 
@@ -29,8 +31,13 @@ _EDGE_COLOUR = "edge colour"
 @dataclass(frozen=True)
 class _Leak:
     name: str
+    rows: Indices
+    """The images that it was measured on."""
     found: Predictability
     column: int
+    """The column of `found` that is best predicted."""
+    index: int
+    """That column's class."""
 
     @property
     def auc(self) -> float:
@@ -38,29 +45,96 @@ class _Leak:
 
 
 def find_leaks(dataset: Archive, measured: Measurements, seed: int) -> list[Finding]:
-    """Return one finding, about the clearest leak, or none."""
+    """Return a finding about the clearest leak in the metadata, and one about that in the files, if there are any."""
     if measured.labels is None or measured.rows.pixels is None:
         return []
-    rows = np.sort(np.lexsort(measured.rows.pixels.T)[:_MOST_IMAGES])
+    order = np.lexsort(measured.rows.pixels.T)
+    return [*_in_metadata(order, measured, seed), *_in_files(dataset, np.sort(order[:_MOST_IMAGES]), measured, seed)]
+
+
+def _leak(name: str, values: Floats, rows: Indices, measured: Measurements, seed: int) -> _Leak | None:
+    """Test whether these measurements of the images at `rows`, (rows, K), predict a class."""
     clusters = measured.clusters[rows]
     has_class = measured.has_class[rows]
     counts = np.minimum(clusters.count_among(has_class), clusters.count_among(~has_class))
     classes = np.flatnonzero(counts >= _LEAST_OF_A_CLASS)
-    if not len(classes):
-        return []
-    by_name = {member.name: member for member in dataset.images}
+    if not (len(classes) and np.ptp(values, axis=0).any()):
+        return None
     # The rest is a column too, since scikit-learn treats a single column differently.
     targets = np.column_stack([has_class[:, classes], ~has_class[:, classes[0]]])
+    found = predictability(values, targets, clusters, seed)
+    is_leak = (found.aucs >= LEAST_AUC) & (found.lowest(0.05 / len(classes)) > SURELY_ABOVE)
+    if not is_leak[:-1].any():
+        return None
+    column = int(np.argmax((found.aucs * is_leak)[:-1].round(6)))
+    return _Leak(name, rows, found, column, int(classes[column]))
+
+
+def _in_metadata(order: Indices, measured: Measurements, seed: int) -> list[Finding]:
+    """Test each metadata column, on the images whose value is known."""
+    if not measured.searched or measured.tag_scores is None:
+        return []
+    tags = measured.searched.tags
     leaks = []
-    for name, values in _measurements([by_name[measured.images[row]] for row in rows], measured, rows):
-        if np.ptp(values, axis=0).any():
-            found = predictability(values, targets, clusters, seed)
-            is_leak = (found.aucs >= LEAST_AUC) & (found.lowest(0.05 / len(classes)) > SURELY_ABOVE)
-            if is_leak[:-1].any():
-                leaks.append(_Leak(name, found, int(np.argmax((found.aucs * is_leak)[:-1].round(6)))))
+    for name in filter(None, by_column(tags)):
+        scores = measured.tag_scores[:, [tag.column == name for tag in tags]]
+        rows = np.sort(order[~np.isnan(scores[order, 0])][:_MOST_IMAGES])
+        if leak := _leak(name, scores[rows], rows, measured, seed):
+            leaks.append(leak)
+    if not leaks:
+        return []
+    leaks.sort(key=lambda leak: -leak.auc)
+    leak = leaks[0]
+    summary = (
+        f"The column {leak.name!r} alone can separate {_separated(leak, measured)} (held-out AUC {leak.auc:.2f}): "
+        f"{_clearest_value(leak, measured)}. Unless the column only describes the class, a model can do well here by "
+        f"recognising {leak.name!r} instead of the subject, so accuracy on this set proves little."
+    )
+    fix = (
+        f"Evaluate on images in which every class occurs with each {leak.name!r}. If it restates the label, remove it."
+    )
+    return [_finding(leaks, measured, facet=METADATA, summary=summary, fix=fix)]
+
+
+def _clearest_value(leak: _Leak, measured: Measurements) -> str:
+    """Count the images with the value that goes most with the leak's class, among all whose value is known."""
+    assert measured.searched
+    assert measured.tag_scores is not None
+    places = [at for at, tag in enumerate(measured.searched.tags) if tag.column == leak.name]
+    scores = measured.tag_scores[:, places]
+    known = ~np.isnan(scores[:, 0])
+    own = present_by_score(scores[known & measured.has_class[:, leak.index]])
+    rest = present_by_score(scores[known & ~measured.has_class[:, leak.index]])
+    best = int(np.argmax(own.mean(axis=0) - rest.mean(axis=0)))
+    return (
+        f"{own[:, best].sum():,} of {len(own):,} images of {label_names(measured.class_names)[leak.index]!r} have "
+        f"{measured.searched.tags[places[best]].name!r}, against {rest[:, best].sum():,} of {len(rest):,} others"
+    )
+
+
+def _in_files(dataset: Archive, rows: Indices, measured: Measurements, seed: int) -> list[Finding]:
+    by_name = {member.name: member for member in dataset.images}
+    groups = _measurements([by_name[measured.images[row]] for row in rows], measured, rows)
+    leaks = [leak for name, values in groups if (leak := _leak(name, values, rows, measured, seed))]
+    if not leaks:
+        return []
     # What the files alone give away says most about their sources.
     leaks.sort(key=lambda leak: (leak.name == _EDGE_COLOUR, -leak.auc))
-    return [_finding(leaks, int(classes[leaks[0].column]), rows, measured)] if leaks else []
+    leak = leaks[0]
+    if leak.name == _EDGE_COLOUR:
+        what = "The colour at the edges of the images"
+        cause = "their backgrounds or their framing differ"
+        fix = "Add images in which each class has the other classes' surroundings."
+    else:
+        what = leak.name.capitalize()
+        cause = "they probably come from different sources"
+        fix = "Evaluate on images in which every class comes from the same sources."
+    summary = (
+        f"{what} alone can separate {_separated(leak, measured)} (held-out AUC {leak.auc:.2f}), so {cause}. "
+        "A model can do well here without looking at the subject, so accuracy on this set proves little."
+    )
+    fix += " Resizing or converting the files would hide this sign, but not its cause."
+    return [_finding(leaks, measured, facet="probe set", summary=summary, fix=fix)]
 
 
 def _measurements(members: Sequence[Member], measured: Measurements, rows: Indices) -> Iterator[tuple[str, Floats]]:
@@ -91,28 +165,24 @@ def _jpeg_settings(member: Member) -> tuple[float, float]:
     return 0, 0
 
 
-def _finding(leaks: Sequence[_Leak], index: int, rows: Indices, measured: Measurements) -> Finding:
-    leak, *others = leaks
+def _separated(leak: _Leak, measured: Measurements) -> str:
     names = label_names(measured.class_names)
-    own = measured.has_class[rows, index]
+    return "your classes" if len(names) == 2 else f"{names[leak.index]!r} from the other classes"
+
+
+def _finding(leaks: Sequence[_Leak], measured: Measurements, *, facet: str, summary: str, fix: str) -> Finding:
+    leak, *others = leaks
+    rows = leak.rows
+    own = measured.has_class[rows, leak.index]
     clearest = np.argsort(-leak.found.scores[:, leak.column], kind="stable")
-    separates = "your classes" if len(names) == 2 else f"{names[index]!r} from the other classes"
-    if leak.name == _EDGE_COLOUR:
-        what = "The colour at the edges of the images"
-        cause = "their backgrounds or their framing differ"
-        fix = "Add images in which each class has the other classes' surroundings."
-    else:
-        what = leak.name.capitalize()
-        cause = "they probably come from different sources"
-        fix = "Evaluate on images in which every class comes from the same sources."
     lowest = float(leak.found.lowest(0.05)[leak.column])
     return Finding(
         kind="leak",
         concept=leak.name,
-        facet="probe set",
+        facet=facet,
         context=False,
-        class_index=index,
-        class_name=names[index],
+        class_index=leak.index,
+        class_name=label_names(measured.class_names)[leak.index],
         effect=leak.auc,
         effect_interval=(lowest, min(1, 2 * leak.auc - lowest)),
         p_value=leak.found.p_values[leak.column],
@@ -121,10 +191,7 @@ def _finding(leaks: Sequence[_Leak], index: int, rows: Indices, measured: Measur
         other_images=[measured.images[row] for row in rows[clearest[~own[clearest]][::-1][:EVIDENCE_IMAGES]]],
         also=[other.name for other in others],
         other_classes=[],
-        summary=(
-            f"{what} alone can separate {separates} (held-out AUC {leak.auc:.2f}), so {cause}. "
-            "A model can do well here without looking at the subject, so accuracy on this set proves little."
-        ),
+        summary=summary,
         rule=None,
-        fix=f"{fix} Resizing or converting the files would hide this sign, but not its cause.",
+        fix=fix,
     )

@@ -47,7 +47,8 @@ def measure(inputs: Inputs, work: Work, stages: Stages) -> Measurements:
     check_image_count(len(found.images), "activations" if inputs.activations else "dataset")
     warnings = [*found.warnings, *unnamed_classes(work.options.model, found.class_names)]
     is_multi_label = work.options.model.task == "multi_label" and len(found.class_names) > 1
-    return replace(found, warnings=warnings, label_sets=LabelSets() if is_multi_label else None)
+    label_sets = LabelSets() if is_multi_label else None
+    return replace(found, warnings=warnings, label_sets=label_sets, metadata=inputs.metadata)
 
 
 def _measure(inputs: Inputs, work: Work, stages: Stages) -> Measurements:
@@ -171,7 +172,8 @@ def _dataset_warnings(inputs: Inputs, truth: TrueClasses | None, work: Work) -> 
     gave_annotations = inputs.annotations and "annotations" not in work.inputs
     gave_labels = truth and truth.source == "metadata"
     gave_clusters = inputs.cluster_column and inputs.cluster_column[0] == "dataset"
-    used = dataset.table_files if gave_annotations or gave_labels or gave_clusters else []
+    gave_metadata = truth and "dataset" in inputs.metadata.parts
+    used = dataset.table_files if gave_annotations or gave_labels or gave_clusters or gave_metadata else []
     return replace(dataset, other_files=[name for name in dataset.other_files if name not in used]).warnings
 
 

@@ -12,6 +12,7 @@ from uace.contract.discovery import SubjectMasks
 from uace.contract.report import CacheUse, EncoderUsed, ExpectedCheck, ModelUsed, Notice, SkippedImage
 from uace.edits.edit_pass import Edited
 from uace.edits.object_masks import AnyMask
+from uace.inputs.metadata import Metadata
 from uace.methods.base import decisions
 from uace.networks.classifiers.predictions import Predictions
 from uace.pipelines.explanation.true_classes import TrueClasses
@@ -92,6 +93,7 @@ class Measurements:
     warnings: list[Notice]
     annotated: list[int] = field(default_factory=list)
     """The positions in `concepts` of the columns of `rows.annotations`."""
+    metadata: Metadata = field(default_factory=Metadata)
     model: Predictions | None = None
     true_classes: TrueClasses | None = None
     edited: list[Edited] = field(default_factory=list)
@@ -104,7 +106,7 @@ class Measurements:
     label_sets: LabelSets | None = None
     """For a multi-label model, the mapping from sets of classes to the integers in `labels` and `answers`."""
     tag_scores: Floats | None = None
-    """A score for each of the tags of `searched`, (N, T), which is positive where the image has it."""
+    """A score for each of the tags of `searched`, (N, T), positive where the image has it and NaN if unknown."""
     look_alikes: dict[int, Indices] = field(default_factory=dict)
     """For each context tag, by index: the group of similar-looking images that each image is in, (N,)."""
     cluster_numbers: Indices | None = None

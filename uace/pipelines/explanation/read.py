@@ -9,7 +9,7 @@ from uace.contract.report import Stopping
 from uace.edits.edit_pass import EditInputs, open_edits
 from uace.inputs.activations import ActivationsFile
 from uace.inputs.admission.explanation import NO_ANNOTATIONS, check_names, require
-from uace.inputs.annotations import Annotations, annotations_in, must_be_complete, needs_annotations, read_annotations
+from uace.inputs.annotations import Annotations, annotations_in, needs_annotations, read_annotations
 from uace.inputs.archive import Member, open_archive
 from uace.inputs.cluster_column import read_cluster_column
 from uace.inputs.concepts import NO_CONCEPTS, ConceptList, concept_list, read_concepts
@@ -17,6 +17,7 @@ from uace.inputs.dataset import Dataset, open_dataset
 from uace.inputs.examples import examples_by_concept
 from uace.inputs.expected import Expected, read_expected
 from uace.inputs.files import Files
+from uace.inputs.metadata import Metadata, read_metadata
 from uace.networks.classifiers.predictions import Checkpoint, ModelSource
 from uace.running.work import Work
 
@@ -51,6 +52,8 @@ class Inputs:
     """The names of the parts and arrays that were sent but are not used."""
     cluster_column: tuple[str, dict[str, str]] | None
     """For `cluster_by`: the part that has the column, and each image's value."""
+    metadata: Metadata
+    """The categorical columns of the job's tables. Only an audit reads them."""
     sample: SequentialSubset | None = None
 
     def takes(self, image: str) -> bool:
@@ -72,16 +75,16 @@ def read(files: Files, work: Work, model: ModelSource | None = None) -> Iterator
             return stack.enter_context(open_dataset(files["dataset"], settings, bit_depth=options.bit_depth))
 
         if "annotations" in files:
-            complete = must_be_complete(options)
-            annotations = read_annotations(files["annotations"], concepts.names, settings, complete=complete)
+            annotations = read_annotations(files["annotations"], concepts.names, settings, options)
         elif needs_annotations(options):
             dataset = opened()
             require(dataset.table is not None, "annotations", NO_ANNOTATIONS)
             assert dataset.table
-            annotations = annotations_in(dataset.table(), concepts.names, settings)
-        if annotations and not concepts.names:
-            concepts = concept_list(annotations.concepts, settings, [])
-            check_names(files, concepts.names, options)
+            annotations = annotations_in(dataset.table(), concepts.names, settings, options)
+        if annotations and not annotations.concepts:  # They hold only an audit's metadata.
+            annotations = None
+        if annotations and annotations.are_the_list:
+            concepts = concept_list(annotations.concepts, settings, list(concepts.warnings))
 
         if "activations" in files:
             head = files.get("model")
@@ -98,6 +101,8 @@ def read(files: Files, work: Work, model: ModelSource | None = None) -> Iterator
             dataset = dataset or opened()
         elif "dataset" in files and not dataset:
             unused.append("dataset")
+        metadata = read_metadata(files, dataset, options, settings) if options.discover else Metadata()
+        check_names(files, concepts.names, options, metadata.concepts)
         if "examples" in files:
             archive = stack.enter_context(open_archive(files["examples"], settings, "examples", options.bit_depth))
             examples = examples_by_concept(archive, concepts.names)
@@ -105,5 +110,17 @@ def read(files: Files, work: Work, model: ModelSource | None = None) -> Iterator
         labels, unused = files.get("labels"), unused + edits.unused
         column = read_cluster_column(options.cluster_by, labels, dataset, settings) if options.cluster_by else None
         yield Inputs(
-            concepts, annotations, labels, expected, activations, model, head, dataset, examples, edits, unused, column
+            concepts,
+            annotations,
+            labels,
+            expected,
+            activations,
+            model,
+            head,
+            dataset,
+            examples,
+            edits,
+            unused,
+            column,
+            metadata,
         )

@@ -1,9 +1,11 @@
 """The last stage: put the estimates, their warnings, evidence images and provenance into the form that is stored."""
 
 from collections.abc import Iterable, Sequence
+from dataclasses import replace
 
 import numpy as np
 
+from uace.audit.metadata_table import metadata_table
 from uace.contract.report import Concept, ImagesUsed, MethodResult, Provenance
 from uace.methods.base import Estimate
 from uace.networks.cache import Cache
@@ -18,6 +20,7 @@ from uace.pipelines.explanation.performance_by_label import misreading_warnings_
 from uace.pipelines.explanation.read import Inputs
 from uace.pipelines.explanation.repair import Repaired
 from uace.results.classes import label_names
+from uace.results.finished import JobInMemory
 from uace.results.records import Results, Summary
 from uace.running.stages import Stages
 from uace.running.work import Work
@@ -92,7 +95,9 @@ def summarise(
         by_image["label_sets", 0] = measured.label_sets.table()
     if repaired and repaired.report.helps:
         by_image["repair", 0] = np.frombuffer(repaired.file, np.uint8)
-    return Results(summary, concepts, columns, by_image, thumbnails | edits.pictures)
+    results = Results(summary, concepts, columns, by_image, thumbnails | edits.pictures)
+    metadata = metadata_table(JobInMemory(work.id, results))
+    return replace(results, summary=summary.model_copy(update={"metadata": metadata}))
 
 
 def _aucs(measured: Measurements) -> Floats:

@@ -1,4 +1,4 @@
-"""The stage that starts an audit: mark each image with the vocabulary's concepts and the properties of its pixels."""
+"""The stage that starts an audit: tag each image by the vocabulary, the properties of its pixels and its metadata."""
 
 import re
 from collections.abc import Iterable, Iterator
@@ -14,8 +14,9 @@ from uace.gates.judges import SEND_LABELS
 from uace.names import place_of
 from uace.networks.cache import digest
 from uace.pipelines.explanation.measurements import Measurements
+from uace.pipelines.explanation.metadata import metadata_tags
 from uace.results.presence import present_by_score
-from uace.results.records import ImageTag, Searched
+from uace.results.records import ANNOTATIONS, ImageTag, Searched
 from uace.stats.columns import Floats, Indices
 from uace.stats.look_alikes import look_alikes
 from uace.stats.separation import present_by_annotation
@@ -40,7 +41,8 @@ def tag(measured: Measurements, options: Options) -> Measurements:
             f"no weak groups were looked for, and no costs are known. {SEND_LABELS}."
         )
         # Only the tags' names are stored, so that a rule on one can answer that it needs labels.
-        tags = [ImageTag(name=name, facet="", context=False, is_seen=False) for name in tag_names(options)]
+        names = [*tag_names(options), *measured.metadata.concepts]
+        tags = [ImageTag(name=name, facet="", context=False, is_seen=False) for name in names]
         return replace(measured, searched=Searched(terms=0, tags=tags, edits={}, gaps=[gap]))
     cuts = Cuts.of(rows.properties, labels)
     # A property is context only if it splits the images in two. Otherwise it may be the subject's: crows are dark.
@@ -54,14 +56,18 @@ def tag(measured: Measurements, options: Options) -> Measurements:
         columns += _by_words(of_facets, facets, labels, measured)
         if np.mean(of_other_kinds.max(axis=1, initial=-1) > of_facets.max(axis=1)) > 0.5:
             gaps.append(_UNSUITED)
-    columns = _with_annotations(columns, measured)
+    given, left_out = metadata_tags(measured.metadata, measured)
+    taken = {entry.name.casefold() for entry, _ in given}
+    columns = [column for column in _with_annotations(columns, measured) if column[0].name.casefold() not in taken]
+    columns += given
     terms = sum(facet.terms for facet in facets.values())
     tags = [entry for entry, _ in columns]
-    searched = Searched(terms=terms, tags=tags, edits={}, gaps=gaps, suits_the_images=not gaps)
+    searched = Searched(terms=terms, tags=tags, edits={}, gaps=gaps + left_out, suits_the_images=not gaps)
     scores = np.column_stack([column for _, column in columns])
     groups = {}
     if rows.embeddings is not None:
-        context = [at for at, entry in enumerate(searched.tags) if entry.context and entry.is_seen]
+        # Metadata gets no such check. A site's images look alike, and a score that follows the site is a finding.
+        context = [at for at, entry in enumerate(tags) if entry.context and entry.is_seen and not entry.column]
         found = look_alikes(rows.embeddings.astype(float), present_by_score(scores[:, context]), labels)
         groups = dict(zip(context, found.T, strict=True))
     rows = replace(rows, terms=None, embeddings=None)
@@ -98,9 +104,12 @@ def _with_annotations(columns: list[_Column], measured: Measurements) -> list[_C
     """Add the annotated concepts. Each replaces any tag of the same name, and keeps that tag's facet."""
     columns = list(columns)
     annotations = measured.rows.annotations
+    of_metadata = {name.casefold() for name in measured.metadata.concepts}
     for position, values in zip(measured.annotated, [] if annotations is None else annotations.T, strict=True):
         name = measured.concepts[position]
-        annotated = ImageTag(name=name, facet="annotations", context=False, definition="annotations", is_seen=True)
+        if name.casefold() in of_metadata:
+            continue
+        annotated = ImageTag(name=name, facet=ANNOTATIONS, context=False, definition=ANNOTATIONS, is_seen=True)
         if (place := place_of(name, [entry.name for entry, _ in columns])) is not None:
             replaced, _ = columns.pop(place)
             annotated = annotated.model_copy(update={"facet": replaced.facet, "context": replaced.context})
