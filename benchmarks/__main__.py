@@ -19,7 +19,7 @@ PAGES = {
     "gates": "decisions sequential",
     "reliance": "shortcuts coverage",
     "probes": "copies cluster_coverage",
-    "repair": "repairs",
+    "repair": "swap_repairs repairs",
     "edits": "watermarks edit_cost",
     "attributions": "heat_maps shapley surrogates betting",
     "speed": "nightly estimator scale archives polling crowding soak runtimes precision workers many_workers gpu",

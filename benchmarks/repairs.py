@@ -1,7 +1,9 @@
 """What a repair does for images that its job never saw."""
 
 from collections import defaultdict
+from collections.abc import Callable
 from copy import deepcopy
+from functools import partial
 from pathlib import Path
 from typing import Any
 from unittest import mock
@@ -30,7 +32,7 @@ def _worst_group(head: nn.Module, features: Tensor, labels: Indices) -> float:
     return min(right[:, labels == label].mean(axis=1).min() for label in np.unique(labels))
 
 
-def _repaired(*arguments: Any, **options: Any) -> Repaired:
+def repair_of(job: Callable[[], object]) -> Repaired:
     """Run a job, and take its repair from the pipeline, since a job gives out no layer that does not help."""
     found = []
 
@@ -39,7 +41,7 @@ def _repaired(*arguments: Any, **options: Any) -> Repaired:
         return found[-1]
 
     with mock.patch.object(pipeline, "repair", keep):
-        shortcuts.explain(*arguments, **options)
+        job()
     assert found[0]
     return found[0]
 
@@ -61,9 +63,8 @@ def run(setup: Setup) -> str:
                 for way, concept in WAYS.items():
                     model.load_state_dict(own)
                     before = _worst_group(head, features[:, unseen], pairs.labels[unseen])
-                    repaired = _repaired(
-                        pairs, model, probe, shown, folder, encoder=setup.encoder, repair={"concept": concept}
-                    )
+                    options = {"encoder": setup.encoder, "repair": {"concept": concept}}
+                    repaired = repair_of(partial(shortcuts.explain, pairs, model, probe, shown, folder, **options))
                     model.load_state_dict(safetensors.torch.load(repaired.file))
                     after = _worst_group(head, features[:, unseen], pairs.labels[unseen])
                     told = repaired.report

@@ -6,10 +6,12 @@ from typing import Any
 
 import numpy as np
 import pandas
+import safetensors.torch
 
 import uace
 from benchmarks import plantings
 from benchmarks.backbones import RESNET, TRANSFORM, VIT, features, fine_tune, outputs, train
+from benchmarks.repairs import repair_of
 from benchmarks.shared import Setup, scratch, table
 from benchmarks.shortcuts import zipped
 from benchmarks.worlds import World, head_on, worlds
@@ -95,7 +97,8 @@ def _xrays(setup: Setup, disease: str, folder: Path) -> list[object]:
     rules = [entry.rule for entry in findings if entry.context and entry.rule]
     verdicts = ["–", "–"]
     if rules:
-        model[-1].load_state_dict(_refitted_head(audit, probe))
+        repaired = repair_of(lambda: audit(probe, repair={"concept": "blur added"}))
+        model.load_state_dict(safetensors.torch.load(repaired.file))
         verdicts = [job.gate(rules).verdict, audit(training).gate(rules).verdict]
     listed = ", ".join(f"`{entry.concept}`" for entry in findings if entry.context)
     leak = next((f"`{entry.concept}`, AUC {entry.effect:.2f}" for entry in findings if entry.kind == "leak"), "None")
@@ -106,7 +109,8 @@ def _xrays(setup: Setup, disease: str, folder: Path) -> list[object]:
 def run(setup: Setup) -> str:
     with scratch() as name:
         folder = Path(name)
-        rows = [{"study": study} | _judge(world, setup.encoder, folder) for study, world in _studies(setup)]
         xrays = [_xrays(setup, disease, folder) for disease in ("covid", "pneumonia")]
+        print(*xrays, sep="\n", flush=True)
+        rows = [{"study": study} | _judge(world, setup.encoder, folder) for study, world in _studies(setup)]
     headings = ["X-rays", "Accuracy", "Context findings, in order", "Leak", "Their gate", "After a repair for blur"]
     return f"{setup.credit}\n\n{table(headings, xrays)}\n{_planted_tables(pandas.DataFrame(rows))}"

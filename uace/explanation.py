@@ -117,14 +117,14 @@ class Explanation:
         """Return one row for each method, class and concept, with the columns of `report.csv`."""
         return self.report.to_dataframe()
 
-    def gate(self, rules: Sequence[Rule | Mapping[str, Any]], *, baseline: "Explanation | None" = None) -> Gate:
+    def gate(self, rules: Sequence[Rule | Mapping[str, Any] | None], *, baseline: "Explanation | None" = None) -> Gate:
         """Judge the model by these rules. Those that expect `unchanged` compare it with `baseline`.
 
         A verdict of `fail` is an answer, and raises nothing.
         """
         from uace.gates.gates import judge
 
-        listed: list[Any] = [rules] if isinstance(rules, Rule | Mapping) else list(rules)
+        listed: list[Any] = [rules] if isinstance(rules, Rule | Mapping) else [one for one in rules if one is not None]
         listed = [rule.model_dump(exclude_unset=True) if isinstance(rule, Rule) else dict(rule) for rule in listed]
         for rule in listed:
             if rule.get("expect") == "unchanged":

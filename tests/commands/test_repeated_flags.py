@@ -41,7 +41,7 @@ def test_lists_and_switches_may_be_repeated_and_a_value_may_look_like_its_flag()
     assert (list(given["classes"]), given["name"]) == (["a", "b"], "--name")
 
 
-@pytest.mark.parametrize("arguments", ["explain --repair a --repair b", "keys create ann --data-dir a --data-dir b"])
+@pytest.mark.parametrize("arguments", ["explain --name a --name b", "keys create ann --data-dir a --data-dir b"])
 def test_the_command_exits_with_2_and_does_nothing(tmp_path, arguments):
     done = call([*UACE, *arguments.split()], tmp_path)
     assert (done.returncode, "takes one value" in done.stderr) == (2, True)

@@ -74,7 +74,7 @@ def test_the_auc_is_held_out_by_cluster():
     patients = np.repeat(np.arange(60), 5)
     has_class = np.column_stack([patients % 2 == 0, patients % 2 == 1])
     values = rng.normal(size=(60, 3))[patients]
-    by_patient = predictability(values, has_class, Clusters(patients), 0)
+    by_patient = predictability(values, has_class, Clusters(patients))
     assert by_patient.aucs[0] == pytest.approx(roc_auc_score(has_class[:, 0], by_patient.scores[:, 0]))
     assert by_patient.lowest(0.05)[0] < 0.6
-    assert predictability(values, has_class, Clusters.single(300), 0).aucs[0] > 0.9
+    assert predictability(values, has_class, Clusters.single(300)).aucs[0] > 0.9

@@ -41,6 +41,8 @@ class Lead:
     """These two are the example images: with the tag or most changed by the edit, and without the tag."""
     present: Flags | None = None
     """The images that have the tag."""
+    known: Flags | None = None
+    """The images for which that is known. A blank cell of metadata leaves it unknown."""
     mistakes: frozenset[int] = frozenset()
     """The rows of a weak group's mistakes."""
     tolerance: float | None = None
@@ -51,6 +53,11 @@ class Lead:
     @property
     def name(self) -> str:
         return self.source.name if isinstance(self.source, ImageTag) else self.source.outline.name
+
+    @property
+    def column(self) -> str | None:
+        """The metadata column, if the lead is about one of its values."""
+        return self.source.column if isinstance(self.source, ImageTag) else None
 
     @property
     def is_a_property(self) -> bool:

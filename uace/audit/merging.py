@@ -34,8 +34,14 @@ def _likeness(one: Lead, other: Lead, labels: Indices) -> float:
     if one.kind != other.kind:
         return 0
     if one.present is not None and other.present is not None:
-        first, second = less_class_means(np.column_stack([one.present, other.present]).astype(float), labels).T
-        return float(first @ second / np.sqrt((first @ first) * (second @ second)))
+        assert one.known is not None
+        assert other.known is not None
+        if not (known := one.known & other.known).any():
+            return 0
+        both = np.column_stack([one.present, other.present])[known]
+        first, second = less_class_means(both.astype(float), labels[known]).T
+        spread = np.sqrt((first @ first) * (second @ second))
+        return float(first @ second / spread) if spread else 0
     assert not isinstance(one.source, ImageTag)
     assert not isinstance(other.source, ImageTag)
     if one.source.outline.kind == other.source.outline.kind == "swap":
@@ -55,6 +61,8 @@ def _belongs(lead: Lead, group: list[Lead], labels: Indices) -> bool:
     each need their own background.
     """
     first = group[0]
+    if lead.column and any((other.kind, other.column) == (lead.kind, lead.column) for other in group):
+        return True
     if 2 * len(lead.mistakes & set().union(*(other.mistakes for other in group))) > len(lead.mistakes):
         return True
     if abs(likeness := _likeness(first, lead, labels)) < LEAST_CORRELATION:

@@ -14,8 +14,9 @@ from uace.results.estimates import estimate
 from uace.stats.many_tests import p_values
 from uace.stats.separation import auc
 
-# A swap is a finding if its interval lies above this. Edges often hold some of the subject, so theirs is higher.
-SWAP_BARS = {"background": 0.1, "edges": 0.2, "lighting": 0.1, "texture": 0.1}
+# A swap is a finding if its interval lies above this. Edges often hold some of the subject, and so does the
+# background of an imperfect mask, so their bars are higher.
+SWAP_BARS = {"background": 0.15, "edges": 0.2, "lighting": 0.1, "texture": 0.1}
 # The hidden subject is a finding if this share of the gap between a class's scores and the rest's is clearly left.
 KEPT_SHARE = 0.4
 LEAST_AUC = 0.8

@@ -145,6 +145,7 @@ def _follow_up(found: _Candidate, scope: Scope, log: SearchLog) -> None:
         rows=rows,
         other_rows=other_rows,
         present=present,
+        known=known,
     )
     log.leads.append(lead)
 
@@ -225,6 +226,7 @@ def _test_accuracy(view: JobView, tag: ImageTag, scores: Floats, index: int, log
         rows=rows,
         other_rows=other_rows,
         present=present,
+        known=known,
         mistakes=frozenset(np.flatnonzero(own & ~right & is_in_weak_group).tolist()),
     )
     log.leads.append(lead)

@@ -89,15 +89,17 @@ def _why_no_model_could_pass(lead: Lead, rule: dict[str, Any], scope: Scope) -> 
     if not isinstance(tag := lead.source, ImageTag):
         return None
     assert lead.present is not None
+    assert lead.known is not None
+    known = lead.known
     clusters = scope.job.clusters
     if tag.sides and not tag.is_seen:
         return f"the images do not fall into two groups by {lead.name!r}"
     if lead.kind == "weak_group":
-        own = scope.view.own(lead.class_index)
+        own = scope.view.own(lead.class_index) & known
         fewest = int(min(clusters.count_among(own & lead.present), clusters.count_among(own & ~lead.present)))
         if share_interval(fewest, fewest, FALSE_DISCOVERY_RATE / 2)[0] < rule["min_accuracy"]:
             return f"{fewest} images are too few to show that a model is accurate on them"
-    elif (count := contrasts(lead.present, scope.view.true_classes, clusters)) < LEAST_CONTRASTS:
+    elif (count := contrasts(lead.present[known], scope.view.true_classes[known], clusters[known])) < LEAST_CONTRASTS:
         return f"only {count} images differ in it from most of their class, and a pass needs {LEAST_CONTRASTS}"
     return None
 
@@ -158,7 +160,7 @@ def _swap(lead: Lead, edit: StoredEdit, name: str, scope: Scope) -> str:
 def _words_that_fit(index: int, scope: Scope) -> list[str]:
     """Return the context tags that nearly coincide with this class, or with the rest, the closest first."""
     job = scope.job
-    tags = [tag for tag in job.image_tags if tag.is_seen and tag.context and not tag.sides]
+    tags = [tag for tag in job.image_tags if tag.is_seen and tag.context and not (tag.sides or tag.is_given)]
     if not tags:
         return []
     present = present_by_audit(job, tags)
@@ -171,8 +173,9 @@ def _words_that_fit(index: int, scope: Scope) -> list[str]:
 def _weak_group(lead: Lead, images: str, name: str, scope: Scope) -> tuple[str, float]:
     """Describe a group with low accuracy, and suggest a `min_accuracy` halfway between its accuracy and the rest's."""
     assert lead.present is not None
+    assert lead.known is not None
     right = scope.view.is_right(scope.job.predictions, lead.class_index)
-    own = scope.view.own(lead.class_index)
+    own = scope.view.own(lead.class_index) & lead.known
     is_weak = lead.present == (lead.effect < 0)
     weak = right[own & is_weak]
     rest = right[own & ~is_weak]

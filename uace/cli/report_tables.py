@@ -5,6 +5,7 @@ from collections.abc import Collection, Sequence
 from rich.table import Table
 
 from uace.cli.display import new_table, places, results, show_doubts, show_warnings, span
+from uace.cli.repair_tables import show_repair
 from uace.contract.discovery import Finding
 from uace.contract.reliance import EditResult, Performance
 from uace.contract.report import ClassResult, Importance, MetadataColumn, Report
@@ -59,7 +60,7 @@ def show_report(report: Report, top: int | None, more_classes: int = 0) -> None:
     if report.performance and report.methods:
         results.print("`mean` is what comes with a class. `reliance` compares images of the same true class.")
     if report.repair:
-        results.print(f"\n{report.repair.summary}", style="bold")
+        show_repair(report.repair)
     doubt_codes = {doubt.code for doubt in report.doubts}
     show_warnings([warning for warning in report.warnings if warning.code not in doubt_codes])
 

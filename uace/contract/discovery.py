@@ -8,6 +8,8 @@ from uace.contract.jobs import Answer, Interval
 from uace.contract.methods import Name, Strict
 
 FindingKind = Literal["reliance", "edit", "weak_group", "leak"]
+# What a finding of the kind `leak` can have as its `concept`.
+LEAKS = ("file format", "file shape", "compression", "sharpness and noise", "borders", "edge colour")
 MOST_TERMS = 2000
 Terms = Annotated[list[Name], Field(min_length=1, max_length=50)]
 

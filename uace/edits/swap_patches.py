@@ -36,7 +36,7 @@ def show_swap(
         boxes = [tuple(round(at * side) for at, side in zip(box, 2 * own.size, strict=True)) for box in BOXES]
         inputs = [image.with_view(_pasted(own, other, box)) for box in boxes]
         patch = int(score(Batches(network.run, len(inputs))(inputs)["logits"]).argmin())
-        pictures.append(other.crop(boxes[patch]).resize(other.size, Image.Resampling.BICUBIC))  # type: ignore[arg-type]
+        pictures.append(other.crop(boxes[patch]).resize(other.size, Image.Resampling.BICUBIC))
     files = [*(jpeg(picture, SIDE, QUALITY) for picture in pictures), b""][:3]
     return {"jpegs": np.array([files], f"S{MOST_BYTES}"), "patch": np.array([patch])}
 

@@ -9,7 +9,7 @@ from uace.gates import advice
 from uace.gates.bases import too_few_edited
 from uace.gates.judges import SEND_LABELS, RuleJudge, named_images
 from uace.results.presence import find_tag
-from uace.stats.columns import Flags, Indices
+from uace.stats.columns import Flags, Floats, Indices
 from uace.stats.shares import Share
 
 
@@ -39,7 +39,7 @@ class AccuracyJudge(RuleJudge):
             self._cannot_judge(f"The job has no labels. {SEND_LABELS}, and submit it again")
             return
         obstacle = self._obstacle()
-        present = None
+        marks = None
         may_fail = True
         if self._edit:
             self._judged.basis = "edit"
@@ -48,15 +48,15 @@ class AccuracyJudge(RuleJudge):
             tag = find_tag(job, self._tagged, named_images(job, self._rule))
             self._judged.measured_on = tag.measured_on
             self._judged.presence = tag.presence
-            present = tag.present
+            marks = tag.marks
             may_fail = tag.is_credible
             if tag.measured_on == "similarities":
                 obstacle = "a few mistakes of the encoder would fill a rare group. Send `annotations`, or add an edit"
-        groups = self._groups(job.labels, present)
+        groups = self._groups(job.labels, marks)
         for group in sorted(groups, key=lambda group: group.right.value if group.right.images else 2):
             self._check(group, error_rate, obstacle, may_fail=may_fail)
 
-    def _groups(self, labels: Indices, present: Flags | None) -> Iterator[_Group]:
+    def _groups(self, labels: Indices, marks: Floats | None) -> Iterator[_Group]:
         job = self._job
         if self._is_of_the_model:
             yield _Group(index=None, has_concept=None, right=Share(job.predictions == labels, job.clusters))
@@ -64,10 +64,10 @@ class AccuracyJudge(RuleJudge):
         for index in self._classes:
             for is_of_the_rest in (False, True) if job.is_multi_label else (False,):
                 rows = job.has(labels, index) != is_of_the_rest
-                for has_concept, right in self._split(rows, index, labels, present).items():
+                for has_concept, right in self._split(rows, index, labels, marks).items():
                     yield _Group(index=index, has_concept=has_concept, right=right, is_of_the_rest=is_of_the_rest)
 
-    def _split(self, rows: Flags, index: int, labels: Indices, present: Flags | None) -> dict[bool | None, Share]:
+    def _split(self, rows: Flags, index: int, labels: Indices, marks: Floats | None) -> dict[bool | None, Share]:
         """Return the accuracy on these rows before and after the edit, without and with the concept, or overall."""
         job = self._job
         if self._edit:
@@ -78,9 +78,9 @@ class AccuracyJudge(RuleJudge):
                 for is_after in (False, True)
             }
         right = job.agree(job.predictions, labels, index)
-        if present is None:
+        if marks is None:
             return {None: Share.among(rows, right, job.clusters)}
-        return {has: Share.among(rows & (present == has), right, job.clusters) for has in (False, True)}
+        return {has: Share.among(rows & (marks == has), right, job.clusters) for has in (False, True)}
 
     def _describe(self, group: _Group) -> tuple[str, str]:
         """Return phrases for a group's class and for its concept or edit, such as " of 'cat'" and " with 'sea'"."""

@@ -172,11 +172,12 @@ class TagBasis:
         self.labels = job.labels
         self.tag = find_tag(job, concept, named_images(job, rule))
         self.obstacle = self.tag.obstacle or self._too_few_contrasts()
-        self.shrinkage = 0.5 / (float(self.tag.present.std()) or 0.5) / self.tag.agreement
+        self.shrinkage = 0.5 / (float(self.tag.present[self.tag.known].std()) or 0.5) / self.tag.agreement
         """How many times smaller a slope is because the concept is rare, and because the tag has mistakes."""
 
     def _too_few_contrasts(self) -> str | None:
-        count = contrasts(self.tag.present, self.labels, self._job.clusters)
+        known = self.tag.known
+        count = contrasts(self.tag.present[known], self.labels[known], self._job.clusters[known])
         if not count:
             return "the concept never varies within a class"
         if count < LEAST_CONTRASTS:
@@ -189,9 +190,10 @@ class TagBasis:
     def read(self, targets: Targets) -> tuple[WithinClass, Caveats]:
         present = self.tag.present
         clusters = self._job.clusters
+        known = self.tag.known[:, None]
         own = targets.own_images(self.labels)
         having = clusters.count_among(own & present[:, None])
-        lacking = clusters.count_among(own & ~present[:, None])
+        lacking = clusters.count_among(own & known & ~present[:, None])
         blind_spots = [
             f"only {lack} of the class's own {have + lack:,} images lack the concept, so its need of it cannot show. "
             f"Add {LEAST_OWN_CONTRASTS - lack} or more that lack it"
@@ -200,7 +202,7 @@ class TagBasis:
             for have, lack in zip(having.tolist(), lacking.tolist(), strict=True)
         ]
         effect = partial(own_difference, present, targets.values, clusters=clusters)
-        value, margin = _on_own_images(self._job, own, effect)
+        value, margin = _on_own_images(self._job, own, lambda rows: effect(rows & known))
         caveats = Caveats(
             own=value,
             own_margin=margin,
@@ -208,7 +210,7 @@ class TagBasis:
             blind_spots=blind_spots,
             is_sample=self._job.is_sample,
         )
-        return WithinClass(present[:, None]), caveats
+        return WithinClass(self.tag.marks[:, None]), caveats
 
     def too_rare(self, reach: float, shrinkage: float) -> str | None:
         """Return why a check must not pass if its effect is small only because the concept is rare or mistagged.

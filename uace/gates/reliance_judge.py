@@ -149,9 +149,9 @@ class RelianceJudge(IntervalJudge):
         scale = basis.shrinkage if abs(value) <= tolerance else 1
         return advice.within_class(
             advice.narrowing(value * scale, margin * scale, tolerance),
-            present=basis.tag.present,
-            labels=basis.labels,
-            clusters=self._job.clusters,
+            present=basis.tag.present[basis.tag.known],
+            labels=basis.labels[basis.tag.known],
+            clusters=self._job.clusters[basis.tag.known],
             names=self._job.answer_names,
             concept=self._rule.concept or "",
         )

@@ -97,6 +97,8 @@ def _advice(job: FinishedJob, is_in_doubt: bool) -> str:
         return f"Look at the first finding's images. If they show what it says: {findings[0].fix}"
     if gate:
         return "The model meets these rules on these images. What no rule asks about was not judged."
+    if leaks := [finding for finding in job.summary.findings if finding.kind == "leak"]:
+        return f"No shortcut stood out, but the probe set leaks its labels. {leaks[0].fix}"
     if job.summary.discovery:
         return "No shortcut stood out. See what was searched before you rely on that."
     return "To ship or block the model, judge it by a rule. A concept can lead merely because it comes with a class."

@@ -27,7 +27,7 @@ class Predictability:
         return self.aucs + ndtri(error_rate / 2) * self.errors
 
 
-def predictability(values: Floats, has_class: Flags, clusters: Clusters, seed: int) -> Predictability:
+def predictability(values: Floats, has_class: Flags, clusters: Clusters) -> Predictability:
     """Predict each class, (N, L), from `values`, (N, K), by a vote of the nearest images of other clusters.
 
     Neighbours, unlike a linear model, find that one source's images all have one size and the other's have any.

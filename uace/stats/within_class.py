@@ -39,10 +39,18 @@ def within_class_slopes(
 
     `are_noisy` marks the columns that are an encoder's similarities. If the class almost determines such a column, it
     gets no slope, since what remains of it is the encoder's noise.
+
+    A row of `values` with NaN is an image whose concepts are unknown. It counts only in the deviation of y.
     """
     n = len(values)
     clusters = clusters or Clusters.single(n)
-    x = standardise(values)
+    known = ~np.isnan(values).any(axis=1)
+    if known.all():
+        x = standardise(values)
+    else:  # As a class of their own, in which x is constant, the unknown images do not move the slope.
+        x = np.zeros_like(values)
+        x[known] = standardise(values[known])
+        labels = np.where(known, labels, labels.max() + 1)
     y = standardise(targets)
     x_residual = less_class_means(x, labels)
     y_residual = less_class_means(y, labels)
@@ -54,9 +62,10 @@ def within_class_slopes(
     slack = 1 - _leverage_of_class_means(labels, clusters)[:, None] - clusters.totals(x_residual**2) / spread
     weight = x_residual / (spread * np.maximum(slack, NO_SLACK))
     ones = np.ones((n, 1))
+    of_deviation = x**2 / (2 * known.sum()) + (1 / n - known / known.sum())[:, None] / 2
     terms = [
         Term(1.0, target=y_residual, concept=weight),
-        Term(slope, target=ones, concept=x**2 / (2 * n) - weight * x_residual),
+        Term(slope, target=ones, concept=of_deviation - weight * x_residual),
         Term(-slope / (2 * n), target=y**2, concept=ones),
     ]
     freedom = satterthwaite(weight_sums(weight, clusters), defined=varies & (slack.min(axis=0) > NO_SLACK))

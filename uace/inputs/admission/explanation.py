@@ -4,6 +4,7 @@ from contextlib import nullcontext, suppress
 
 from uace.audit.battery import standard_edits
 from uace.audit.vocabulary import tag_names
+from uace.contract.discovery import LEAKS
 from uace.contract.options import Options
 from uace.contract.parts import Part
 from uace.errors import UaceError, quote_some, suggest
@@ -172,6 +173,12 @@ def check_names(files: Files, concepts: list[str], options: Options, metadata: l
         if place_of(wanted, [*edits, *tags]) is not None:
             continue
         if place_of(wanted, concepts) is None:
+            if place_of(wanted, LEAKS) is not None:
+                detail = (
+                    f"{wanted!r} is a leak, which is a fault of the probe set that no new layer can repair. Collect "
+                    "every class from the same sources, or repair against a swap or an edit that the audit found."
+                )
+                raise UaceError("cannot_repair", detail, "options")
             hint = suggest(wanted, [*edits, *concepts, *tags])
             raise UaceError("unknown_concept", f"No concept or edit to repair is named {wanted!r}.{hint}", "options")
         require(

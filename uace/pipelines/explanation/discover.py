@@ -20,7 +20,7 @@ def discover(inputs: Inputs, measured: Measurements, results: Results, work: Wor
         return results
     stages("searching")
     job = JobInMemory(work.id, results)
-    findings, discovery = search(job, find_leaks(inputs.dataset, measured, work.options.seed))
+    findings, discovery = search(job, find_leaks(inputs.dataset, measured))
     findings, swap_pictures = with_swap_examples(findings, job, inputs.dataset, measured, work)
     pixels = dict(zip(measured.images, measured.rows.pixels, strict=True))
     shown = {name: pixels[name].tobytes() for entry in findings for name in (*entry.images, *entry.other_images)}

@@ -44,15 +44,15 @@ class _Leak:
         return float(self.found.aucs[self.column])
 
 
-def find_leaks(dataset: Archive, measured: Measurements, seed: int) -> list[Finding]:
+def find_leaks(dataset: Archive, measured: Measurements) -> list[Finding]:
     """Return a finding about the clearest leak in the metadata, and one about that in the files, if there are any."""
     if measured.labels is None or measured.rows.pixels is None:
         return []
     order = np.lexsort(measured.rows.pixels.T)
-    return [*_in_metadata(order, measured, seed), *_in_files(dataset, np.sort(order[:_MOST_IMAGES]), measured, seed)]
+    return [*_in_metadata(order, measured), *_in_files(dataset, np.sort(order[:_MOST_IMAGES]), measured)]
 
 
-def _leak(name: str, values: Floats, rows: Indices, measured: Measurements, seed: int) -> _Leak | None:
+def _leak(name: str, values: Floats, rows: Indices, measured: Measurements) -> _Leak | None:
     """Test whether these measurements of the images at `rows`, (rows, K), predict a class."""
     clusters = measured.clusters[rows]
     has_class = measured.has_class[rows]
@@ -60,17 +60,15 @@ def _leak(name: str, values: Floats, rows: Indices, measured: Measurements, seed
     classes = np.flatnonzero(counts >= _LEAST_OF_A_CLASS)
     if not (len(classes) and np.ptp(values, axis=0).any()):
         return None
-    # The rest is a column too, since scikit-learn treats a single column differently.
-    targets = np.column_stack([has_class[:, classes], ~has_class[:, classes[0]]])
-    found = predictability(values, targets, clusters, seed)
+    found = predictability(values, has_class[:, classes], clusters)
     is_leak = (found.aucs >= LEAST_AUC) & (found.lowest(0.05 / len(classes)) > SURELY_ABOVE)
-    if not is_leak[:-1].any():
+    if not is_leak.any():
         return None
-    column = int(np.argmax((found.aucs * is_leak)[:-1].round(6)))
+    column = int(np.argmax((found.aucs * is_leak).round(6)))
     return _Leak(name, rows, found, column, int(classes[column]))
 
 
-def _in_metadata(order: Indices, measured: Measurements, seed: int) -> list[Finding]:
+def _in_metadata(order: Indices, measured: Measurements) -> list[Finding]:
     """Test each metadata column, on the images whose value is known."""
     if not measured.searched or measured.tag_scores is None:
         return []
@@ -79,7 +77,7 @@ def _in_metadata(order: Indices, measured: Measurements, seed: int) -> list[Find
     for name in filter(None, by_column(tags)):
         scores = measured.tag_scores[:, [tag.column == name for tag in tags]]
         rows = np.sort(order[~np.isnan(scores[order, 0])][:_MOST_IMAGES])
-        if leak := _leak(name, scores[rows], rows, measured, seed):
+        if leak := _leak(name, scores[rows], rows, measured):
             leaks.append(leak)
     if not leaks:
         return []
@@ -112,10 +110,10 @@ def _clearest_value(leak: _Leak, measured: Measurements) -> str:
     )
 
 
-def _in_files(dataset: Archive, rows: Indices, measured: Measurements, seed: int) -> list[Finding]:
+def _in_files(dataset: Archive, rows: Indices, measured: Measurements) -> list[Finding]:
     by_name = {member.name: member for member in dataset.images}
     groups = _measurements([by_name[measured.images[row]] for row in rows], measured, rows)
-    leaks = [leak for name, values in groups if (leak := _leak(name, values, rows, measured, seed))]
+    leaks = [leak for name, values in groups if (leak := _leak(name, values, rows, measured))]
     if not leaks:
         return []
     # What the files alone give away says most about their sources.

@@ -126,7 +126,7 @@ def _concept(
 def _reliance_within_class(target: Target, measured: Measurements, logits: Floats) -> float | None:
     assert measured.labels is not None
     present = target.examples.has_concept[:, None].astype(float)
-    slopes = within_class_slopes(present, centred(logits), measured.labels).value
+    slopes = within_class_slopes(present, centred(logits), measured.labels[target.examples.images]).value
     return None if np.isnan(slopes).all() else float(np.nanmax(np.abs(slopes)))
 
 

@@ -94,9 +94,11 @@ def sensitivity_changes(
     changes = []
     for edited in edits:
         rows = edited.rows
-        old_before = old_logits[rows] if edited.before is None else edited.before
-        old = _response(edited, measured, old_logits, before=old_before, after=edited.after)
-        sides = {side: heads.held_out_logits(features, rows) for side, features in edited.features.items()}
+        old_before = old_logits[rows] if edited.before is None else edited.before.astype(float)
+        old = _response(edited, measured, old_logits, before=old_before, after=edited.after.astype(float))
+        sides = {
+            side: heads.held_out_logits(features.astype(float), rows) for side, features in edited.features.items()
+        }
         new = _response(
             edited, measured, new_logits, before=sides.get("before", new_logits[rows]), after=sides["after"]
         )

@@ -77,7 +77,7 @@ def training_examples(targets: Sequence[Target], measured: Measurements, held_ou
             hosts, donors = swaps[at]
             usable[hosts] &= ~np.isin(donors, np.concatenate(banned)).any(axis=1)
         found.append(target.examples.take(usable))
-    if swaps:
+    if swaps and all(target.edited for target in targets):
         # Both sides of a swap are edited, and the layer must also work on images as they are.
         found.append(Examples.unedited(measured.rows.features, np.zeros_like(held_out)).take(~held_out))
     return found

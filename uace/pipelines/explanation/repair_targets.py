@@ -13,7 +13,7 @@ from uace.methods.repair import Examples
 from uace.names import place_of
 from uace.pipelines.explanation.measurements import Measurements
 from uace.results.classes import label_names
-from uace.stats.columns import Flags, Floats, Indices
+from uace.stats.columns import Floats, Indices
 from uace.stats.separation import present_by_annotation
 
 
@@ -67,15 +67,20 @@ def _check_classes(rows: Indices, measured: Measurements, what: str) -> None:
 def find_targets(measured: Measurements, names: list[str]) -> list[Target]:
     """Return a target for each distinct name."""
     edits = [edited.edit.name for edited in measured.edited]
+    names = [name for at, name in enumerate(names) if place_of(name, names) == at]
+    scores = {name: _scores(name, measured) for name in names if place_of(name, edits) is None}
+    # Tags are balanced together, so an image counts only if all of them are known for it.
+    is_known = np.ones(len(measured.images), bool)
+    for name, values in scores.items():
+        is_known &= ~np.isnan(values)
+        _check_classes(np.flatnonzero(is_known), measured, f"independent images for which {name!r} is known")
     targets = []
-    for at, name in enumerate(names):
-        if place_of(name, names) != at:
-            continue
+    for name in names:
         if (edit := place_of(name, edits)) is not None:
             targets.append(_of_edit(name, measured.edited[edit], measured))
         else:
-            examples = Examples.unedited(measured.rows.features, _presence(name, measured))
-            targets.append(Target(name, examples, measured.rows.logits))
+            examples = Examples.unedited(measured.rows.features, scores[name] > 0).take(is_known)
+            targets.append(Target(name, examples, measured.rows.logits[is_known]))
     return targets
 
 
@@ -112,17 +117,17 @@ def _why_none(edited: Edited, measured: Measurements) -> str:
     return "It needs masks of the subject, and the job has none. Send `masks`."
 
 
-def _presence(name: str, measured: Measurements) -> Flags:
-    """Return which images show an annotated concept or a tag, (N,)."""
+def _scores(name: str, measured: Measurements) -> Floats:
+    """Return values, (N,), that are positive where an image has an annotated concept or a tag, and NaN if unknown."""
     annotations = measured.rows.annotations
     position = place_of(name, measured.concepts)
     if annotations is not None and position in measured.annotated:
-        return present_by_annotation(annotations[:, measured.annotated.index(position)])
+        return present_by_annotation(annotations[:, measured.annotated.index(position)]).astype(float)
     tags = measured.searched.tags if measured.searched else []
     tag = place_of(name, [entry.name for entry in tags])
     if tag is not None and measured.tag_scores is not None:
         scores = measured.tag_scores[:, tag]
         if tags[tag].is_seen or (tags[tag].sides and scores.any()):
-            return scores > 0
+            return scores
     unseen = "" if tag is None else " Discovery does not see it in these images."
     raise refuse(f"annotations of {name!r}, or an edit of that name.{unseen}")

@@ -30,7 +30,7 @@ def with_swap_examples(
     """Return the findings with their `swaps` filled in, and the examples' pictures by name."""
     swaps = {edit.name: number for number, edit in enumerate(job.summary.edits) if edit.kind == "swap"}
     completed = []
-    pictures = {}
+    pictures: dict[str, bytes] = {}
     for finding in findings:
         examples = []
         if finding.kind == "edit" and (number := swaps.get(finding.concept)) is not None:
