@@ -14,7 +14,7 @@ from tests.support.samples import CONCEPTS, TINY_MODEL, encoded, lines, parts, r
 from uace.demo import scenes
 from uace.methods.base import Probe
 from uace.pipelines.explanation.performance import misreading_warnings, performance
-from uace.pipelines.explanation.samples import samples
+from uace.pipelines.explanation.samples import sample_evenly
 from uace.report.npz import MeasurementsFile
 from uace.stats import near_duplicates
 from uace.stats.clusters import Clusters
@@ -113,8 +113,8 @@ def test_copies_of_one_mistake_are_no_sign_of_swapped_classes():
 def test_an_audits_sample_takes_one_image_of_each_cluster_first():
     clusters = Clusters(np.maximum(np.arange(200) - 150, 0))
     pixels = np.random.default_rng(0).integers(256, size=(200, 32))
-    measured = SimpleNamespace(rows=SimpleNamespace(pixels=pixels), clusters=clusters, labels=None, label_sets=None)
-    _, rows = next(samples([], measured, []))
+    measured = SimpleNamespace(rows=SimpleNamespace(pixels=pixels), clusters=clusters, labels=None, images=range(200))
+    rows = sample_evenly(measured)
     assert len(rows) == clusters[rows].count == 50
 
 

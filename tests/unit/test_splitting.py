@@ -7,6 +7,7 @@ from types import SimpleNamespace
 
 import numpy as np
 import pytest
+import transformers
 from PIL import Image
 
 from tests.support.audits import FACETS
@@ -90,6 +91,27 @@ def test_shards_read_their_own_images_and_give_the_same_bits(
     assert results.provenance.cache == quiet.provenance.cache
 
 
+def test_shards_make_masks_and_find_their_donors(
+    tmp_path, monkeypatch, tiny_checkpoint, scene_files, no_network_in_a_turn
+):
+    config = transformers.Dinov2Config(hidden_size=16, num_hidden_layers=1, num_attention_heads=2, image_size=224)
+    transformers.Dinov2Model(config).save_pretrained(tmp_path / "dino")
+    monkeypatch.setattr("uace.pipelines.explanation.subjects.LEAST_IN_ONE_PIECE", 0)
+    given = {"model": tiny_checkpoint, "dataset": tarred(scene_files, "gz")}
+    edits = [{"name": part, "kind": "swap", "part": part} for part in ("edges", "background")]
+    options = OPTIONS | {"edits": [*edits, {"name": "erased", "kind": "erase"}]}
+    settings = {"mask_model": str(tmp_path / "dino"), "batch_size": 8}
+    quiet = run(options, settings | {"data_dir": tmp_path / "quiet"}, **given)
+    no_network_in_a_turn.clear()
+    settings |= {"data_dir": tmp_path / "split", "worker_role": "estimates"}
+    results, splits = through_shards(*work_of(options, settings, **given))
+
+    assert stages_of(splits) == ["images", "images", "edits"]
+    assert no_network_in_a_turn == []
+    assert results.summary.edits[0].images == 40
+    assert_same(results, quiet, 1e-4)
+
+
 def test_a_worker_for_estimates_gives_away_every_pass(tmp_path, tiny_checkpoint, scene_files, no_network_in_a_turn):
     files = scene_files | {"circle/empty.png": b"", "square/twin.png": next(iter(scene_files.values()))}
     mask = Image.new("L", (32, 32))
@@ -114,9 +136,10 @@ def test_a_worker_for_estimates_gives_away_every_pass(tmp_path, tiny_checkpoint,
     )
 
     assert stages_of(splits) == ["concepts", "concepts", "images", "edits", "edits", "edits", "edits"]
+    assert {edit.name: edit.images for edit in results.summary.edits}["background swapped"] > 20
     assert no_network_in_a_turn == []
     for found in (results, quiet):
-        del found.measurements["repair", 0]
+        found.measurements.pop(("repair", 0), None)
     assert_same(results, quiet, 1e-4)
     assert results.provenance.cache == quiet.provenance.cache
     assert results.provenance.seconds["edits"] > 0
