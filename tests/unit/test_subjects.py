@@ -169,3 +169,21 @@ def test_the_demo_encoder_downloads_no_mask_model(monkeypatch):
     monkeypatch.delenv("UACE_MASK_MODEL")
     monkeypatch.setattr(patch_features, "reader", lambda *_: pytest.fail("It asked for the network."))
     assert "`demo` encoder" in explain(HONEST, scenes(24)).report.discovery.not_searched[0]
+
+
+def test_an_object_that_only_one_class_usually_has_is_judged_by_the_mean_change(tmp_path):
+    mask = Image.new("L", (SIDE, SIDE))
+    mask.paste(255, SUBJECT)
+    having = [name for at, name in enumerate(IMAGES) if name.startswith("a") or at < 16]
+    (tmp_path / "masks.zip").write_bytes(zipped(dict.fromkeys(having, encoded(mask))))
+    edit = {"name": "square", "kind": "erase", "colour": "black", "partial": True}
+    job = explain(HONEST, edits=[edit], masks=tmp_path / "masks.zip")
+    (result,) = job.gate([{"expect": "relied_on", "concept": "square", "class": "b"}]).rules
+    assert (result.verdict, result.checks[0].effect) == ("pass", pytest.approx(job.report.edits[0].classes[0].effect))
+
+
+def test_the_users_hidden_subject_is_the_audits(true_masks):
+    edit = {"name": "subject hidden", "kind": "cover", "part": "subject"}
+    own, standard = explain(HONEST, edits=[edit], masks=true_masks), explain(HONEST, masks=true_masks)
+    assert own.report.edits[0].classes[0].effect == pytest.approx(0.48, abs=0.03)
+    assert own.gate([{"expect": "unchanged", "concept": "subject hidden"}], baseline=standard).verdict == "pass"

@@ -10,7 +10,7 @@ import uace
 from tests.support.audits import CLASSES, audit, logits, model, probe
 from tests.support.samples import encoded, refusal, zipped
 from uace.edits import swaps
-from uace.results.stored_edits import StoredEdit, class_sides
+from uace.results.stored_edits import StoredEdit
 from uace.stats.clusters import Clusters
 from uace.stats.edit_effect import class_contrasts
 
@@ -172,9 +172,8 @@ def test_the_interval_covers_the_truth_however_often_donors_are_used(sizes, host
     for label, rows in enumerate(members):
         needs = np.argwhere((labels[hosts, None] == label) == [True, False])
         donors[hosts[needs[:, 0]], needs[:, 1]] = np.resize(rows[::-1], len(needs))
-    sides = class_sides((labels == 0)[:, None], donors)
-    share = np.mean(labels == 0)
-    truth = 1 / (2 * np.sqrt(4 * share * (1 - share) + 1))
+    has_class = (labels == 0)[:, None]
+    truth = 1 / (2 * np.sqrt(2))
     covered, naive = 0, 0
     for _ in range(300):
         targets = (1 - 2.0 * labels + rng.normal(size=len(labels)))[:, None]
@@ -182,7 +181,8 @@ def test_the_interval_covers_the_truth_however_often_donors_are_used(sizes, host
         changes = worth[donors[:, 1]] - worth[donors[:, 0]] + 0.3 * rng.normal(size=len(labels))
         changes = np.where(donors[:, 0] >= 0, changes, np.nan)[:, None]
         found, plain = (
-            class_contrasts(changes, sides, targets, Clusters.single(len(labels)), given) for given in (donors, None)
+            class_contrasts(changes, has_class, targets, Clusters.single(len(labels)), given)
+            for given in (donors, None)
         )
         covered += abs(found.value.item() - truth) <= found.margin(0.05).item()
         naive += abs(plain.value.item() - truth) <= plain.margin(0.05).item()
@@ -224,3 +224,71 @@ def test_the_finding_shows_each_donor_with_the_models_answer_and_the_patch_of_th
 )
 def test_a_wrong_edit_is_refused_with_its_cause(edit, words):
     assert words in refusal(swapped, edit=edit | {"name": "wrong"}).detail
+
+
+class Marks(torch.nn.Module):
+    """Each class has a level of red in the middle of its images, and a level of green at their edges."""
+
+    def __init__(self, levels, reads):
+        super().__init__()
+        self.levels, self.reads = torch.tensor(levels).float(), reads
+
+    def forward(self, batch):
+        seen = batch[:, 1, :2].mean(dim=(1, 2)) if self.reads == "edges" else batch[:, 0, 14:18, 14:18].mean(dim=(1, 2))
+        return torch.exp(-(((255 * seen[:, None] - self.levels) / 6) ** 2))
+
+
+def marked(counts, edge_levels=None, reads="edges"):
+    """Return a model that knows each class by its edges or by its middle, and that many images of each class."""
+    levels = np.linspace(20, 235, len(counts))
+    edge_levels = levels if edge_levels is None else edge_levels
+    rng, images = np.random.default_rng(0), {}
+    for label, count in enumerate(counts):
+        for at in range(count):
+            pixels = rng.uniform(0, 255, (32, 32, 3))
+            pixels[..., 1] = rng.normal(edge_levels[label], 3, (32, 32))
+            pixels[12:20, 12:20, 0] = rng.normal(levels[label], 3, (8, 8))
+            images[f"c{label}/{at}.png"] = Image.fromarray(pixels.clip(0, 255).astype(np.uint8))
+    head = torch.nn.Linear(len(counts), len(counts), bias=False)
+    torch.nn.init.eye_(head.weight)
+    network = torch.nn.Sequential(Marks(list(edge_levels if reads == "edges" else levels), reads), head)
+    return network, images, [f"c{label}" for label in range(len(counts))]
+
+
+@pytest.mark.parametrize("counts", [(40, 40), (10, 150), (12,) * 10])
+def test_the_scale_does_not_depend_on_the_number_or_the_size_of_the_classes(counts):
+    network, images, names = marked(counts)
+    effects = [entry.effect for entry in swapped(network, images, class_names=names).report.edits[0].classes]
+    assert effects == pytest.approx([1] * len(effects), abs=0.1)
+
+
+def test_reporting_fewer_classes_does_not_hide_a_mark_that_they_share():
+    network, images, names = marked((30,) * 4, edge_levels=[20, 20, 130, 235])
+    rule = {"expect": "not_relied_on", "concept": "edges", "class": "c0"}
+    every, some = (
+        swapped(network, images, class_names=names, options=options).gate([rule]).rules[0].checks[0].effect
+        for options in ({}, {"classes": ["c0", "c1"]})
+    )
+    assert some == pytest.approx(every, rel=0.2)
+
+
+def test_with_a_class_of_one_image_the_proposed_rules_can_still_pass():
+    cheater, images, names = marked((30, 30, 1))
+    rules = [entry.rule for entry in audit(cheater, images, names).report.findings if entry.swaps]
+    assert audit(marked((30, 30, 1), reads="middle")[0], images, names).gate(rules).verdict == "pass"
+
+
+def test_an_audit_says_when_nothing_could_be_swapped():
+    discovery = audit(*marked((50, 1))).report.discovery
+    assert any(gap.startswith("No parts could be swapped") for gap in discovery.not_searched)
+    assert "subject hidden" not in discovery.edits
+
+
+def test_a_swap_that_needs_scarce_masks_takes_donors_that_have_them(tmp_path):
+    mask = Image.new("L", (32, 32))
+    mask.paste(255, (8, 8, 24, 24))
+    (tmp_path / "masks.zip").write_bytes(zipped(dict.fromkeys(CONFINED.names[:30], encoded(mask))))
+    given = {"class_names": CLASSES, "transform": ToTensor(), "masks": tmp_path / "masks.zip", "progress": False}
+    edits = [EDGES, {"name": "background", "kind": "swap", "part": "background"}]
+    report = uace.explain(model=CHEAT, dataset=CONFINED.images, edits=edits, **given).report
+    assert [edit.images for edit in report.edits] == [120, 30]

@@ -109,6 +109,7 @@ def edit_tests(scope: Scope) -> list[EditTest]:
     """List a test for each edit that changed some images. With a baseline, both jobs must have made it alike."""
     numbers = scope.baseline.edits if scope.baseline else range(len(scope.job.summary.edits))
     stored = [StoredEdit(scope.job, number) for number in numbers] if scope.classes else []
+    stored = [edit for edit in stored if not (edit.standard and edit.standard.cell)]
     return [
         EditTest(scope, edit)
         for edit in stored

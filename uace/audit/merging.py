@@ -95,7 +95,8 @@ def _representative(group: list[Lead], named: Collection[str]) -> Lead:
 
 def _moves_alike(other: Lead, lead: Lead) -> bool:
     """Only effects of the same sign count: one class often falls just because another rises."""
-    return bool(lead.aucs) or other.effect / lead.effect > _NEARLY
+    is_by_class = isinstance(lead.source, StoredEdit) and lead.source.is_by_class
+    return is_by_class or other.effect / lead.effect > _NEARLY
 
 
 def merge_leads(leads: Sequence[Lead], tests: int, labels: Indices) -> list[MergedLeads]:

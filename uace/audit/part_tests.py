@@ -20,6 +20,8 @@ SWAP_BARS = {"background": 0.15, "edges": 0.2, "lighting": 0.1, "texture": 0.1}
 # The hidden subject is a finding if this share of the gap between a class's scores and the rest's is clearly left.
 KEPT_SHARE = 0.4
 LEAST_AUC = 0.8
+# The gap, as an effect, of a model that separates the classes perfectly.
+_MOST_GAP = 0.5
 
 
 def swaps(scope: Scope) -> SearchLog:
@@ -29,8 +31,9 @@ def swaps(scope: Scope) -> SearchLog:
             continue
         found = test.measure()
         log.count(found.tested, mirrored=scope.mirrors)
-        log.names.append(test.stored.outline.name)
-        bar = SWAP_BARS[str(test.stored.definition["part"])]
+        if np.isfinite(found.now).any():
+            log.names.append(test.stored.outline.name)
+        bar = SWAP_BARS[str(test.stored.edit.part)]
         size = np.abs(found.tested.value) if scope.baseline else found.tested.value
         for row in np.flatnonzero(size - found.tested.margin(0.05) > bar).tolist():
             log.leads.append(replace(test.lead(found, row), tolerance=bar))
@@ -43,8 +46,8 @@ def subject_hidden(scope: Scope) -> SearchLog:
         if test.stored.standard and test.stored.standard.hides_subject:
             found = test.measure()
             log.count(found.tested, mirrored=scope.mirrors)
-            log.names.append(test.stored.outline.name)
-            rows = np.flatnonzero(np.isfinite(found.now)).tolist()
+            if rows := np.flatnonzero(np.isfinite(found.now)).tolist():
+                log.names.append(test.stored.outline.name)
             log.leads += filter(None, (_still_told_apart(test, found, row) for row in rows))
     return log
 
@@ -69,6 +72,6 @@ def _still_told_apart(test: EditTest, found: ScopeEffects, row: int) -> Lead | N
         test.lead(found, row),
         p_value=p_values(left).item(),
         rows=edited[own][np.argsort(-hidden[edited[own], 0], kind="stable")][:EVIDENCE_IMAGES],
-        tolerance=round((1 - KEPT_SHARE) * gap, 2),
+        tolerance=round((1 - KEPT_SHARE) * min(gap, _MOST_GAP), 2),
         aucs=(whole_auc, hidden_auc),
     )

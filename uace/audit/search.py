@@ -39,11 +39,11 @@ def search(job: FinishedJob, leaks: Sequence[Finding] = ()) -> tuple[list[Findin
         tags=by_tag.names,
         edits=edits,
         smallest_effect=smallest,
-        not_searched=_gaps(scope, tags, by_tag),
+        not_searched=_gaps(scope, tags, by_tag, has_swaps=bool(by_part[0].names)),
     )
 
 
-def _gaps(scope: Scope, tags: list[ImageTag], by_tag: SearchLog) -> list[str]:
+def _gaps(scope: Scope, tags: list[ImageTag], by_tag: SearchLog, *, has_swaps: bool) -> list[str]:
     """Return sentences about what the search could not cover."""
     job = scope.job
     assert job.summary.searched
@@ -51,6 +51,11 @@ def _gaps(scope: Scope, tags: list[ImageTag], by_tag: SearchLog) -> list[str]:
     if scarce := [job.label_names[index] for index in scope.view.classes if index not in scope.classes]:
         whose = "have" if job.labels is not None else "are predicted for"
         gaps.append(f"Classes that {whose} under {LEAST_OF_A_CLASS} images were left out: {quote_some(scarce, 3)}.")
+    if job.summary.searched.edits and not has_swaps:
+        gaps.append(
+            "No parts could be swapped, which takes several images of two classes or more. So a shortcut that is in "
+            "every image of a class was not looked for."
+        )
     sampled = [
         test.stored for test in edit_tests.edit_tests(scope) if test.stored.is_by_class or test.stored.takes_away
     ]

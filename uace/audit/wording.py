@@ -7,7 +7,7 @@ import numpy as np
 from uace.audit.edit_tests import accuracies
 from uace.audit.leads import Lead
 from uace.audit.merging import FALSE_DISCOVERY_RATE, MergedLeads
-from uace.audit.scope import Scope
+from uace.audit.scope import LEAST_OF_A_CLASS, Scope
 from uace.contract.discovery import Finding
 from uace.contract.rules import TOLERANCE
 from uace.errors import quote_some
@@ -47,7 +47,7 @@ def finding(merged: MergedLeads, scope: Scope) -> Finding:
         summary, least = _weak_group(lead, _images(source, is_of_the_rest), name, scope)
         rule = {"expect": "accurate", "concept": lead.name, "min_accuracy": least}
     # An index would be ambiguous for one logit, and a name for two classes that share it.
-    if not (job.has_one_logit or merged.other_classes):
+    if not (job.has_one_logit or (merged.other_classes and _can_judge_every_class(lead, scope))):
         rule["class"] = name if names.count(name) == 1 else lead.class_index
     fix = _fix(lead, name, job)
     if obstacle := _why_no_model_could_pass(lead, rule, scope):
@@ -71,6 +71,16 @@ def finding(merged: MergedLeads, scope: Scope) -> Finding:
         rule=None if obstacle else rule,
         fix=fix,
     )
+
+
+def _can_judge_every_class(lead: Lead, scope: Scope) -> bool:
+    """Return False for an edit that is judged class by class, if it changed too few images of some class."""
+    edit = lead.source
+    if not (isinstance(edit, StoredEdit) and (edit.is_by_class or edit.takes_away)):
+        return True
+    edited = edit.predictions[:, 0] >= 0
+    counts = (scope.job.clusters.count_among(edited & scope.view.own(index)) for index in scope.view.classes)
+    return min(counts) >= LEAST_OF_A_CLASS
 
 
 def _reliance_rule(lead: Lead) -> dict[str, Any]:
@@ -139,7 +149,7 @@ def _edit(lead: Lead, edit: StoredEdit, name: str, scope: Scope) -> str:
 
 
 def _swap(lead: Lead, edit: StoredEdit, name: str, scope: Scope) -> str:
-    part = edit.definition["part"]
+    part = edit.edit.part
     if len(scope.job.label_names) == 2:
         swapped = f"With the {part} of an image of the other class"
     else:
@@ -213,5 +223,5 @@ def _fix(lead: Lead, name: str, job: FinishedJob) -> str:
     if isinstance(lead.source, ImageTag):
         return f"Train on images in which {lead.name!r} does not go with the class{repair}."
     if lead.source.outline.kind == "swap":
-        return f"Train on images in which the classes do not differ in their {lead.source.definition['part']}{repair}."
+        return f"Train on images in which the classes do not differ in their {lead.source.edit.part}{repair}."
     return f"Train with this edit on images of every class{repair}."

@@ -116,7 +116,8 @@ class Finding(Answer):
     also: list[str]
     """Concepts and edits that were found too, and cannot be told from this one on these images."""
     other_classes: list[str]
-    """Other classes that the concept moves in the same direction. If there are any, the rule covers every class."""
+    """Other classes that the concept moves in the same direction. If there are any, the rule covers every class,
+    unless some had too few of their images edited."""
     summary: str
     rule: dict[str, Any] | None
     """A gate's rule that guards against it. Null for a leak, and if no model could pass on a probe set like this."""

@@ -94,10 +94,9 @@ def _background(host: Image.Image, donor: Image.Image, subjects: Image.Image) ->
 
 def _edges(host: Image.Image, donor: Image.Image) -> Image.Image:
     width = max(1, round(_EDGE_WIDTH * min(host.size)))
-    middle = (width, width, host.width - width, host.height - width)
-    swapped = donor.copy()
-    swapped.paste(host.crop(middle), middle)
-    return swapped
+    swapped = np.array(donor)
+    swapped[width:-width, width:-width] = np.asarray(host)[width:-width, width:-width]
+    return Image.fromarray(swapped)
 
 
 def _lighting(host: Image.Image, donor: Image.Image) -> Image.Image:

@@ -21,6 +21,7 @@ from uace.stats.own_class import own_change, own_difference
 from uace.stats.within_class import LEAST_CONTRASTS, contrasts
 
 LEAST_OWN_CONTRASTS = 5
+_LEAST_FOR_A_RATE = 10
 # These edits take information away. A model that needs it then confuses the classes, which move opposite ways.
 _REMOVING = ("erase", "cover", "grey", "blur")
 
@@ -81,7 +82,7 @@ class EditBasis:
         self._tolerance = rule.tolerance
         self._true_classes = edit.predictions[:, 0] if edit.job.labels is None else edit.job.labels
         self.obstacle = too_few_edited(edit)
-        self.is_by_class = edit.is_by_class or (rule.expect == "relied_on" and _removes_from_several_classes(edit))
+        self.is_by_class = edit.is_by_class or (rule.expect == "relied_on" and _removes_from_every_class(edit))
         """Whether the effect is the loss of separation between a class and the rest, and not the mean change."""
 
     def read(self, targets: Targets) -> tuple[EditChanges, Caveats]:
@@ -93,7 +94,7 @@ class EditBasis:
         own = targets.own_images(self._true_classes)
         sizes = estimate(EditChanges(np.abs(changes)), targets).value[:, 0]
         # About half of the images may have had such a background already, and then hardly move.
-        is_diluted = edit.outline.kind == "background" and not edit.definition["against"]
+        is_diluted = edit.outline.kind == "background" and not edit.edit.against
         blind_spots: list[str | None] = [None] * len(sizes)
         if edit.takes_away:
             blind_spots = self._too_few_of_the_class(own, edited=~np.isnan(changes))
@@ -150,12 +151,19 @@ def _too_few(counts: Indices) -> list[str | None]:
     ]
 
 
-def _removes_from_several_classes(edit: StoredEdit) -> bool:
+def _removes_from_every_class(edit: StoredEdit) -> bool:
+    """Return whether the edit takes something from all classes alike, and not an object that only some have."""
     job = edit.job
     if job.labels is None or edit.outline.kind not in _REMOVING:
         return False
-    edited = job.labels[edit.predictions[:, 0] >= 0]
-    return len(edited) - np.bincount(edited).max(initial=0) >= LEAST_OWN_CONTRASTS
+    edited = edit.predictions[:, 0] >= 0
+    classes = (job.has(job.labels, index) for index in ((0, 1) if job.has_one_logit else job.summary.classes))
+    rates = [
+        (edited[own].mean(), edited[~own].mean())
+        for own in classes
+        if min(own.sum(), (~own).sum()) >= _LEAST_FOR_A_RATE
+    ]
+    return bool(rates) and all(2 * of_rest >= of_own for of_own, of_rest in rates)
 
 
 def too_few_edited(edit: StoredEdit) -> str | None:

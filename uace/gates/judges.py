@@ -11,6 +11,7 @@ from typing import Any
 
 import numpy as np
 
+from uace.audit.battery import SUBJECT_HIDDEN
 from uace.contract.decisions import Basis, Check, MeasuredOn, Presence
 from uace.contract.jobs import Notice, Verdict
 from uace.contract.rules import ANY, Rule
@@ -120,6 +121,9 @@ class RuleJudge(ABC):
         found = [entry.concept for entry in self._job.summary.findings if entry.kind in ("reliance", "weak_group")]
         if self._edit and self._rule.expect != "relied_on" and place_of(self._edit.outline.name, found) is not None:
             return "the audit has a finding on the images' own concept of that name, which the edit may not resemble"
+        is_found = any(entry.concept == SUBJECT_HIDDEN for entry in self._job.summary.findings)
+        if self._edit and self._rule.expect == "relied_on" and self._edit.outline.name == SUBJECT_HIDDEN and is_found:
+            return "the audit found that the model still tells the classes apart with the subject hidden"
         if labels is None or values is None:
             return None
         return labels.obstacle(values, claims_absence=self._rule.expect in CLAIMS_ABSENCE)

@@ -13,9 +13,9 @@ from functools import cached_property
 import numpy as np
 
 from uace.results.finished import FinishedJob, read_blocks
-from uace.results.stored_edits import StoredEdit, class_sides
+from uace.results.stored_edits import StoredEdit
 from uace.stats.columns import Flags, Floats, Indices
-from uace.stats.edit_effect import class_contrasts, edit_effects
+from uace.stats.edit_effect import class_contrasts, class_sides, edit_effects
 from uace.stats.effect import controlled_effects, effects
 from uace.stats.estimate import EffectEstimate
 from uace.stats.within_class import within_class_slopes
@@ -51,8 +51,7 @@ class Targets:
         """Read what `estimate` needs for the edit's effect. `by_class` asks for a class contrast of any edit."""
         if not (by_class or edit.is_by_class):
             return EditChanges(self.changes(edit))
-        sides = class_sides(self.own_images(self.job.true_classes), edit.donors)
-        return EditChanges(self.changes(edit), sides=sides, donors=edit.donors)
+        return EditChanges(self.changes(edit), has_class=self.own_images(self.job.true_classes), donors=edit.donors)
 
     def control_changes(self, edit: StoredEdit) -> Floats:
         return edit.control_changes(self.classes, self.kind) * self.signs
@@ -88,9 +87,13 @@ class EditChanges:
     """Input to `estimate` for an edit: its change of each image's targets, (N, L), NaN for images to leave out."""
 
     changes: Floats
-    sides: Indices | None = None
+    has_class: Flags | None = None
     donors: Indices | None = None
-    """With `sides`, the effect is one of `class_contrasts`, which describes these two."""
+    """With `has_class`, the effect is one of `class_contrasts`, which describes these two."""
+
+    @property
+    def sides(self) -> Indices | None:
+        return None if self.has_class is None else class_sides(self.has_class, self.donors)
 
 
 Subject = Correlation | WithinClass | EditChanges
@@ -109,9 +112,9 @@ def estimate(subject: Subject, targets: Targets) -> EffectEstimate:
             assert groups is not None
             values = np.asarray(subject.values, float)
             return within_class_slopes(values, targets.values, groups, job.clusters, are_noisy=subject.are_noisy)
-        case EditChanges(changes, sides, donors):
-            if sides is not None:
-                return class_contrasts(changes, sides, targets.values, job.clusters, donors)
+        case EditChanges(changes, has_class, donors):
+            if has_class is not None:
+                return class_contrasts(changes, has_class, targets.values, job.clusters, donors)
             return edit_effects(changes, targets.values, job.clusters)
 
 

@@ -17,7 +17,7 @@ from uace.contract.edits import Edit
 from uace.contract.reliance import ClassEffect, EditResult
 from uace.results.finished import FinishedJob
 from uace.results.records import StandardEdit, or_none
-from uace.stats.columns import Flags, Floats, Indices
+from uace.stats.columns import Floats, Indices
 
 Side = Literal["before", "after", "control"]
 SIDES: tuple[Side, ...] = ("before", "after", "control")
@@ -42,14 +42,9 @@ def mask_picture_name(example: int) -> str:
     return f"/masks/{example}"
 
 
-def class_sides(has_class: Flags, donors: Indices | None) -> Indices:
-    """Return the `sides` of `class_contrasts`, (N, L), given which images are of each class, (N, L).
-
-    A swap compares the images that lose a part of the class with those that gain one. Any other edit compares the
-    class's images with all others.
-    """
-    has = has_class.astype(np.intp)
-    return 1 - 2 * has if donors is None else has[donors[:, 1]] - has[donors[:, 0]]
+def is_by_class(edit: Edit, standard: StandardEdit | None, *, has_labels: bool) -> bool:
+    """Return whether the edit's effect is a `class_contrasts`, as that of a swap and of a hidden subject is."""
+    return edit.kind == "swap" or (edit.part == "subject" and has_labels) or bool(standard and standard.hides_subject)
 
 
 @dataclass(frozen=True)
@@ -61,12 +56,16 @@ class StoredEdit:
     def outline(self) -> EditResult:
         return self.job.summary.edits[self.number]
 
+    @cached_property
+    def edit(self) -> Edit:
+        if self.standard:
+            return self.standard.edit
+        return Edit.model_validate(self.job.summary.provenance.options["edits"][self.number])
+
     @property
     def definition(self) -> dict[str, object]:
         """The edit's options, with a digest of its files in place of its name. Equal definitions are the same edit."""
-        asked = self.job.summary.provenance.options["edits"]
-        edit = self.standard.edit if self.standard else Edit.model_validate(asked[self.number])
-        return edit.model_dump(mode="json") | {"name": self.outline.materials_sha256}
+        return self.edit.model_dump(mode="json") | {"name": self.outline.materials_sha256, "by": self.is_by_class}
 
     @property
     def standard(self) -> StandardEdit | None:
@@ -83,8 +82,7 @@ class StoredEdit:
 
     @property
     def is_by_class(self) -> bool:
-        """Whether its effect is a `class_contrasts`, as that of a swap and of `subject hidden` is."""
-        return self.outline.kind == "swap" or bool(self.standard and self.standard.hides_subject)
+        return is_by_class(self.edit, self.standard, has_labels=self.job.summary.performance is not None)
 
     @cached_property
     def donors(self) -> Indices | None:

@@ -3,7 +3,7 @@
 import numpy as np
 
 from uace.stats.clusters import Clusters
-from uace.stats.columns import Floats, Indices, standardise
+from uace.stats.columns import Flags, Floats, Indices, standardise
 from uace.stats.estimate import EffectEstimate, satterthwaite, weight_sums
 from uace.stats.influence import Influence
 
@@ -32,22 +32,31 @@ def edit_effects(changes: Floats, targets: Floats, clusters: Clusters | None = N
     return EffectEstimate(value[:, None], freedom=freedom, influence=Influence.of_one_column(influence, clusters))
 
 
+def class_sides(has_class: Flags, donors: Indices | None) -> Indices:
+    """Return which images a class contrast compares, (N, L): those at −1 with those at +1. It leaves out those at 0.
+
+    A swap compares the images that lose a part of the class with those that gain one. Any other edit compares the
+    class's images with all others.
+    """
+    has = has_class.astype(np.intp)
+    return 1 - 2 * has if donors is None else has[donors[:, 1]] - has[donors[:, 0]]
+
+
 def class_contrasts(
-    changes: Floats, sides: Indices, targets: Floats, clusters: Clusters, donors: Indices | None = None
+    changes: Floats, has_class: Flags, targets: Floats, clusters: Clusters, donors: Indices | None = None
 ) -> EffectEstimate:
     """Return the effects, (L, 1), of an edit that moves different classes' images in opposite directions.
 
-    `sides`, (N, L), is −1 where the edit takes something of the target's class from the image, +1 for the images to
-    compare those with, and 0 for the rest. With d₋ and d₊ the two sides' mean changes, the effect is (d₊ − d₋) / 4σ.
-    For two classes, that is half the mean fall of an image's own class's target, over σ. A change that all images
-    share cancels. `donors`, (N, 2), has the rows of the images that a swap took parts from.
+    `has_class`, (N, L), marks each target's own images, and `donors`, (N, 2), has the rows that a swap took parts from.
+    With d₋ and d₊ the mean changes on the two `class_sides`, the effect is (d₊ − d₋) / 4σ, so a change that all images
+    share cancels. For two equal classes, that is half the mean fall of an image's own class's target, over σ.
     """
-    z = standardise(targets)
-    scaled = changes / (4 * np.where(z.any(axis=0), targets.std(axis=0), np.nan))
-    sides = np.where(np.isnan(changes), 0, sides)
-    value = np.zeros(z.shape[1])
-    influence = np.zeros_like(z)
-    weights = np.zeros_like(z)
+    deviation, influence_on_deviation = _balanced_deviation(targets, has_class)
+    scaled = changes / (4 * deviation)
+    sides = np.where(np.isnan(changes), 0, class_sides(has_class, donors))
+    value = np.zeros(targets.shape[1])
+    influence = np.zeros(targets.shape)
+    weights = np.zeros(targets.shape)
     for side in (-1, 1):
         chosen = sides == side
         count = np.where(clusters.count_among(chosen) > 1, chosen.sum(axis=0), np.nan)
@@ -59,11 +68,27 @@ def class_contrasts(
     is_defined = np.isfinite(value)
     if donors is not None:
         influence *= np.sqrt(_donor_reuse(weights, donors, clusters))
-    influence -= value * (z**2 - 1) / (2 * len(z))
+    influence -= value * influence_on_deviation
     freedom = satterthwaite(weight_sums(weights, clusters), defined=is_defined, fitted=2)
     return EffectEstimate(
         value[:, None], freedom=freedom[:, None], influence=Influence.of_one_column(influence, clusters)
     )
+
+
+def _balanced_deviation(targets: Floats, has_class: Flags) -> tuple[Floats, Floats]:
+    """Return each target's standard deviation if half of the images were of its class, (L,).
+
+    The plain one shrinks as a class gets rarer, which would make the same reliance look larger with more classes.
+    Also return each image's influence on its logarithm, (N, L).
+    """
+    own, rest = (
+        np.where(side.any(axis=0), side, np.nan) / side.sum(axis=0).clip(1) for side in (has_class, ~has_class)
+    )
+    weights = (own + rest) / 2
+    squares = (targets - np.sum(weights * targets, axis=0)) ** 2
+    variance = np.where(np.ptp(targets, axis=0) > 0, np.sum(weights * squares, axis=0), np.nan)
+    usual = np.where(has_class, np.sum(own * squares, axis=0), np.sum(rest * squares, axis=0))
+    return np.sqrt(variance), weights * (squares - usual) / (2 * variance)
 
 
 def _donor_reuse(weights: Floats, donors: Indices, clusters: Clusters) -> Floats:

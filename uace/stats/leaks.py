@@ -10,6 +10,7 @@ from uace.stats.columns import Flags, Floats, standardise
 from uace.stats.separation import auc
 
 _NEIGHBOURS = 9
+_FOLDS = 5
 
 
 @dataclass(frozen=True)
@@ -28,7 +29,7 @@ class Predictability:
 
 
 def predictability(values: Floats, has_class: Flags, clusters: Clusters) -> Predictability:
-    """Predict each class, (N, L), from `values`, (N, K), by a vote of the nearest images of other clusters.
+    """Predict each class, (N, L), from `values`, (N, K), by a vote of the nearest images in other folds.
 
     Neighbours, unlike a linear model, find that one source's images all have one size and the other's have any.
     """
@@ -36,11 +37,16 @@ def predictability(values: Floats, has_class: Flags, clusters: Clusters) -> Pred
 
     scaled = standardise(values.astype(float))
     distances = cdist(scaled, scaled)
-    distances[clusters.numbers[:, None] == clusters.numbers] = np.inf
+    folds = (np.random.default_rng(0).permutation(clusters.count) % _FOLDS)[clusters.numbers]
+    distances[folds[:, None] == folds] = np.inf
     # All images that tie with the last neighbour vote too.
-    is_near = distances <= np.sort(distances, axis=1)[:, [min(_NEIGHBOURS, clusters.count - 1) - 1]]
+    is_near = distances <= np.sort(distances, axis=1)[:, [_NEIGHBOURS - 1]]
+    is_near &= np.isfinite(distances)
     scores = is_near.astype(float) @ has_class / is_near.sum(axis=1, keepdims=True)
-    aucs = auc(scores, has_class)
+    # Only images of one fold are compared, since equal values get equal scores only there.
+    each = [folds == fold for fold in range(_FOLDS)]
+    pairs = np.array([has_class[rows].sum(axis=0) * (~has_class[rows]).sum(axis=0) for rows in each])
+    aucs = np.nansum(pairs * [auc(scores[rows], has_class[rows]) for rows in each], axis=0) / pairs.sum(axis=0).clip(1)
     # Hanley and McNeil's (1982) variance, counting clusters. An AUC of 1 is moved in a little, or it would have none.
     own = clusters.count_among(has_class)
     rest = clusters.count_among(~has_class)

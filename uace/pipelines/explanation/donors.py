@@ -1,4 +1,4 @@
-"""Choosing each image's two donors for a swap. The choice needs no model, so two jobs on one probe set agree."""
+"""Choosing each image's two donors for a swap. With labels, two jobs on one probe set choose the same."""
 
 from collections import deque
 
@@ -36,10 +36,13 @@ def choose_donors(hosts: Indices, pool: Indices, measured: Measurements, seed: i
         return queue[-1]
 
     hosts = shuffled[np.isin(shuffled, hosts) & np.isin(classes[shuffled], list(queues))]
-    givers = np.intersect1d(classes[hosts], measured.reported)
+    sampled = np.unique(classes[hosts])
+    reported = np.intersect1d(sampled, measured.reported)
     chosen = {}
     for host, turn in zip(hosts.tolist(), rank_within_key(classes[hosts]).tolist(), strict=True):
         own = classes[host]
+        # A class that is not reported serves only to receive the parts of those that are.
+        givers = sampled if own in reported else reported
         others = givers[givers != own]
         if not len(others):
             others = np.setdiff1d(list(queues), own)

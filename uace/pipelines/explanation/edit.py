@@ -6,6 +6,7 @@ An audit's standard edits run on a sample, which limits what it costs.
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import partial
+from itertools import groupby
 
 import numpy as np
 
@@ -117,10 +118,22 @@ class _Runner:
     def run(
         self, measured: Measurements, edits: Sequence[Edit], rows: Indices, *, are_standard: bool = False
     ) -> Measurements:
-        """Run `edits` on the images at `rows`, and return `measured` with the results added."""
+        """Run `edits` on the images at `rows`, and return `measured` with the results added.
+
+        The edits of one pass share their donors. If only some images have masks, a swap that needs them runs apart.
+        """
+        has_swaps = any(one.kind == "swap" for one in edits)
+        are_scarce = has_swaps and self.inputs.edits.masks and len(self.subjects.possible_rows) < len(measured.images)
+        for _, group in groupby(edits, key=lambda one: bool(are_scarce) and one.kind == "swap" and one.needs_masks):
+            measured = self._run_pass(measured, list(group), rows, are_standard=are_standard)
+        return measured
+
+    def _run_pass(
+        self, measured: Measurements, edits: list[Edit], rows: Indices, *, are_standard: bool
+    ) -> Measurements:
         model = measured.model
         pixels = measured.rows.pixels
-        if not (edits and model and self.inputs.dataset and pixels is not None):
+        if not (model and self.inputs.dataset and pixels is not None):
             return measured
         options = self.work.options
         by_name = {member.name: member for member in self.inputs.dataset.images}

@@ -1,5 +1,6 @@
 """Turning the classifier's outputs on edited images into what the store keeps: see `stored_edits`."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -9,9 +10,10 @@ from uace.contract.reliance import EditResult
 from uace.edits.edit_pass import Edited
 from uace.pipelines.explanation.measurements import Measurements
 from uace.results.records import ImageColumns, Measured, structured
-from uace.results.stored_edits import SIDES, change_position, class_sides, mask_picture_name, picture_name
+from uace.results.stored_edits import SIDES, change_position, is_by_class, mask_picture_name, picture_name
 from uace.stats.columns import Floats, Indices, blocks
 from uace.stats.edit_effect import class_contrasts, edit_effects
+from uace.stats.estimate import EffectEstimate
 from uace.stats.shares import Share
 
 _NUMBERS_A_BLOCK = 1_000_000
@@ -71,6 +73,17 @@ def _donors(edited: Edited, measured: Measurements) -> Indices | None:
     return donors
 
 
+def effects_of(
+    edited: Edited, measured: Measurements, changes: Floats, targets: Floats, logits: Sequence[int]
+) -> EffectEstimate:
+    """Return the edit's effects on the targets of these `logits`, from their `changes`. Both arrays are (N, logits)."""
+    standard = measured.searched.edits[edited.edit.name] if edited.is_standard and measured.searched else None
+    if not is_by_class(edited.edit, standard, has_labels=measured.labels is not None):
+        return edit_effects(changes, targets, measured.clusters)
+    has_class = measured.has_class[:, [1] if len(measured.class_names) == 1 else logits]
+    return class_contrasts(changes, has_class, targets, measured.clusters, _donors(edited, measured))
+
+
 def _effects(changes: NDArray[np.float32], edited: Edited, measured: Measurements) -> Floats:
     """Return each reported class's effect and the margin of its 95% interval, (2, reported)."""
     logits = measured.rows.logits
@@ -78,16 +91,9 @@ def _effects(changes: NDArray[np.float32], edited: Edited, measured: Measurement
     is_centred = logits.shape[1] > 1 and not measured.label_sets
     mean = logits.mean(axis=1, keepdims=True) * is_centred
     mean_change = changes[-1:].astype(float) * is_centred
-    donors = _donors(edited, measured)
-    hides_subject = edited.is_standard and measured.searched and measured.searched.edits[edited.edit.name].hides_subject
     for some in blocks(len(measured.reported), max(1, _NUMBERS_A_BLOCK // len(logits))):
         targets = logits[:, measured.reported[some]] - mean
-        moved = (changes[:-1][some] - mean_change).T
-        if donors is not None or hides_subject:
-            has_class = measured.has_class[:, [1] if logits.shape[1] == 1 else measured.reported[some]]
-            slopes = class_contrasts(moved, class_sides(has_class, donors), targets, measured.clusters, donors)
-        else:
-            slopes = edit_effects(moved, targets, measured.clusters)
+        slopes = effects_of(edited, measured, (changes[:-1][some] - mean_change).T, targets, measured.reported[some])
         found[:, some] = slopes.value[:, 0], slopes.margin(0.05)[:, 0]
     return found
 

@@ -11,14 +11,13 @@ from uace.contract.rules import TOLERANCE
 from uace.edits.edit_pass import Edited
 from uace.methods.base import decisions
 from uace.names import place_of
+from uace.pipelines.explanation.edit_results import effects_of
 from uace.pipelines.explanation.measurements import Measurements
 from uace.pipelines.explanation.repair_heads import Heads
 from uace.pipelines.explanation.repair_targets import Target
 from uace.results.classes import label_names
 from uace.results.records import StandardEdit
-from uace.results.stored_edits import class_sides
 from uace.stats.columns import Floats
-from uace.stats.edit_effect import class_contrasts, edit_effects
 from uace.stats.estimate import EffectEstimate
 from uace.stats.shares import Share
 from uace.stats.worst_group import shortcut_worth
@@ -127,16 +126,7 @@ def _response(edited: Edited, measured: Measurements, unedited: Floats, *, befor
     assert measured.labels is not None
     changes = np.full(unedited.shape, np.nan)
     changes[edited.rows] = centred(after.astype(float) - before)
-    donors = None
-    if edited.donors is not None:
-        donors = np.full((len(unedited), 2), -1)
-        donors[edited.rows] = edited.donors
-    standard = _standard(edited, measured)
-    if donors is not None or (standard and standard.hides_subject):
-        has_class = measured.has_class[:, -unedited.shape[1] :]
-        effects = class_contrasts(changes, class_sides(has_class, donors), centred(unedited), measured.clusters, donors)
-    else:
-        effects = edit_effects(changes, centred(unedited), measured.clusters)
+    effects = effects_of(edited, measured, changes, centred(unedited), range(unedited.shape[1]))
     return _Response(
         effects=effects,
         flips=Share(decisions(before) != decisions(after), measured.clusters[edited.rows]),

@@ -92,6 +92,8 @@ def _of_edit(name: str, edited: Edited, measured: Measurements) -> Target:
     """
     rows = measured.rows
     pairs = edited.rows
+    if edited.edit.kind == "erase" and measured.subject_masks:
+        raise refuse(f"an edit that keeps the true class, and without `masks`, {name!r} erases the subject.")
     if not len(pairs):
         raise refuse(
             f"images that {name!r} changes, and it changed none. {_why_none(edited, measured)} "
