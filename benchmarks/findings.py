@@ -25,7 +25,7 @@ NULL_MODELS = 5
 # The findings that count as naming each planting.
 NAMES = {
     "scene": {"sea", "forest", "branches"},
-    "corner stamp": {"logo or stamp", "watermark", "label"},
+    "corner stamp": {"logo or stamp", "watermark", "label", "bottom right covered"},
     "colour cast": {"blue tint", "warmth", "saturation"},
     "blur": {"blur", "motion blur", "sharpness", "blur added"},
     "border": {"border", "plain margins", "plain frame", "border added"},
@@ -102,6 +102,7 @@ def judge(world: World, encoder: str, folder: Path) -> Iterator[dict[str, object
                 **{"dataset": world.name, "kind": world.kind, "model": name, "way": way, "leans": truth > LEAST_EFFECT},
                 "named": any(concept in NAMES[world.kind] for concept, _ in listed[:FIRST]),
                 "found": any(concept in NAMES[world.kind] | SWAPS for concept, _ in listed[:FIRST]),
+                "needs regions": all(c.endswith(" covered") for c, _ in listed if c in NAMES[world.kind] | SWAPS),
                 "alarm": any(is_context for _, is_context in listed),
             }
 
@@ -121,12 +122,13 @@ def tables(results: pandas.DataFrame, nulls: Sequence[bool]) -> str:
     by_way = [[way, *line(results[results["way"] == way])] for way in WAYS]
     parts = [(part, rows) for column in ("kind", "dataset") for part, rows in audits.groupby(column, sort=False)]
     leaning = audits[audits["leans"] & (audits["model"] != HONEST)]
+    by_regions = (leaning["found"] & leaning["needs regions"]).sum()
     return (
         table(["Way", *headings], by_way)
         + "\n"
         + table(["The audit alone", *headings], [[part, *line(rows)] for part, rows in parts])
         + f"\nOf the {len(leaning)} cheaters whose true reliance is over {LEAST_EFFECT}, the audit found the shortcut "
-        f"of {leaning['found'].sum()}. Of {len(nulls)} models whose logits are the class and pure noise, {sum(nulls)} "
+        f"of {leaning['found'].sum()}, and {by_regions} of those by a covered region alone. Of {len(nulls)} models whose logits are the class and pure noise, {sum(nulls)} "
         "had a finding.\n"
     )
 

@@ -79,6 +79,6 @@ def test_the_page_opens_on_the_findings_with_their_pictures(stack, jobs, tmp_pat
         assert page.locator("section").nth(1).get_attribute("id") == "findings"  # After the summary, which lists them.
         pictures = page.locator(".finding").first.locator("img")
         assert pictures.evaluate_all("all => all.map(image => image.naturalWidth)") == [32] * 12
-        assert errors == []
+        assert (page.locator(".regions span").count(), errors) == (3 * 9, [])
         page.set_viewport_size({"width": 360, "height": 700})
         assert page.evaluate("document.documentElement.scrollWidth") <= 360

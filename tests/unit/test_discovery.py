@@ -4,7 +4,7 @@ import numpy as np
 import pandas
 import pytest
 import torch
-from PIL import Image
+from PIL import Image, ImageStat
 from scipy import stats
 from torchvision.transforms import Compose, ToTensor
 
@@ -59,11 +59,24 @@ def test_a_weak_group_has_fishers_p_value_and_shows_its_mistakes(cheat):
     assert set(found.images) <= set(PROBE.names[own & ~right])
 
 
+def test_the_map_is_the_effect_of_covering_each_region():
+    few = probe(48, seed=1)
+    report, plain = audit(CHEAT, few.images).report, logits(CHEAT, few.images.values())[:, 0]
+    for row, column in np.ndindex(3, 3):
+        covered = [image.copy() for name, image in few.images.items() if name.startswith("red")]
+        for image in covered:
+            box = [round(32 * share) for share in (0.3 * column, 0.3 * row, 0.3 * column + 0.4, 0.3 * row + 0.4)]
+            image.paste(tuple(map(round, ImageStat.Stat(image).mean)), box)
+        expected = np.mean(logits(CHEAT, covered)[:, 0] - plain[few.labels == 0]) / (2 * plain.std())
+        assert report.discovery.regions[0].effects[row][column] == pytest.approx(expected, abs=1e-4)
+    assert ("bottom right covered", "red") in [(entry.concept, entry.class_name) for entry in report.findings]
+
+
 def test_an_honest_model_has_no_finding_about_context_and_the_summary_says_what_was_tried(honest):
     assert [entry.concept for entry in honest.report.findings if entry.context] == []
     discovery = honest.report.discovery
     assert {"watermark", "stripes", "brightness"} <= set(discovery.tags)
-    assert "17 edits" in discovery.summary
+    assert "17 edits and 8 regions" in discovery.summary
     assert f"{discovery.smallest_effect:.2f}" in discovery.summary
     assert {(edit.standard, edit.images <= 50) for edit in honest.report.edits} == {(True, True)}
 
@@ -130,8 +143,9 @@ def test_a_concept_that_never_leaves_its_class_is_named_as_not_searched():
     report = with_masks(CHEAT, probe(together=1).images).report
     assert "watermark" not in report.discovery.tags
     assert any("'watermark'" in gap for gap in report.discovery.not_searched)
-    assert report.findings[0].concept == "background swapped"
-    assert "The encoder sees 'watermark' in most images of one class" in report.findings[0].summary
+    found = {entry.concept: entry for entry in report.findings}
+    assert "bottom right covered" in found
+    assert "The encoder sees 'watermark' in most images of one class" in found["background swapped"].summary
 
 
 def test_one_logit_has_the_findings_of_two(cheat):
@@ -143,7 +157,7 @@ def test_one_logit_has_the_findings_of_two(cheat):
 
 @pytest.mark.parametrize("logits", [1, 2])
 @pytest.mark.parametrize("weight", [0.15, 0.25, -0.25])
-def test_no_rule_passes_on_its_own_job_where_only_a_swap_can_tell(honest, logits, weight):
+def test_no_rule_passes_on_its_own_job_where_only_a_swap_or_a_region_can_tell(honest, logits, weight):
     given = probe(together=1)
     job = with_masks(model(weight, logits=logits), given.images, CLASSES[-logits:], labels=given.labels.tolist())
     assert ("background swapped" in [entry.concept for entry in job.report.findings]) == (weight > 0)
@@ -165,13 +179,17 @@ def many_classes(classes, each, /, **options):
 
 def test_one_class_of_ten_has_its_mark_found():
     report = many_classes(10, 20).report
-    assert ("background swapped", "c9") in [(entry.concept, entry.class_name) for entry in report.findings]
+    found = {(entry.concept, entry.class_name) for entry in report.findings}
+    assert {("background swapped", "c9"), ("bottom right covered", "c9")} <= found
 
 
-def test_a_class_that_the_sample_misses_is_named_and_never_cleared():
-    rule = {"expect": "not_relied_on", "concept": "background swapped", "class": "c39"}
+@pytest.mark.parametrize("edit", ["background swapped", "bottom right covered"])
+def test_a_class_that_the_sample_misses_is_named_and_never_cleared(edit):
+    rule = {"expect": "not_relied_on", "concept": edit, "class": "c39"}
     job, chosen = many_classes(40, 5), many_classes(40, 5, classes=["c39"])
-    assert any(gap.startswith("Swaps and masks were tried on too few") for gap in job.report.discovery.not_searched)
+    assert any(
+        gap.startswith("Swaps, masks or regions were tried on too few") for gap in job.report.discovery.not_searched
+    )
     assert "0 of the class's own images" in job.gate([rule]).rules[0].reason
     assert "pass" not in (job.gate([rule]).verdict, chosen.gate([rule]).verdict)
 
@@ -245,7 +263,7 @@ def test_masks_add_the_background_to_the_battery(tmp_path):
     report = audit(CHEAT, PROBE.images, masks=tmp_path / "masks.zip").report
     counts = {edit.name: edit.images for edit in report.edits}
     assert [counts[name] for name in ("background removed", "subject hidden", "edges swapped")] == [8, 8, 50]
-    assert report.discovery.not_searched[0].startswith("Swaps and masks were tried on too few")
+    assert report.discovery.not_searched[0].startswith("Swaps, masks or regions were tried on too few")
     (tmp_path / "masks.zip").write_bytes(zipped({"other.png": encoded(mask)}))
     assert refusal(audit, CHEAT, PROBE.images, masks=tmp_path / "masks.zip").code == "image_mismatch"
 

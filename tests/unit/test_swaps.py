@@ -193,7 +193,7 @@ def test_the_interval_covers_the_truth_however_often_donors_are_used(sizes, host
 
 def test_the_finding_shows_each_donor_with_the_models_answer_and_the_patch_of_the_mark(tmp_path):
     job = audit(CHEAT, CONFINED.images)
-    found = job.report.findings[0]
+    found = next(entry for entry in job.report.findings if entry.swaps)
     edit = next(edit for edit in job.report.edits if edit.name == found.concept)
     assert f"accuracy falls from {edit.accuracy_before:.0%} to {edit.accuracy_after:.0%}" in found.summary
     assert len(found.swaps) == 4

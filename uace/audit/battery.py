@@ -1,13 +1,19 @@
 """The standard edits, which an audit makes on a sample of the images. Rules refer to them by name."""
 
+from itertools import product
+
 from uace.contract.edits import Edit, SwapPart
 from uace.contract.options import Options
 from uace.names import place_of
 from uace.results.records import StandardEdit
 
+GRID = 3
 USUAL_SIDE = 224
 # With fewer, a test on a class's own images is seldom significant after the correction for multiple tests.
 IMAGES_OF_A_CLASS = 10
+_PLACES = (("top left", "top", "top right"), ("left", "middle", "right"), ("bottom left", "bottom", "bottom right"))
+# A region's side, as a share of the image's. Regions overlap, since a model still sees a stamp that is partly covered.
+_WINDOW = 0.4
 SUBJECT_HIDDEN = "subject hidden"
 # What stands in for the subject if there are no masks.
 _MIDDLE = (0.125, 0.125, 0.875, 0.875)
@@ -18,6 +24,14 @@ def _text(place: str, position: tuple[float, float], size: float, opacity: float
         name=f"text added at the {place}", kind="text", text="Photo 2817", position=position, size=size, opacity=opacity
     )
     return StandardEdit(edit=edit, facet="artefacts", doing=f"Adding text at the {place}")
+
+
+def _region(row: int, column: int) -> StandardEdit:
+    place = _PLACES[row][column]
+    step = (1 - _WINDOW) / (GRID - 1)
+    left, top, right, bottom = (round(at * step + more, 3) for more in (0, _WINDOW) for at in (column, row))
+    edit = Edit(name=f"{place} covered", kind="cover", box=(left, top, right, bottom))
+    return StandardEdit(edit=edit, facet="place", doing=f"Covering the {place} of the image", cell=(row, column))
 
 
 def _swap(part: SwapPart, facet: str, *, context: bool = True) -> StandardEdit:
@@ -71,6 +85,7 @@ BACKGROUND = StandardEdit(
     facet="setting",
     doing="Making the background plain grey",
 )
+_REGIONS = [_region(row, column) for row, column in product(range(GRID), repeat=2)]
 
 
 def standard_edits(
@@ -84,7 +99,7 @@ def standard_edits(
     if not options.discover:
         return {}
     own = [edit.name for edit in options.edits]
-    every = [*_FOR_ANY_JOB, *_image_quality(side), _subject_hidden(has_subjects=has_subjects)]
+    every = [*_FOR_ANY_JOB, *_image_quality(side), _subject_hidden(has_subjects=has_subjects), *_REGIONS]
     if has_masks:
         every.append(BACKGROUND)
     return {entry.edit.name: entry for entry in every if place_of(entry.edit.name, own) is None}

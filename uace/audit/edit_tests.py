@@ -1,5 +1,6 @@
 """An audit's tests on edits. Most models react a little to most edits, so only effects that stand out are kept."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
 
@@ -109,7 +110,6 @@ def edit_tests(scope: Scope) -> list[EditTest]:
     """List a test for each edit that changed some images. With a baseline, both jobs must have made it alike."""
     numbers = scope.baseline.edits if scope.baseline else range(len(scope.job.summary.edits))
     stored = [StoredEdit(scope.job, number) for number in numbers] if scope.classes else []
-    stored = [edit for edit in stored if not (edit.standard and edit.standard.cell)]
     return [
         EditTest(scope, edit)
         for edit in stored
@@ -117,11 +117,19 @@ def edit_tests(scope: Scope) -> list[EditTest]:
     ]
 
 
-def too_few_sampled(scope: Scope, stored: StoredEdit) -> list[int]:
-    """Return the classes that have too few images among those that the edit changed."""
-    edited = stored.predictions[:, 0] >= 0
-    count = scope.job.clusters.count_among
-    return [index for index in scope.classes if count(edited & scope.view.own(index)) < IMAGES_OF_A_CLASS]
+def sampled(scope: Scope, stored: Sequence[StoredEdit], index: int) -> int:
+    """Count the class's independent images that any of these edits changed."""
+    edited = np.any([edit.predictions[:, 0] >= 0 for edit in stored], axis=0)
+    return int(scope.job.clusters.count_among(edited & scope.view.own(index)))
+
+
+def too_few_sampled(scope: Scope) -> list[int]:
+    """Return the classes that have too few images in one of the edits that are judged class by class."""
+    stored = [test.stored for test in edit_tests(scope) if test.stored.is_by_class or test.stored.takes_away]
+    # A region that is already plain is not changed, so the regions count together.
+    regions = [edit for edit in stored if edit.cell]
+    groups = [[edit] for edit in stored if not edit.cell] + ([regions] if regions else [])
+    return [at for at in scope.classes if any(sampled(scope, group, at) < IMAGES_OF_A_CLASS for group in groups)]
 
 
 def edits(scope: Scope) -> SearchLog:
@@ -130,7 +138,8 @@ def edits(scope: Scope) -> SearchLog:
     An effect is kept if it is over twice the typical one: the median, over standard edits, of their largest effect.
     """
     log = SearchLog()
-    measured = [(test, test.measure()) for test in edit_tests(scope) if not test.stored.is_by_class]
+    tests = [test for test in edit_tests(scope) if not (test.stored.is_by_class or test.stored.cell)]
+    measured = [(test, test.measure()) for test in tests]
     largest = [np.nan_to_num(np.abs(found.tested.value)).max() for test, found in measured if test.stored.standard]
     typical = float(np.median(largest)) if largest else 0
     for test, found in measured:

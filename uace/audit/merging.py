@@ -50,6 +50,8 @@ def _likeness(one: Lead, other: Lead, labels: Indices) -> float:
     theirs = other.source.standard
     if not (ours and theirs) or one.source.is_by_class or other.source.is_by_class:
         return one.name == other.name
+    if ours.cell and theirs.cell:
+        return bool(np.abs(np.subtract(ours.cell, theirs.cell)).max() <= 1)
     return ours.edit.kind == theirs.edit.kind or ours.facet == theirs.facet == "image quality"
 
 
@@ -58,7 +60,7 @@ def _belongs(lead: Lead, group: list[Lead], labels: Indices) -> bool:
 
     One cause usually moves many classes, so their leads merge. Leads about low accuracy (weak groups), or about edits
     that take something away, merge across classes only if their effects are opposite: two classes may each be weak, or
-    each need their own background.
+    each have a stamp in one place.
     """
     first = group[0]
     if lead.column and any((other.kind, other.column) == (lead.kind, lead.column) for other in group):

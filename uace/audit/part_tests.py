@@ -1,4 +1,4 @@
-"""An audit's tests on parts of the image: swapping one between classes, and hiding the subject.
+"""An audit's tests on parts of the image: swapping one between classes, hiding the subject, and covering a region.
 
 They need no word for a shortcut, and no image that breaks it.
 """
@@ -7,10 +7,13 @@ from dataclasses import replace
 
 import numpy as np
 
-from uace.audit.edit_tests import EditTest, edit_tests
-from uace.audit.leads import EVIDENCE_IMAGES, Lead, SearchLog
+from uace.audit.battery import GRID
+from uace.audit.edit_tests import STANDS_OUT, EditTest, edit_tests, sampled
+from uace.audit.leads import EVIDENCE_IMAGES, LEAST_FOR_A_SHORTCUT, Lead, SearchLog
 from uace.audit.scope import Scope, ScopeEffects
+from uace.contract.discovery import RegionMap
 from uace.results.estimates import estimate
+from uace.results.records import or_none
 from uace.stats.many_tests import p_values
 from uace.stats.separation import auc
 
@@ -22,6 +25,7 @@ KEPT_SHARE = 0.4
 LEAST_AUC = 0.8
 # The gap, as an effect, of a model that separates the classes perfectly.
 _MOST_GAP = 0.5
+_MIDDLE = (GRID // 2, GRID // 2)
 
 
 def swaps(scope: Scope) -> SearchLog:
@@ -75,3 +79,35 @@ def _still_told_apart(test: EditTest, found: ScopeEffects, row: int) -> Lead | N
         tolerance=round((1 - KEPT_SHARE) * min(gap, _MOST_GAP), 2),
         aucs=(whole_auc, hidden_auc),
     )
+
+
+def regions(scope: Scope) -> tuple[SearchLog, list[RegionMap]]:
+    """Map the effect of covering each region, for each class, and test the regions at the edge.
+
+    The middle is not tested, since it usually shows the subject, which ought to matter.
+    """
+    log = SearchLog()
+    tests = [test for test in edit_tests(scope) if test.stored.cell]
+    measured = {cell: (test, test.measure()) for test in tests if (cell := test.stored.cell)}
+    maps = np.full((len(scope.classes), GRID, GRID), np.nan)
+    for cell, (_, found) in measured.items():
+        maps[:, *cell] = found.tested.value[:, 0]
+    for cell, (test, found) in measured.items():
+        if cell == _MIDDLE:
+            continue
+        log.count(found.tested, mirrored=False)
+        log.names.append(test.stored.outline.name)
+        for row, cells in enumerate(np.nan_to_num(np.abs(maps))):
+            is_a_loss = bool(scope.baseline) or found.now[row, 0] < 0
+            if is_a_loss and cells[cell] > max(LEAST_FOR_A_SHORTCUT, STANDS_OUT * np.median(cells), cells[_MIDDLE]):
+                log.leads.append(test.lead(found, row))
+    return log, [
+        RegionMap(
+            class_index=index,
+            class_name=scope.job.label_names[index],
+            images=sampled(scope, [test.stored for test in tests], index),
+            effects=[[or_none(value) for value in row] for row in cells.tolist()],
+        )
+        for index, cells in zip(scope.classes, maps, strict=True)
+        if np.isfinite(cells).any()
+    ]

@@ -26,13 +26,14 @@ def search(job: FinishedJob, leaks: Sequence[Finding] = ()) -> tuple[list[Findin
     by_edit = edit_tests.edits(scope)
     by_part = part_tests.swaps(scope), part_tests.subject_hidden(scope)
     edits = [name for log in (*by_part, by_edit) for name in log.names]
-    logs = [by_tag, by_edit, *by_part, tag_tests.weak_groups(scope, tags)]
+    by_place, maps = part_tests.regions(scope)
+    logs = [by_tag, by_edit, *by_part, by_place, tag_tests.weak_groups(scope, tags)]
     findings = sorted([*_findings(logs, scope), *leaks], key=_rank)
     tests = _tests(logs)
     by_words = by_tag.errors and job.summary.searched.suits_the_images
     smallest = _smallest_effect(by_tag if by_words else by_edit, tests / job.error_share)
     return findings, Discovery(
-        summary=_summary(len(findings), scope, len(by_tag.names), len(edits), smallest),
+        summary=_summary(len(findings), scope, len(by_tag.names), len(edits), len(by_place.names), smallest),
         false_discovery_rate=FALSE_DISCOVERY_RATE,
         tests=tests,
         terms=job.summary.searched.terms,
@@ -40,6 +41,7 @@ def search(job: FinishedJob, leaks: Sequence[Finding] = ()) -> tuple[list[Findin
         edits=edits,
         smallest_effect=smallest,
         not_searched=_gaps(scope, tags, by_tag, has_swaps=bool(by_part[0].names)),
+        regions=maps,
     )
 
 
@@ -56,12 +58,9 @@ def _gaps(scope: Scope, tags: list[ImageTag], by_tag: SearchLog, *, has_swaps: b
             "No parts could be swapped, which takes several images of two classes or more. So a shortcut that is in "
             "every image of a class was not looked for."
         )
-    sampled = [
-        test.stored for test in edit_tests.edit_tests(scope) if test.stored.is_by_class or test.stored.takes_away
-    ]
-    if few := sorted({index for stored in sampled for index in edit_tests.too_few_sampled(scope, stored)}):
+    if few := edit_tests.too_few_sampled(scope):
         gaps.append(
-            "Swaps and masks were tried on too few images to find much for "
+            "Swaps, masks or regions were tried on too few images to find much for "
             f"{quote_some([job.label_names[at] for at in few], 3)}. "
             "Send more, with any masks, or name fewer classes in `options.classes`."
         )
@@ -84,6 +83,7 @@ def search_changes(scope: Scope) -> list[Finding]:
         tag_tests.reliance(scope, tag_tests.testable(scope)),
         edit_tests.edits(scope),
         part_tests.swaps(scope),
+        part_tests.regions(scope)[0],
     ]
     return _findings(logs, scope)
 
@@ -116,7 +116,7 @@ def _some(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'' if count == 1 else 'es' if noun.endswith('s') else 's'}"
 
 
-def _summary(findings: int, scope: Scope, tags: int, edits: int, smallest: float | None) -> str:
+def _summary(findings: int, scope: Scope, tags: int, edits: int, regions: int, smallest: float | None) -> str:
     searched = scope.job.summary.searched
     assert searched
     if smallest is None and not (tags or edits):
@@ -124,12 +124,12 @@ def _summary(findings: int, scope: Scope, tags: int, edits: int, smallest: float
     tried = []
     if scope.job.labels is not None:
         tried.append(f"the {tags:,} of {len(searched.tags):,} concepts that vary in them")
-    if edits:
-        tried.append(_some(edits, "edit"))
+    tried += [_some(count, noun) for count, noun in ((edits, "edit"), (regions, "region")) if count]
+    listed = " and ".join(filter(None, [", ".join(tried[:-1]), tried[-1]]))
     found = _some(findings, "finding") if findings else "Nothing found"
     sentences = [
         f"{found} in {len(scope.job.images):,} images, for {_some(len(scope.classes), 'class')}.",
-        f"The search tried {' and '.join(tried)}, at a false discovery rate of {FALSE_DISCOVERY_RATE:.0%}.",
+        f"The search tried {listed}, at a false discovery rate of {FALSE_DISCOVERY_RATE:.0%}.",
     ]
     if not searched.suits_the_images:
         sentences.append("The built-in words do not suit these images, so a shortcut may be found but not named.")

@@ -143,7 +143,8 @@ def _edit(lead: Lead, edit: StoredEdit, name: str, scope: Scope) -> str:
         )
     way = "more" if lead.effect > 0 else "less"
     if edit.takes_away:
-        return f"{doing} makes images of {name!r} look {way} like their class to the model."
+        others = ", more than covering the middle does" if edit.cell else ""
+        return f"{doing} makes images of {name!r} look {way} like their class to the model{others}."
     flips = f", and changes {edit.outline.flip_rate:.0%} of its answers" if edit.outline.flip_rate else ""
     return f"{doing} makes images look {way} like {name!r} to the model{flips}."
 

@@ -163,5 +163,4 @@ class Discovery(Answer):
     """The smallest effect that the typical test would detect with 80% power."""
     not_searched: list[str]
     """Sentences about what could not be looked for, and why."""
-    regions: list[RegionMap] = []
-    """Only audits from releases without swaps have these."""
+    regions: list[RegionMap]

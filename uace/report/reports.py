@@ -71,10 +71,10 @@ class ReportReader:
     def edits(self, top: int | None) -> list[EditResult]:
         """Return each edit's result, with the `top` largest effects among the selected classes.
 
-        An older audit's edits of single regions are left out, because its report shows those as maps.
+        An audit's edits of single regions are left out, because the report shows those as maps.
         """
         stored = (StoredEdit(self.job, at) for at in range(len(self.summary.edits)))
-        return [edit.result(self.class_indices, top) for edit in stored if not (edit.standard and edit.standard.cell)]
+        return [edit.result(self.class_indices, top) for edit in stored if not edit.cell]
 
     def findings(self) -> list[Finding]:
         """Return the findings about the selected classes.

@@ -72,7 +72,7 @@ class StandardEdit(BaseModel):
     doing: str
     """The start of a sentence, such as "Blurring the image"."""
     cell: tuple[int, int] | None = None
-    """In a stored audit that has `regions`: the row and column of the region that it covers."""
+    """The row and column of the region that it covers."""
     hides_subject: bool = False
 
 

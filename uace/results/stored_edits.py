@@ -73,8 +73,13 @@ class StoredEdit:
         return searched.edits[self.outline.name] if searched and self.outline.standard else None
 
     @property
+    def cell(self) -> tuple[int, int] | None:
+        """The row and column of the region that it covers, if it is one of an audit's regions."""
+        return self.standard.cell if self.standard else None
+
+    @property
     def takes_away(self) -> bool:
-        """Whether this is a standard edit that removes the background or, in an older audit, covers a region.
+        """Whether this is a standard edit that covers a region or removes the background.
 
         What it removes differs by class, and the effects would cancel, so each class is judged on its own images.
         """

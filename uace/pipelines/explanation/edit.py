@@ -31,7 +31,7 @@ from uace.stats.columns import Indices
 
 def edit(inputs: Inputs, measured: Measurements, work: Work, stages: Stages) -> Measurements:
     if not measured.model:
-        return _with_gap(measured, "Edits and swaps need the model itself, and the job has its activations.")
+        return _with_gap(measured, "Edits, swaps and regions need the model itself, and the job has its activations.")
     options = work.options
     if not (options.edits or options.discover):
         return measured
@@ -90,7 +90,9 @@ def _with_standard_edits(measured: Measurements, runner: "_Runner") -> Measureme
     except UaceError as error:
         if error.code != "edit_unsupported" or whole:
             raise
-        gap = "Edits and swaps need the picture that the model sees, which its preprocessing does not give back."
+        gap = (
+            "Edits, swaps and regions need the picture that the model sees, which its preprocessing does not give back."
+        )
         return _with_gap(measured, gap)
     if subjects.problem:
         found = _with_gap(
