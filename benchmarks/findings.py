@@ -33,7 +33,7 @@ NAMES = {
     "ruler": {"ruler"},
     "bars": {"cage or fence", "stripes"},
     "grain": {"grain", "sharpness", "pixel noise"},
-    "vignette": {"vignette"},
+    "vignette": {"vignette", "dark corners"},
 }
 # A swap says where a shortcut is, or of what sort, and counts as finding it where these parts hold the planting.
 SWAPS = {"background swapped", "edges swapped"}
@@ -128,8 +128,8 @@ def tables(results: pandas.DataFrame, nulls: Sequence[bool]) -> str:
         + "\n"
         + table(["The audit alone", *headings], [[part, *line(rows)] for part, rows in parts])
         + f"\nOf the {len(leaning)} cheaters whose true reliance is over {LEAST_EFFECT}, the audit found the shortcut "
-        f"of {leaning['found'].sum()}, and {by_regions} of those by a covered region alone. Of {len(nulls)} models whose logits are the class and pure noise, {sum(nulls)} "
-        "had a finding.\n"
+        f"of {leaning['found'].sum()}, and {by_regions} of those by a covered region alone. Of {len(nulls)} models "
+        f"whose logits are the class and pure noise, {sum(nulls)} had a finding.\n"
     )
 
 

@@ -7,7 +7,7 @@ import torch
 from PIL import Image
 
 from tests.support.samples import TINY_MODEL
-from uace.contract.options import ModelOptions
+from uace.contract.model import ModelOptions
 from uace.networks.classifiers.checkpoints import load_classifier
 from uace_service.settings import ServiceSettings
 

@@ -100,6 +100,11 @@ def photograph():
     return Image.fromarray(np.mean([layer.resize((300, 240)) for layer in layers], axis=0).astype(np.uint8))
 
 
+def through_a_round_lens(image):
+    outside = Image.radial_gradient("L").resize(image.size).point(lambda level: 255 * (level > 200))
+    return Image.composite(Image.new("RGB", image.size), image, outside)
+
+
 def noisy(image, deviation):
     noise = np.random.default_rng(1).normal(0, deviation, (image.height, image.width, 1))
     return Image.fromarray((np.asarray(image) + noise).clip(0, 255).astype(np.uint8))
@@ -119,6 +124,7 @@ def noisy(image, deviation):
         ("plain margins", lambda image: ImageOps.expand(image, (0, 20), "black")),
         ("plain margins", lambda image: ImageOps.expand(image, 8, "white")),
         ("plain frame", lambda image: ImageOps.expand(image, 8, "white")),
+        ("dark corners", through_a_round_lens),
         ("pixel noise", lambda image: noisy(image, 20)),
     ],
 )

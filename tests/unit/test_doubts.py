@@ -12,7 +12,8 @@ from tests.support.manual import DOCS
 from tests.support.samples import ROOT, TINY_MODEL, encoded, run, warning_codes, zipped
 from uace import Rule
 from uace.contract.jobs import Notice
-from uace.contract.report import ExpectedCheck, ModelUsed, SkippedImage
+from uace.contract.model import ModelUsed
+from uace.contract.report import ExpectedCheck, SkippedImage
 from uace.demo import scenes
 from uace.gates.gates import judge
 from uace.results import doubts

@@ -16,7 +16,7 @@ from tests.support.samples import zipped
 from tests.support.scans import dicom, parquet
 from tests.support.tables import FORMS, FRAME, IMAGES, NAMES
 from uace import UaceError
-from uace.contract.options import ModelOptions
+from uace.contract.model import ModelOptions
 from uace.inputs.annotations import read_annotations
 from uace.inputs.concepts import read_concepts
 from uace.inputs.dataset import open_dataset

@@ -21,7 +21,8 @@ from tests.support.classifiers import PICTURE, exported, load, saved
 from tests.support.samples import encoded, refusal, run, warning_codes, work_of, zipped
 from uace.cli.requests import _attribution_options, _explanation_options
 from uace.contract.attributions import AttributionOptions
-from uace.contract.options import Options, Preprocess
+from uace.contract.model import Preprocess
+from uace.contract.options import Options
 from uace.inputs.admission.attribution import admit_attribution
 from uace.inputs.unknown_preprocessing import listed_preprocessing
 from uace.networks.classifiers.architectures import named_architecture

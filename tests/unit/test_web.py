@@ -6,7 +6,8 @@ import numpy as np
 import pytest
 
 from tests.support.samples import refusal
-from uace.contract.options import Options, Preprocess
+from uace.contract.model import Preprocess
+from uace.contract.options import Options
 from uace.contract.parts import ExplanationParts, describe
 from uace.inputs.annotations import read_annotations
 from uace.report.pages import prose

@@ -24,6 +24,7 @@ _PROPERTIES = {
     "aspect ratio": ("image quality", "are tall or square", "are wide"),
     "plain margins": ("artefacts", "have no border", "have a plain border"),
     "plain frame": ("artefacts", "have no frame", "have a plain frame on all four sides"),
+    "dark corners": ("artefacts", "have no dark corners", "have dark corners"),
     "pixel noise": ("image quality", "are free of noise", "are noisy"),
 }
 PROPERTIES = [

@@ -4,12 +4,12 @@ from collections.abc import Iterator
 from typing import TYPE_CHECKING, Annotated, Any, Literal, get_args
 
 from pydantic import Field
-from pydantic.json_schema import SkipJsonSchema
 
 from uace.contract.decisions import Gate
 from uace.contract.discovery import Discovery, Finding, SubjectMasks
 from uace.contract.jobs import Answer, Failure, Interval
 from uace.contract.jobs import Notice as Notice
+from uace.contract.model import ModelUsed
 from uace.contract.parts import Part
 from uace.contract.reliance import EditResult, Performance, Repair
 from uace.errors import UaceError
@@ -155,31 +155,6 @@ class Agreement(Answer):
     """
     kendall_tau: float | None
     top_10_overlap: float | None
-
-
-class Preprocessing(Answer):
-    size: tuple[int, int]
-    crop_pct: float
-    crop_mode: str
-    interpolation: str
-    mean: list[float]
-    std: list[float]
-    channel_order: str = Field(default="rgb", exclude_if=lambda order: order == "rgb")
-    """Omitted when it is `rgb`, as `pixel_range` is when it is 1.
-
-    The usual preprocessing is then just timm's arguments.
-    """
-    pixel_range: int = Field(default=1, exclude_if=lambda top: top == 1)
-
-
-class ModelUsed(Answer):
-    architecture: str
-    weights_key: str | None
-    """Where the weights were found in the checkpoint. Null when they were at its top."""
-    preprocess: Preprocessing | SkipJsonSchema[None]
-    """Always there in the API. It is None only from `uace.explain`, for a model in memory with its own `transform`."""
-    preprocess_source: Literal["file", "expected", "options", "published_weights"] | None = None
-    """How the preprocessing is known. Null without `preprocess`, and in a report that predates this field."""
 
 
 class EncoderUsed(Answer):

@@ -3,7 +3,7 @@
 import json
 from importlib.resources import files
 
-from uace.contract.report import Preprocessing
+from uace.contract.model import Preprocessing
 from uace.errors import UaceError
 
 # Written by `python -m uace.networks.classifiers.architecture_table`, because the API cannot import torch.

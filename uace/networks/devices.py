@@ -76,6 +76,12 @@ def claim_first_free(names: Sequence[str]) -> int:
     return 0
 
 
+def mixed_precision(device: torch.device, precision: str) -> torch.autocast:
+    """Return the context in which the encoder and the mask model run. The classifier always runs in float32."""
+    lower = torch.float16 if precision == "float16" else torch.bfloat16
+    return torch.autocast(device.type, lower, enabled=precision != "float32")
+
+
 def to_device(batch: Tensor, device: torch.device) -> Tensor:
     return batch.pin_memory().to(device, non_blocking=True) if device.type == "cuda" and batch.is_cpu else batch
 

@@ -45,14 +45,14 @@ def reader(settings: Settings, progress: Callable[[str, int, int], None]) -> Rea
             source.fetch(partial(progress, "downloading"))
         if not (files := source.digests()):
             raise FileNotFoundError
-    return Reader(KIND, asdict(files), partial(_load, source, settings))
+    return Reader(KIND, [asdict(files), settings.encoder_precision], partial(_load, source, settings))
 
 
 def _load(source: Source, settings: Settings) -> LoadedReader:
     import torch
     from transformers import Dinov2Model
 
-    from uace.networks.devices import choose_device, to_device
+    from uace.networks.devices import choose_device, mixed_precision, to_device
     from uace.networks.transformers_models import describe_mismatches, quietly
 
     device = choose_device(settings)
@@ -70,10 +70,11 @@ def _load(source: Source, settings: Settings) -> LoadedReader:
 
     @torch.inference_mode()
     def run(batch: "Tensor") -> dict[str, "Tensor"]:
-        found = model(pixel_values=to_device(batch, device), output_attentions=True)
+        with mixed_precision(device, settings.encoder_precision):
+            found = model(pixel_values=to_device(batch, device), output_attentions=True)
         return {
             "patches": found.last_hidden_state[:, 1:].half().cpu(),
-            "attention": found.attentions[-1][:, :, 0, 1:].mean(dim=1).cpu(),
+            "attention": found.attentions[-1][:, :, 0, 1:].float().mean(dim=1).cpu(),
         }
 
     return LoadedReader(prepare, run, str(device))

@@ -4,7 +4,8 @@ from collections.abc import Sequence
 from typing import get_args
 
 from uace.contract.methods import MOST_NONLINEAR_CLASSES, NonlinearMethod
-from uace.contract.options import ModelOptions, Options
+from uace.contract.model import ModelOptions
+from uace.contract.options import Options
 from uace.contract.report import Notice
 from uace.contract.rules import ANY, Rule
 from uace.errors import UaceError, suggest

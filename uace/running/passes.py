@@ -13,7 +13,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from uace.contract.jobs import Progress
-from uace.contract.report import Preprocessing
+from uace.contract.model import Preprocessing
 from uace.inputs.archive import Member
 from uace.running.splitting import SHARD_IMAGES
 from uace.running.tasks import Task, locate, pack

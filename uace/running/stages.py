@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Callable
 
 from uace.contract.jobs import Progress
-from uace.contract.report import Preprocessing
+from uace.contract.model import Preprocessing
 from uace.running.passes import Pass, SplitContext
 
 

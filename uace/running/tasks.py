@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 from pydantic import BaseModel
 
-from uace.contract.report import Preprocessing
+from uace.contract.model import Preprocessing
 from uace.inputs.archive import Member, Span, open_range
 from uace.stats.columns import blocks
 from uace.storage.blobs import Blobs

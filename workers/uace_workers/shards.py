@@ -5,7 +5,7 @@ from contextlib import ExitStack
 from functools import cached_property, partial
 from typing import Any
 
-from uace.contract.report import Preprocessing
+from uace.contract.model import Preprocessing
 from uace.edits.edit_pass import EditInputs, edit_shard, open_edits
 from uace.inputs.archive import Member
 from uace.inputs.dataset import open_dataset

@@ -2,7 +2,7 @@
 
 from typing import BinaryIO
 
-from uace.contract.options import ModelOptions, Preprocess
+from uace.contract.model import ModelOptions, Preprocess
 from uace.errors import UaceError
 from uace.inputs.checkpoint import checkpoint_kind, may_record_preprocessing, split_architecture
 from uace.inputs.model_folder import ModelFolder

@@ -11,7 +11,8 @@ import torch
 import torchvision
 from torch import nn
 
-from uace.contract.report import Notice, Preprocessing
+from uace.contract.model import Preprocessing
+from uace.contract.report import Notice
 from uace.errors import UaceError, quote_some, suggest
 from uace.inputs.checkpoint import invalid, split_architecture
 

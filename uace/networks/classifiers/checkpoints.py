@@ -4,7 +4,7 @@ from typing import BinaryIO
 
 import torch
 
-from uace.contract.options import ModelOptions
+from uace.contract.model import ModelOptions
 from uace.inputs.checkpoint import checkpoint_kind
 from uace.inputs.model_folder import ModelFolder
 from uace.inputs.zips import open_zip

@@ -10,7 +10,8 @@ import torch
 from PIL import Image
 from torch import Tensor, nn
 
-from uace.contract.report import ModelUsed, Notice, Preprocessing
+from uace.contract.model import ModelUsed, Preprocessing
+from uace.contract.report import Notice
 from uace.errors import UaceError
 from uace.inputs.checkpoint import invalid
 from uace.networks.classifiers.head_keys import HeadKeys

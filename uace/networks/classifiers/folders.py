@@ -11,7 +11,7 @@ from typing import Any
 
 import torch
 
-from uace.contract.options import ModelOptions
+from uace.contract.model import ModelOptions
 from uace.contract.report import Notice
 from uace.errors import quote_some
 from uace.inputs.checkpoint import checkpoint_kind, invalid, split_architecture

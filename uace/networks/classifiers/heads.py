@@ -6,7 +6,7 @@ from itertools import pairwise
 
 from torch import nn
 
-from uace.contract.options import Activation
+from uace.contract.model import Activation
 from uace.contract.report import Notice
 from uace.errors import UaceError
 from uace.networks.classifiers.tensor_files import Tensors

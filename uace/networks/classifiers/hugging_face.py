@@ -8,8 +8,7 @@ import torch
 import transformers
 from PIL import Image
 
-from uace.contract.options import ModelOptions, Preprocess
-from uace.contract.report import Preprocessing
+from uace.contract.model import ModelOptions, Preprocess, Preprocessing
 from uace.inputs.checkpoint import invalid
 from uace.inputs.model_folder import ModelFolder
 from uace.networks.classifiers.architectures import crop_share

@@ -12,8 +12,7 @@ import torch
 from PIL import Image
 from torch import Tensor, nn
 
-from uace.contract.options import ModelOptions
-from uace.contract.report import ModelUsed
+from uace.contract.model import ModelOptions, ModelUsed
 from uace.errors import UaceError
 from uace.limits import Limits
 from uace.names import ordered_class_names

@@ -6,7 +6,7 @@ from typing import BinaryIO
 import numpy as np
 import torch
 
-from uace.contract.options import ModelOptions
+from uace.contract.model import ModelOptions
 from uace.contract.report import Notice
 from uace.errors import UaceError
 from uace.inputs.checkpoint import checkpoint_kind, invalid

@@ -9,7 +9,7 @@ import numpy as np
 import onnx
 import torch
 
-from uace.contract.options import ModelOptions, Preprocess
+from uace.contract.model import ModelOptions, Preprocess
 from uace.contract.report import Notice
 from uace.errors import UaceError
 from uace.inputs.checkpoint import invalid

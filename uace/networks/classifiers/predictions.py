@@ -8,8 +8,8 @@ from typing import TYPE_CHECKING, BinaryIO, Protocol
 import numpy as np
 from pydantic import BaseModel
 
-from uace.contract.options import ModelOptions
-from uace.contract.report import ModelUsed, Notice, Preprocessing
+from uace.contract.model import ModelOptions, ModelUsed, Preprocessing
+from uace.contract.report import Notice
 from uace.inputs.unknown_preprocessing import preprocessing_unknown
 from uace.limits import Limits
 from uace.networks.cache import Cache, digest

@@ -5,8 +5,8 @@ from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal
 
-from uace.contract.options import ModelOptions, Preprocess
-from uace.contract.report import ModelUsed, Notice, Preprocessing
+from uace.contract.model import ModelOptions, ModelUsed, Preprocess, Preprocessing
+from uace.contract.report import Notice
 from uace.errors import UaceError, quote_some
 from uace.inputs.checkpoint import invalid
 

@@ -10,8 +10,7 @@ import numpy as np
 import torch
 from PIL import Image
 
-from uace.contract.options import Preprocess
-from uace.contract.report import Preprocessing
+from uace.contract.model import Preprocess, Preprocessing
 from uace.networks.classifiers.architectures import crop_share
 from uace.networks.classifiers.classifier import Classifier
 from uace.networks.classifiers.preprocessing import resolve_preprocessing

@@ -13,7 +13,7 @@ import numpy as np
 from pydantic import ValidationError
 from torch import Tensor
 
-from uace.contract.options import ModelOptions, Preprocess
+from uace.contract.model import ModelOptions, Preprocess
 from uace.contract.report import Notice
 from uace.errors import UaceError
 from uace.names import is_a_name, ordered_class_names, tidy

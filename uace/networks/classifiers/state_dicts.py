@@ -5,7 +5,7 @@ from dataclasses import replace
 import torch
 from torch import nn
 
-from uace.contract.options import ModelOptions
+from uace.contract.model import ModelOptions
 from uace.contract.report import Notice
 from uace.errors import UaceError, quote_some
 from uace.inputs.checkpoint import invalid

@@ -12,7 +12,7 @@ from uace.contract.built_in_encoders import DEMO
 from uace.errors import UaceError, quote_some
 from uace.inputs.admission.encoders import list_encoders
 from uace.networks.device_errors import machines_fault
-from uace.networks.devices import Batches, choose_device, to_device
+from uace.networks.devices import Batches, choose_device, mixed_precision, to_device
 from uace.networks.encoders.sources import OPEN_CLIP_CONFIG, Source
 from uace.networks.encoders.towers import Inputs, Towers, UnfitError
 from uace.settings import Settings
@@ -27,7 +27,7 @@ class Encoder:
     def __init__(self, name: str, settings: Settings, progress: Callable[[str, int, int], None] = lambda *_: None):
         source = Source.of(name, settings)
         self.device = choose_device(settings)
-        self._half = settings.encoder_precision == "float16"
+        self._precision = settings.encoder_precision
         self._texts_a_batch = 4 * settings.images_a_batch(str(self.device))
         step = "fetched from huggingface.co"
         try:
@@ -88,7 +88,7 @@ class Encoder:
 
     @torch.inference_mode()
     def _embed(self, encode: Callable[[Inputs], Tensor], batch: Inputs) -> Tensor:
-        with torch.autocast(self.device.type, torch.float16, enabled=self._half):
+        with mixed_precision(self.device, self._precision):
             embeddings = encode({name: to_device(values, self.device) for name, values in batch.items()})
         if not embeddings.isfinite().all():
             detail = "The encoder gives NaN or infinity. Ask the operator to check it and UACE_ENCODER_PRECISION."

@@ -7,7 +7,7 @@ from PIL import Image, ImageFilter
 from uace.networks.images.image_pass import LoadedReader, Reader
 
 # Raise it with any change to a measure.
-VERSION = 6
+VERSION = 7
 _SIDE = 224
 # In levels of 255. JPEG leaves this much ripple in a flat area.
 _FLAT = 3
@@ -25,6 +25,12 @@ def _has_strips(grey: NDArray[np.float32]) -> bool:
         return 0 < width < _SIDE / 3 and bool(np.mean(np.abs(rows[width + 1] - rows[0]) > _STEP) > 0.5)
 
     return has_strip(grey) and has_strip(grey[::-1])
+
+
+def _has_dark_corners(grey: NDArray[np.float32]) -> bool:
+    """Return whether all four corners are under a third as bright as the middle, as with a lens's vignette."""
+    tiles = grey.reshape(16, _SIDE // 16, 16, -1).mean(axis=(1, 3))
+    return bool(tiles[::15, ::15].max() < tiles[4:12, 4:12].mean() / 3)
 
 
 def _luma(picture: Image.Image) -> Image.Image:
@@ -73,6 +79,7 @@ def measure(picture: Image.Image) -> dict[str, float]:
         "aspect ratio": float(np.log(picture.width / picture.height)),
         "plain margins": float(any(strips)),
         "plain frame": float(all(strips)),
+        "dark corners": float(_has_dark_corners(grey)),
         "pixel noise": float(_noise(luma) > _VISIBLE_NOISE),
     }
 

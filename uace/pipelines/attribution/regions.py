@@ -7,7 +7,7 @@ from PIL import Image
 from torch import Tensor
 
 from uace.contract.attributions import ClassAttribution, ImageAttribution, RegionTest, Target
-from uace.contract.report import Preprocessing
+from uace.contract.model import Preprocessing
 from uace.pipelines.attribution.deep_lift import deep_lift
 from uace.pipelines.attribution.explainer import Explainer
 from uace.pipelines.attribution.gradient_maps import gradient_maps

@@ -11,8 +11,9 @@ import numpy as np
 from scipy.optimize import linear_sum_assignment
 from scipy.special import expit, softmax
 
+from uace.contract.model import ModelUsed, Preprocessing
 from uace.contract.options import Options
-from uace.contract.report import ExpectedCheck, ModelUsed, Notice, Preprocessing
+from uace.contract.report import ExpectedCheck, Notice
 from uace.errors import UaceError, quote_some
 from uace.inputs.archive import Member
 from uace.inputs.expected import Expected

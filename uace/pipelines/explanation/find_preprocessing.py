@@ -6,8 +6,7 @@ from functools import partial
 
 import numpy as np
 
-from uace.contract.options import ModelOptions, Preprocess
-from uace.contract.report import Preprocessing
+from uace.contract.model import ModelOptions, Preprocess, Preprocessing
 from uace.errors import UaceError
 from uace.inputs.archive import Member
 from uace.inputs.table import invalid_table

@@ -149,7 +149,7 @@ def _measurements(members: Sequence[Member], measured: Measurements, rows: Indic
     yield "file shape", np.column_stack([properties["image size"], properties["aspect ratio"]])
     yield "compression", steps[:, None]
     yield "sharpness and noise", np.column_stack([properties["sharpness"], properties["pixel noise"]])
-    yield "borders", np.column_stack([properties["plain margins"], properties["plain frame"]])
+    yield "borders", np.column_stack([properties[name] for name in ("plain margins", "plain frame", "dark corners")])
     yield _EDGE_COLOUR, np.hstack([part.mean(axis=1) for strip in strips for part in np.hsplit(strip, [half])])
 
 

@@ -9,7 +9,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from uace.contract.discovery import SubjectMasks
-from uace.contract.report import CacheUse, EncoderUsed, ExpectedCheck, ModelUsed, Notice, SkippedImage
+from uace.contract.model import ModelUsed
+from uace.contract.report import CacheUse, EncoderUsed, ExpectedCheck, Notice, SkippedImage
 from uace.edits.edit_pass import Edited
 from uace.edits.object_masks import AnyMask
 from uace.inputs.metadata import Metadata
