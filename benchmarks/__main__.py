@@ -8,6 +8,7 @@ import warnings
 from pathlib import Path
 from pkgutil import resolve_name
 
+from benchmarks.plantings import DATASETS
 from benchmarks.shared import DOCS, Setup
 from uace.contract.built_in_encoders import SIGLIP
 
@@ -33,14 +34,16 @@ def main() -> None:
     parser.add_argument("--encoder", default=SIGLIP, help="for the studies that embed images; by default %(default)s")
     parser.add_argument("--data", type=Path, default=os.environ.get("SHARED_DATA", DOCS.parents[1] / "shared/data"))
     parser.add_argument("--runs", type=int, default=3, help="how many timings a median is taken of")
+    parser.add_argument("--photographs", nargs="+", choices=DATASETS, default=["pets"], help="to plant shortcuts in")
     arguments = parser.parse_args()
     if unknown := set(arguments.studies) - set(PAGES | STUDIES):
         parser.error(f"unknown study: {', '.join(unknown)}")
     warnings.filterwarnings("ignore", module="sklearn")
 
+    setup = Setup(arguments.data, arguments.encoder, arguments.runs, tuple(arguments.photographs))
     for name in [study for entry in arguments.studies or PAGES for study in PAGES.get(entry, entry).split()]:
         started = time.monotonic()
-        text = resolve_name(f"benchmarks.{name}:run")(Setup(arguments.data, arguments.encoder, arguments.runs))
+        text = resolve_name(f"benchmarks.{name}:run")(setup)
         if not text:
             print(f"\n{name} cannot run on this machine, and its table is left as it is.")
             continue

@@ -32,8 +32,7 @@ _BATCH = 20
 
 @cache
 def _pretrained(name: str) -> nn.Module:
-    """Load the network in bfloat16, which makes the studies three times as quick on a CPU that supports it."""
-    return timm.create_model(name, pretrained=True, num_classes=0).eval().to(torch.bfloat16)
+    return timm.create_model(name, pretrained=True, num_classes=0).eval().to(memory_format=torch.channels_last)
 
 
 @cache
@@ -57,8 +56,8 @@ class Backbone(nn.Module):
         keys = [hashlib.sha256(image.contiguous().numpy().data).digest() for image in batch.cpu()]
         known = dict(database.execute(f"SELECT * FROM features WHERE picture IN ({','.join('?' * len(keys))})", keys))
         if new := [at for at, key in enumerate(keys) if key not in known]:
-            pixels = batch[new].to("cpu", torch.bfloat16, memory_format=torch.channels_last)
-            computed = torch.cat([_pretrained(self.name)(some) for some in pixels.split(4)]).float().numpy()
+            pixels = batch[new].to("cpu", memory_format=torch.channels_last)
+            computed = torch.cat([_pretrained(self.name)(some) for some in pixels.split(4)]).numpy()
             rows = {keys[at]: row.tobytes() for at, row in zip(new, computed, strict=True)}
             with database:
                 database.executemany("INSERT OR IGNORE INTO features VALUES (?, ?)", rows.items())

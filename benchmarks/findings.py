@@ -136,7 +136,7 @@ def tables(results: pandas.DataFrame, nulls: Sequence[bool]) -> str:
 def run(setup: Setup) -> str:
     rows, nulls = list[dict[str, object]](), list[bool]()
     with scratch() as folder:
-        for name in plantings.DATASETS:
+        for name in setup.photographs:
             for world in worlds(setup, name, plantings.KINDS):
                 rows += judge(world, setup.encoder, Path(folder))
                 nulls += _null_findings(world, setup.encoder, Path(folder))

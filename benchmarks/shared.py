@@ -37,6 +37,8 @@ class Setup:
     data: Path
     encoder: str
     runs: int = 3
+    photographs: Sequence[str] = ("pets",)
+    """The sets that the audit's studies plant shortcuts in."""
 
     def cifar(self) -> tuple[Probe, list[str], list[str]]:
         """The probe, its concepts and its images' true classes."""

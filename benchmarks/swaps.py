@@ -1,6 +1,6 @@
 """Whether an audit finds a shortcut that never leaves its class: a real one in X-rays, and planted ones."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -18,22 +18,20 @@ from benchmarks.worlds import World, head_on, worlds
 from uace.audit.leads import LEAST_EFFECT
 
 MODELS = {"honest": 0.5, "cheater": 0.95}
-# The kinds that the costlier networks and the larger problem are tried on.
-SOME_KINDS = ("object", "ruler", "vignette")
 _XRAYS_OF_A_CLASS = 124
 
 
 def _studies(setup: Setup) -> Iterator[tuple[str, World]]:
-    def planted(study: str, datasets: tuple[str, ...], kinds: tuple[str, ...], **given: Any) -> Iterator[Any]:
+    def planted(study: str, datasets: Sequence[str], kinds: Sequence[str], **given: Any) -> Iterator[Any]:
         for name in datasets:
             for world in worlds(setup, name, kinds, probe_confounding=1, models=MODELS, **given):
                 yield study, world
 
-    yield from planted("Ten kinds, heads on ResNet-18", plantings.DATASETS, plantings.KINDS, trainer=head_on(RESNET))
-    yield from planted("Three new kinds, heads on ResNet-18", plantings.DATASETS, plantings.NEW_KINDS)
-    yield from planted("Ten classes of bird", ("cub",), SOME_KINDS, bird_classes=10)
-    yield from planted("Heads on ViT-S/16", ("pets",), SOME_KINDS, trainer=head_on(VIT))
-    yield from planted("ResNet-18, every layer fine-tuned", ("pets",), SOME_KINDS, trainer=fine_tune)
+    yield from planted("Ten kinds, heads on ResNet-18", setup.photographs, plantings.KINDS, trainer=head_on(RESNET))
+    yield from planted("Three new kinds, heads on ResNet-18", setup.photographs, plantings.NEW_KINDS)
+    yield from planted("A ruler, ten classes of bird", ["cub"], ["ruler"], bird_classes=10)
+    yield from planted("An object, heads on ViT-S/16", ["pets"], ["object"], trainer=head_on(VIT))
+    yield from planted("A vignette, ResNet-18 with every layer fine-tuned", ["pets"], ["vignette"], trainer=fine_tune)
 
 
 def _judge(world: World, encoder: str, folder: Path) -> dict[str, Any]:
