@@ -14,7 +14,7 @@ from uace.contract.built_in_encoders import SIGLIP
 
 # By the page of the docs that they fill. A page's name stands for all of its studies.
 PAGES = {
-    "evidence": "photographs drift side_by_side planted calibration synonyms colours tags theory coco_tables birds",
+    "evidence": "photographs drift side_by_side planted drivers calibration colours tags theory coco_tables birds",
     "audits": "swaps findings audit_cost",
     "app": "pages",
     "gates": "decisions sequential",

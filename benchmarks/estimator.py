@@ -27,7 +27,7 @@ def _methods(names: Sequence[MethodName], probe: Probe) -> None:
 def _product(setup: Setup) -> dict[str, float]:
     steps: dict[str, Callable[[Probe], None]] = {
         "B's own outputs: alignment, the `paper` tuning, means and variances": _posterior,
-        "The whole of `uace`: also five refits for fidelity, sparsifying, effects and groups": partial(
+        "The whole of `uace`: also five refits for fidelity, sparsifying, effects and drivers": partial(
             _methods, ["uace"]
         ),
         ", ".join(f"`{name}`" for name in BASELINES): partial(_methods, BASELINES),

@@ -147,13 +147,13 @@ class Explanation:
     def plot(
         self, class_name: str | int, *, top: int = 10, method: str | None = None, ax: "Axes | None" = None
     ) -> "Axes":
-        """Draw a class's strongest concepts, by rank, with their 95% intervals, and return the matplotlib axes.
+        """Draw a class's headline and then its strongest other concepts, with 95% intervals. Return the axes.
 
-        For U-ACE it shows the `effect`, and for any other method the weight. By default the method is the job's first.
+        U-ACE, the default, shows `effect` and any `reliance`. Another method shows its weights.
         """
         from uace.report.plots import plot_class
 
-        return plot_class(self._report(top, [class_name]), method, ax)
+        return plot_class(self._report(top, [class_name]), method, top, ax)
 
     def save(self, path: File, *, top: Top | None = None) -> None:
         """Write a file, in the format that the path ends in.

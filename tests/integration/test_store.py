@@ -162,7 +162,7 @@ def test_a_connection_lost_at_rest_fails_no_request(backend):
     assert listing.get(backend.db, "ann", job_id).status == "queued"
 
 
-def test_every_methods_columns_and_groups_read_back_bit_for_bit(backend, monkeypatch):
+def test_every_methods_columns_and_drivers_read_back_bit_for_bit(backend, monkeypatch):
     probe, fitted = planted(), {}
     similarities = probe.similarities.copy()
     similarities[:, 5] = similarities[:, 0] + similarities[:, 5] / 20
@@ -178,16 +178,25 @@ def test_every_methods_columns_and_groups_read_back_bit_for_bit(backend, monkeyp
         stored = connection.execute(sa.select(tables.class_results)).all()
         read = {name: results.read_classes(connection, claim.id, name, range(3)) for name in options["methods"]}
 
-    tables_read = [([entry.columns for entry in read[name]], estimate) for name, estimate in fitted.items()]
-    for rows, estimate in [*tables_read, ([entry.groups for entry in read["uace"]], fitted["uace"].groups.estimate)]:
-        table = np.stack(rows)
+    for method, estimate in fitted.items():
+        table = np.stack([entry.columns for entry in read[method]])
         assert {name for name in ("score", "margin", "significant") if getattr(estimate, name) is not None} <= set(
             table.dtype.names
         )
         for name in table.dtype.names:
             np.testing.assert_array_equal(table[name], getattr(estimate, name), strict=True)
     assert {row.method for row in stored if "score" not in unpack(row.columns).dtype.names} == {"uace", "bayes"}
-    assert {"score" in unpack(row.groups).dtype.names for row in stored if row.groups} == {False}
+    drivers = [entry.drivers for entry in read["uace"]]
+    assert drivers == [entry.drivers for entry in written.classes if entry.method == "uace"]
+    assert [bool(found) for found in drivers] == [True, True, False]
+    with backend.db.connect() as connection:
+        view = connection.execute(sa.text("SELECT * FROM drivers")).all()
+    assert sorted(map(tuple, view)) == sorted(
+        (claim.id, index, written.summary.classes[index], number, *member, driver.weight, *driver.weight_interval)
+        for index, found in enumerate(drivers)
+        for number, driver in enumerate(found, 1)
+        for member in zip(driver.concepts, driver.probabilities, strict=True)
+    )
 
 
 def test_crashes_count_towards_the_cap_and_shutdowns_do_not(backend):

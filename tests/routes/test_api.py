@@ -149,7 +149,7 @@ def test_health_and_encoders(stack):
     ]
 
 
-def test_methods_side_by_side_with_groups_and_agreement(stack):
+def test_methods_side_by_side_with_drivers_and_agreement(stack):
     probe = planted()
     twin = probe.similarities[:, [0]] + np.random.default_rng(0).normal(0, 0.002, (120, 1))
     given = parts(
@@ -164,11 +164,9 @@ def test_methods_side_by_side_with_groups_and_agreement(stack):
     assert report["methods"]["tcav"]["fidelity"] is None
     assert tcav["importances"][0]["credible_interval"] is None
 
-    (group,) = posterior["groups"]
-    members = [entry for entry in posterior["importances"] if entry["concept"] in group["concepts"]]
-    assert (group["concepts"], group["significant"]) == (["wing", "aerofoil"], True)
-    assert group["mean"] == pytest.approx(sum(entry["mean"] for entry in members))
-    wing = next(entry for entry in members if entry["concept"] == "wing")
+    assert (lasso["drivers"], posterior["drivers"][0]["concepts"][0], posterior["groups"]) == (None, "wing", [])
+    assert (posterior["headline"][0]["concept"], posterior["headline"][0]["driver"]) == ("wing", 1)
+    wing = next(entry for entry in posterior["importances"] if entry["concept"] == "wing")
     assert wing["effect"] == pytest.approx(np.corrcoef(probe.similarities[:, 0], probe.logits[:, 0])[0, 1])
     assert wing["effect_interval"][0] < wing["effect"] < wing["effect_interval"][1]
     assert [pair["methods"] for pair in report["agreement"]] == [["ycbm", "uace"], ["ycbm", "tcav"], ["uace", "tcav"]]
@@ -176,4 +174,5 @@ def test_methods_side_by_side_with_groups_and_agreement(stack):
     methods = stack.report(stack.submit({"methods": ["tcav"]}, **untestable), concept="whisker")["methods"]
     assert [methods["tcav"]["classes"][0]["importances"][0][key] for key in ("variance", "p_value")] == [None, None]
     filtered = stack.report(job_id, method="uace", concept="fur")
-    assert (list(filtered["methods"]), filtered["methods"]["uace"]["classes"][0]["groups"]) == (["uace"], [])
+    assert list(filtered["methods"]) == ["uace"]
+    assert filtered["methods"]["uace"]["classes"][0]["headline"] == posterior["headline"]

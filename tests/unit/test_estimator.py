@@ -90,7 +90,8 @@ def test_posterior_is_the_direct_inverse(n, d, k, tuning):
 def test_cross_validated_takes_the_largest_strength_within_nine_tenths_of_the_best(n, d, k):
     probe = planted(n, d, k)
     x = probe.noisy.m / probe.noisy.noise
-    strengths = np.sum((x - x.mean(0)) ** 2) * np.logspace(-6, 2, 49)
+    squares = np.sum((x - x.mean(0)) ** 2, axis=0)
+    strengths = np.maximum(squares.sum() * np.logspace(-6, 2, 49), squares.max() / 10)
     mse = np.array([slow_loo_mse(x, probe.logits, rho) for rho in strengths])
     posterior = uace.Posterior(probe, UaceOptions())
     for at, r2 in enumerate((1 - mse / probe.logits.var(0)).T):
@@ -187,12 +188,11 @@ def test_order_scale_and_offset_change_nothing(seed, scale, offset, tuning):
 
 @pytest.mark.parametrize(("n", "d", "k"), SHAPES)
 def test_blocks_of_rows_change_nothing(n, d, k, monkeypatch):
-    whole = uace.estimate(planted(n, d, k), UaceOptions(group_correlation=0.3))
+    whole = uace.estimate(planted(n, d, k), UaceOptions())
     monkeypatch.setattr(columns, "ROWS_A_BLOCK", 7)
     monkeypatch.setattr(base, "_NUMBERS_IN_KEPT_FOLDS", 0)
-    pieces = uace.estimate(planted(n, d, k), UaceOptions(group_correlation=0.3))
+    pieces = uace.estimate(planted(n, d, k), UaceOptions())
     np.testing.assert_allclose(pieces.fidelity.r2, whole.fidelity.r2, rtol=1e-6)
-    for one, other in [(pieces, whole), *([(pieces.groups.estimate, whole.groups.estimate)] if whole.groups else [])]:
-        np.testing.assert_allclose([one.mean, one.variance], [other.mean, other.variance], rtol=1e-6)
-        for name in ("selected", "margin", "significant", "effect", "effect_margin"):
-            np.testing.assert_allclose(getattr(one, name), getattr(other, name), rtol=1e-6)
+    np.testing.assert_allclose([pieces.mean, pieces.variance], [whole.mean, whole.variance], rtol=1e-6)
+    for name in ("selected", "margin", "significant", "effect", "effect_margin"):
+        np.testing.assert_allclose(getattr(pieces, name), getattr(whole, name), rtol=1e-6)

@@ -330,7 +330,12 @@ def test_a_plot_shows_each_effect_with_its_interval(from_arrays):
     axes = explanation.plot("plane", top=6)
     axes.figure.canvas.draw()
     rows = explanation.to_dataframe().query("method == 'uace' and class_name == 'plane'")
-    assert [label.get_text() for label in axes.get_yticklabels()] == list(rows.concept)
+    names = [label.get_text().removesuffix(" (driver)") for label in axes.get_yticklabels()]
+    assert (axes.get_yticklabels()[0].get_text(), sorted(names)) == (
+        f"{rows.concept[0]} (driver)",
+        sorted(rows.concept),
+    )
+    rows = rows.set_index("concept").loc[names]
     assert [line.get_xdata()[0] for line in axes.lines[1:]] == list(rows.effect)
     np.testing.assert_array_equal(
         [bar.get_segments()[0][:, 0] for bar in axes.collections], rows[["effect_low", "effect_high"]]

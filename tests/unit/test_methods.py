@@ -1,4 +1,4 @@
-"""The baselines, effects, groups and agreement, against other libraries and explicit loops."""
+"""The baselines, effects and agreement, against other libraries and explicit loops."""
 
 from dataclasses import replace
 
@@ -12,8 +12,8 @@ from sklearn.linear_model import BayesianRidge, RidgeClassifier
 
 from tests.support.classifiers import load
 from tests.support.samples import planted
-from uace.contract.methods import METHODS, MethodOptions, UaceOptions
-from uace.methods import bayes_mc, ocbm, tcav, uace, ycbm
+from uace.contract.methods import METHODS, MethodOptions
+from uace.methods import bayes_mc, ocbm, tcav, ycbm
 from uace.methods.base import Layer, Probe
 from uace.methods.noise import estimate_noise
 from uace.methods.registry import run_method
@@ -163,24 +163,6 @@ def test_effect_intervals_cover_under_unequal_variances(share, slope):
     truth = np.corrcoef(x.T, y.T)[0, 1]
     fits = [effects(x[rows], y[rows]) for rows in np.arange(200_000).reshape(1000, 200)]
     assert 0.92 <= np.mean([abs(fit.value - truth) <= fit.margin(0.05) for fit in fits]) <= 0.98
-
-
-def test_a_signal_spread_over_synonyms_is_significant_only_as_a_group():
-    rng, probe = np.random.default_rng(0), planted(n=100)
-    synonyms = probe.similarities[:, [0]] + rng.normal(0, 0.002, (100, 15))
-    logits = probe.logits + rng.normal(0, 5, (100, 3))
-    probe = replace(probe, logits=logits, similarities=np.hstack([probe.similarities[:, 1:], synonyms]))
-    result = uace.estimate(probe, UaceOptions())
-    (members,) = result.groups.members
-    assert sorted(members) == list(range(5, 20))
-    assert result.groups.estimate.significant[0, 0]
-    assert not result.significant[0, members].any()
-
-    c = (probe.noisy.m - probe.noisy.m.mean(0)).T
-    lam, beta = (result.hyperparameters[name][0] for name in ("lambda", "beta"))
-    sigma = np.linalg.inv(beta * c @ c.T + np.diag(result.noise**2) / lam)
-    assert result.groups.estimate.variance[0, 0] == pytest.approx(sigma[5:, 5:].sum())
-    assert result.groups.estimate.mean[0, 0] == pytest.approx(result.mean[0, 5:].sum())
 
 
 def test_agreement_measures():

@@ -35,12 +35,12 @@ def explain(
     output: flags.ReportPath = Path("report.json"),
     result: flags.ResultPath = None,
     html: Annotated[Path | None, typer.Option(dir_okay=False, help="Save the HTML report too.")] = None,
-    top: Annotated[int, typer.Option(min=1, help="How many concepts to print for each class.")] = 5,
+    top: Annotated[int | None, typer.Option(min=1, help="Also print the means of this many concepts a class.")] = None,
     as_json: flags.Json = False,
 ) -> None:
-    """Explain a model: print each class's strongest concepts, and save the report."""
+    """Explain a model: print each class's drivers, and save the report."""
     report = run(request.files, request.options, url, output, html, result)
-    print_json(report) if as_json else show_report(report, top)
+    print_json(report) if as_json else show_report(report, top or 5, with_means=bool(top))
     if report.gate:
         conclude(report.gate, None if as_json else results)
 

@@ -8,7 +8,7 @@ import typer
 
 from uace.cli import flags
 from uace.cli.display import messages, print_json, show_attribution
-from uace.cli.report_tables import commonest, show_report
+from uace.cli.report_tables import show_report
 from uace.cli.sources import local_jobs
 from uace.client.client import Client
 from uace.errors import UaceError
@@ -79,14 +79,6 @@ def _save(jobs: "Client | LocalJobs", job_id: str, output: Path, chosen: dict[st
 
 
 def _print_report(jobs: "Client | LocalJobs", job_id: str, chosen: dict[str, Any]) -> None:
-    """Print the report. All concepts of the shown classes are fetched, since the API's `top` ignores the sign."""
     top = chosen.get("top", 5)
-    outline = jobs.report(job_id, **dict(chosen, top=top))
-    classes = next((method.classes for method in outline.methods.values() if method.classes), [])
-    shown = [result.index for result in commonest(classes)]
-    if any(result.truncated for result in classes):
-        whole = jobs.report(job_id, top="all", classes=shown, concepts=chosen["concepts"], methods=chosen["methods"])
-        outline, hidden = outline.model_copy(update={"methods": whole.methods}), len(classes) - len(shown)
-    else:
-        hidden = 0
-    show_report(outline, None if top == "all" else top, hidden)
+    found = jobs.report(job_id, **dict(chosen, top=top))
+    show_report(found, None if top == "all" else top, with_means="top" in chosen or bool(chosen["concepts"]))

@@ -20,8 +20,6 @@ class UaceOptions(Strict):
     """The top-1 agreement that sparsification may cost. It affects `selected` only."""
     noise: Literal["alignment", "monte_carlo", "distribution_fit"] = "alignment"
     """How the noise of the concept activations is estimated."""
-    group_correlation: Annotated[float, Field(gt=0, le=1)] = 0.85
-    """Concepts form a group when every pair of them correlates at least this much on the probe set."""
 
 
 class PointOptions(Strict):

@@ -21,7 +21,8 @@ Z95 = 1.959963984540054
 COLUMNS = [
     *("method", "class_index", "class_name", "explained", "concept", "rank", "score", "mean", "variance"),
     *("credible_low", "credible_high", "significant", "selected", "effect", "effect_low", "effect_high", "p_value"),
-    *("e_value", "rejection_time", "reliance", "reliance_low", "reliance_high"),
+    *("e_value", "rejection_time", "reliance", "reliance_low", "reliance_high", "beats_decoys", "driver"),
+    *("driver_probability", "driver_weight", "driver_low", "driver_high"),
 ]
 
 
@@ -56,7 +57,7 @@ class Weight(Answer):
     rank: int
     """1 is the highest score among all concepts. Ties are alphabetical."""
     significant: bool | None
-    """The interval excludes zero, with no correction for multiplicity."""
+    """The interval excludes zero, with no correction for multiplicity, and the concept beats any decoys."""
     effect: float | None = None
     """U-ACE only: the unshrunk standardised slope of the target on this alone, from -1 to 1."""
     effect_interval: tuple[float, float] | None = None
@@ -80,6 +81,33 @@ class Importance(Weight, _Named):
     """The slope of `effect` within true classes, on annotations where there are any. Null without labels."""
     reliance_interval: tuple[float, float] | None = None
     """A 95% confidence interval (HC3). Null, too, if the concept does not vary within a class."""
+    beats_decoys: bool | None = None
+    """Whether its effect or its reliance is above the level of unrelated words. Null if the job scored none."""
+    driver: int | None = None
+    """The number, from 1, of the entry of the class's `drivers` that holds the concept."""
+    driver_probability: float | None = None
+    """The probability that it is that driver's true concept."""
+
+
+class Driver(Answer):
+    """A 95% credible set: one of these concepts drives the class, beyond the small weights that all concepts have."""
+
+    concepts: list[str]
+    """The likeliest first."""
+    probabilities: list[float]
+    """For each concept, the probability that it is the one."""
+    weight: float
+    """The rise of the target, in standard deviations, for one standard deviation of the concept."""
+    weight_interval: Interval
+    """95% of the weight's posterior."""
+
+
+class DecoyLevels(Answer):
+    """How large a class's numbers get for words that have nothing to do with the images."""
+
+    effect: float
+    reliance: float | None
+    """Null without labels."""
 
 
 class _Members(Answer):
@@ -111,8 +139,17 @@ class ClassResult(Answer):
     truncated: bool
     hyperparameters: dict[str, float | None]
     importances: list[Importance]
+    drivers: list[Driver] | None = None
+    """U-ACE only, the largest weight first. Empty if no single concept stands out. Null in a job that predates them."""
+    headline: list[Importance] = []
+    """The few concepts to read first: each driver's likeliest, then those with a clear reliance, then, if there is no
+    driver, the highest scores. Each beats the decoys, and its weight, effect and reliance do not disagree in sign."""
+    opposite: str | None = None
+    """In a model with two classes, the other's name, if what raises one lowers the other."""
+    decoys: DecoyLevels | None = None
+    """Null unless an encoder scored the concepts."""
     groups: list[Group] = []
-    """U-ACE only. `top` cuts them too."""
+    """Only jobs that predate `drivers` have them. `top` cuts them too."""
     interactions: list[Interaction] = []
     """`tree` only: the strongest pairs, the strongest first."""
 
@@ -124,7 +161,15 @@ class ClassResult(Answer):
                 *(entry.variance, *(entry.credible_interval or (None, None)), entry.significant, entry.selected),
                 *(entry.effect, *(entry.effect_interval or (None, None)), entry.p_value, entry.e_value),
                 *(entry.rejection_time, entry.reliance, *(entry.reliance_interval or (None, None))),
+                *(entry.beats_decoys, entry.driver, entry.driver_probability, *self.driver_weight(entry.driver)),
             )
+
+    def driver_weight(self, number: int | None) -> tuple[float | None, ...]:
+        """Return the weight of the driver with this number, and the ends of its interval."""
+        if not (number and self.drivers):
+            return None, None, None
+        driver = self.drivers[number - 1]
+        return driver.weight, *driver.weight_interval
 
 
 class Fidelity(Answer):
@@ -220,7 +265,7 @@ class Provenance(Answer):
     """How long each stage took."""
     cache: dict[str, CacheUse] = {}
     """What was reused and computed: `classifier_outputs`, `edited_outputs`, `image_embeddings`, `text_embeddings`,
-    and in an audit `vocabulary` and `image_properties`."""
+    `decoys`, and in an audit `vocabulary` and `image_properties`."""
 
 
 class MetadataValue(Answer):
@@ -284,8 +329,9 @@ class Report(Answer):
         import pandas
 
         rows = [row for name, method in self.methods.items() for result in method.classes for row in result.rows(name)]
-        kinds = dict.fromkeys(COLUMNS[COLUMNS.index("score") :], float) | {"significant": "boolean", "selected": bool}
-        return pandas.DataFrame(rows, columns=COLUMNS).astype(kinds)
+        kinds = dict.fromkeys(COLUMNS[COLUMNS.index("score") :], float)
+        others = {"significant": "boolean", "selected": bool, "beats_decoys": "boolean", "driver": "Int64"}
+        return pandas.DataFrame(rows, columns=COLUMNS).astype(kinds | others)
 
 
 Top = int | Literal["all"]

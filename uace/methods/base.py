@@ -9,6 +9,7 @@ import numpy as np
 
 from uace.contract.report import Z95, Interaction
 from uace.methods.alignment import NoisyConcepts
+from uace.methods.drivers import CredibleSet
 from uace.shapley.fitted import Fitted
 from uace.stats.clusters import Clusters
 from uace.stats.columns import Flags, Floats, Indices, varies
@@ -52,6 +53,8 @@ class Probe:
     concepts: Sequence[str] = ()
     reported: Sequence[int] = ()
     """The classes to report, or empty for all. Only the methods that fit each class separately use this."""
+    beats_decoys: Flags | None = None
+    """Whether each concept beats the decoy words for each class, (L, K). None if there are no decoys."""
     clusters: Clusters | None = None
     """Which images are not independent of each other, if any are."""
     drawn_from: "Probe | None" = None
@@ -167,7 +170,10 @@ class Estimate:
     rejection_time: Floats | None = None
     hyperparameters: dict[str, Floats] = field(default_factory=dict)
     """The values that were tuned for each class, by name. Each is (L,)."""
-    groups: "Groups | None" = None
+    drivers: dict[int, list[CredibleSet]] | None = None
+    """Each reported class's drivers, if the method looks for them."""
+    from_annotations: bool = False
+    """Whether the method read the annotations instead of the job's concept values."""
     noise: Floats | None = None
     """Each concept's noise ε, (K,), if the method used it."""
     surrogates: dict[int, Fitted] = field(default_factory=dict)
@@ -188,14 +194,6 @@ class Estimate:
         for array in (self.mean, self.score, None if self.variance is None else self.variance[self.score != 0]):
             if array is not None and not np.isfinite(array).all():
                 raise FloatingPointError("its result is not finite")
-
-
-@dataclass(frozen=True)
-class Groups:
-    members: list[Indices]
-    """The positions of each group's concepts, the most typical first."""
-    estimate: Estimate
-    """The estimate for the sum of each group's weights, with one column a group."""
 
 
 def gaussian(mean: Floats, variance: Floats, explained: Flags, fidelity: HeldOut | None) -> Estimate:

@@ -4,6 +4,7 @@ To add a method, add a field to `MethodOptions` and a module of the same name in
 `estimate(probe, options)`. The module is imported on demand, so a job loads only the libraries that it needs.
 """
 
+from dataclasses import replace
 from importlib import import_module
 
 from uace.contract.methods import MethodName, MethodOptions
@@ -14,4 +15,6 @@ def run_method(name: MethodName, probe: Probe, options: MethodOptions) -> Estima
     """Fit the method to the probe, with its own entry of `options`. Raise if any number is not finite."""
     estimate: Estimate = import_module(f"uace.methods.{name}").estimate(probe.independent, getattr(options, name))
     estimate.check_finite()
-    return estimate
+    if estimate.significant is None or probe.beats_decoys is None or estimate.from_annotations:
+        return estimate
+    return replace(estimate, significant=estimate.significant & probe.beats_decoys)

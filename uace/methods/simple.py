@@ -9,4 +9,5 @@ from uace.methods.base import Estimate, Probe
 
 def estimate(probe: Probe, options: LassoOptions) -> Estimate:
     assert probe.annotations is not None
-    return ycbm.estimate(replace(probe, similarities=probe.annotations, annotated=True), options)
+    found = ycbm.estimate(replace(probe, similarities=probe.annotations, annotated=True), options)
+    return replace(found, from_annotations=True)

@@ -125,6 +125,7 @@ def estimate(probe: Probe, options: TcavOptions) -> Estimate:
         selected=p_value < LEVEL,
         significant=p_value < LEVEL,
         p_value=p_value,
+        from_annotations=probe.annotations is not None,
     )
 
 

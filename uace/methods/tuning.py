@@ -14,12 +14,15 @@ MIN_R2 = 0.02
 SHARE_OF_BEST_R2 = 0.9
 
 
-def cross_validated(ridge: Ridge, y: Floats, projected: Floats, *, with_beta: bool) -> tuple[Floats, Floats]:
+def cross_validated(
+    ridge: Ridge, y: Floats, projected: Floats, *, floor: float, with_beta: bool
+) -> tuple[Floats, Floats]:
     """Return ρ and β, both (L,), for the strongest prior that keeps nine tenths of the best leave-one-out R².
 
-    `y` is (N, L). β is 1 over that prior's leave-one-out MSE, or NaN unless `with_beta`.
+    `y` is (N, L), and no ρ is below `floor`. β is 1 over that prior's leave-one-out MSE, or NaN unless
+    `with_beta`.
     """
-    strengths = ridge.d2.sum() * np.logspace(2, -6, 49)
+    strengths = np.unique(np.maximum(ridge.d2.sum() * np.logspace(2, -6, 49), floor))[::-1]
     errors = LeaveOneOut(ridge, y, strengths, projected)
     r2 = 1 - errors.survey / y.var(axis=0)
     best = r2.max(axis=0)

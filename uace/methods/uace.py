@@ -7,16 +7,19 @@ import numpy as np
 
 from uace.contract.methods import UaceOptions
 from uace.methods import tuning
-from uace.methods.base import Estimate, Groups, Probe, gaussian
+from uace.methods.base import Estimate, Probe, gaussian
+from uace.methods.drivers import CredibleSet, find_drivers
 from uace.methods.fidelity import held_out
-from uace.methods.groups import group_values, near_synonyms, sum_by_group
 from uace.methods.noise import estimate_noise
 from uace.methods.ridge import Ridge
 from uace.methods.sparsify import sparsify
 from uace.methods.threads import SerialExecutor, thread_pool
-from uace.stats.columns import Centred, Flags, Floats, Indices, centre, varies
+from uace.stats.columns import Centred, Flags, Floats, centre, root_mean_square, varies
 from uace.stats.effect import effects
-from uace.stats.estimate import EffectEstimate
+
+# The share of a similarity's variance that counts as the encoder's noise. Without a penalty of that size, a fit can
+# build a class out of the tiny difference between two wordings of one concept.
+ENCODER_NOISE = 0.1
 
 
 class Posterior:
@@ -41,7 +44,9 @@ class Posterior:
         if self.ridge.d2.size and live.any():
             targets = (y, self._projected) if live.all() else (y[:, live], self._projected[:, live])
             self.rho[live], self.beta[live] = (
-                tuning.cross_validated(self.ridge, *targets, with_beta=not only_predicts)
+                tuning.cross_validated(
+                    self.ridge, *targets, floor=self._noise_floor(probe), with_beta=not only_predicts
+                )
                 if options.tuning == "cross_validated"
                 else self._tune_with_noise(probe, *targets, s, options)
             )
@@ -58,6 +63,10 @@ class Posterior:
     def give_up(self, classes: Flags) -> None:
         self.rho[classes], self.beta[classes], self.mean[classes], self.explained[classes] = np.nan, np.nan, 0, False
 
+    def _noise_floor(self, probe: Probe) -> float:
+        """Return the least ρ at which every concept's penalty covers the encoder's own noise. Annotations have none."""
+        return 0 if probe.annotated else ENCODER_NOISE * len(probe) * root_mean_square(self._whitened).max() ** 2
+
     def _tune_with_noise(
         self, probe: Probe, y: Floats, projected: Floats, s: Floats | None, options: UaceOptions
     ) -> tuple[Floats, Floats]:
@@ -71,12 +80,6 @@ class Posterior:
     def variance(self) -> Floats:
         """Return each weight's posterior variance, (L, K): the diagonal of each class's Σ."""
         return np.divide((self.ridge.inverse_diagonal(self.rho) / self.beta).T, self.epsilon**2, order="C")
-
-    def variance_of_sums(self, groups: list[Indices]) -> Floats:
-        """Return the variance of each group's summed weights, (L, G): aᵀΣa, where a marks the group's concepts."""
-        prior = sum_by_group(self.epsilon[:, None] ** -2, groups)
-        learnt = sum_by_group(self.ridge.v / self.epsilon[:, None], groups) ** 2 @ self.ridge.shrinkage(self.rho)
-        return ((prior - learnt) / (self.rho * self.beta)).T
 
 
 def estimate(probe: Probe, options: UaceOptions) -> Estimate:
@@ -94,7 +97,6 @@ def estimate(probe: Probe, options: UaceOptions) -> Estimate:
     with thread_pool() if probe.is_small and not uses_pyro else nullcontext(SerialExecutor()) as pool:
         whole = pool.submit(fit)
         slopes = pool.submit(effects, every_image.similarities, every_image.targets, every_image.clusters)
-        synonyms = pool.submit(_synonyms, every_image, options.group_correlation)
         fidelity = held_out(probe, refit, pool)
         posterior, variance = whole.result()
         if options.tuning == "cross_validated":
@@ -103,25 +105,23 @@ def estimate(probe: Probe, options: UaceOptions) -> Estimate:
         weighed = posterior.mean, posterior.design, probe.targets, options.kappa
         selected = pool.submit(sparsify, *weighed, multi_label=probe.multi_label)
         found = gaussian(posterior.mean, variance, posterior.explained, fidelity).with_effects(slopes.result())
-        groups = _groups(posterior, *grouped) if (grouped := synonyms.result()) else None
+        drivers = _drivers(probe, posterior)
     return replace(
         found,
         selected=selected.result(),
         hyperparameters={"lambda": 1 / (posterior.rho * posterior.beta), "beta": posterior.beta},
-        groups=groups,
+        drivers=drivers,
         noise=posterior.epsilon,
     )
 
 
-def _synonyms(probe: Probe, correlation: float) -> tuple[list[Indices], EffectEstimate] | None:
-    """Return the groups of near-synonyms and each group's effects, or None if there are no groups."""
-    members = near_synonyms(probe.similarities, correlation)
-    if not members:
-        return None
-    return members, effects(group_values(probe.similarities, members), probe.targets, probe.clusters)
-
-
-def _groups(posterior: Posterior, members: list[Indices], slopes: EffectEstimate) -> Groups:
-    mean = sum_by_group(posterior.mean.T, members).T
-    joint = gaussian(mean, posterior.variance_of_sums(members), posterior.explained, None)
-    return Groups(members, joint.with_effects(slopes))
+def _drivers(probe: Probe, posterior: Posterior) -> dict[int, list[CredibleSet]]:
+    """Find the drivers of each reported class. A class that the concepts do not explain has none."""
+    reported = list(probe.reported or range(len(posterior.explained)))
+    found: dict[int, list[CredibleSet]] = {index: [] for index in reported}
+    if classes := [index for index in reported if posterior.explained[index]]:
+        allowed = np.full(posterior.mean.shape, True) if probe.beats_decoys is None else probe.beats_decoys
+        trust = probe.noisy.alignment / posterior.epsilon
+        sets = find_drivers(probe.similarities, probe.targets[:, classes], trust, allowed[classes])
+        found |= zip(classes, sets, strict=True)
+    return found

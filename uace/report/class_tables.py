@@ -5,6 +5,7 @@ This works on whole columns. With a Pydantic model for each row, exporting a lar
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -12,6 +13,7 @@ from numpy.typing import NDArray
 from pydantic import BaseModel
 
 from uace.contract.report import ClassResult, Group, Importance
+from uace.report.headline import headline
 from uace.results.records import ClassColumns, Summary
 from uace.stats.columns import Floats, Indices
 from uace.stats.ranking import places_by_score
@@ -36,9 +38,20 @@ class Rows:
         kept = self.shown[np.lexsort((ranks[self.shown], -np.abs(scores[self.shown])))[: self.top]]
         return ranks, kept[np.argsort(ranks[kept])]
 
-    def columns(self, stored: dict[str, NDArray[Any]], model: type[BaseModel], label: str) -> Columns:
-        """Return the fields of the Pydantic `model` for the rows that `rank` keeps. The field `label` names a row."""
+    @cached_property
+    def positions(self) -> dict[object, int]:
+        """Each concept's position, by its name."""
+        return {label: at for at, label in enumerate(self.labels)}
+
+    def columns(
+        self, stored: dict[str, NDArray[Any]], model: type[BaseModel], label: str, only: Indices | None = None
+    ) -> Columns:
+        """Return the fields of the Pydantic `model` for the rows `only`, or else for those that `rank` keeps.
+
+        The field `label` names a row.
+        """
         ranks, kept = self.rank(stored["score"])
+        kept = kept if only is None else only
         fields = _fields({name: column[kept] for name, column in stored.items()})
         fields |= {"rank": ranks[kept].tolist(), label: [self.labels[at] for at in kept.tolist()]}
         return {name: fields[name] for name in model.model_fields}
@@ -53,9 +66,7 @@ class ClassTable:
 
     @classmethod
     def of(cls, entry: ClassColumns, summary: Summary, concepts: Rows, groups: Rows) -> "ClassTable":
-        stored = _by_name(entry.columns) | {"mean": entry.mean}
-        if entry.variance is not None:
-            stored["variance"] = entry.variance
+        stored = _with_drivers(entry, concepts)
         importances = concepts.columns(stored, Importance, "concept")
         outline = ClassResult(
             index=entry.class_index,
@@ -67,6 +78,10 @@ class ClassTable:
             truncated=len(importances["rank"]) < len(concepts.shown),
             hyperparameters=entry.hyperparameters,
             importances=[],
+            drivers=entry.drivers,
+            headline=class_headline(entry, summary, concepts),
+            opposite=summary.opposite_of(entry.class_index),
+            decoys=summary.decoys.get(entry.class_index),
             interactions=summary.interactions.get(entry.method, {}).get(entry.class_index, []),
         )
         of_groups = {} if entry.groups is None else groups.columns(_by_name(entry.groups), Group, "concepts")
@@ -75,6 +90,31 @@ class ClassTable:
     def as_dict(self) -> dict[str, Any]:
         """Return the whole `ClassResult` as dicts and lists."""
         return dict(self.outline) | {"importances": _records(self.importances), "groups": _records(self.groups)}
+
+
+def class_headline(entry: ClassColumns, summary: Summary, concepts: Rows) -> list[Importance]:
+    """Return the class's `headline`, of all of the job's concepts, whatever the request selected."""
+    if not entry.explained:
+        return []
+    stored = _with_drivers(entry, concepts)
+    leads = [concepts.positions[driver.concepts[0]] for driver in entry.drivers or []]
+    both_signs = summary.logits == 1 or summary.opposite_of(entry.class_index) is not None
+    columns = concepts.columns(stored, Importance, "concept", only=headline(stored, leads, both_signs=both_signs))
+    return list(map(Importance.model_validate, _records(columns)))
+
+
+def _with_drivers(entry: ClassColumns, concepts: Rows) -> dict[str, NDArray[Any]]:
+    """Return the class's stored columns by name, and its drivers as more columns."""
+    stored = _by_name(entry.columns) | {"mean": entry.mean}
+    if entry.variance is not None:
+        stored["variance"] = entry.variance
+    number, probability, weight = np.full((3, len(entry.mean)), np.nan)
+    for place, driver in enumerate(entry.drivers or [], 1):
+        members = [concepts.positions[name] for name in driver.concepts]
+        number[members] = place
+        probability[members] = driver.probabilities
+        weight[members] = driver.weight
+    return stored | {"driver": number, "driver_probability": probability, "driver_weight": weight}
 
 
 def _records(columns: Columns) -> list[dict[str, Any]]:
@@ -101,8 +141,10 @@ def _fields(stored: dict[str, NDArray[Any]]) -> Columns:
     def numbers(name: str) -> Floats:
         return stored[name].astype(float) if name in stored else np.full(count, np.nan)
 
-    plain = ("mean", "variance", "score", "effect", "reliance", "p_value", "e_value")
-    times = numbers("rejection_time")
+    def whole_numbers(name: str) -> list[Any]:
+        return _where(np.isfinite(numbers(name)), np.nan_to_num(numbers(name)).astype(int).tolist())
+
+    plain = ("mean", "variance", "score", "effect", "reliance", "p_value", "e_value", "driver_probability")
     e_values = numbers("e_value")
     was_tested = np.isfinite(e_values) & (e_values != 0) if "e_value" in stored else np.full(count, True)
     return {name: _where(np.isfinite(numbers(name)), numbers(name).tolist()) for name in plain} | {
@@ -111,5 +153,7 @@ def _fields(stored: dict[str, NDArray[Any]]) -> Columns:
         "reliance_interval": _intervals(numbers("reliance"), numbers("reliance_margin")),
         "significant": _where(was_tested & ("significant" in stored), (numbers("significant") == 1).tolist()),
         "selected": (numbers("selected") == 1).tolist(),
-        "rejection_time": _where(np.isfinite(times), np.where(np.isfinite(times), times, 0).astype(int).tolist()),
+        "beats_decoys": _where(np.isfinite(numbers("beats_decoys")), (numbers("beats_decoys") == 1).tolist()),
+        "rejection_time": whole_numbers("rejection_time"),
+        "driver": whole_numbers("driver"),
     }

@@ -32,6 +32,9 @@ def _rows(method: str, table: ClassTable) -> Iterator[Sequence[object]]:
     for name in ("credible", "effect", "reliance"):
         for end, side in enumerate(("low", "high")):
             columns[f"{name}_{side}"] = [ends and ends[end] for ends in columns[f"{name}_interval"]]
+    weights = [of_class.driver_weight(number) for number in columns["driver"]]
+    for at, name in enumerate(("driver_weight", "driver_low", "driver_high")):
+        columns[name] = [numbers[at] for numbers in weights]
     lead = method, of_class.index, _as_text(of_class.name), of_class.explained
     return (lead + row for row in zip(*(columns[name] for name in COLUMNS[len(lead) :]), strict=True))
 

@@ -70,6 +70,7 @@ HARMLESS = {
     "Each rule checks this for itself, by its interval or by a minimum count": {
         "concept_barely_varies",
         "concept_not_seen",
+        "concepts_not_readable",
         "constant_concept",
         "demo_encoder",
         "edit_changes_nothing",

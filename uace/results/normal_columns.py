@@ -23,8 +23,12 @@ def derived(mean: Floats, variance: Floats | None) -> dict[str, NDArray[Any]]:
 
 
 def leave_out(fields: Fields, mean: Floats, variance: Floats | None) -> Fields:
-    """Drop `score`, `margin` and `significant` from the fields, if `derived` can recompute all three exactly."""
+    """Drop those of `score`, `margin` and `significant` that `derived` recomputes exactly.
+
+    A reader recomputes them only if `score` is missing. `significant` alone differs where a concept lost to the decoys.
+    """
     again = derived(mean, variance)
-    if all(name in fields and np.array_equal(fields[name], array, equal_nan=True) for name, array in again.items()):
-        return {name: array for name, array in fields.items() if name not in again}
+    same = {name for name in again if name in fields and np.array_equal(fields[name], again[name], equal_nan=True)}
+    if same >= {"score", "margin"} and "significant" in fields:
+        return {name: array for name, array in fields.items() if name not in same}
     return fields

@@ -17,7 +17,17 @@ from uace.contract.discovery import Discovery, Finding, SubjectMasks
 from uace.contract.edits import Edit
 from uace.contract.methods import NonlinearMethod
 from uace.contract.reliance import EditResult, Performance, Repair
-from uace.contract.report import Agreement, Concept, Interaction, MetadataColumn, MethodResult, Notice, Provenance
+from uace.contract.report import (
+    Agreement,
+    Concept,
+    DecoyLevels,
+    Driver,
+    Interaction,
+    MetadataColumn,
+    MethodResult,
+    Notice,
+    Provenance,
+)
 from uace.results import normal_columns
 
 Measured = Literal[
@@ -117,8 +127,10 @@ class Summary(BaseModel):
     """The reported classes' names, by index."""
     methods: dict[str, MethodResult]
     """Each method's result, without its `classes`."""
-    groups: list[list[int]]
-    """Each group's concepts, as positions in the list."""
+    groups: list[list[int]] = []
+    """In a job that predates drivers: the groups of near-synonyms, each as positions in the list."""
+    decoys: dict[int, DecoyLevels] = {}
+    """By reported class."""
     interactions: dict[str, dict[int, list[Interaction]]] = {}
     """By method and class."""
     agreement: list[Agreement]
@@ -146,6 +158,13 @@ class Summary(BaseModel):
         """The results of the user's edits (`options.edits`), without an audit's standard edits."""
         return [edit for edit in self.edits if not edit.standard]
 
+    def opposite_of(self, index: int) -> str | None:
+        """Return the other class's name, if the model has two and their targets mirror each other."""
+        is_multi_label = self.provenance.options["model"].get("task") == "multi_label"
+        if self.logits != 2 or is_multi_label or any(warning.code == "common_logit" for warning in self.warnings):
+            return None
+        return self.class_names[1 - index] if self.class_names else None
+
 
 @dataclass(frozen=True)
 class ClassColumns:
@@ -159,8 +178,9 @@ class ClassColumns:
     mean: NDArray[np.float64]
     variance: NDArray[np.float64] | None
     kept_columns: NDArray[np.void]
-    kept_groups: NDArray[np.void] | None
+    kept_groups: NDArray[np.void] | None = None
     """These two are `columns` and `groups`, without the fields that `normal_columns` can recompute."""
+    drivers: list[Driver] | None = None
 
     @cached_property
     def columns(self) -> NDArray[np.void]:

@@ -15,7 +15,7 @@ import numpy as np
 from numpy.typing import NDArray
 from pydantic import BaseModel
 
-from uace.contract.report import Concept
+from uace.contract.report import Concept, Driver
 from uace.errors import UaceError
 from uace.results.finished import FinishedJob, JobInMemory, read_blocks
 from uace.results.records import ClassColumns, Measured, Results, Summary
@@ -40,6 +40,7 @@ class _ClassFit(BaseModel):
     r2: float | None
     explained: bool
     hyperparameters: dict[str, float | None]
+    drivers: list[Driver] | None = None
     arrays: list[str]
 
 
@@ -124,7 +125,7 @@ def _read_results(archive: zipfile.ZipFile, index: _Index) -> Results:
         arrays: dict[str, Any] = {
             name: array(f"classes/{number}/{name}.npy") if name in fit.arrays else None for name in _CLASS_ARRAYS
         }
-        classes.append(ClassColumns(**fit.model_dump(exclude={"arrays"}), **arrays))
+        classes.append(ClassColumns(**fit.model_dump(exclude={"arrays", "drivers"}), drivers=fit.drivers, **arrays))
     measurements = {
         (kind, position): array(f"measurements/{kind}/{position}.npy")
         for kind, positions in index.measurements.items()

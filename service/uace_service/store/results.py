@@ -7,7 +7,7 @@ import numpy as np
 import sqlalchemy as sa
 from numpy.typing import NDArray
 
-from uace.contract.report import Concept
+from uace.contract.report import Concept, Driver
 from uace.results.records import ClassColumns, Results, Summary
 from uace_service.store import measurements, summaries
 from uace_service.store.arrays import pack, unpack
@@ -36,7 +36,7 @@ def _to_row(job_id: str, entry: ClassColumns, summary: Summary) -> dict[str, Any
         "mean": entry.mean,
         "variance": entry.variance,
         "columns": pack(entry.kept_columns),
-        "groups": None if entry.kept_groups is None else pack(entry.kept_groups),
+        "drivers": None if entry.drivers is None else [driver.model_dump(mode="json") for driver in entry.drivers],
     }
 
 
@@ -73,6 +73,7 @@ def read_classes(connection: sa.Connection, job_id: str, method: str, indices: C
             variance=row.variance,
             kept_columns=unpack(row.columns),
             kept_groups=None if row.groups is None else unpack(row.groups),
+            drivers=None if row.drivers is None else list(map(Driver.model_validate, row.drivers)),
         )
         for row in connection.execute(query.order_by(class_results.c.class_index))
     ]

@@ -153,7 +153,8 @@ class_results = sa.Table(
     # The other per-concept fields, and those of the groups, each as a structured array in NumPy's .npy format.
     # Fields that `uace.results.normal_columns` can derive from `mean` and `variance` are left out.
     sa.Column("columns", sa.LargeBinary, nullable=False),
-    sa.Column("groups", sa.LargeBinary),
+    sa.Column("groups", sa.LargeBinary),  # Only jobs that predate `drivers` have them.
+    sa.Column("drivers", _Json),  # The `drivers` view unnests them.
 )
 
 measurements = sa.Table(

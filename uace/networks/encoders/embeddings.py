@@ -21,6 +21,8 @@ if TYPE_CHECKING:
 
 # The cost of embedding one text, relative to one image.
 _IMAGES_A_TEXT = 1 / 4
+# In place of the part that texts came from. A decoy need not be readable, since it stands for a meaningless word.
+DECOYS = "decoys"
 # The encoder that this process used last, under its identity and device.
 _warm: dict[str, "Encoder"] = {}
 
@@ -79,7 +81,7 @@ class Embeddings:
         if not concepts:
             return np.empty((0, 0)), CacheUse(hits=0, misses=0)
         texts = [prompt.replace("{}", concept) for prompt in prompts for concept in concepts]
-        cached = self._cache.lookup("text_embeddings", self._identity(), [digest(text.encode()) for text in texts])
+        cached = self._cache.lookup("text_embeddings", self._identity(), [_text_key(text, part) for text in texts])
         if missing := np.flatnonzero(~cached.known).tolist():
             new = [(concepts[row % len(concepts)], texts[row]) for row in missing]
             (shared or Pass()).before_loading(
@@ -91,7 +93,7 @@ class Embeddings:
         return total / np.maximum(np.linalg.norm(total, axis=1, keepdims=True), 1e-12), use
 
     def embed_shard(self, prompted: Sequence[tuple[str, str]], part: str) -> None:
-        keys = [digest(text.encode()) for _, text in prompted]
+        keys = [_text_key(text, part) for _, text in prompted]
         self._embed(self._cache.lookup("text_embeddings", self._identity(), keys, [True] * len(keys)), prompted, part)
 
     def _embed(self, cached: CachedRows, prompted: Sequence[tuple[str, str]], part: str) -> None:
@@ -99,12 +101,18 @@ class Embeddings:
         encoder = self._encoder
         missing = np.flatnonzero(~cached.known).tolist()
         total = len(cached.known)
-        _check_texts(encoder, prompted, part)
+        if part != DECOYS:
+            _check_texts(encoder, prompted, part)
         self._progress("concepts", total - len(missing), total)
         for places, embeddings in encoder.embed_texts([text for _, text in prompted]):
             cached.add([missing[place] for place in places], {"embeddings": embeddings.numpy()})
             self._progress("concepts", int(cached.known.sum()), total)
         cached.save()
+
+
+def _text_key(text: str, part: str) -> bytes:
+    """Return a text's key in the cache. Decoys have their own, or a concept of the same words would skip its check."""
+    return digest(f"\0{text}".encode() if part == DECOYS else text.encode())
 
 
 def _check_texts(encoder: "Encoder", prompted: Sequence[tuple[str, str]], part: str) -> None:

@@ -6,7 +6,6 @@ import numpy as np
 
 from uace.contract.report import Notice
 from uace.errors import quote_some
-from uace.methods import groups
 from uace.methods.alignment import LOW_ALIGNMENT
 from uace.methods.base import Estimate, Probe
 from uace.networks.images.left_out import left_out
@@ -35,6 +34,7 @@ def diagnose(measured: Measurements, estimates: Estimates, aucs: Floats) -> Iter
         yield Notice(code="logits_are_probabilities", detail=detail)
     if not measured.concepts:
         return
+    yield from _decoy_warnings(estimates, measured.reported)
     yield from _image_warnings(measured)
     yield from _contrast_warnings(measured)
     yield from _encoder_warnings(aucs, measured.concepts)
@@ -57,6 +57,17 @@ def _about(code: str, chosen: Flags, names: Sequence[str], message: str) -> Iter
     if chosen.any():
         listed = quote_some([names[at] for at in np.flatnonzero(chosen).tolist()], 10)
         yield Notice(code=code, detail=message.replace("{}", listed, 1))
+
+
+def _decoy_warnings(estimates: Estimates, reported: Sequence[int]) -> Iterator[Notice]:
+    has_driver = any(any(fit.drivers.values()) for fit in estimates.succeeded.values() if fit.drivers)
+    if estimates.decoys and not (has_driver or estimates.decoys.finds_a_clear_concept(reported)):
+        detail = (
+            "The encoder cannot read these concepts in these images, or the model depends on none of them: none goes "
+            "with a class clearly more than unrelated words such as 'cactus' do. Do not trust the ranking. Send "
+            "`annotations`, or `examples` of each concept."
+        )
+        yield Notice(code="concepts_not_readable", detail=detail)
 
 
 def _image_warnings(measured: Measurements) -> Iterator[Notice]:
@@ -133,9 +144,6 @@ def _concept_warnings(probe: Probe, concepts: Sequence[str]) -> Iterator[Notice]
         concepts,
         "The classifier's features do not predict {} on this probe set, so their importances say little.",
     )
-    if len(concepts) > groups.MOST_CONCEPTS:
-        detail = f"Near-synonyms are grouped only in lists of up to {groups.MOST_CONCEPTS:,} concepts."
-        yield Notice(code="groups_skipped", detail=detail)
 
 
 def _encoder_warnings(aucs: Floats, concepts: Sequence[str]) -> Iterator[Notice]:

@@ -86,7 +86,7 @@ def _from_model(source: ModelSource, inputs: Inputs, work: Work, stages: Stages)
 
     # Read `model.reader` only now, since the check may have changed the preprocessing.
     readers = [model.reader, *layer_readers]
-    results = run_networks(taken, readers, inputs, work, stages, has_labels=truth is not None)
+    results = run_networks(taken, readers, inputs, work, stages, class_names, has_labels=truth is not None)
     rows = PerImage(
         features=finite(results.outputs, "features"),
         logits=finite(results.outputs, "logits"),
@@ -158,7 +158,7 @@ def _with_images(found: Measurements, packed: list[Member], inputs: Inputs, work
         detail = f"In the dataset but not in the activations file, and so left out: {quote_some(extra)}."
         warnings.append(Notice(code="files_ignored", detail=detail))
     members = [one for one in packed if one.name in row_of and inputs.takes(found.images[row_of[one.name]])]
-    results = run_networks(members, [], inputs, work, stages, has_labels=found.true_classes is not None)
+    results = run_networks(members, [], inputs, work, stages, found.class_names, has_labels=bool(found.true_classes))
     rows = found.rows.keep_only(np.array([row_of[name] for name in results.outputs.names]))
     rows = replace(rows, **results.rows)
     origin = replace(results.origin, expected=found.origin.expected)

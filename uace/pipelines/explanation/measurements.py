@@ -46,6 +46,8 @@ class PerImage:
     """The classifier's logits, (N, L)."""
     similarities: Floats | None = None
     """Each image's similarity to each concept, (N, K)."""
+    decoys: Floats | None = None
+    """Each image's similarity to each decoy word, (N, decoys)."""
     annotations: Floats | None = None
     """Each image's annotations, (N, annotated concepts)."""
     layer_outputs: Floats | None = None

@@ -14,9 +14,10 @@ from uace.errors import quote_some
 from uace.inputs.admission.explanation import check_image_count
 from uace.inputs.archive import Member
 from uace.inputs.checkpoint import invalid
+from uace.methods.decoys import decoy_words
 from uace.networks.cache import Cache
 from uace.networks.encoders.concept_values import embed_examples, similarities
-from uace.networks.encoders.embeddings import Embeddings
+from uace.networks.encoders.embeddings import DECOYS, Embeddings
 from uace.networks.images import properties
 from uace.networks.images.image_pass import Outputs, Reader, read_images
 from uace.pipelines.explanation.measurements import Origin
@@ -36,7 +37,14 @@ class NetworkResults:
 
 
 def run_networks(
-    members: Sequence[Member], readers: list[Reader], inputs: Inputs, work: Work, stages: Stages, *, has_labels: bool
+    members: Sequence[Member],
+    readers: list[Reader],
+    inputs: Inputs,
+    work: Work,
+    stages: Stages,
+    class_names: Sequence[str],
+    *,
+    has_labels: bool,
 ) -> NetworkResults:
     """Run the `readers` on the images, and the encoder if concepts or an audit's tags need it. Tags need labels."""
     options, settings, cache = work.options, work.settings, Cache.of(work)
@@ -64,17 +72,23 @@ def run_networks(
     worded = [name for at, name in enumerate(inputs.concepts.names) if has_words and at not in inputs.examples]
     texts, texts_cached = encoder.of_concepts(worded, options.prompts, shared=stages.next_pass("concepts"))
     vocabulary, terms_cached = encoder.of_concepts(terms, ["{}"], "options", stages.next_pass("concepts"))
+    is_demo = options.encoder == DEMO and DEMO not in settings.encoders
+    words = decoy_words([*inputs.concepts.names, *class_names]) if has_words and not is_demo else []
+    decoys, decoys_cached = encoder.of_concepts(words, options.prompts, DECOYS, stages.next_pass("concepts"))
     examples = embed_examples(inputs.examples, encoder.reader, cache, settings)
     results = read_all([*readers, encoder.reader])
     embeddings, use = finite(results.outputs, "embeddings"), {}
     if has_words:
         results.rows["similarities"] = similarities(embeddings, texts, examples)
         use["text_embeddings"] = texts_cached
+    if len(decoys):
+        results.rows["decoys"] = embeddings @ decoys.T
+        use["decoys"] = decoys_cached
     if terms:
         results.rows["terms"] = (embeddings @ vocabulary.T).astype(np.float32)
         use["vocabulary"] = terms_cached
         results.rows["embeddings"] = embeddings.astype(np.float32)
-    if options.encoder == DEMO and DEMO not in settings.encoders:
+    if is_demo:
         detail = "The `demo` encoder knows only the demo's scenes. On other images these numbers mean nothing."
         results.warnings.append(Notice(code="demo_encoder", detail=detail))
     origin = replace(

@@ -42,8 +42,11 @@ def summarise(
     if measured.concepts:
         noise = uace.noise if uace and uace.noise is not None else probe.independent.noisy.noise
         concepts = tabulate.concepts(measured.concepts, probe, noise, aucs, measured.images)
-    within = tabulate.reliance(measured, probe)
-    columns = [entry for name, fit in fitted.items() for entry in tabulate.class_columns(name, fit, reported, within)]
+    columns = [
+        entry
+        for name, fit in fitted.items()
+        for entry in tabulate.class_columns(name, fit, measured, estimates.of_any_method)
+    ]
     warnings = [*inputs.concepts.warnings, *measured.warnings, *diagnostics.diagnose(measured, estimates, aucs)]
     agreement = tabulate.agreements(fitted, reported)
     edits = edit_results(measured)
@@ -76,7 +79,7 @@ def summarise(
     summary = Summary(
         classes={index: measured.class_names[index] for index in reported},
         methods={name: _method_result(name, estimates) for name in work.options.methods if measured.concepts},
-        groups=[members.tolist() for members in uace.groups.members] if uace and uace.groups else [],
+        decoys=tabulate.decoy_levels(estimates.decoys, reported),
         interactions={name: fit.interactions for name, fit in fitted.items() if fit.interactions},
         agreement=agreement,
         warnings=warnings,

@@ -9,17 +9,16 @@ import numpy as np
 from numpy.typing import NDArray
 
 from uace.contract.methods import NonlinearMethod
-from uace.contract.report import Agreement, Concept, Evidence, Fidelity
+from uace.contract.report import Agreement, Concept, DecoyLevels, Evidence, Fidelity
 from uace.methods.base import Estimate, Probe
+from uace.methods.decoys import DecoyTest
 from uace.pipelines.explanation.measurements import Measurements
 from uace.results import normal_columns
 from uace.results.records import ClassColumns, ImageColumns, Measured, or_none, structured
 from uace.stats import agreement
 from uace.stats.columns import Floats, blocks, varies
-from uace.stats.within_class import within_class_slopes
 
 EVIDENCE_IMAGES = 5
-_NUMBERS_A_TILE = 5_000_000
 # The fields of an `Estimate` that are stored beside its mean and variance.
 _STORED = (
     "score",
@@ -55,45 +54,18 @@ def surrogates(estimates: Mapping[str, Estimate]) -> ImageColumns:
     }
 
 
-def _table(estimate: Estimate, variance: Floats | None, /, **more: Floats) -> NDArray[np.void]:
-    """Gather the estimate's fields into one structured array, (L, K), except those that can be recomputed."""
-    fields = {name: array for name in _STORED if (array := getattr(estimate, name)) is not None}
-    return structured({**normal_columns.leave_out(fields, estimate.mean, variance), **more})
-
-
-def reliance(measured: Measurements, probe: Probe) -> dict[str, Floats]:
-    """Return `reliance` and `reliance_margin`, the within-class slopes, (L, K) each, or {} without labels."""
-    if measured.labels is None:
-        return {}
-    value, margin = np.full((2, len(measured.class_names), len(measured.concepts)), np.nan)
-    column_of = {position: column for column, position in enumerate(measured.annotated)}
-    step = max(1, _NUMBERS_A_TILE // len(probe))
-    for some in blocks(len(measured.concepts), step):
-        values = probe.similarities[:, some].copy()
-        positions = range(len(measured.concepts))[some]
-        are_noisy = np.array([position not in column_of for position in positions])
-        for at, position in enumerate(positions):
-            if measured.rows.annotations is not None and position in column_of:
-                values[:, at] = measured.rows.annotations[:, column_of[position]]
-        for classes in (measured.reported[rows] for rows in blocks(len(measured.reported), step)):
-            targets = probe.targets[:, classes]
-            slopes = within_class_slopes(values, targets, measured.labels, measured.clusters, are_noisy=are_noisy)
-            value[classes, some] = slopes.value
-            margin[classes, some] = slopes.margin(0.05)
-    return {"reliance": value, "reliance_margin": margin}
-
-
 def class_columns(
-    method: str, estimate: Estimate, indices: Sequence[int], within_class: Mapping[str, Floats]
+    method: str, estimate: Estimate, measured: Measurements, of_any_method: Mapping[str, NDArray[Any]]
 ) -> list[ClassColumns]:
+    """Split an estimate by reported class. `of_any_method` has more (L, K) fields to store, such as `reliance`."""
     # A row of a C-contiguous array can be pickled and written without a copy.
     mean = np.ascontiguousarray(estimate.mean)
-    variance = group_table = None
+    variance = None
     if estimate.variance is not None:
         variance = np.ascontiguousarray(np.where(estimate.explained[:, None], estimate.variance, np.nan))
-    table = _table(estimate, variance, **within_class)
-    if estimate.groups and (joint := estimate.groups.estimate).variance is not None:
-        group_table = _table(joint, joint.variance, mean=joint.mean, variance=joint.variance)
+    fields = {name: array for name in _STORED if (array := getattr(estimate, name)) is not None}
+    table = structured({**normal_columns.leave_out(fields, mean, variance), **of_any_method})
+    drivers = estimate.drivers
     return [
         ClassColumns(
             method=method,
@@ -104,10 +76,16 @@ def class_columns(
             mean=mean[index],
             variance=variance[index] if variance is not None and estimate.explained[index] else None,
             kept_columns=table[index],
-            kept_groups=None if group_table is None else group_table[index],
+            drivers=None if drivers is None else [found.named(measured.concepts) for found in drivers[index]],
         )
-        for index in indices
+        for index in measured.reported
     ]
+
+
+def decoy_levels(test: DecoyTest | None, indices: Sequence[int]) -> dict[int, DecoyLevels]:
+    if not test:
+        return {}
+    return {at: DecoyLevels(effect=test.effect_level[at], reliance=or_none(test.reliance_level[at])) for at in indices}
 
 
 def concepts(names: Sequence[str], probe: Probe, noise: Floats, aucs: Floats, images: Sequence[str]) -> list[Concept]:
