@@ -6,11 +6,12 @@ ENV PIP_NO_CACHE_DIR=1 PYTHONUNBUFFERED=1 HF_HOME=/models UACE_DATA_DIR=/data
 RUN apt-get update && apt-get install --yes --no-install-recommends gcc libc6-dev && rm -rf /var/lib/apt/lists/*
 
 # Dependencies get their own layer, so that a change to the code does not download torch again.
+# pylibjpeg decodes compressed DICOM: JPEG Lossless, 12-bit JPEG, JPEG-LS and JPEG 2000.
 WORKDIR /source
 COPY pyproject.toml constraints.txt ./
 RUN python -c "import tomllib; print(*tomllib.load(open('pyproject.toml', 'rb'))['project']['dependencies'], sep='\n')" \
       > requirements.txt \
- && pip install --constraint constraints.txt --requirement requirements.txt
+ && pip install --constraint constraints.txt --requirement requirements.txt "pylibjpeg[libjpeg,openjpeg]"
 COPY . .
 RUN pip install --no-deps . \
  && useradd --uid 10001 --create-home uace \

@@ -3,13 +3,15 @@
 import subprocess
 import sys
 
+import pytest
+
 from tests.support.samples import shared
 
 
-def test_every_case_is_read_rightly(embedded):
-    cases = shared("../cases")
-    folders = sorted(path.parent for path in cases.glob("*/case.json"))
-    command = [sys.executable, cases / "check.py", str(embedded.http.base_url), *folders]
+@pytest.mark.parametrize("collection", ["cases", "new-cases"])
+def test_every_case_is_read_rightly(embedded, collection):
+    folders = sorted(path.parent for path in shared(f"../{collection}").glob("*/case.json"))
+    command = [sys.executable, shared("../cases/check.py"), str(embedded.http.base_url), *folders]
     checked = subprocess.run(command, capture_output=True, text=True)
     print(checked.stdout, checked.stderr)
     assert checked.returncode == 0

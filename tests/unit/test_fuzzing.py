@@ -22,7 +22,7 @@ from uace.inputs.concepts import read_concepts
 from uace.inputs.dataset import open_dataset
 from uace.inputs.expected import read_expected
 from uace.inputs.label_sets import label_sets_in
-from uace.inputs.labels import read_labels
+from uace.inputs.labels import unstated_labels
 from uace.inputs.model_folder import ModelFolder
 from uace.inputs.tables import open_table
 from uace.inputs.zips import open_zip
@@ -76,11 +76,13 @@ def outcomes(read, contents):
 
 def as_any_table(content):
     file = io.BytesIO(content)
-    for read in (read_labels, read_expected, read_concepts, lambda *given: read_annotations(given[0], [], given[1])):
+    for read in (read_expected, read_concepts, lambda *given: read_annotations(given[0], [], given[1])):
         with suppress(UaceError):
             read(file, SETTINGS)
+    with suppress(UaceError), open_table(file, "labels", SETTINGS, IMAGES) as table:
+        unstated_labels(table, NAMES, SETTINGS)
     with suppress(UaceError), open_table(file, "labels", SETTINGS) as table:
-        label_sets_in(table, NAMES, lambda labels: dict.fromkeys(labels, 0), SETTINGS)
+        label_sets_in(table, table.column("label"), NAMES, lambda labels: dict.fromkeys(labels, 0), SETTINGS)
     read_annotations(file, NAMES, SETTINGS).for_images(IMAGES)
 
 

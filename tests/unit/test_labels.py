@@ -20,7 +20,7 @@ def table(labels=WORDS, header="image,label", row="{},{}"):
 
 def from_folders(folders, class_names):
     images = [f"{folder}/{at}.jpg" for at, folder in enumerate(folders)]
-    found, notices = true_classes.from_folders(images, class_names)
+    found, notices = true_classes.from_folders(images, class_names, is_unnamed=class_names[0] == "0")
     return found.of(images).tolist() if found else [notice.code for notice in notices]
 
 
@@ -56,9 +56,9 @@ def test_a_csv_as_people_save_it(written):
 @pytest.mark.parametrize(
     ("written", "code", "words"),
     [
-        (table(header="image,kind"), "invalid_labels", "headed `label`"),
+        (table(CASE.labels, "image,kind"), "invalid_labels", "`label_column`"),
         (table(["plain", *WORDS[1:]]), "invalid_labels", "Nearest: 'plane'"),
-        (table(CASE.labels + 1), "invalid_labels", "'3'"),
+        (table(CASE.labels + 1), "invalid_labels", "count from 1"),
         (table(["", *WORDS[1:]]), "invalid_labels", "no label in row 2"),
         (table() + b"pics/0.jpg,cat\n", "invalid_labels", "another label"),
         (table(["plane,car", *WORDS[1:]]), "invalid_labels", "3 cells in row 2"),

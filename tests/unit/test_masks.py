@@ -5,13 +5,17 @@ import json
 
 import numpy as np
 import pytest
+from matplotlib.image import imsave
 from PIL import Image, ImageOps
 from pycocotools import mask as coco_mask
+from pycocotools.coco import COCO
 
 from tests.support.samples import encoded, refusal, tarred, zipped
+from uace.contract.edits import Edit
+from uace.edits.mask_pictures import with_background
 from uace.edits.object_masks import draw_mask
 from uace.inputs.counterparts import counterparts
-from uace.inputs.masks import open_mask_files, read_masks
+from uace.inputs.masks import check_object, open_mask_files, read_masks
 from uace.inputs.masks_shapes import Outlines
 from uace.settings import Settings
 
@@ -24,7 +28,7 @@ BOTH = CAT | BALL
 
 def drawn(content, category=None, size=SIZE, orientation=1):
     with open_mask_files(io.BytesIO(content), SETTINGS) as members:
-        masks = read_masks(members)
+        masks = with_background(read_masks(members), SETTINGS)
         [place] = counterparts(["images/1.jpg"], [mask.name for mask in masks], "masks")
         picture = draw_mask(masks[place], category, "1.jpg", size, orientation, SETTINGS).picture
     assert set(np.unique(picture)) <= {0, 255}
@@ -46,6 +50,11 @@ def coloured(colour, ground):
     return np.where(BOTH[..., None], colour, ground).astype(np.uint8)
 
 
+def plotted(mask):
+    imsave(file := io.BytesIO(), mask, vmin=0, vmax=1)
+    return file.getvalue()
+
+
 LABELS = (CAT + 2 * BALL).astype(np.uint8)
 PICTURES = {
     "0 and 255": png(BOTH * np.uint8(255)),
@@ -60,6 +69,12 @@ PICTURES = {
     "palette on purple": png(with_palette(LABELS, (68, 1, 84), (30, 140, 140), (250, 230, 40))),
     "palette with white first": png(with_palette(~BOTH, (255, 255, 255), (0, 0, 0))),
     "palette with transparency": png(with_palette(~BOTH, (0, 0, 0), (9, 9, 9)), transparency=1),
+    "1 and 2": png(BOTH + np.uint8(1)),
+    "purple and yellow, from matplotlib": zipped({"1.png": plotted(BOTH)}),
+    "red on white": png(coloured((255, 0, 0), (255, 255, 255))),
+    "red on blue": png(coloured((255, 0, 0), (0, 0, 255))),
+    "two classes in grey": png(CAT * np.uint8(255) + BALL * np.uint8(128)),
+    "with a suffix": zipped({"1_Segmentation.png": encoded(Image.fromarray(BOTH))}),
     "twice the size": png(np.kron(BOTH, np.ones((2, 2), np.uint8))),
     "TIFF in a compressed tar": tarred({"masks/1.TIF": encoded(Image.fromarray(BOTH), "TIFF")}, "gz"),
     "among notes": zipped({"1.png": encoded(Image.fromarray(BOTH)), "README.txt": "Masks", "meta.json": "{}"}),
@@ -132,7 +147,7 @@ SHAPES = {
     "COCO with ids of mixed types": coco({"image_id": 7.0, "category_id": 1.0, "bbox": [10, 4, 20, 6]}, {"id": "7"}),
     "COCO runs": coco({"segmentation": {"size": [20, 40], "counts": RUNS}, "bbox": [0, 0, 1, 1]}),
     "COCO packed runs": coco({"segmentation": {"size": [20, 40], "counts": PACKED_RUNS}}),
-    "COCO polygon": coco({"segmentation": [[10, 4, 29.9, 4, 29.9, 9.9, 10, 9.9]], "bbox": [0, 0, 1, 1]}),
+    "COCO polygon": coco({"segmentation": [[10, 4, 30, 4, 30, 10, 10, 10]], "bbox": [0, 0, 1, 1]}),
     "VOC": zipped({"Annotations/1.xml": voc(), "ImageSets/Main/train.txt": "1"}),
     "VOC without a size": zipped({"1.xml": voc("<size><width>0</width><height>0</height></size>")}),
     "VOC in UTF-16": zipped({"1.xml": f'<?xml version="1.0" encoding="UTF-16"?>{voc("")}'.encode("utf-16")}),
@@ -144,9 +159,14 @@ SHAPES = {
         }
     ),
     "YOLO with confidences": zipped({"1.txt": YOLO.replace("\n", " 0.9\n"), "data.yaml": "names: [cat, ball]"}),
+    "YOLO pose": zipped({"1.txt": YOLO.replace("\n", " 0.3 0.3 1 0 0 0\n"), "classes.txt": "cat\nball"}),
+    "YOLO pose with visible keypoints": zipped({"1.txt": YOLO.replace("\n", " 0.3 0.3 2\n"), "a.names": "cat\nball"}),
+    "YOLO pose without visibility": zipped(
+        {"1.txt": YOLO.replace("\n", " 0.3 0.3 0.6 0.4\n"), "data.yaml": "kpt_shape: [2, 2]\nnames: [cat, ball]"}
+    ),
     "YOLO polygon": zipped(
         {
-            "set/labels/1.txt": "0 .25 .2 .749 .2 .749 .499 .25 .499\n1.0 5e-2 0.875 0.1 0.25",
+            "set/labels/1.txt": "0 .25 .2 .75 .2 .75 .5 .25 .5\n1.0 5e-2 0.875 0.1 0.25",
             "set/data.yml": "names:\n  1: ball\n  0: cat",
             "set/train.txt": "images/1.jpg",
         }
@@ -209,11 +229,48 @@ def test_a_huge_run_length_mask_is_refused_before_it_is_decoded(monkeypatch):
     assert refusal(drawn, coco(runs, {"width": None, "height": None})).code == "limit_exceeded"
 
 
-def test_a_polygon_is_filled_and_not_its_box():
-    found = drawn(coco({"segmentation": [[0, 0, 40, 0, 0, 20]]}), 1)
-    down, across = np.mgrid[0:20, 0:40] + 0.5
-    assert found[across / 40 + down / 20 < 1].all()
-    assert not found[across / 40 + down / 20 > 1.06].any()
+@pytest.mark.parametrize("seed", range(5))
+def test_polygons_cover_the_pixels_that_pycocotools_gives(seed):
+    corners = np.random.default_rng(seed).uniform(-2, (42, 22), size=(2, 5, 2)).round(2)
+    content = coco({"id": 1, "segmentation": corners.reshape(2, -1).tolist()})
+    oracle = COCO()
+    oracle.imgs = {7: json.loads(content)["images"][0]}
+    assert np.array_equal(drawn(content, 1), oracle.annToMask(json.loads(content)["annotations"][0]))
+
+
+def test_a_category_that_is_named_by_a_number_is_not_the_one_with_that_id():
+    content = coco().replace(b'"ball"', b'"1"')
+    assert np.array_equal(drawn(content, "1"), BALL)
+    with open_mask_files(io.BytesIO(content), SETTINGS) as members:
+        assert (
+            refusal(check_object, Edit(name="e", kind="erase", object=1), read_masks(members)).code == "invalid_masks"
+        )
+
+
+@pytest.mark.parametrize("colour", [255, 128, (255, 0, 0)])
+@pytest.mark.parametrize("quality", [75, 95])
+def test_a_jpeg_mask_is_what_is_above_half(colour, quality):
+    picture = Image.fromarray(coloured(colour, (0, 0, 0)))
+    assert np.array_equal(drawn(zipped({"1.jpg": encoded(picture, "JPEG", quality=quality)})), BOTH)
+
+
+def test_a_png_that_was_once_a_jpeg_loses_its_noise():
+    noisy = Image.open(io.BytesIO(encoded(Image.fromarray(BOTH).convert("L"), "JPEG", quality=90)))
+    assert np.count_nonzero(noisy) > 1.2 * BOTH.sum()
+    assert np.array_equal(drawn(png(noisy)), BOTH)
+
+
+@pytest.mark.parametrize("mask", [np.zeros_like(BOTH), ~BOTH], ids=["empty", "a close-up"])
+def test_the_whole_set_says_which_of_two_colours_is_the_background(mask):
+    files = {f"{at}.png": plotted(BOTH) for at in range(2, 8)} | {"1.png": plotted(mask)}
+    assert np.array_equal(drawn(zipped(files)), mask)
+
+
+@pytest.mark.parametrize("has_palette", [False, True])
+def test_vocs_void_is_not_the_object(has_palette):
+    values = (15 * CAT + 255 * BALL).astype(np.uint8)
+    picture = with_palette(values, *[(at, 0, 0) for at in range(255)], (224, 224, 192)) if has_palette else values
+    assert np.array_equal(drawn(png(picture)), CAT)
 
 
 def test_shapes_are_scaled_to_a_resized_image():
@@ -227,7 +284,12 @@ REFUSED = [
     (png(LABELS + 1), "several values but no zero"),
     (png(PHOTOGRAPH), "colours of a photograph"),
     (zipped({"1.png": encoded(Image.fromarray(LABELS), "JPEG")}), "it is a JPEG"),
-    (zipped({"1.jpg": b"?"}), "holds no masks, only '1.jpg'"),
+    (zipped({"1.jpg": encoded(Image.linear_gradient("L"), "JPEG")}), "JPEG that is not just a bright object"),
+    (zipped({"1.jpg": encoded(Image.fromarray(CAT * np.uint8(255) + ~CAT * np.uint8(90)), "JPEG")}), "on black"),
+    (png(np.repeat([[1, 2]] * 20, 20, axis=1).astype(np.uint8)), "no zero"),
+    (zipped({"1.npy": b"?"}), "holds no masks, only '1.npy'"),
+    (zipped({"1.txt": "0 0.5 0.35 0.5 0.3 0.3 0.3 0.6 0.4"}), "polygons, or boxes with keypoints"),
+    (coco({"segmentation": [[0, 0, 900_000, 0, 0, 900_000]]}), "pixels long"),
     (zipped({}), "holds no masks"),
     (zipped({"1.png": b"?", "1.txt": YOLO}), "both pictures and YOLO for '1'"),
     (zipped({"1.png": b"?", "2.png": b"?", "all.json": coco()}), "both pictures and COCO for '1'"),
@@ -280,15 +342,26 @@ def test_a_stated_size_is_bounded():
         (["Cat/1.PNG", "dog/1.jpg.png"], [0, 1]),
         (["masks/dog/1.png"], [None, 0]),
         (["cat/1.png", "cat/1.jpg", "cat/2.png"], [1, None]),
-        (["cat/1_mask.png"], [None, None]),
+        (["cat/1_mask.png"], [0, None]),
+        (["masks/dog/1-lung-mask.jpg", "masks/cat/1-lung-mask.jpg"], [1, 0]),
+        (["cat/1_2.png", "cat/11_mask.png"], [None, None]),
     ],
 )
 def test_masks_are_matched_by_folder_and_name(offered, places):
     assert counterparts(["images/cat/1.jpg", "images/dog/1.jpg"], offered, "masks") == places
 
 
+def test_masks_in_a_folder_beside_each_class_are_matched():
+    assert counterparts(["a/images/1.png", "b/images/1.png"], ["b/masks/1.png", "a/masks/1.png"], "masks") == [1, 0]
+
+
 @pytest.mark.parametrize(
-    ("images", "offered"), [(["cat/1.jpg", "dog/1.jpg"], ["1.png"]), (["1.jpg"], ["a/1.png", "b/1.png"])]
+    ("images", "offered"),
+    [
+        (["1.png"], ["1_mask.png", "1_mask_1.png"]),
+        (["cat/1.jpg", "dog/1.jpg"], ["1.png"]),
+        (["1.jpg"], ["a/1.png", "b/1.png"]),
+    ],
 )
 def test_a_name_that_could_mean_two_is_refused(images, offered):
     assert "do not pair off" in refusal(counterparts, images, offered, "masks").detail

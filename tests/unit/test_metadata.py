@@ -48,7 +48,7 @@ def slope(marks, target, known=slice(None)):
 
 
 def metadata_of(text, **options):
-    return read_metadata({"labels": io.BytesIO(text)}, None, Options.parse(options), Settings())
+    return read_metadata({"labels": io.BytesIO(text)}, None, [], Options.parse(options), Settings())
 
 
 def annotations_of(frame, concepts=(), **options):

@@ -113,7 +113,8 @@ def test_shards_make_masks_and_find_their_donors(
 
 
 def test_a_worker_for_estimates_gives_away_every_pass(tmp_path, tiny_checkpoint, scene_files, no_network_in_a_turn):
-    files = scene_files | {"circle/empty.png": b"", "square/twin.png": next(iter(scene_files.values()))}
+    first = next(iter(scene_files))
+    files = scene_files | {"circle/empty.png": b"", first.replace(".png", " twin.png"): scene_files[first]}
     mask = Image.new("L", (32, 32))
     mask.paste(255, (8, 8, 20, 20))
     turned = {f"turned/{name}": encoded(Image.open(io.BytesIO(file)).rotate(90)) for name, file in scene_files.items()}

@@ -14,7 +14,8 @@ from uace import Client
 from uace.cli import flags
 from uace.inputs.annotations import read_annotations
 from uace.inputs.concepts import read_concepts
-from uace.inputs.labels import read_labels
+from uace.inputs.labels import labels_in
+from uace.inputs.tables import open_table
 from uace.settings import Settings
 
 
@@ -105,7 +106,8 @@ def test_a_workbook_with_a_title_and_notes_gives_labels():
     for row in (["Labels"], [], [None, "Image", "Label"], [None, "a.png", 1, "check"], [None, 7, "cat"]):
         (book["data"] if "data" in book else book.create_sheet("data")).append(row)
     book.save(file)
-    assert read_labels(file, Settings()) == {"a.png": "1", "7": "cat"}
+    with open_table(file, "labels", Settings()) as table:
+        assert labels_in(table, table.column("label"), Settings()) == {"a.png": "1", "7": "cat"}
 
 
 def test_without_a_list_the_columns_are_the_concepts():
@@ -158,3 +160,34 @@ def test_a_rule_with_no_real_number_is_an_error(number):
 def test_a_label_studio_result_of_a_misspelt_type_keeps_its_label():
     content = FORMS["label studio"].replace(b'"type": "rectanglelabels"', b'"type": "RectangleLabels "', 1)
     assert read_annotations(io.BytesIO(content), NAMES, Settings()).for_images(IMAGES).tolist() == FRAME.values.tolist()
+
+
+def label_studio(kind, **answers):
+    """An export with, for each image, one annotation for each of its answers. None is an empty annotation."""
+
+    def annotation(answer):
+        return {"result": [] if answer is None else [{"type": kind, "from_name": "seen", "value": {kind: answer}}]}
+
+    return json.dumps(
+        [{"data": {"image": image}, "annotations": list(map(annotation, given))} for image, given in answers.items()]
+    )
+
+
+def test_a_taxonomys_choice_implies_its_ancestors_and_keeps_its_branch():
+    export = label_studio(
+        "taxonomy",
+        a=[[["Animal", "Dog", "Pug"]]],
+        b=[[["Animal", "Other"], ["Vehicle"]]],
+        c=[[["Vehicle", "Other"]]],
+    )
+    found = read(export, ["Animal", "Dog", "Vehicle", "seen > Animal: Other"])
+    assert found.values.tolist() == [[1, 1, 0, 0], [1, 0, 1, 1], [0, 0, 1, 0]]
+
+
+def test_an_empty_annotation_is_no_answer_to_choices_but_is_an_image_without_boxes():
+    answers = {"a": [["wing"], None], "b": [["fur"]], "c": [None]}
+    found = read(label_studio("choices", **answers), ["wing"])
+    assert found.for_images(["a", "b"]).tolist() == [[1], [0]]
+    assert refusal(found.for_images, ["a", "b", "c"]).code == "image_mismatch"
+    boxes = read(label_studio("rectanglelabels", **answers), ["wing"])
+    assert boxes.for_images(["a", "b", "c"]).tolist() == [[0.5], [0], [0]]

@@ -42,6 +42,9 @@ def annotations(content):
         'id,concept,note\n1,wing,"two\nlines"\n2, café table\n3,"tench, Tinca tinca",x\n',
         "My list;\n;\nid;concept\n1;wing\n2;café table\n3;tench, Tinca tinca\n",
         "concept\tid\nwing\t1\ncafé table\t2\ntench, Tinca tinca\t3\n",
+        "```text\nwing\ncafé table\ntench, Tinca tinca\n```\n",
+        "wing\ncafé table\ntench, Tinca tinca\n```",
+        f"Here is your list:\n\n```json\n{json.dumps(LIST)}\n```\nGood luck!",
         json.dumps(LIST),
         json.dumps(LIST, indent=2, ensure_ascii=False),
     ],
@@ -52,7 +55,7 @@ def test_concept_lists_read_alike(text, encoding):
 
 def test_doubtful_headings_are_kept_and_flagged():
     assert concepts("wing\nart, concept\ncat") == ["wing", "art, concept", "cat"]
-    for heading in ("name", "0", "# my list", "Concept name"):
+    for heading in ("text", "0", "# my list", "Our concepts"):
         listed = read_concepts(io.BytesIO(f"{heading}\nwing".encode()), SETTINGS)
         assert (listed.names[0], listed.warnings[0].code) == (heading, "possible_heading")
 
@@ -69,6 +72,9 @@ def test_concepts_stay_text():
         ("concept\n", "no concepts"),
         ("café\nwing".encode("cp1252"), "UTF-8"),
         ("id,name\n1,wing\n2,wheel\n", "none is headed `concept`"),
+        ("id,note\n1,\n2,rare\n3,\n", "none is headed `concept`"),
+        ("category\npart\npart\nscene\n", "header of another column"),
+        ("weight\n0.5\n1\n2\n", "header of another column"),
         ("wing, wheel, fur", "3 columns"),
         ("['wing', 'wheel']", "starts like JSON"),
         ('["wing", 3]', "array of strings"),
@@ -127,7 +133,7 @@ def test_annotations_read_alike(text, encoding):
 @pytest.mark.parametrize(
     ("text", "says"),
     [
-        ("photo,wing,red\na.png,1,0\n", "no column headed `image`"),
+        ("photo,wing,red\nx,1,0\n", "no column headed `image`"),
         ("image,wings,red\na.png,1,0\n", "no column for 'wing'"),
         ("image,wing,red,RED\na.png,1,0,1\n", "more than one column for 'Red'"),
         ("image,wing,red\na.png,1,\n", "row 2, column 'red'"),

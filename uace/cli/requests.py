@@ -90,6 +90,9 @@ def _explanation_options(
     ] = None,
     classes: flags.Classes = None,
     class_index: flags.ClassIndices = None,
+    label_column: Annotated[
+        str | None, typer.Option(help="The column of the labels or metadata that holds each image's class.")
+    ] = None,
     cluster_by: Annotated[
         str | None, typer.Option(help="A column of the labels or metadata, such as patient_id, that groups images.")
     ] = None,
@@ -112,6 +115,7 @@ def _explanation_options(
         _model(architecture, class_names, preprocess),
         concept_source=concept_source,
         encoder=encoder,
+        label_column=label_column,
         cluster_by=cluster_by,
         methods=methods,
         repair=repair and {"concept": repair[0] if len(repair) == 1 else repair},

@@ -64,6 +64,8 @@ class Options(JobOptions):
     """The text that the encoder embeds, with `{}` where the concept goes. A list's embeddings are averaged."""
     classes: Annotated[list[StrictInt | Name], Field(min_length=1)] | None = None
     """The classes to report, by name or index. By default, all."""
+    label_column: Name | None = None
+    """The column of the labels or of the dataset's metadata that holds each image's class, such as `diagnosis`."""
     cluster_by: Name | None = None
     """A column of the labels or metadata, such as `patient_id`, that says which images are not independent."""
     target: Literal["logit", "centred_logit"] = "logit"

@@ -26,7 +26,7 @@ class ExplanationParts(TypedDict, total=False):
     annotations: Annotated[Given, About("Each image's concepts, from 0 to 1: CSV, xlsx, or COCO or Label Studio JSON.")]
     activations: Annotated[Given, About("Instead of `model`: an .npz with `features` and `logits`.")]
     examples: Annotated[Given, About("A zip or tar with a folder of images for each concept that they define.", True)]
-    labels: Annotated[Given, About("A CSV with `image`, `label` and any metadata columns. Class folders need none.")]
+    labels: Annotated[Given, About("A table of image names, labels and any metadata. Class folders need none.")]
     expected: Annotated[
         Given, About("A CSV of your own outputs for a few images. They check or find the preprocessing.")
     ]

@@ -8,6 +8,7 @@ from uace.audit.battery import BACKGROUND
 from uace.contract.edits import Edit
 from uace.contract.options import Options
 from uace.edits.editor import unreadable_material
+from uace.edits.mask_pictures import with_background
 from uace.edits.object_masks import AnyMask
 from uace.edits.swaps import Donor
 from uace.errors import UaceError, quote_some
@@ -52,6 +53,7 @@ def open_edits(files: Files, options: Options, settings: Settings) -> Iterator[E
         if needed["materials"]:
             materials = stack.enter_context(open_materials(files["materials"], settings))
         masks = read_masks(stack.enter_context(open_mask_files(files["masks"], settings))) if needed["masks"] else []
+        masks = with_background(masks, settings)
         yield EditInputs(edits, materials, masks, [part for part in needed if part in files and not needed[part]])
 
 

@@ -4,9 +4,10 @@ from dataclasses import dataclass
 from functools import partial
 
 import numpy as np
-from PIL import Image, ImageDraw, ImageFilter
+from PIL import Image, ImageFilter
 from pycocotools import mask as coco_mask
 
+from uace.edits.mask_pictures import TwoColourMask, black_and_white, object_in
 from uace.edits.views import Size
 from uace.inputs.archive import Member
 from uace.inputs.masks import Mask, shapes_of
@@ -31,7 +32,8 @@ _TURNS = {
     8: Image.Transpose.ROTATE_90,
 }
 _SIDEWAYS = (5, 6, 7, 8)
-_MOST_COLOURS = 1024
+# In pixels. pycocotools needs about 100 bytes for each.
+_LONGEST_OUTLINE = 1_000_000
 # As a share of the view's shorter side: 8 of 224 pixels.
 _GROWTH = 1 / 28
 
@@ -55,7 +57,8 @@ def mask_digest(mask: AnyMask) -> bytes:
     if isinstance(mask, Outlines):
         return digest(repr((mask.shapes, mask.size, mask.in_fractions)).encode())
     try:
-        return digest(read_bytes(mask))
+        background = repr(mask.background).encode() if isinstance(mask, TwoColourMask) else b""
+        return digest(read_bytes(mask) + background)
     except Unreadable as reason:
         raise _unreadable(mask, reason) from reason
 
@@ -71,8 +74,9 @@ def draw_mask(
         limits.check_limit("max_pixels", own_size[0] * own_size[1], f"pixels for {mask.name!r}", "masks")
         picture = _from_shapes(mask, category, own_size)
     else:
+        background = mask.background if isinstance(mask, TwoColourMask) else None
         try:
-            picture = decode_as(partial(_from_picture, category=category), read_bytes(mask), limits)
+            picture = decode_as(partial(object_in, value=category, background=background), read_bytes(mask), limits)
         except Unreadable as reason:
             raise _unreadable(mask, reason) from reason
 
@@ -111,7 +115,10 @@ def _from_shapes(outlines: Outlines, category: int | str | None, size: Size) -> 
         if shape.form == "box":
             picture.paste(255, tuple(np.rint(points).astype(int).ravel().tolist()))
         else:
-            ImageDraw.Draw(picture).polygon(points.ravel().tolist(), fill=255)
+            if np.abs(points - np.roll(points, 1, axis=0)).sum() > _LONGEST_OUTLINE:
+                raise invalid_masks(f"A polygon of {outlines.name!r} is over {_LONGEST_OUTLINE:,} pixels long.")
+            (encoded,) = coco_mask.frPyObjects([points.ravel().tolist()], size[1], size[0])
+            picture.paste(255, mask=black_and_white(coco_mask.decode(encoded)))
     return picture
 
 
@@ -121,44 +128,4 @@ def _from_runs(runs: tuple[float, ...], size: Size) -> Image.Image:
     # Two empty runs change no pixel. They leave spare room in pycocotools' string buffer, which has six bytes for each
     # run and none for the terminator.
     encoded = coco_mask.frPyObjects({"size": [height, width], "counts": [0, 0, *runs]}, height, width)
-    return _black_and_white(coco_mask.decode(encoded))
-
-
-def _from_picture(picture: Image.Image, category: int | str | None) -> Image.Image:
-    """Select the object: the pixels with the value `category`, else the opaque pixels, else the non-zero pixels."""
-    if picture.format == "JPEG":
-        raise Unreadable("it is a JPEG, whose noise would count as the object; export it as PNG")
-    if category is not None:
-        values = _values(picture)
-        if values.ndim == 3:
-            raise Unreadable("it is in colour, so `object` names no value in it; save it in grey or with a palette")
-        return _black_and_white(values == category)
-    if picture.has_transparency_data and not (alpha := np.asarray(picture.convert("RGBA"))[..., 3]).all():
-        return _black_and_white(alpha)
-    values = _values(picture.convert("RGB") if picture.mode == "P" and _is_renumbered(picture) else picture)
-    levels = values.max(axis=2) if values.ndim == 3 else values
-    if 0 < levels.min() < levels.max():
-        raise Unreadable("it has several values but no zero, as a trimap has; give the object's value as `object`")
-    return _black_and_white(levels)
-
-
-def _values(picture: Image.Image) -> np.ndarray:
-    """Return a mask image's grey levels or palette indices, (H, W), or its colours, (H, W, 3), if it is in colour."""
-    if len(picture.getbands()) == 1:
-        return np.asarray(picture)
-    in_colour = picture.convert("RGB")
-    if in_colour.getcolors(_MOST_COLOURS) is None:
-        raise Unreadable("it has the many colours of a photograph; a mask is zero outside the object")
-    colours = np.asarray(in_colour)
-    return colours[..., 0] if (colours == colours[..., :1]).all() else colours
-
-
-def _is_renumbered(picture: Image.Image) -> bool:
-    """Return whether a palette's first colour is not the background, as after an optimiser has sorted it."""
-    first = tuple((picture.getpalette() or [0, 0, 0])[:3])
-    shown = {colour for _, colour in picture.convert("RGB").getcolors() or []}
-    return first != (0, 0, 0) and ((0, 0, 0) in shown or shown == {(255, 255, 255)})
-
-
-def _black_and_white(values: np.ndarray) -> Image.Image:
-    return Image.fromarray((values != 0).astype(np.uint8) * 255)
+    return black_and_white(coco_mask.decode(encoded))

@@ -12,7 +12,7 @@ from numpy.lib import format as npy
 from numpy.typing import NDArray
 
 from uace.errors import UaceError, quote_some
-from uace.inputs.concepts import ConceptList
+from uace.inputs.concepts import NO_CONCEPTS, ConceptList
 from uace.inputs.image_names import normalise
 from uace.inputs.npy_lock import NPY_LOCK
 from uace.inputs.zips import DAMAGE, is_zip, open_zip
@@ -31,12 +31,15 @@ class ActivationsFile:
     The matrices are read only by `matrix`, which the API never calls.
     """
 
-    def __init__(self, file: BinaryIO, concepts: ConceptList, limits: Limits, *, has_head: bool = False) -> None:
-        """With `has_head`, the logits come from a head that was uploaded too, so the file need not have any."""
+    def __init__(self, file: BinaryIO, concepts: ConceptList | None, limits: Limits, *, has_head: bool = False) -> None:
+        """With `has_head`, the logits come from a head that was uploaded too, so the file need not have any.
+
+        `concepts` is None while the list is not known yet. The shape of `similarities` is then not checked.
+        """
         if not is_zip(file):
             raise _invalid("is not an .npz. Write it with numpy.savez(path, features=…, logits=…).")
         self._archive = open_zip(file, "activations", limits)
-        self._concepts = concepts
+        self._concepts = concepts or NO_CONCEPTS
         keys = [name.removesuffix(".npy") for name in self._archive.namelist()]
         self.unused = [key for key in keys if key not in (*_MATRICES, *_LISTS, "labels")]
         self.has_labels = "labels" in keys
@@ -54,10 +57,10 @@ class ActivationsFile:
         classes = self.shapes.get("logits", (0, 0))[1]
         limits.check_limit("max_images", n, "images", "activations")
         limits.check_limit("max_importances", classes, "importances or more", "activations")
-        k = len(concepts.names)
+        widths = [concepts.listed, len(concepts.names)] if concepts else [self.shapes.get("similarities", (n, 0))[1]]
         expected = {
             "logits": ("images × classes", [(n, classes)]),
-            "similarities": ("images × concepts in the list", [(n, concepts.listed), (n, k)]),
+            "similarities": ("images × concepts in the list", [(n, width) for width in widths]),
             "head_weight": ("classes × features", [(classes, d)]),
             "class_names": ("one a logit", [(classes, 1)]),
             "images": ("one a row of features", [(n, 1)]),

@@ -14,18 +14,17 @@ from numpy.typing import NDArray
 from uace.contract.options import Options
 from uace.contract.report import Notice
 from uace.errors import quote_some, suggest
-from uace.inputs.categories import SEPARATOR, Column, ColumnReader, reasons, spelling
+from uace.inputs.categories import SEPARATOR, Column, ColumnReader, never_concepts, reasons, spelling
 from uace.inputs.concepts import without_marker
 from uace.inputs.image_names import candidates, match_names
-from uace.inputs.table import Table, heading, split_cell
+from uace.inputs.table import TARGET_HEADINGS, Table, heading, split_cell
 from uace.inputs.tables import open_table
 from uace.limits import Limits
 from uace.names import tidy
 
-_WORDS = {"true": 1.0, "yes": 1.0, "y": 1.0, "false": 0.0, "no": 0.0, "n": 0.0}
+_WORDS = dict.fromkeys(("true", "yes", "y", "present"), 1.0) | dict.fromkeys(("false", "no", "n", "absent"), 0.0)
 CONCEPT_HEADINGS = ("concept", "attribute", "tag")
 VALUE_HEADINGS = ("value", "present", "is_present", "presence", "confidence")
-_NO_CONCEPT = ("", "unnamed: 0", "label", "labels", "class")
 _HOW_TO_WRITE = "Write a number from 0 to 1, TRUE or FALSE; an empty cell is not taken for 0."
 
 
@@ -67,9 +66,9 @@ def must_be_complete(options: Options) -> bool:
 
 
 def read_annotations(
-    file: BinaryIO, concepts: Sequence[str], limits: Limits, options: Options | None = None
+    file: BinaryIO, concepts: Sequence[str], limits: Limits, options: Options | None = None, images: Sequence[str] = ()
 ) -> Annotations:
-    with open_table(file, "annotations", limits) as table:
+    with open_table(file, "annotations", limits, images) as table:
         return annotations_in(table, concepts, limits, options)
 
 
@@ -98,8 +97,8 @@ def holds_words(cells: Sequence[str]) -> bool:
 
 def _all_columns(table: Table, options: Options, limits: Limits) -> Annotations:
     """Read a table in wide format as the concept list. A column of words gives a concept for each of its values."""
-    reader = ColumnReader(table, lambda _, cells: holds_words(cells), options.cluster_by, limits)
-    unnamed = [*_NO_CONCEPT, table.headings[table.image_column]]
+    reader = ColumnReader(table, lambda _, cells: holds_words(cells), options, limits)
+    unnamed = [*never_concepts(table, options), *(TARGET_HEADINGS if table.part == "dataset" else ())]
     columns = [at for at, name in enumerate(table.headings) if name not in unnamed]
     images, values, used = _read_columns(reader.table, columns, limits, keep_all=False)
     names = [tidy(table.header[at]) for at in used]
@@ -133,37 +132,36 @@ def _listed_columns(
 ) -> Annotations:
     """Read the listed concepts from a table in wide format.
 
-    The list may name a value of a column of words, as `site=A`. If the annotations are the concept source, it may
-    name the column, which then stands for all of its values.
+    The list may name a value of a column of words, as `sex=male` or just `male`. If the annotations are the concept
+    source, it may name the column, which then stands for all of its values.
     """
     listed = set(map(heading, concepts))
-    asked = {name.partition(SEPARATOR)[0] for name in listed - set(table.headings) if SEPARATOR in name}
+    places = [at for at, name in enumerate(table.headings) if listed & {name, without_marker(name)}]
+    unmatched = listed - {form for name in table.headings for form in (name, without_marker(name))}
     whole = listed if options.concept_source == "annotations" else set()
+    asked = whole | {name.partition(SEPARATOR)[0] for name in unmatched if SEPARATOR in name}
 
     def wants(name: str, cells: list[str]) -> bool:
-        return heading(name) in asked | whole and holds_words(cells)
+        may_have_one = bool(unmatched) and heading(name) not in listed
+        return (heading(name) in asked or may_have_one) and holds_words(cells)
 
-    reader = ColumnReader(table, wants, None, limits)
-    of_words = {table.headings[at] for at in reader.places}
-    plain = [name for name in concepts if heading(name).partition(SEPARATOR)[0] not in of_words]
-    plain += [name for name in concepts if SEPARATOR in name and heading(name) in table.headings and name not in plain]
-    is_optional = not complete and of_words and set(table.headings).isdisjoint(map(heading, plain))
-    found, columns = ([], []) if is_optional else _find(table, table.header, plain, complete)
-    images, values, _ = _read_columns(reader.table, columns, limits, keep_all=True)
-    if not of_words:
-        return Annotations(images, values, found, [concepts[at] for at in found])
-
-    offered = [plain[at] for at in found]
+    reader = ColumnReader(table, wants, options.model_copy(update={"cluster_by": None}), limits)
+    images, values, used = _read_columns(reader.table, sorted(set(places) - reader.places), limits, keep_all=True)
+    offered = [table.header[at] for at in used]
     worded, why = reader.finish()
-    if why:
+    if why := {name: reason for name, reason in why.items() if heading(name) in asked}:
         raise table.invalid(f"have a listed column that gives no concepts: {reasons(why)}. {_HOW_TO_WRITE}")
     expanded = {}
     for column in worded:
-        if image := _blank_image(column):
-            raise table.invalid(f"have no {column.name!r} for {image!r}. Fill it in; it is not taken for absence.")
-        new = [at for at, name in enumerate(column.concepts) if heading(name) not in table.headings]
-        offered += [column.concepts[at] for at in new]
-        values = np.hstack([values, column.for_images(images)[:, new]])
+        new = {name: at for at, name in enumerate(column.concepts) if heading(name) not in table.headings}
+        bare = {name: at for at, name in enumerate(column.values) if heading(name) in unmatched}
+        blank = _blank_image(column)
+        if heading(column.name) not in asked and (not bare or (blank and not complete)):
+            continue
+        if blank:
+            raise table.invalid(f"have no {column.name!r} for {blank!r}. Fill it in; it is not taken for absence.")
+        offered += [*new, *bare]
+        values = np.hstack([values, column.for_images(images)[:, [*new.values(), *bare.values()]]])
         if heading(column.name) in whole:
             expanded[heading(column.name)] = [name for name in column.concepts if heading(name) not in listed]
     concepts = [name for entry in concepts for name in expanded.get(heading(entry), [entry])]
@@ -295,10 +293,10 @@ def _find(table: Table, offered: Sequence[str], concepts: Sequence[str], complet
         raise table.invalid(
             f"have no column for {quote_some(missing)}. Add the columns, or take the names off the concept list. "
             f"As the concept source, or for `simple` or `tcav`, they need all; otherwise one."
-            f"{suggest(missing[0].casefold(), exact)}"
+            f"{suggest(missing[0].casefold(), {*exact, *table.headings})}"
         )
     if repeated := [name for name in wanted if len(places[name.casefold()]) > 1]:
-        raise table.invalid(f"have more than one column for {quote_some(repeated)}. Keep one of each.")
+        raise table.invalid(f"have more than one column for {quote_some(repeated)}. Keep one, or list `column=value`.")
     return positions, [places[name.casefold()][0] for name in wanted]
 
 

@@ -20,31 +20,10 @@ from typing import IO, Any, BinaryIO, NamedTuple
 
 from uace.contract.report import Notice
 from uace.errors import UaceError, quote_some
-from uace.inputs.image_names import normalise
+from uace.inputs.image_names import IMAGE_SUFFIXES, normalise
 from uace.inputs.zips import DAMAGE, is_zip, open_zip
 from uace.limits import Limits
 
-_IMAGE_SUFFIXES = frozenset(
-    {".apng", ".avif", ".bmp", ".dcm", ".dicom", ".gif", ".heic", ".heif", ".hif", ".ima", ".j2k", ".jfif", ".jp2"}
-    | {
-        ".jpe",
-        ".jpeg",
-        ".jpf",
-        ".jpg",
-        ".jpx",
-        ".mpo",
-        ".pbm",
-        ".pgm",
-        ".png",
-        ".pnm",
-        ".ppm",
-        ".tif",
-        ".tiff",
-        ".webp",
-    }
-    # These cannot be decoded. They are listed so that they count as unreadable images, not as stray files.
-    | {".dds", ".jxl", ".pcx", ".qoi", ".ras", ".sgi", ".tga"}
-)
 _DICOM_MAGIC_OFFSET = 128
 _OTHER_ENCODING = (
     "The `{part}` archive has names in an encoding that it does not state, such as GBK or Shift JIS, so they may be "
@@ -96,7 +75,7 @@ class Member:
     @property
     def is_image(self) -> bool:
         if self.suffix.strip(".0123456789") or self.name.endswith("DICOMDIR"):
-            return self.suffix in _IMAGE_SUFFIXES
+            return self.suffix in IMAGE_SUFFIXES
         # Scanners write DICOM files with no extension.
         with suppress(*DAMAGE, tarfile.TarError, OSError):
             return is_dicom(replace(self, size=_DICOM_MAGIC_OFFSET + 4).read())

@@ -6,15 +6,15 @@ import unicodedata
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from itertools import chain, islice
+from itertools import chain
 
 import numpy as np
 from numpy.typing import NDArray
 
+from uace.contract.options import Options
 from uace.errors import quote_some
 from uace.inputs.image_names import candidates, normalise
-from uace.inputs.labels import LABEL_HEADINGS
-from uace.inputs.table import Table, heading
+from uace.inputs.table import LABEL_HEADINGS, ROW_NUMBER_HEADINGS, TARGET_HEADINGS, Row, Table, heading
 from uace.limits import Limits
 from uace.names import is_a_name, tidy
 from uace.stats.columns import Floats
@@ -23,7 +23,6 @@ SEPARATOR = "="
 MOST_WORDS = 30
 MOST_NUMBERS = 10
 _LONGEST = 80
-_FIRST_ROWS = 1000
 _UNKNOWN = {"", "?", "-", "--", "na", "n/a", "<na>", "nan", "null", "unknown", "missing", "no answer"}
 _SPREADSHEET_ERROR = re.compile(r"#(N/A|[A-Z/0]+[!?])", re.IGNORECASE)
 _NUMBER = re.compile(r"[+-]?(\d+[.,]?\d*|\.\d+)(e[+-]?\d+)?%?", re.IGNORECASE)
@@ -31,13 +30,11 @@ _NUMBER = re.compile(r"[+-]?(\d+[.,]?\d*|\.\d+)(e[+-]?\d+)?%?", re.IGNORECASE)
 _FILLERS = {"id", "uid", "code", "name", "no", "nr", "num", "number", "idx", "index", "true", "is", "has", "instance"}
 _IDENTIFIERS = {"patient", "subject", "participant", "person", "case", "study", "series", "pid", "mrn", "accession"}
 _FILES = {"image", "mask", "file", "filename", "filepath", "path", "url"}
-_LABELS = {*LABEL_HEADINGS, "target", "y", "gt", "ground", "truth", "diagnosis", "dx", "finding", "category"}
+_LABELS = {*LABEL_HEADINGS, *TARGET_HEADINGS, "gt", "ground", "truth", "diagnosis", "dx", "finding", "category"}
 _OUTPUTS = {"pred", "predicted", "prediction", "correct"}
 
 ONE_VALUE = "fewer than two values"
 _IDENTIFIES = "identifiers or free text"
-
-_Row = tuple[int, Sequence[str]]
 
 
 @dataclass(frozen=True)
@@ -92,31 +89,39 @@ def spelling(cell: str) -> str:
     return re.sub(r"^(-?\d+)\.0+$", r"\1", text)
 
 
+def never_concepts(table: Table, options: Options) -> list[str]:
+    """Return the headings of the row numbers, the images and the labels."""
+    labels = [*LABEL_HEADINGS, heading(options.label_column or "")]
+    return [*ROW_NUMBER_HEADINGS, table.headings[table.image_column], *labels]
+
+
+def is_an_output(name: str) -> bool:
+    """Return whether a heading is like `prediction` or `predicted_class`."""
+    return bool(_OUTPUTS & set(_words(name))) and _is_only(name, _OUTPUTS | _LABELS)
+
+
 class ColumnReader:
     """Collects a table's categorical columns while the rows of `self.table` are read, since rows come only once.
 
-    `wants` chooses the columns, given each one's name and its first cells. `cluster_by` is never a concept.
+    `wants` chooses the columns, given each one's name and its first cells. The labels and `cluster_by` are no concepts.
     """
 
-    def __init__(
-        self, table: Table, wants: Callable[[str, list[str]], bool], cluster_by: str | None, limits: Limits
-    ) -> None:
+    def __init__(self, table: Table, wants: Callable[[str, list[str]], bool], options: Options, limits: Limits) -> None:
         self._limits = limits
         self._images: list[str] = []
         self._cells: dict[int, list[str]] = {}
         self._left_out: dict[int, str] = {}
-        rows = (row for row in table.rows if "".join(row[1]).strip())
-        first = list(islice(rows, _FIRST_ROWS))
-        self.table = replace(table, rows=self._collected(chain(first, rows)))
+        first, table = table.peek()
+        self.table = replace(table, rows=self._collected(table.rows))
         counts = Counter(table.headings)
-        unnamed = ("", "unnamed: 0", table.headings[table.image_column], *LABEL_HEADINGS)
+        unnamed = never_concepts(table, options)
         for at, name in enumerate(map(tidy, table.header)):
             cells = [_cell(row, at) for _, row in first]
             if heading(name) in unnamed or not wants(name, cells):
                 continue
             if counts[heading(name)] > 1:
                 self._left_out[at] = "several columns have that heading"
-            elif heading(name) == heading(cluster_by or ""):
+            elif heading(name) == heading(options.cluster_by or ""):
                 self._left_out[at] = "used for `cluster_by`"
             elif why := _by_heading(name) or _by_values({spelling(cell).casefold() for cell in cells}):
                 self._left_out[at] = why
@@ -128,7 +133,7 @@ class ColumnReader:
         """The indices of the columns that were wanted, whether or not they turn out to be categorical."""
         return {*self._cells, *self._left_out}
 
-    def _collected(self, rows: Iterable[_Row]) -> Iterator[_Row]:
+    def _collected(self, rows: Iterable[Row]) -> Iterator[Row]:
         names = self.table.image_column
         distinct = set()
         for line, row in rows:
@@ -165,7 +170,7 @@ def _by_heading(name: str) -> str | None:
         return "a heading that cannot be a name"
     if _is_only(name, _IDENTIFIERS | _FILES | {"id", "uid", "index"}):
         return _IDENTIFIES
-    if _OUTPUTS & set(_words(name)) and _is_only(name, _OUTPUTS | _LABELS):
+    if is_an_output(name):
         return "a model's output"
     return None
 

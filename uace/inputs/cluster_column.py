@@ -1,5 +1,6 @@
 """The column that `cluster_by` names, in the labels or else in the dataset's metadata."""
 
+from collections.abc import Sequence
 from typing import BinaryIO
 
 from uace.errors import UaceError, quote_some
@@ -10,12 +11,12 @@ from uace.limits import Limits
 
 
 def read_cluster_column(
-    name: str, labels: BinaryIO | None, dataset: Dataset | None, limits: Limits
+    name: str, labels: BinaryIO | None, dataset: Dataset | None, images: Sequence[str], limits: Limits
 ) -> tuple[str, dict[str, str]]:
     """Return which input has the column (`labels` or `dataset`), and each image's value in the column."""
     offered: list[str] = []
     if labels:
-        with open_table(labels, "labels", limits) as table:
+        with open_table(labels, "labels", limits, images) as table:
             if (column := table.column(heading(name))) is not None:
                 return "labels", _values(table, column, limits)
             offered += table.header

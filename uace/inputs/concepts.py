@@ -17,7 +17,14 @@ from uace.names import tidy, unquoted
 
 MAX_LENGTH = 500
 _MOST_TITLE_ROWS = 5
-_HEADING = re.compile(r"#.*|.*:|0|(\w+[ _])?(names?|concepts)|id|labels?|class(es)?|text|concept[ _]\w+", re.IGNORECASE)
+# What heads the other columns of a concept table. No image shows these.
+_OTHER_COLUMN = re.compile(
+    r"names?|id|index|\w+_(names?|id)|concept[ _]\w+|(description|definition|comment|note|type)s?|categor(y|ies)",
+    re.IGNORECASE,
+)
+_MAY_BE_A_HEADING = re.compile(r"#.*|.*:|0|\w+[ _](names?|concepts)|labels?|class(es)?|text|group", re.IGNORECASE)
+_NUMBER = re.compile(r"[-+]?[\d.,]+%?")
+_FENCE = re.compile(r"^[ \t]*(?:```+|~~~+)[ \t]*\w*[ \t]*$", re.MULTILINE)
 _MARKER = re.compile(
     r"\s*(\d{1,5}([.)]\s|([.)]|\s?[-:]\s)(?=[^\W\d]))|\(\d{1,5}\)\s|[-*+–]\s+(\[[ xX]\]\s)?|[•◦▪‣·●\uf0b7])\s*"
 )
@@ -45,6 +52,7 @@ def read_concepts(file: BinaryIO, limits: Limits) -> ConceptList:
         raise _invalid("is not text. Save it as plain text, CSV or JSON.")
 
     warnings: list[Notice] = []
+    text = _without_fences(text, warnings)
     # "[person] walking" is a line of text. Any other text that starts with a bracket is treated as JSON.
     meant_as_json = re.match(r"\[(?![^\n\"',\]]+\][^\n])|\{", text)
     entries = _from_json(text) if meant_as_json else _from_lines(_unmarked(text.split("\n"), warnings), warnings)
@@ -71,6 +79,17 @@ def concept_list(entries: Iterable[str], limits: Limits, warnings: list[Notice])
         warnings.append(Notice(code="concepts_merged", detail=detail))
     positions = list(first.values())
     return ConceptList([listed[position] for position in positions], positions, len(listed), warnings)
+
+
+def _without_fences(text: str, warnings: list[Notice]) -> str:
+    """Return what is inside Markdown's code fences, as in a chatbot's answer. A lone fence is just dropped."""
+    pieces = _FENCE.split(text)
+    if len(pieces) < 3:
+        return "".join(pieces).strip()
+    if outside := [piece.strip() for piece in pieces[::2] if piece.strip()]:
+        detail = f"Left out, because it is outside the concept list's code fences: {quote_some(outside)}."
+        warnings.append(Notice(code="title_ignored", detail=detail))
+    return "".join(pieces[1::2]).strip()
 
 
 def _from_json(text: str) -> list[str]:
@@ -124,7 +143,7 @@ def _from_lines(all_lines: list[str], warnings: list[Notice]) -> list[str]:
             return _column(lines, delimiter, column, width)
     else:
         _refuse_table(lines)
-        if lines and _HEADING.fullmatch(tidy(lines[0])):
+        if lines and _MAY_BE_A_HEADING.fullmatch(tidy(lines[0])):
             detail = f"{lines[0][:120]!r} looks like a heading, but was read as a concept. A header must be `concept`."
             warnings.append(Notice(code="possible_heading", detail=detail))
     return [_only_cell(line) for line in lines]
@@ -139,23 +158,29 @@ def _column(lines: list[str], delimiter: str, column: int, width: int) -> list[s
     return entries
 
 
-def _filled_cells(line: str, delimiter: str) -> list[str]:
-    return [cell for cell in next(rows([line], delimiter)) if cell.strip()]
-
-
 def _refuse_table(lines: list[str]) -> None:
-    """Raise if the lines look like a table with no `concept` header.
+    """Raise if the lines look like a table with no `concept` header, of which one column or several may be left.
 
     A concept may contain a comma, but the same number of commas on nearly every line indicates columns.
     """
     for delimiter in DELIMITERS:
-        widths = Counter(len(_filled_cells(line, delimiter)) for line in lines)
+        table = [next(rows([line], delimiter)) for line in lines]
+        filled = [sum(bool(cell.strip()) for cell in row) for row in table]
+        # A spreadsheet pads a plain list with empty cells. They count as columns only under a header.
+        widths = Counter(map(len, table) if filled and filled[0] > 1 else filled)
         for width, count in widths.most_common(1):
             if width > 1 and count > 0.75 * len(lines):
                 raise _invalid(
                     f"has {width} columns separated by {delimiter!r}, and none is headed `concept`. Add that "
                     "header and write one concept a row, or send a JSON array if the concepts hold that sign."
                 )
+    first, *rest = [tidy(_only_cell(line)) for line in lines] or [""]
+    heads_numbers = len(rest) > 1 and all(map(_NUMBER.fullmatch, rest)) and not _NUMBER.fullmatch(first)
+    if heads_numbers or _OTHER_COLUMN.fullmatch(first):
+        raise _invalid(
+            f"starts with {first[:120]!r}, which looks like the header of another column. Head the column of "
+            "concepts `concept`, or send a JSON array."
+        )
 
 
 def _only_cell(line: str) -> str:

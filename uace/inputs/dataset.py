@@ -22,8 +22,8 @@ _METADATA = ("metadata.csv", "metadata.jsonl")
 class Dataset(Archive):
     table: Callable[[], Table] | None = None
     """Reads the metadata files or the shards' other columns, if there are any."""
-    label_names: list[str] = field(default_factory=list)
-    """The class name for each integer label in that table, if the dataset records the names."""
+    value_names: dict[str, list[str]] = field(default_factory=dict)
+    """For each of Parquet's `ClassLabel` columns, by its name: the names of its values, in the dataset's order."""
     table_files: list[str] = field(default_factory=list)
 
 
@@ -67,22 +67,22 @@ def open_dataset(
 def _from_shards(shards: list[Any], limits: Limits, part: str, bit_depth: int | None) -> Iterator[Dataset]:
     with open_shards(shards, limits, part) as found:
         images = sorted((replace(image, bit_depth=bit_depth) for image in found.images), key=lambda image: image.name)
-        yield Dataset(images, [], partial(from_records, found.records, part, limits), found.label_names)
+        yield Dataset(images, [], partial(from_records, found.records, part, limits), found.value_names)
 
 
 def _from_files(members: list[Member], limits: Limits, part: str, bit_depth: int | None) -> Dataset:
     archive = select_images(members, limits, part, bit_depth)
     files = [member for member in members if _is_metadata(member)]
-    table = partial(_metadata, files, limits, part) if files else None
+    table = partial(_metadata, files, [image.name for image in archive.images], limits, part) if files else None
     return Dataset(archive.images, archive.other_files, table, table_files=[file.name for file in files])
 
 
-def _metadata(files: list[Member], limits: Limits, part: str) -> Table:
+def _metadata(files: list[Member], images: list[str], limits: Limits, part: str) -> Table:
     """Merge an image folder's metadata files. The image paths in each are relative to its own folder."""
     limits.check_limit("max_table_bytes", sum(file.size for file in files), "bytes of metadata", part)
     records = []
     for file in files:
-        with open_table(io.BytesIO(read_member(file, part)), part, limits) as table:
+        with open_table(io.BytesIO(read_member(file, part)), part, limits, images) as table:
             columns = [at for at, name in enumerate(table.header) if at != table.image_column and name.strip()]
             names = [table.header[at] for at in columns]
             if len(set(names)) < len(names):

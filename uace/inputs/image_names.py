@@ -3,15 +3,49 @@
 import posixpath
 from collections import defaultdict
 from collections.abc import Sequence
+from functools import lru_cache
 
 from uace.errors import UaceError, quote_some, suggest
 from uace.names import tidy
+
+IMAGE_SUFFIXES = (
+    *(".apng", ".avif", ".bmp", ".dcm", ".dicom", ".gif", ".heic", ".heif", ".hif", ".ima", ".j2k", ".jfif", ".jp2"),
+    *(
+        ".jpe",
+        ".jpeg",
+        ".jpf",
+        ".jpg",
+        ".jpx",
+        ".mpo",
+        ".pbm",
+        ".pgm",
+        ".png",
+        ".pnm",
+        ".ppm",
+        ".tif",
+        ".tiff",
+        ".webp",
+    ),
+    # These cannot be decoded. They are listed so that they count as unreadable images, not as stray files.
+    *(".dds", ".jxl", ".pcx", ".qoi", ".ras", ".sgi", ".tga"),
+)
 
 
 def normalise(name: str) -> str:
     """Normalise a path from any operating system. The result is only an identifier, and is never opened."""
     printable = tidy(name).encode(errors="backslashreplace").decode().replace("\0", "\\0")
     return "/".join(step for step in printable.replace("\\", "/").split("/") if step not in ("", "."))
+
+
+def is_file_name(text: str) -> bool:
+    return text.strip().casefold().endswith(IMAGE_SUFFIXES)
+
+
+@lru_cache(maxsize=1024)
+def stem(name: str) -> str:
+    """Return a name in lower case, without its folders and its image extension."""
+    last = normalise(name).casefold().rpartition("/")[2]
+    return last.rpartition(".")[0] if is_file_name(last) else last
 
 
 def _endings(name: str) -> list[str]:

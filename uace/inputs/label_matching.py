@@ -65,6 +65,12 @@ def match_labels(
     numbers = {label: int(match[1]) for label in labels if (match := _INDEX.fullmatch(label))}
     if len(class_names) == 1:
         numbers |= {label: _TRUTH[label.casefold()] for label in labels if label.casefold() in _TRUTH}
+    is_one_too_high = max((number for label, number in numbers.items() if not found[label]), default=0) == len(names)
+    if is_one_too_high and 0 not in numbers.values():
+        raise UnmatchedError(
+            f"seem to count from 1: they reach {len(names)}, and class indices start at 0. Subtract 1, or write the "
+            "classes' names."
+        )
     as_index = {label: [index] for label, index in numbers.items() if not found[label] and index < len(names)}
     if as_index and (both := [label for label, index in numbers.items() if found[label] not in ([], [index])]):
         raise UnmatchedError(

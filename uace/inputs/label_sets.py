@@ -5,7 +5,6 @@ from collections.abc import Callable, Collection, Sequence
 import numpy as np
 
 from uace.inputs.annotations import VALUE_HEADINGS, annotations_in, value_of
-from uace.inputs.labels import LABEL_HEADINGS
 from uace.inputs.table import Table, split_cell
 from uace.limits import Limits
 from uace.names import tidy
@@ -15,10 +14,16 @@ _MARKS = {"0", "1", "0.0", "1.0", "True", "False"}
 Match = Callable[[Collection[str]], dict[str, int]]
 
 
-def label_sets_in(table: Table, class_names: Sequence[str], match: Match, limits: Limits) -> dict[str, Flags]:
-    """Return each image's class flags. The table has a column for each class, or lists classes in cells or rows."""
+def has_class_columns(table: Table, class_names: Sequence[str]) -> bool:
+    return {name.casefold() for name in class_names} <= set(table.headings)
+
+
+def label_sets_in(
+    table: Table, column: int | None, class_names: Sequence[str], match: Match, limits: Limits
+) -> dict[str, Flags]:
+    """Return each image's class flags. `column` lists classes in cells or rows. Without it, each class has a column."""
     known = {name.casefold() for name in class_names}
-    if (column := table.column(*LABEL_HEADINGS)) is None or known <= set(table.headings):
+    if column is None:
         found = annotations_in(table, class_names, limits)
         return dict(zip(found.images, found.values >= 0.5, strict=True))
     listed: dict[str, list[str]] = {}

@@ -12,13 +12,13 @@ from uace.inputs.archive import Member, is_archive, open_files, read_member
 from uace.inputs.masks_coco import read_coco
 from uace.inputs.masks_shapes import Outlines, Shape, invalid_masks
 from uace.inputs.masks_voc import read_voc
-from uace.inputs.masks_yolo import is_yolo_labels, read_class_names, read_yolo
+from uace.inputs.masks_yolo import is_yolo_labels, read_yolo
 from uace.limits import Limits
 from uace.names import tidy
 
 Mask = Member | Outlines
-# JPEG is excluded, because its compression noise makes background pixels non-zero.
 _LOSSLESS = (".png", ".tif", ".tiff", ".bmp", ".gif", ".pgm")
+_JPEG = (".jpg", ".jpeg")
 
 
 @contextmanager
@@ -42,6 +42,8 @@ def read_masks(members: Sequence[Member]) -> Sequence[Mask]:
     voc = [member for member in members if member.suffix == ".xml"]
     yolo = [member for member in members if is_yolo_labels(member)]
     coco = _from_coco([member for member in members if member.suffix == ".json"], is_all=not (pictures or voc or yolo))
+    if not (pictures or voc or yolo or coco):  # Beside masks of another form, JPEGs are the photographs.
+        pictures = [member for member in members if member.suffix in _JPEG]
     forms: dict[str, Sequence[Mask]] = {"pictures": pictures, "COCO": coco, "VOC": voc, "YOLO": yolo}
     form = max(forms, key=lambda form: len(forms[form]))
     if not forms[form]:
@@ -51,8 +53,7 @@ def read_masks(members: Sequence[Member]) -> Sequence[Mask]:
     if form == "VOC":
         return [read_voc(member.name, read_member(member, "masks")) for member in voc]
     if form == "YOLO":
-        class_names = read_class_names(members)
-        return [read_yolo(member, class_names) for member in yolo]
+        return read_yolo(members)
     return forms[form]
 
 
@@ -84,13 +85,12 @@ def _refuse_two_forms(chosen: str, forms: dict[str, Sequence[Mask]]) -> None:
 
 
 def shapes_of(outlines: Outlines, category: int | str | None) -> list[Shape]:
-    """Return the shapes of the category with this name or id, or all of them for None."""
+    """Return the shapes of a category, or all of them for None. A number is the category's id, and text its name."""
+    if category is None:
+        return outlines.shapes
     wanted = tidy(str(category)).casefold()
-    return [
-        shape
-        for shape in outlines.shapes
-        if category is None or wanted in (tidy(name).casefold() for name in shape.category)
-    ]
+    which = slice(0, 1) if isinstance(category, int) else slice(-1 if wanted.isdecimal() else 0, None)
+    return [shape for shape in outlines.shapes if wanted in (tidy(name).casefold() for name in shape.category[which])]
 
 
 def check_object(edit: Edit, masks: Sequence[Mask]) -> None:
@@ -99,6 +99,10 @@ def check_object(edit: Edit, masks: Sequence[Mask]) -> None:
     asked = f"The edit {edit.name!r} asks for the `object` {edit.object!r}"
     if not outlines and isinstance(edit.object, str):
         raise invalid_masks(f"{asked}, but masks that are pictures have no names. Give its pixel value, as a number.")
+    if isinstance(edit.object, int):
+        named = (shape for mask in outlines for shape in shapes_of(mask, str(edit.object)))
+        if any(shape.category[0] != shape.category[-1] for shape in named):
+            raise invalid_masks(f"{asked}, which is the name of a category with another id. Give a name, in quotes.")
     if outlines and edit.object is not None and not any(shapes_of(mask, edit.object) for mask in outlines):
         known = sorted({shape.category[-1] for mask in outlines for shape in mask.shapes if shape.category})
         nearest = suggest(str(edit.object), known) or (f" They have {quote_some(known, 20)}." if known else "")

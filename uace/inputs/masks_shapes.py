@@ -10,7 +10,7 @@ from uace.errors import UaceError
 @dataclass(frozen=True)
 class Shape:
     category: tuple[str, ...]
-    """The identifiers of the shape's category: its id, its name, or both."""
+    """The identifiers of the shape's category: its id, its name, or both in that order."""
     form: Literal["box", "polygon", "runs"]
     numbers: tuple[float, ...]
     """A box's (left, top, right, bottom), a polygon's (x, y, x, y, …), or COCO's column-major run lengths."""

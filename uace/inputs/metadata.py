@@ -1,6 +1,6 @@
 """An audit's metadata: the categorical columns of the annotations, the labels and the dataset's own table."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field
 from functools import partial
@@ -33,7 +33,9 @@ class Metadata:
         return [name for column in self.columns for name in column.concepts]
 
 
-def read_metadata(files: Files, dataset: Dataset | None, options: Options, limits: Limits) -> Metadata:
+def read_metadata(
+    files: Files, dataset: Dataset | None, images: Sequence[str], options: Options, limits: Limits
+) -> Metadata:
     """Read the metadata. It is optional, so a fault never raises. Of two columns with one name, the first is used."""
     found = Metadata()
 
@@ -42,10 +44,10 @@ def read_metadata(files: Files, dataset: Dataset | None, options: Options, limit
             return False
         return not only_words or (heading(name) not in CONCEPT_HEADINGS and holds_words(cells))
 
-    for opened, is_annotations in _tables(files, dataset, options, limits):
+    for opened, is_annotations in _tables(files, dataset, images, options, limits):
         try:
             with opened() as table:
-                reader = ColumnReader(table, partial(wants, only_words=is_annotations), options.cluster_by, limits)
+                reader = ColumnReader(table, partial(wants, only_words=is_annotations), options, limits)
                 columns, left_out = reader.finish()
         except UaceError as error:
             found.faults.append(error.detail)
@@ -59,7 +61,9 @@ def read_metadata(files: Files, dataset: Dataset | None, options: Options, limit
     return found
 
 
-def _tables(files: Files, dataset: Dataset | None, options: Options, limits: Limits) -> Iterator[tuple[_Open, bool]]:
+def _tables(
+    files: Files, dataset: Dataset | None, images: Sequence[str], options: Options, limits: Limits
+) -> Iterator[tuple[_Open, bool]]:
     """Yield a way to open each table, and whether it is the annotations, whose columns of 0 to 1 are concepts already.
 
     The annotations come first, because a rule on one of their concepts is judged on them.
@@ -67,10 +71,10 @@ def _tables(files: Files, dataset: Dataset | None, options: Options, limits: Lim
     own = dataset.table if dataset else None
     gives_annotations = "annotations" not in files and needs_annotations(options)
     if "annotations" in files:
-        yield partial(open_table, files["annotations"], "annotations", limits), True
+        yield partial(open_table, files["annotations"], "annotations", limits, images), True
     if own and gives_annotations:
         yield lambda: nullcontext(own()), True
     if "labels" in files:
-        yield partial(open_table, files["labels"], "labels", limits), False
+        yield partial(open_table, files["labels"], "labels", limits, images), False
     if own and not gives_annotations:
         yield lambda: nullcontext(own()), False

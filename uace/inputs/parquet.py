@@ -13,12 +13,13 @@ from typing import IO, Any, BinaryIO
 from uace.errors import UaceError, quote_some
 from uace.inputs.archive import Member, open_range
 from uace.inputs.image_names import normalise
-from uace.inputs.labels import LABEL_HEADINGS
-from uace.inputs.table import IMAGE_HEADINGS, heading
+from uace.inputs.table import LABEL_HEADINGS, heading
 from uace.inputs.zips import DAMAGE
 from uace.limits import Limits
 
 _ROWS_A_READ = 16
+# Parquet has no file names to compare a column with. These columns name an image that has no `path` of its own.
+_NAME_COLUMNS = ("image", "file_name", "filename", "image_name", "image_path", "file", "path", "image_id")
 
 
 @dataclass
@@ -26,7 +27,7 @@ class Shards:
     images: list[Member] = field(default_factory=list)
     records: list[dict[str, Any]] = field(default_factory=list)
     """Each image's name, under `image`, and its other columns."""
-    label_names: list[str] = field(default_factory=list)
+    value_names: dict[str, list[str]] = field(default_factory=dict)
 
 
 def is_parquet(file: BinaryIO) -> bool:
@@ -86,14 +87,15 @@ def _rows(file: IO[bytes], found: Shards, limits: Limits, part: str) -> Iterator
     column = next((name for name in pictures if name in ("image", "img") or len(pictures) == 1), None)
     if column is None:
         raise _invalid(part, f"needs one column of images, or one named `image`. It has {quote_some(schema.names)}.")
-    names = _label_names(schema)
-    if found.records and names != found.label_names:
+    names = _value_names(schema)
+    if found.records and names != found.value_names:
         raise _invalid(part, "has shards whose labels have different names. Send the shards of one dataset.")
-    found.label_names = names
+    found.value_names = names
     others = [
         entry.name
         for entry in schema
-        if entry.name not in pictures and (_is_plain(entry.type) or heading(entry.name) in LABEL_HEADINGS)
+        if entry.name not in pictures
+        and (_is_plain(entry.type) or entry.name in names or heading(entry.name) in LABEL_HEADINGS)
     ]
     for batch in shard.iter_batches(_ROWS_A_READ, columns=[column, *others], use_threads=False):
         for record in batch.to_pylist():
@@ -101,7 +103,8 @@ def _rows(file: IO[bytes], found: Shards, limits: Limits, part: str) -> Iterator
             content, path = (image["bytes"], image.get("path")) if isinstance(image, dict) else (image, None)
             if content is None and path:
                 raise _invalid(part, f"has the path of {str(path)[:120]!r}, but not its bytes. Embed the images.")
-            path = path or next((record.pop(key) for key in IMAGE_HEADINGS if key in record), None)
+            path = path or next((record.pop(key) for key in _NAME_COLUMNS if key in record), None)
+            record |= {key: _named(record[key], names[key]) for key in names.keys() & record.keys()}
             yield content or b"", record | {"image": path}
 
 
@@ -122,14 +125,24 @@ def _is_plain(kind: Any) -> bool:
     return any(test(kind) for test in tests)
 
 
-def _label_names(schema: Any) -> list[str]:
-    """Return the names that `datasets` records for a `ClassLabel`, or for a list of them."""
-    with suppress(KeyError, TypeError, ValueError, AttributeError, StopIteration, RecursionError):
-        features = json.loads(schema.metadata[b"huggingface"])["info"]["features"]
-        by_heading = {heading(name): feature for name, feature in features.items()}
-        label = next(by_heading[name] for name in LABEL_HEADINGS if name in by_heading)
-        return [str(name) for name in label.get("feature", label)["names"]]
-    return []
+def _value_names(schema: Any) -> dict[str, list[str]]:
+    """Return the names that `datasets` records for each column that is a `ClassLabel`, or a list of them."""
+    found = {}
+    with suppress(KeyError, TypeError, ValueError, AttributeError, IndexError, RecursionError):
+        for column, feature in json.loads(schema.metadata[b"huggingface"])["info"]["features"].items():
+            inner = feature[0] if isinstance(feature, list) else feature.get("feature", feature)
+            if isinstance(inner, dict) and isinstance(inner.get("names"), list):
+                found[column] = list(map(str, inner["names"]))
+    return found
+
+
+def _named(value: Any, names: Sequence[str]) -> Any:
+    """Replace a `ClassLabel`'s index by its name. The index -1 means that the row has no label."""
+    if isinstance(value, list):
+        return [_named(entry, names) for entry in value]
+    if isinstance(value, int):
+        return names[value] if 0 <= value < len(names) else None
+    return value
 
 
 def _invalid(part: str, problem: str) -> UaceError:

@@ -4,49 +4,58 @@ import json
 import re
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from itertools import chain, islice
+from typing import Self
 
-from uace.errors import UaceError
+from uace.errors import UaceError, quote_some
 from uace.inputs.image_names import normalise
 from uace.names import tidy
 
-# The accepted headings for the column of image names, in order of preference.
-IMAGE_HEADINGS = ("image", "file_name", "filename", "image_name", "image_path", "file", "path", "image_id")
+LABEL_HEADINGS = ("label", "labels", "class")
+# These head the labels only if nothing else does.
+TARGET_HEADINGS = ("target", "y")
+# pandas writes its index under no heading, and reads it back under the second.
+ROW_NUMBER_HEADINGS = ("", "unnamed: 0")
+_FIRST_ROWS = 1000
 _SUBJECTS = {"expected": "The expected outputs", "dataset": "The dataset's metadata"}
+
+# A row's number, as the user would count it, and its cells.
+Row = tuple[int, Sequence[str]]
 
 
 def invalid_table(part: str, problem: str) -> UaceError:
     return UaceError(f"invalid_{part}", f"{_SUBJECTS.get(part, f'The {part}')} {problem}", part)
 
 
+def no_image_column(part: str, images: Sequence[str]) -> UaceError:
+    example = {"labels": "image,label", "expected": "image,cat,dog"}.get(part, "image,wing,wheel")
+    like = f", and none with names like {quote_some(images[:2])}" if images else ""
+    return invalid_table(part, f"have no column headed `image`{like}. Start with a row such as `{example}`.")
+
+
 def heading(cell: str) -> str:
     return tidy(cell).casefold()
-
-
-def image_column(header: Sequence[str]) -> int | None:
-    headings = list(map(heading, header))
-    return next((headings.index(name) for name in IMAGE_HEADINGS if name in headings), None)
 
 
 @dataclass(frozen=True)
 class Table:
     part: str
     header: list[str]
-    rows: Iterable[tuple[int, Sequence[str]]]
-    """Each row's number, as the user would count it, and its cells. This may be an iterator that is read once."""
+    rows: Iterable[Row]
+    """This may be an iterator that is read once."""
+    image_column: int
     delimiter: str = ","
 
     @property
     def headings(self) -> list[str]:
         return list(map(heading, self.header))
 
-    @property
-    def image_column(self) -> int:
-        if (column := image_column(self.header)) is None:
-            raise self.invalid("have no column headed `image`.")
-        if self.headings.count(name := self.headings[column]) > 1:
-            raise self.invalid(f"have more than one column for {name!r}. Keep one.")
-        return column
+    def peek(self) -> tuple[list[Row], Self]:
+        """Return the first rows that are not empty, and a table that still has them."""
+        rows = (row for row in self.rows if "".join(row[1]).strip())
+        first = list(islice(rows, _FIRST_ROWS))
+        return first, replace(self, rows=chain(first, rows))
 
     def column(self, *names: str) -> int | None:
         """Return the index of the column with the first of these headings that the table has, or None."""

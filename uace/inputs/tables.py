@@ -2,15 +2,16 @@
 
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from itertools import chain, islice
 from typing import BinaryIO, TextIO
 
-from uace.inputs.table import IMAGE_HEADINGS, Table, invalid_table
+from uace.inputs.table import Row, Table, invalid_table, no_image_column
+from uace.inputs.table_layout import header_row, image_column
 from uace.inputs.tables_json import from_json
 from uace.inputs.tables_xlsx import open_workbook
-from uace.inputs.text import LINES_SEARCHED_FOR_HEADER, find_header, read_text, rows
+from uace.inputs.text import DELIMITERS, LINES_SEARCHED_FOR_HEADER, find_header, read_text, rows
 from uace.inputs.zips import is_zip
 from uace.limits import Limits
 
@@ -33,30 +34,42 @@ def _is_json(file: BinaryIO, part: str) -> bool:
 
 
 @contextmanager
-def open_table(file: BinaryIO, part: str, limits: Limits) -> Iterator[Table]:
+def open_table(file: BinaryIO, part: str, limits: Limits, images: Sequence[str] = ()) -> Iterator[Table]:
+    """Open a table. `images` has the names of the probe images, by which its column of images is found."""
     size = file.seek(0, os.SEEK_END)
     if is_zip(file):
-        with open_workbook(file, part, limits) as table:
+        with open_workbook(file, part, limits, images) as table:
             yield table
         return
     is_json = _is_json(file, part)
     if is_json:
         limits.check_limit("max_table_bytes", size, "bytes", part)
     with read_text(file, part) as stream:
-        yield from_json(stream.read().lstrip("\ufeff"), part, limits) if is_json else _from_text(stream, part)
+        if is_json:
+            yield from_json(stream.read().lstrip("\ufeff"), part, limits, images)
+        else:
+            yield _from_text(stream, part, images)
 
 
-def _from_text(stream: TextIO, part: str) -> Table:
+def _from_text(stream: TextIO, part: str, images: Sequence[str]) -> Table:
     top = list(islice(stream, LINES_SEARCHED_FOR_HEADER))
-    for name in IMAGE_HEADINGS:
-        if found := find_header(top, name.__eq__):
-            header_line, delimiter, _ = found
-            table = rows(chain(top[header_line:], stream), delimiter)
-            return Table(part, next(table), enumerate(table, header_line + 2), delimiter)
     # CelebA's layout: a count, a header without the images' column, and cells between spaces.
-    if len(top) > 2 and re.fullmatch(r"\d{1,9}", top[0].strip()) and top[2].split()[-1:] in (["1"], ["-1"], ["0"]):
-        return Table(part, ["image", *top[1].split()], enumerate(map(str.split, chain(top[2:], stream)), 3), " ")
-    if any(_JSON.match(line) or line.strip() in ("{", "[") for line in top):
+    if len(top) > 2 and re.fullmatch(r"\d{1,9}", top[0].strip()) and top[2].split()[1:][-1:] in (["1"], ["-1"], ["0"]):
+        return Table(part, ["image", *top[1].split()], enumerate(map(str.split, chain(top[2:], stream)), 3), 0, " ")
+    if found := find_header(top, "image".__eq__):
+        delimiter = found[1]
+    elif any(_JSON.match(line) or line.strip() in ("{", "[") for line in top):
         raise invalid_table(part, "have other text before their JSON. Remove it.")
-    example = {"labels": "image,label", "expected": "image,cat,dog"}.get(part, "image,wing,wheel")
-    raise invalid_table(part, f"have no column headed `image`. Start with a row such as `{example}`.")
+    else:  # A tie goes against the comma, which is also a decimal sign.
+        delimiter = max(reversed(DELIMITERS), key=lambda sign: sum(sign in line for line in top))
+    start = header_row([next(rows([line], delimiter), []) for line in top])
+
+    def from_the_header() -> Iterator[Row]:
+        stream.seek(0)
+        return enumerate(rows(islice(stream, start, None), delimiter), start + 1)
+
+    body = from_the_header()
+    header = list(next(body, (0, []))[1])
+    if (column := image_column(part, header, body, images)) is None:
+        raise no_image_column(part, images)
+    return Table(part, header, islice(from_the_header(), 1, None), column, delimiter)

@@ -9,15 +9,17 @@ from typing import Any
 from urllib.parse import parse_qs, unquote, urlsplit
 
 from uace.inputs.masks_coco import plain_id
-from uace.inputs.table import Table, heading, invalid_table
+from uace.inputs.table import Row, Table, heading, invalid_table, no_image_column
+from uace.inputs.table_layout import image_column
 from uace.limits import Limits
 
 _Shares = Mapping[str, float]
 _ANSWERS = {"yes": True, "true": True, "present": True, "no": False, "false": False, "absent": False}
+_QUESTIONS = ("choices", "taxonomy")
 _UPLOAD_PREFIX = re.compile(r"^[0-9a-f]{8}-")
 
 
-def from_json(text: str, part: str, limits: Limits) -> Table:
+def from_json(text: str, part: str, limits: Limits, images: Sequence[str]) -> Table:
     form = "JSON"
     try:
         document = _parse(text)
@@ -30,7 +32,7 @@ def from_json(text: str, part: str, limits: Limits) -> Table:
         if any("data" in record and "annotations" in record for record in records):
             form = "Label Studio's JSON export"
             return _wide(part, *_from_label_studio(records), limits)
-        return from_records(records, part, limits)
+        return from_records(records, part, limits, images)
     except KeyError as error:
         raise invalid_table(part, f"are not whole {form}: an entry lacks {error}. Export them again.") from error
     except (ValueError, TypeError, AttributeError, OverflowError, RecursionError) as error:
@@ -44,7 +46,7 @@ def _parse(text: str) -> Any:
     return first if end == len(text) else [first, *map(json.loads, filter(str.strip, text[end:].split("\n")))]
 
 
-def from_records(records: Sequence[Mapping[str, Any]], part: str, limits: Limits) -> Table:
+def from_records(records: Sequence[Mapping[str, Any]], part: str, limits: Limits, images: Sequence[str] = ()) -> Table:
     """Make a table with a column for each key. A list or an object is written into its cell as JSON."""
 
     def cell(value: Any) -> str:
@@ -52,7 +54,13 @@ def from_records(records: Sequence[Mapping[str, Any]], part: str, limits: Limits
 
     header = list(dict.fromkeys(key for record in records for key in record.keys()))  # noqa: SIM118
     limits.check_limit("max_concepts", len(header) - 1, "columns", part)
-    return Table(part, header, enumerate(([cell(record.get(key)) for key in header] for record in records), 1))
+
+    def rows() -> Iterator[Row]:
+        return enumerate(([cell(record.get(key)) for key in header] for record in records), 1)
+
+    if (column := image_column(part, header, rows(), images)) is None:
+        raise no_image_column(part, images)
+    return Table(part, header, rows(), column)
 
 
 def _wide(part: str, concepts: Iterable[str], images: Sequence[tuple[str, _Shares]], limits: Limits) -> Table:
@@ -62,7 +70,7 @@ def _wide(part: str, concepts: Iterable[str], images: Sequence[tuple[str, _Share
         [image, *(str(shares[name]).replace("nan", "no answer") if name in shares else "0" for name in header)]
         for image, shares in images
     )
-    return Table(part, ["image", *header], enumerate(rows, 1))
+    return Table(part, ["image", *header], enumerate(rows, 1), 0)
 
 
 def _from_coco(document: dict[str, Any]) -> tuple[Iterable[str], Sequence[tuple[str, _Shares]]]:
@@ -96,6 +104,10 @@ def _from_label_studio(tasks: list[dict[str, Any]]) -> tuple[Iterable[str], Sequ
     done = [
         (task, [choices_of(entry) for entry in task["annotations"] if not entry.get("was_cancelled")]) for task in tasks
     ]
+    # An empty annotation is how "no objects" is saved. But where there are choices, it is one that nobody filled in.
+    results = (result for task in tasks for entry in task["annotations"] for result in entry.get("result") or [])
+    if any(result["type"] in _QUESTIONS for result in results):
+        done = [(task, list(filter(None, entries))) for task, entries in done]
     seen = sorted({choice for _, entries in done for choices in entries for choice in choices})
     questions = {question for question, word in seen if word.casefold() in _ANSWERS}
     uses = Counter(word for question, word in seen if question not in questions)
@@ -114,13 +126,18 @@ def _from_label_studio(tasks: list[dict[str, Any]]) -> tuple[Iterable[str], Sequ
 
 
 def _choices(results: list[dict[str, Any]]) -> Iterator[tuple[str, str]]:
-    """Yield (question name, answer) for each choice and for each region's label."""
+    """Yield (question name, answer) for each choice and for each region's label.
+
+    A taxonomy's choice is a path, such as Animal > Dog, and each step of it is an answer.
+    """
     for result in results:
         # Check both `type` and the keys of `value`, so that a mismatch between them is not read as "no label".
         kinds = {result["type"], *result.get("value", ())}
-        for kind in (kind for kind in kinds if kind in ("choices", "taxonomy") or kind.endswith("labels")):
+        for kind in (kind for kind in kinds if kind in _QUESTIONS or kind.endswith("labels")):
             for choice in result["value"][kind]:
-                yield str(result.get("from_name")), str(choice[-1] if isinstance(choice, list) and choice else choice)
+                path = list(map(str, choice if isinstance(choice, list) else [choice]))
+                for depth, step in enumerate(path):
+                    yield " > ".join([str(result.get("from_name")), *path[:depth]]), step
 
 
 def _task_image(task: dict[str, Any]) -> str:

@@ -1,13 +1,14 @@
 """A table in an Excel workbook."""
 
 import warnings
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import closing, contextmanager
 from itertools import islice
 from typing import Any, BinaryIO
 
 from uace.errors import quote_some
-from uace.inputs.table import IMAGE_HEADINGS, Table, heading, invalid_table
+from uace.inputs.table import Row, Table, invalid_table, no_image_column
+from uace.inputs.table_layout import header_row, image_column
 from uace.inputs.text import LINES_SEARCHED_FOR_HEADER
 from uace.inputs.zips import open_zip
 from uace.limits import Limits
@@ -16,7 +17,7 @@ _ROWS_A_SHEET = 2**20
 
 
 @contextmanager
-def open_workbook(file: BinaryIO, part: str, limits: Limits) -> Iterator[Table]:
+def open_workbook(file: BinaryIO, part: str, limits: Limits, images: Sequence[str]) -> Iterator[Table]:
     """Yield the one visible sheet that has a column of images. A formula gives the value that was saved with it."""
     import openpyxl  # Imported late, because the API never needs it.
 
@@ -28,9 +29,9 @@ def open_workbook(file: BinaryIO, part: str, limits: Limits) -> Iterator[Table]:
         workbook = openpyxl.load_workbook(file, read_only=True, data_only=True, keep_links=False)
     with closing(workbook):
         sheets = {sheet.title: sheet for sheet in workbook.worksheets if sheet.sheet_state == "visible"}
-        tables = {title: table for title, sheet in sheets.items() if (table := _table(sheet, part))}
+        tables = {title: table for title, sheet in sheets.items() if (table := _table(sheet, part, images))}
         if not tables:
-            raise invalid_table(part, f"have no column headed `image` in {quote_some(list(sheets))}. Add it.")
+            raise no_image_column(part, images)
         if len(tables) > 1:
             raise invalid_table(part, f"list images on several sheets: {quote_some(list(tables))}. Keep one.")
         yield from tables.values()
@@ -55,10 +56,16 @@ def _rows(sheet: Any, part: str) -> Iterator[tuple[int, list[str]]]:
             yield number, ["" if value is None else str(value) for value in row]
 
 
-def _table(sheet: Any, part: str) -> Table | None:
-    top = list(islice(_rows(sheet, part), LINES_SEARCHED_FOR_HEADER))
-    found = ((line, row) for name in IMAGE_HEADINGS for line, row in top if name in map(heading, row))
-    line, header = next(found, (0, []))
-    # Unlike in CSV, a value cannot spill into the next cell, so cells beyond the header are notes to ignore.
-    fitted = ((at, (row + [""] * len(header))[: len(header)]) for at, row in _rows(sheet, part) if at > line and row)
-    return Table(part, header, fitted) if header else None
+def _table(sheet: Any, part: str, images: Sequence[str]) -> Table | None:
+    top = [row for _, row in islice(_rows(sheet, part), LINES_SEARCHED_FOR_HEADER)] or [[]]
+    start = header_row(top)
+    header = top[start]
+
+    def body() -> Iterator[Row]:
+        # Unlike in CSV, a value cannot spill into the next cell, so cells beyond the header are notes to ignore.
+        for line, row in islice(_rows(sheet, part), start + 1, None):
+            if row:
+                yield line, (row + [""] * len(header))[: len(header)]
+
+    column = image_column(part, header, body(), images)
+    return None if column is None else Table(part, header, body(), column)

@@ -11,6 +11,7 @@ from uace.version import __version__
 NETWORK_LIBRARIES = (
     *("numpy", "pillow", "torch", "torchvision", "timm", "open-clip-torch"),
     *("transformers", "tokenizers", "sentencepiece", "onnxruntime", "peft", "pydicom", "pi-heif", "imagecodecs"),
+    *("pylibjpeg", "pylibjpeg-libjpeg", "pylibjpeg-openjpeg"),
 )
 _OTHERS = ("scipy", "scikit-learn", "pyro-ppl")
 

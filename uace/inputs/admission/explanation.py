@@ -23,17 +23,19 @@ from uace.inputs.examples import examples_by_concept
 from uace.inputs.expected import read_expected
 from uace.inputs.files import Files
 from uace.inputs.image_names import candidates, match_names
-from uace.inputs.labels import read_labels
+from uace.inputs.labels import labels_in, stated_column
 from uace.inputs.metadata import read_metadata
-from uace.inputs.tables import is_quick_to_read
+from uace.inputs.tables import is_quick_to_read, open_table
 from uace.limits import Limits
 from uace.names import find_concepts, find_subject, place_of
 from uace.results.classes import choose_classes
 from uace.settings import Settings
 
 MIN_IMAGES = 5
+_TABLES: tuple[Part, ...] = ("annotations", "labels")
 _WITHOUT_INTERVALS = ("in_top", "faithful")
 _LAYER_NEEDS_PYTORCH = "`tcav` at `model.layer` needs a PyTorch model, for its gradients."
+NO_LABEL_TABLE = "`label_column` names a column of it, or of the dataset's metadata."
 NO_ANNOTATIONS = "As the concept source, and for `simple`, send `annotations`, or a dataset with metadata.csv."
 
 
@@ -246,47 +248,52 @@ def _check_images(
             if needs_annotations(options) and not dataset.table:
                 require("annotations" in files, "annotations", NO_ANNOTATIONS)
         may_have_metadata = dataset.table is not None if dataset else "dataset" in files
-        names = _check_tables(files, images, packed, concepts, options, limits)
-        are_quick = all(is_quick_to_read(files[part], part) for part in ("annotations", "labels") if part in files)
-        if options.discover and _values_named(options) and are_quick and not may_have_metadata:
-            check_names(files, names, options, read_metadata(files, None, options, limits).concepts)
-        labels = files.get("labels")
-        if options.cluster_by and not may_have_metadata and (not labels or is_quick_to_read(labels, "labels")):
-            read_cluster_column(options.cluster_by, labels, None, limits)
+        if options.label_column and not may_have_metadata:
+            require("labels" in files, "labels", NO_LABEL_TABLE)
+        known = images or packed
+        # A table's column of images is found by the images' names, so without them only the worker can read it.
+        unread = [part for part in _TABLES if part in files and not (known and is_quick_to_read(files[part], part))]
+        names = _check_tables(files, unread, images, packed, concepts, options, limits)
+        if options.discover and _values_named(options) and not unread and not may_have_metadata:
+            check_names(files, names, options, read_metadata(files, None, known, options, limits).concepts)
+        if options.cluster_by and not may_have_metadata and "labels" not in unread:
+            read_cluster_column(options.cluster_by, files.get("labels"), None, known, limits)
         if "activations" not in files:
             check_edits(files, options, packed or None, limits)
 
 
 def _check_tables(
     files: Files,
+    unread: list[Part],
     images: list[str] | None,
     packed: list[str],
     concepts: ConceptList,
     options: Options,
     limits: Limits,
 ) -> list[str]:
-    """Check the tables that are quick to read, and return the concept list, which the annotations may give."""
-
-    def is_checked(part: Part) -> bool:
-        return part in files and is_quick_to_read(files[part], part)
-
+    """Check the tables that are not `unread`, and return the concept list, which the annotations may give."""
+    known = images or packed
     names = concepts.names
-    if is_checked("annotations"):
-        annotations = read_annotations(files["annotations"], names, limits, options)
+    if "annotations" in files and "annotations" not in unread:
+        annotations = read_annotations(files["annotations"], names, limits, options, known)
         if annotations.are_the_list:
             names = concept_list(annotations.concepts, limits, []).names if annotations.concepts else []
             check_names(files, names, options)
         # A few images without a row may be unreadable or duplicates. Only the worker can tell, so allow them here.
-        if images or (packed and not any(candidates(packed, annotations.images))):
-            annotations.for_images(images or packed)
-    if is_checked("labels") and options.model.task != "multi_label":
-        labelled = list(read_labels(files["labels"], limits))
-        if images or (packed and not any(candidates(packed, labelled))):
-            match_names(images or packed, labelled, "labels")
-    if is_checked("expected"):
+        if images or not any(candidates(packed, annotations.images)):
+            annotations.for_images(known)
+    if "labels" in files and "labels" not in unread:
+        with open_table(files["labels"], "labels", limits, known) as table:
+            # Labels under any other heading are found by the model's class names, which only the worker knows.
+            column = stated_column(table, options.label_column)
+            if column is not None and options.model.task != "multi_label":
+                labelled = list(labels_in(table, column, limits))
+                if images or not any(candidates(packed, labelled)):
+                    match_names(known, labelled, "labels")
+    if "expected" in files and is_quick_to_read(files["expected"], "expected"):
         listed = read_expected(files["expected"], limits).images
-        if images or packed:
-            match_names(listed, images or packed, "activations" if images else "dataset")
+        if known:
+            match_names(listed, known, "activations" if images else "dataset")
     return names
 
 

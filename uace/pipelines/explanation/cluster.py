@@ -14,6 +14,7 @@ from uace.inputs.image_names import match_names
 from uace.networks.cache import Cache, digest
 from uace.pipelines.explanation.measurements import Measurements, PerImage
 from uace.pipelines.explanation.read import Inputs
+from uace.pipelines.explanation.true_classes import refuse_two_labels
 from uace.running.work import Work
 from uace.stats import near_duplicates
 from uace.stats.clusters import Clusters
@@ -26,6 +27,8 @@ _EXAMPLES = 3
 def cluster(inputs: Inputs, measured: Measurements, work: Work) -> Measurements:
     clusters = Clusters(_numbered([_COPY_SUFFIX.sub("", name) for name in measured.images]))
     if measured.rows.pixels is not None:
+        if measured.true_classes and measured.origin.duplicates:
+            refuse_two_labels(measured.true_classes, measured.origin.duplicates)
         clusters = clusters.joined_with(_near_duplicates(measured.rows, Cache.of(work)))
     warnings = [] if clusters.are_single else [_warning(clusters, measured.images)]
     if inputs.cluster_column:

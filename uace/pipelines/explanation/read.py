@@ -1,10 +1,11 @@
-"""The first stage: open the job's files. No image is decoded and no network is loaded yet."""
+"""The first stage: open the job's files. No network is loaded yet."""
 
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from typing import BinaryIO
 
+from uace.contract.options import Options
 from uace.contract.report import Stopping
 from uace.edits.edit_pass import EditInputs, open_edits
 from uace.inputs.activations import ActivationsFile
@@ -19,6 +20,7 @@ from uace.inputs.expected import Expected, read_expected
 from uace.inputs.files import Files
 from uace.inputs.metadata import Metadata, read_metadata
 from uace.networks.classifiers.predictions import Checkpoint, ModelSource
+from uace.pipelines.explanation.stray_masks import refuse_stray_masks
 from uace.running.work import Work
 
 
@@ -70,14 +72,24 @@ def read(files: Files, work: Work, model: ModelSource | None = None) -> Iterator
     examples, unused = {}, []
 
     with ExitStack() as stack:
-
-        def opened() -> Dataset:
-            return stack.enter_context(open_dataset(files["dataset"], settings, bit_depth=options.bit_depth))
+        if "activations" in files:
+            head = files.get("model")
+            activations = ActivationsFile(files["activations"], None, settings, has_head=head is not None)
+        elif "model" in files:
+            model = Checkpoint(files["model"], work.inputs["model"])
+        if "dataset" in files and _needs_dataset(files, activations, options):
+            dataset = stack.enter_context(open_dataset(files["dataset"], settings, bit_depth=options.bit_depth))
+        elif "dataset" in files:
+            unused.append("dataset")
+        if dataset and not activations:
+            refuse_stray_masks(dataset.images, settings)
+        packed = [image.name for image in dataset.images] if dataset else []
+        images = (activations and activations.images) or packed
 
         if "annotations" in files:
-            annotations = read_annotations(files["annotations"], concepts.names, settings, options)
+            annotations = read_annotations(files["annotations"], concepts.names, settings, options, images)
         elif needs_annotations(options):
-            dataset = opened()
+            assert dataset
             require(dataset.table is not None, "annotations", NO_ANNOTATIONS)
             assert dataset.table
             annotations = annotations_in(dataset.table(), concepts.names, settings, options)
@@ -85,30 +97,20 @@ def read(files: Files, work: Work, model: ModelSource | None = None) -> Iterator
             annotations = None
         if annotations and annotations.are_the_list:
             concepts = concept_list(annotations.concepts, settings, list(concepts.warnings))
-
-        if "activations" in files:
-            head = files.get("model")
+        if activations:  # Its similarities are read by the concept list, which is known only now.
             activations = ActivationsFile(files["activations"], concepts, settings, has_head=head is not None)
             unused += [f"activations: {key}" for key in activations.unused]
-        elif "model" in files:
-            model = Checkpoint(files["model"], work.inputs["model"])
-        if (
-            activations is None
-            or options.discover
-            or (options.cluster_by and "dataset" in files)
-            or (options.concept_source == "clip" and "similarities" not in activations.shapes)
-        ):
-            dataset = dataset or opened()
-        elif "dataset" in files and not dataset:
-            unused.append("dataset")
-        metadata = read_metadata(files, dataset, options, settings) if options.discover else Metadata()
+
+        metadata = read_metadata(files, dataset, images, options, settings) if options.discover else Metadata()
         check_names(files, concepts.names, options, metadata.concepts)
         if "examples" in files:
             archive = stack.enter_context(open_archive(files["examples"], settings, "examples", options.bit_depth))
             examples = examples_by_concept(archive, concepts.names)
         edits = stack.enter_context(open_edits(files, options, settings))
         labels, unused = files.get("labels"), unused + edits.unused
-        column = read_cluster_column(options.cluster_by, labels, dataset, settings) if options.cluster_by else None
+        column = None
+        if options.cluster_by:
+            column = read_cluster_column(options.cluster_by, labels, dataset, images, settings)
         yield Inputs(
             concepts,
             annotations,
@@ -124,3 +126,13 @@ def read(files: Files, work: Work, model: ModelSource | None = None) -> Iterator
             column,
             metadata,
         )
+
+
+def _needs_dataset(files: Files, activations: ActivationsFile | None, options: Options) -> bool:
+    """Return whether a network has to see the images, or the dataset's metadata has to be read."""
+    if activations is None or options.discover or options.cluster_by:
+        return True
+    if options.concept_source == "clip" and "similarities" not in activations.shapes:
+        return True
+    gives_labels = options.label_column is not None and "labels" not in files
+    return gives_labels or (needs_annotations(options) and "annotations" not in files)

@@ -9,19 +9,19 @@ import numpy as np
 from numpy.typing import NDArray
 
 from uace.contract.reliance import LabelSource
-from uace.contract.report import Notice
-from uace.errors import UaceError
+from uace.contract.report import Notice, SkippedImage
+from uace.errors import UaceError, quote_some
 from uace.inputs.activations import ActivationsFile
+from uace.inputs.admission.explanation import NO_LABEL_TABLE, require
 from uace.inputs.dataset import Dataset
 from uace.inputs.image_names import candidates, match_names
 from uace.inputs.label_matching import UnmatchedError, by_name, match_labels, one_each
-from uace.inputs.label_sets import label_sets_in
-from uace.inputs.labels import LABEL_HEADINGS, labels_in
+from uace.inputs.label_sets import has_class_columns, label_sets_in
+from uace.inputs.labels import NAME_THE_COLUMN, labels_in, stated_column, unstated_labels
 from uace.inputs.table import Table
 from uace.inputs.tables import open_table
-from uace.limits import Limits
 from uace.pipelines.explanation.read import Inputs
-from uace.results.classes import label_names
+from uace.results.classes import label_names, unnamed_classes
 from uace.running.work import Work
 from uace.stats.columns import Flags, Indices
 
@@ -46,60 +46,99 @@ Found = tuple[TrueClasses | None, list[Notice]]
 
 
 def find_true_classes(inputs: Inputs, images: Sequence[str], class_names: list[str], work: Work) -> Found:
-    """Find the labels. Only a bad `labels` part is an error, since the other sources may not be meant as labels."""
-    multi_label = work.options.model.task == "multi_label" and len(class_names) > 1
+    """Find the labels. A fault is an error only in what the user called labels: that part, or `label_column`."""
+    options = work.options
     if inputs.labels:
-        with open_table(inputs.labels, "labels", work.settings) as table:
-            return TrueClasses("labels", _from_table(table, class_names, [], multi_label, work.settings)), []
+        with open_table(inputs.labels, "labels", work.settings, images) as table:
+            if (by_image := _from_table(table, images, class_names, {}, work)) is None:
+                raise table.invalid(
+                    f"have no column headed `label`, and none of {quote_some(table.header, 20)} holds or is one of the "
+                    f"model's classes, {quote_some(class_names)}. {NAME_THE_COLUMN}, or set `model.class_names`."
+                )
+        return TrueClasses("labels", by_image), []
+    dataset = inputs.dataset
+    if options.label_column:
+        has_table = dataset is not None and dataset.table is not None
+        require(has_table, "labels", NO_LABEL_TABLE)
+        assert dataset
+        return _from_metadata(dataset, images, class_names, work, may_infer=False), []
+    multi_label = _is_multi_label(class_names, work)
     if inputs.activations and inputs.activations.has_labels:
         return _from_activations(inputs.activations, images, len(label_names(class_names)), multi_label)
-    found: Found = None, []
-    if inputs.dataset and inputs.dataset.table:
-        found = _from_metadata(inputs.dataset, images, class_names, multi_label, work.settings)
-    if multi_label:  # A folder gives only one class, which is not enough for a multi-label model.
-        return found
-    by_folder = from_folders(images, class_names)
-    if found[0] and by_folder[0] and (count := np.sum(found[0].of(images) != by_folder[0].of(images))):
+
+    by_folder: Found = None, []
+    if not multi_label:  # A folder gives only one class.
+        by_folder = from_folders(images, class_names, is_unnamed=_is_unnamed(class_names, work))
+    try:
+        found = _from_metadata(dataset, images, class_names, work, may_infer=not by_folder[0]) if dataset else None
+    except UaceError as error:
+        return by_folder if by_folder[0] else _unused(error.detail)
+    if found and by_folder[0] and (count := np.sum(found.of(images) != by_folder[0].of(images))):
         return _unused(f"The metadata's labels and the class folders disagree on {count:,} images. Send `labels`.")
-    return found if found[0] or (found[1] and not by_folder[0]) else by_folder
+    return (found, []) if found else by_folder
+
+
+def _is_multi_label(class_names: Sequence[str], work: Work) -> bool:
+    return work.options.model.task == "multi_label" and len(class_names) > 1
+
+
+def _is_unnamed(class_names: Sequence[str], work: Work) -> bool:
+    return bool(unnamed_classes(work.options.model, class_names))
 
 
 def _from_table(
-    table: Table, class_names: list[str], meanings: Sequence[str], multi_label: bool, limits: Limits
-) -> Mapping[str, int | Flags]:
-    """Read labels from a table. `meanings` has the class name for each integer label, if the source records them."""
-    # If the model has no class names, match by the integer labels instead.
-    is_named = bool(meanings) and class_names != [str(index) for index in range(len(meanings))]
-    meant = {str(index): name for index, name in enumerate(meanings) if is_named}
+    table: Table,
+    images: Sequence[str],
+    class_names: list[str],
+    value_names: Mapping[str, list[str]],
+    work: Work,
+    *,
+    may_infer: bool = True,
+) -> Mapping[str, int | Flags] | None:
+    """Read labels from a table, or return None if it has none. `value_names` is as in `Dataset`.
+
+    With `may_infer`, a table without a `label` column is searched for class names.
+    """
+    column = stated_column(table, work.options.label_column)
+    is_unnamed = _is_unnamed(class_names, work)
+    # A model without class names is taken to number its classes as the dataset does.
+    own_names = [] if column is None else value_names.get(table.header[column], [])
+    if is_unnamed and len(own_names) == len(label_names(class_names)):
+        class_names, is_unnamed = own_names, False
 
     def match(labels: Collection[str]) -> dict[str, int]:
-        try:
-            found = match_labels([meant.get(at, at) for at in labels], class_names, partial(_wordnet, class_names))
-        except UnmatchedError as error:
-            raise table.invalid(str(error)) from error
-        return {label: found[meant.get(label, label)] for label in labels}
+        return match_labels(labels, class_names, partial(_wordnet, class_names))
 
-    if multi_label:
-        return label_sets_in(table, class_names, match, limits)
-    written = labels_in(table, limits)
-    index_of = match(dict.fromkeys(written.values()))
-    return {image: index_of[label] for image, label in written.items()}
+    try:
+        if _is_multi_label(class_names, work):
+            if not work.options.label_column and has_class_columns(table, class_names):
+                column = None
+            elif column is None and table.part == "dataset":
+                return None
+            return label_sets_in(table, column, class_names, match, work.settings)
+        if column is not None:
+            written = labels_in(table, column, work.settings)
+        elif not may_infer or not (written := unstated_labels(table, class_names, work.settings) or {}):
+            return None
+        index_of = match(dict.fromkeys(written.values()))
+        by_image = {image: index_of[label] for image, label in written.items()}
+        if is_unnamed:
+            _check_numbers(images, by_image, len(class_names))
+    except UnmatchedError as error:
+        raise table.invalid(str(error)) from error
+    return by_image
 
 
 def _from_metadata(
-    dataset: Dataset, images: Sequence[str], class_names: list[str], multi_label: bool, limits: Limits
-) -> Found:
-    assert dataset.table
-    try:
-        table = dataset.table()
-        has_columns = multi_label and {name.casefold() for name in class_names} <= set(table.headings)
-        if table.column(*LABEL_HEADINGS) is None and not has_columns:
-            return None, []
-        found = TrueClasses("metadata", _from_table(table, class_names, dataset.label_names, multi_label, limits))
-        match_names(images, list(found.by_image), "metadata")
-    except UaceError as error:
-        return _unused(error.detail)
-    return found, []
+    dataset: Dataset, images: Sequence[str], class_names: list[str], work: Work, *, may_infer: bool
+) -> TrueClasses | None:
+    if not dataset.table:
+        return None
+    by_image = _from_table(dataset.table(), images, class_names, dataset.value_names, work, may_infer=may_infer)
+    if by_image is None:
+        return None
+    match_names(images, list(by_image), "metadata")
+    return TrueClasses("metadata", by_image)
 
 
 def _unused(why: str) -> Found:
@@ -120,7 +159,7 @@ def _from_activations(activations: ActivationsFile, images: Sequence[str], class
     return TrueClasses("activations", dict(zip(images, labels, strict=True))), []
 
 
-def from_folders(images: Sequence[str], class_names: list[str]) -> Found:
+def from_folders(images: Sequence[str], class_names: list[str], *, is_unnamed: bool) -> Found:
     """Read labels from the deepest folder level that has only class names: `val/cat/1.jpg` or `cat/day/1.jpg`."""
     paths = [image.split("/")[:-1] for image in images]
     nearest = ""
@@ -129,23 +168,52 @@ def from_folders(images: Sequence[str], class_names: list[str]) -> Found:
         found = by_name(dict.fromkeys(folders), class_names, partial(_wordnet, class_names))
         try:
             index_of = one_each(found, label_names(class_names))
-            _check_numbers(index_of, class_names)
+            by_image = {image: index_of[at] for image, at in zip(images, folders, strict=True)}
+            if is_unnamed:
+                _check_numbers(images, by_image, len(class_names))
         except UnmatchedError as error:
             if not nearest and len(found) > 1 and (any(found.values()) or len(found) == len(class_names)):
                 nearest = str(error)
             continue
-        return TrueClasses("folders", {image: index_of[at] for image, at in zip(images, folders, strict=True)}), []
+        return TrueClasses("folders", by_image), []
     return _unused(f"The folders were not taken for labels, since they {nearest}") if nearest else (None, [])
 
 
-def _check_numbers(index_of: Mapping[str, int], class_names: Sequence[str]) -> None:
-    """Refuse folders that are named by numbers, if the model has over ten classes and no class names.
+def _check_numbers(images: Sequence[str], by_image: Mapping[str, int], classes: int) -> None:
+    """Refuse labels that are the numbers of their images' folders, for a model without class names.
 
-    Training may have sorted the folders as text (0, 1, 10, 2), so folder 2 need not be class 2.
+    `ImageFolder` sorts over ten such folders as 0, 1, 10, 2, so the folder 2 need not be the class 2.
     """
-    is_unnamed = all(name == str(index) for index, name in enumerate(class_names))
-    if is_unnamed and len(class_names) > 10 and all(folder.isdecimal() for folder in index_of):
-        raise UnmatchedError("are numbers, which training may have sorted as text. Send `labels`.")
+    if classes <= 10:
+        return
+    labels = list(by_image.values())
+    rows = zip(images, candidates(images, list(by_image)), strict=True)
+    is_its_folder = [str(labels[found[0]]) in image.split("/")[:-1] for image, found in rows if found]
+    if is_its_folder and all(is_its_folder):
+        raise UnmatchedError(
+            "are the folders' numbers, which training may have sorted as text: 0, 1, 10, 11, 2. Set "
+            "`model.class_names` to those numbers, in the order of the model's logits."
+        )
+
+
+def refuse_two_labels(truth: TrueClasses, duplicates: Sequence[SkippedImage]) -> None:
+    """Raise if an image that was skipped as a duplicate has another label than the copy that was kept."""
+    labels = list(truth.by_image.values())
+    names = [name for image in duplicates for name in (image.reason.partition(" duplicate of ")[2], image.name)]
+    rows = dict(zip(names, candidates(names, list(truth.by_image)), strict=True))
+    clashes = [
+        f"{kept!r} and {copy!r}"
+        for kept, copy in zip(names[::2], names[1::2], strict=True)
+        if rows[kept] and rows[copy] and not np.array_equal(labels[rows[kept][0]], labels[rows[copy][0]])
+    ]
+    if clashes:
+        part = "labels" if truth.source == "labels" else "dataset"
+        detail = (
+            f"{len(clashes):,} image(s) are in the probe set twice, with different labels: {'; '.join(clashes[:20])}. "
+            "Remove the wrong copies. If an image can have several classes, give each copy all of them in `labels`, "
+            "and set `model.task` to `multi_label`."
+        )
+        raise UaceError(f"invalid_{part}", detail, part)
 
 
 def _wordnet(class_names: Sequence[str]) -> dict[str, int]:
