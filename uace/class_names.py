@@ -9,8 +9,9 @@ from typing import Any
 from uace.errors import UaceError
 from uace.names import ordered_class_names, unquoted
 
-_INDEX_BEFORE = re.compile(r'"?(?P<index>\d{1,9})"?\s*[\s,;:|.)=]\s*(?P<name>\S.*)')
-_INDEX_AFTER = re.compile(r'(?P<name>.*?[^\s,;:|=])[\s,;:|=]+"?(?P<index>\d{1,9})"?')
+_INDEX_BEFORE = re.compile(r'"?(?P<index>\d{1,9})(\.0)?"?\s*[\s,;:|.)=]\s*(?P<name>\S.*)')
+_INDEX_AFTER = re.compile(r'(?P<name>.*[^\s,;:|=])[\s,;:|=]+"?(?P<index>\d{1,9})"?')
+_MOST_TITLE_LINES = 5
 _HEADINGS = ("class", "classes", "class name", "class names", "class_name", "class_names", "label", "labels", "name")
 
 
@@ -43,13 +44,16 @@ def _literal(text: str) -> Any:
 
 def _from_lines(text: str, source: str) -> list[str]:
     lines = [line for line in (line.strip().rstrip(",;|\t ") for line in text.splitlines()) if line]
+    lines = [line for line in lines if not line.startswith("```")]
     if len(lines) == 1:
         cells = next(csv.reader(lines, skipinitialspace=True))
         return _by_index(cells, source) or cells
-    if names := _by_index(lines, source):
-        return names
-    if lines and re.search(r"[,;:|\t]", lines[0]) and (names := _by_index(lines[1:], source)):
-        return names  # The first line is a header, such as `index,name`.
+    # Indices show where the names start, so a title or a header above them can be left out.
+    for start in range(_MOST_TITLE_LINES + 1):
+        if names := _by_index(lines[start:], source):
+            if start and len(re.split(r"[,;|\t]", lines[start - 1])) > 2:
+                raise _invalid(f"{source} has the columns {lines[start - 1]!r}. Keep only the names and their indices.")
+            return names
     if lines and unquoted(lines[0]).casefold() in _HEADINGS:
         raise _invalid(f"{source} starts with {lines[0]!r}, which may be a heading. Remove it, or give JSON.")
     return list(map(unquoted, lines))

@@ -252,7 +252,7 @@ def test_values_are_one_however_they_are_typed():
     frame = pandas.DataFrame(
         {
             "image": list("abcdefgh"),
-            "sex": ["M", "m ", " M", "F", "f", "F", "N/A", ""],
+            "sex": ["M", "m.", " M", "F", "\uff46", "F", "N/A", ""],
             "tesla": ["3", "3.0", "3.0e+00", "1.5", "1,5", "\uff11.\uff15", "nan", "#DIV/0!"],
         }
     )

@@ -56,6 +56,7 @@ SAVED = {
     "CSV": csv,
     "with pandas' index": lambda frame: csv(frame, index=True),
     "semicolons and a title": lambda frame: b"Exported on 1 May, 2024;;\r\n\r\n" + csv(frame, sep=";", decimal=","),
+    "a row of units": lambda frame: csv(frame).replace(b"\n", b"\n-,-,kg\n", 1),
     "tabs in UTF-16": lambda frame: frame.to_csv(sep="\t", index=False).encode("utf-16"),
     "JSON": lambda frame: frame.to_json(orient="records").encode(),
     "xlsx": lambda frame: workbook({"notes": pandas.DataFrame({"by": ["us"]}), "data": frame}),

@@ -100,6 +100,11 @@ def is_an_output(name: str) -> bool:
     return bool(_OUTPUTS & set(_words(name))) and _is_only(name, _OUTPUTS | _LABELS)
 
 
+def _key(value: str) -> str:
+    """Return what all spellings of a value share: `Male`, `male.` and `ｍａｌｅ` are one."""
+    return unicodedata.normalize("NFKC", value).casefold().removesuffix(".")
+
+
 class ColumnReader:
     """Collects a table's categorical columns while the rows of `self.table` are read, since rows come only once.
 
@@ -123,7 +128,7 @@ class ColumnReader:
                 self._left_out[at] = "several columns have that heading"
             elif heading(name) == heading(options.cluster_by or ""):
                 self._left_out[at] = "used for `cluster_by`"
-            elif why := _by_heading(name) or _by_values({spelling(cell).casefold() for cell in cells}):
+            elif why := _by_heading(name) or _by_values({_key(spelling(cell)) for cell in cells}):
                 self._left_out[at] = why
             else:
                 self._cells[at] = []
@@ -192,7 +197,7 @@ def _column(name: str, images: Sequence[str], cells: Sequence[str]) -> Column | 
     keys = {}
     for cell, count in Counter(cells).items():
         spellings[spelling(cell)] += count
-        keys[cell] = spelling(cell).casefold()
+        keys[cell] = _key(spelling(cell))
     if why := _by_values(set(keys.values())):
         return why
     by_image: dict[str, str] = {}
@@ -201,8 +206,8 @@ def _column(name: str, images: Sequence[str], cells: Sequence[str]) -> Column | 
         if keys[cell] not in ("", by_image[image]):
             return "several values for one image"
     values: dict[str, str] = {}
-    for text in sorted(filter(None, spellings), key=lambda text: (-spellings[text], text)):
-        values.setdefault(text.casefold(), text)
+    for text in sorted(filter(_key, spellings), key=lambda text: (-spellings[text], text)):
+        values.setdefault(_key(text), text)
     if len(values) < 2:
         return ONE_VALUE
     if 2 * len(values) > sum(map(bool, by_image.values())):

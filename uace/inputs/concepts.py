@@ -19,10 +19,10 @@ MAX_LENGTH = 500
 _MOST_TITLE_ROWS = 5
 # What heads the other columns of a concept table. No image shows these.
 _OTHER_COLUMN = re.compile(
-    r"names?|id|index|\w+_(names?|id)|concept[ _]\w+|(description|definition|comment|note|type)s?|categor(y|ies)",
+    r"names?|id|index|\w+_(names?|id)|concept[ _]\w+|(description|definition|comment|group|note|type)s?|categor(y|ies)",
     re.IGNORECASE,
 )
-_MAY_BE_A_HEADING = re.compile(r"#.*|.*:|0|\w+[ _](names?|concepts)|labels?|class(es)?|text|group", re.IGNORECASE)
+_MAY_BE_A_HEADING = re.compile(r"#.*|.*:|0|\w+[ _](names?|concepts)|labels?|class(es)?|text", re.IGNORECASE)
 _NUMBER = re.compile(r"[-+]?[\d.,]+%?")
 _FENCE = re.compile(r"^[ \t]*(?:```+|~~~+)[ \t]*\w*[ \t]*$", re.MULTILINE)
 _MARKER = re.compile(

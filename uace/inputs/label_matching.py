@@ -9,7 +9,8 @@ from uace.names import tidy
 from uace.results.classes import label_names
 
 _WORDNET_ID = re.compile(r"n\d{8}")
-_INDEX = re.compile(r"(\d{1,9})(\.0*)?")
+# The second form is numpy.savetxt's.
+_INDEX = re.compile(r"\d{1,9}(\.0*)?|\d(\.\d+)?[eE]\+?0?\d")
 _TRUTH = {"true": 1, "false": 0, "yes": 1, "no": 0}
 
 
@@ -62,7 +63,7 @@ def match_labels(
     """Return the class index of each distinct label. A label is read as a class name first, then as an index."""
     names = label_names(class_names)
     found = by_name(labels, class_names, wordnet)
-    numbers = {label: int(match[1]) for label in labels if (match := _INDEX.fullmatch(label))}
+    numbers = {label: int(float(label)) for label in labels if _INDEX.fullmatch(label) and float(label).is_integer()}
     if len(class_names) == 1:
         numbers |= {label: _TRUTH[label.casefold()] for label in labels if label.casefold() in _TRUTH}
     is_one_too_high = max((number for label, number in numbers.items() if not found[label]), default=0) == len(names)

@@ -15,18 +15,19 @@ _NUMBER = re.compile(r"\d+")
 def header_row(top: Sequence[Sequence[str]]) -> int:
     """Return the index of the header among a table's first rows, which may start with titles and blank rows.
 
-    It is the row with the cell `image`, else the row above the first file name, else the first row of full width.
+    It is the row with the cell `image`, else the row with the most headings above the first file name, else the first
+    row of full width.
     """
     filled = [at for at, row in enumerate(top) if "".join(row).strip()]
     widths = {at: max(place for place, cell in enumerate(top[at]) if cell.strip()) for at in filled}
     usual = max(multimode(widths.values()), default=0)
     full = [at for at in filled if widths[at] >= usual]
     first_file = next((at for at in full if any(map(is_file_name, top[at]))), None)
-    above = [at for at in filled if first_file is None or at < first_file]
-    if headed := [at for at in above if "image" in map(heading, top[at])]:
+    headings = {at: set(map(heading, top[at])) - {""} for at in filled if first_file is None or at < first_file}
+    if headed := [at for at in headings if "image" in headings[at]]:
         return headed[0]
-    if first_file and above:
-        return above[-1]
+    if first_file and headings:
+        return max(headings, key=lambda at: (len(headings[at]), at))
     return full[0] if full else 0
 
 
