@@ -43,6 +43,7 @@ def test_performance_is_what_counting_gives():
         table(),
         table(CASE.labels),
         table(CASE.labels * 1.0),
+        table(CASE.labels, row="{},{:.0E}"),
         table(CASE.labels, row="{},{:.18e}"),
         table([word.upper() for word in WORDS], "Label ; note; Image", " {1} ;; C:\\data\\{0}"),
         table(row='"{}","{}",').decode().replace("\n", "\r\n").encode("utf-16"),

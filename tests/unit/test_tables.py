@@ -184,10 +184,17 @@ def test_a_taxonomys_choice_implies_its_ancestors_and_keeps_its_branch():
     assert found.values.tolist() == [[1, 1, 0, 0], [1, 0, 1, 1], [0, 0, 1, 0]]
 
 
-def test_an_empty_annotation_is_no_answer_to_choices_but_is_an_image_without_boxes():
-    answers = {"a": [["wing"], None], "b": [["fur"]], "c": [None]}
-    found = read(label_studio("choices", **answers), ["wing"])
-    assert found.for_images(["a", "b"]).tolist() == [[1], [0]]
-    assert refusal(found.for_images, ["a", "b", "c"]).code == "image_mismatch"
-    boxes = read(label_studio("rectanglelabels", **answers), ["wing"])
-    assert boxes.for_images(["a", "b", "c"]).tolist() == [[0.5], [0], [0]]
+def test_an_empty_annotation_is_no_answer_to_a_single_choice():
+    export = label_studio("choices", a=[["wing"], None], b=[["fur"]], c=[None]).encode()
+
+    def values(images):
+        return read_annotations(io.BytesIO(export), ["wing"], Settings(), None, images).for_images(images).tolist()
+
+    assert values(["a", "b"]) == [[1], [0]]
+    assert "empty annotation for 'c'" in refusal(values, ["a", "b", "c"]).detail
+
+
+@pytest.mark.parametrize(("kind", "other"), [("rectanglelabels", ["fur"]), ("choices", ["fur", "sky"])])
+def test_an_empty_annotation_means_none_for_regions_and_checkboxes(kind, other):
+    found = read(label_studio(kind, a=[["wing"], None], b=[other], c=[None]), ["wing"])
+    assert found.for_images(["a", "b", "c"]).tolist() == [[0.5], [0], [0]]

@@ -24,7 +24,7 @@ _OTHER_COLUMN = re.compile(
 )
 _MAY_BE_A_HEADING = re.compile(r"#.*|.*:|0|\w+[ _](names?|concepts)|labels?|class(es)?|text", re.IGNORECASE)
 _NUMBER = re.compile(r"[-+]?[\d.,]+%?")
-_FENCE = re.compile(r"^[ \t]*(?:```+|~~~+)[ \t]*\w*[ \t]*$", re.MULTILINE)
+_FENCE = re.compile(r"^[ \t]*(?:```+|~~~+)[ \t]*+\w*[ \t]*$", re.MULTILINE)
 _MARKER = re.compile(
     r"\s*(\d{1,5}([.)]\s|([.)]|\s?[-:]\s)(?=[^\W\d]))|\(\d{1,5}\)\s|[-*+–]\s+(\[[ xX]\]\s)?|[•◦▪‣·●\uf0b7])\s*"
 )

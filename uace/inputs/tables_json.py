@@ -8,6 +8,8 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 from urllib.parse import parse_qs, unquote, urlsplit
 
+from uace.errors import quote_some
+from uace.inputs.image_names import candidates, normalise
 from uace.inputs.masks_coco import plain_id
 from uace.inputs.table import Row, Table, heading, invalid_table, no_image_column
 from uace.inputs.table_layout import image_column
@@ -31,7 +33,7 @@ def from_json(text: str, part: str, limits: Limits, images: Sequence[str]) -> Ta
         records = document if isinstance(document, list) else [document]
         if any("data" in record and "annotations" in record for record in records):
             form = "Label Studio's JSON export"
-            return _wide(part, *_from_label_studio(records), limits)
+            return _wide(part, *_from_label_studio(records, part, images), limits)
         return from_records(records, part, limits, images)
     except KeyError as error:
         raise invalid_table(part, f"are not whole {form}: an entry lacks {error}. Export them again.") from error
@@ -94,19 +96,24 @@ def _from_coco(document: dict[str, Any]) -> tuple[Iterable[str], Sequence[tuple[
     return dict.fromkeys(names.values()), listed
 
 
-def _from_label_studio(tasks: list[dict[str, Any]]) -> tuple[Iterable[str], Sequence[tuple[str, _Shares]]]:
+def _from_label_studio(
+    tasks: list[dict[str, Any]], part: str, images: Sequence[str]
+) -> tuple[Iterable[str], Sequence[tuple[str, _Shares]]]:
     """Return the concepts and, for each annotated image, the share of annotators who marked each or answered yes."""
     spelt: dict[str, str] = {}
 
     def choices_of(entry: dict[str, Any]) -> set[tuple[str, str]]:
         return {(question, spelt.setdefault(heading(word), word)) for question, word in _choices(entry["result"])}
 
-    done = [
-        (task, [choices_of(entry) for entry in task["annotations"] if not entry.get("was_cancelled")]) for task in tasks
-    ]
-    # An empty annotation is how "no objects" is saved. But where there are choices, it is one that nobody filled in.
-    results = (result for task in tasks for entry in task["annotations"] for result in entry.get("result") or [])
-    if any(result["type"] in _QUESTIONS for result in results):
+    done = [(task, list(map(choices_of, _submitted(task)))) for task in tasks]
+    if _are_single_choices([result for task in tasks for entry in _submitted(task) for result in entry["result"]]):
+        blank = [normalise(_task_image(task)) for task, entries in done if entries and not any(entries)]
+        if needed := [blank[rows[0]] for rows in candidates(images, blank) if rows]:
+            raise invalid_table(
+                part,
+                f"have only an empty annotation for {quote_some(needed)}. Every other one picks a single choice, so "
+                'this is no answer. Answer it, with a choice such as "None" if nothing applies.',
+            )
         done = [(task, list(filter(None, entries))) for task, entries in done]
     seen = sorted({choice for _, entries in done for choices in entries for choice in choices})
     questions = {question for question, word in seen if word.casefold() in _ANSWERS}
@@ -123,6 +130,16 @@ def _from_label_studio(tasks: list[dict[str, Any]]) -> tuple[Iterable[str], Sequ
         return found
 
     return [*names.values(), *sorted(questions)], [(_task_image(task), shares(found)) for task, found in done if found]
+
+
+def _submitted(task: dict[str, Any]) -> list[dict[str, Any]]:
+    return [entry for entry in task["annotations"] if not entry.get("was_cancelled")]
+
+
+def _are_single_choices(results: list[dict[str, Any]]) -> bool:
+    """Return whether annotators pick one of several. With checkboxes or regions, picking nothing is an answer."""
+    picked = [result["value"][kind] for result in results for kind in _QUESTIONS if kind in result.get("value", ())]
+    return all(len(choices) <= 1 for choices in picked) and len(set(map(str, picked))) > 1
 
 
 def _choices(results: list[dict[str, Any]]) -> Iterator[tuple[str, str]]:
