@@ -9,6 +9,7 @@ from PIL import Image, ImageColor
 from benchmarks import networks
 from benchmarks.shared import MAIN, Setup, claims, fit, plot, ranks, table
 from benchmarks.small_models import train_classifier
+from uace.methods.base import Probe
 from uace.stats.columns import Floats
 
 SEEDS = 5
@@ -35,17 +36,31 @@ def _paint(colours: Floats, rng: np.random.Generator) -> list[Image.Image]:
     return [Image.fromarray(picture) for picture in pixels.clip(0, 255).astype(np.uint8)]
 
 
+def _by_default(probe: Probe) -> list[float]:
+    """Return class 0's largest standardised weight, significant concepts, drivers and held-out R² under `uace`."""
+    estimate = fit("uace", probe)
+    assert estimate.fidelity
+    assert estimate.drivers
+    weights = estimate.mean[0] * probe.noisy.m.std(axis=0) / probe.targets[:, 0].std()
+    return [np.abs(weights).max(), claims(estimate)[0].sum(), len(estimate.drivers[0]), estimate.fidelity.r2[0]]
+
+
 def run(setup: Setup) -> str:
     palette, kinds = _rgb(list(COLOURS.values())), np.repeat(range(4), 200)
     reds, fruit_counts = (0, 25, 50, 75, 100), (5, 10, 20, 35, len(FRUITS))
     rank_gap, intruder = np.zeros((2, len(MAIN), 5))
     red_claimed, nuisance = np.zeros((len(MAIN), 5)), np.zeros((len(MAIN), 2))
     images = _paint(palette[kinds], np.random.default_rng(SEEDS))
-    similarities = networks.similarities(setup.encoder, networks.as_files(images), CONCEPTS)
+    files = networks.as_files(images)
+    similarities = networks.similarities(setup.encoder, files, CONCEPTS)
+    by_default = []
     for seed in range(SEEDS):
         rng = np.random.default_rng(seed)
         probe_of = train_classifier(_paint(palette[kinds], rng), (kinds // 2).tolist(), seed)
-        whole = probe_of(images, similarities).take(np.lexsort((rng.random(len(kinds)), kinds)))
+        in_order = probe_of(images, similarities)
+        lists = [replace(in_order, similarities=similarities[:, some]) for some in (slice(4), slice(-4, None))]
+        by_default.append([_by_default(networks.with_decoys(probe, setup.encoder, files)) for probe in lists])
+        whole = in_order.take(np.lexsort((rng.random(len(kinds)), kinds)))
         for row, variant in enumerate(MAIN):
             for column, (red, fruits) in enumerate(zip(reds, fruit_counts, strict=True)):
                 # Class 0 keeps 200 images, of which this share is red and the rest green.
@@ -88,4 +103,9 @@ def run(setup: Setup) -> str:
         weight = f"{nuisance[at, 0]:.1f}" + (f" [{TABLE_7[variant]}]" if variant in TABLE_7 else "")
         claims_red = f"{red_claimed[at, 0]:.0f} of {SEEDS}"
         rows.append([variant, claims_red, intruder[at, -1], weight, nuisance[at, 1]])
-    return "\n".join([f"{setup.credit}\n", plot("colours", panels), table(header, rows, 1)])
+    ranges = [
+        [name, *(f"{values.min():.2g} to {values.max():.2g}" for values in of_list)]
+        for name, of_list in zip(("The four colours", "Under-complete"), np.moveaxis(by_default, 0, 2), strict=True)
+    ]
+    headings = ["`uace` with decoys, over the seeds", "Largest standardised weight", "Significant", "Drivers", "R²"]
+    return "\n".join([f"{setup.credit}\n", plot("colours", panels), table(header, rows, 1), table(headings, ranges)])

@@ -2,6 +2,7 @@
 
 import io
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
@@ -12,6 +13,8 @@ from platformdirs import user_cache_path
 
 from benchmarks.shared import picture
 from uace.inputs.archive import Member
+from uace.methods.base import Probe
+from uace.methods.decoys import against_decoys, decoy_words
 from uace.networks.cache import Cache
 from uace.networks.classifiers.classifier import TorchNetwork
 from uace.networks.encoders import concept_values
@@ -40,6 +43,12 @@ def similarities(encoder: str, files: Mapping[str, bytes], concepts: Sequence[st
         raise ValueError(f"A study needs all of its images, but {left_out[0].name} is left out: {left_out[0].reason}")
     texts = embeddings.of_concepts(concepts, [prompt])[0]
     return concept_values.similarities(outputs.arrays["embeddings"].astype(np.float64), texts, {})
+
+
+def with_decoys(probe: Probe, encoder: str, files: Mapping[str, bytes], prompt: str = "{}") -> Probe:
+    """Test the probe's concepts against the decoy words, as a job with an encoder does."""
+    decoys = similarities(encoder, files, decoy_words(probe.concepts), prompt)
+    return replace(probe, beats_decoys=against_decoys(probe.similarities, decoys, probe.targets).beats)
 
 
 def resnet_outputs(files: Mapping[str, bytes]) -> tuple[Floats, Floats, Floats]:

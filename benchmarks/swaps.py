@@ -8,17 +8,15 @@ import numpy as np
 import pandas
 import safetensors.torch
 
-import uace
 from benchmarks import plantings
-from benchmarks.backbones import RESNET, TRANSFORM, VIT, features, fine_tune, outputs, train
+from benchmarks.backbones import RESNET, VIT, fine_tune, outputs
 from benchmarks.repairs import repair_of
 from benchmarks.shared import Setup, scratch, table
-from benchmarks.shortcuts import zipped
 from benchmarks.worlds import World, head_on, worlds
+from benchmarks.xrays import xrays
 from uace.audit.leads import LEAST_EFFECT
 
 MODELS = {"honest": 0.5, "cheater": 0.95}
-_XRAYS_OF_A_CLASS = 124
 
 
 def _studies(setup: Setup) -> Iterator[tuple[str, World]]:
@@ -77,27 +75,16 @@ def _planted_tables(results: pandas.DataFrame) -> str:
 
 
 def _xrays(setup: Setup, disease: str, folder: Path) -> list[object]:
-    """Train a head on half of the images and audit it on the rest. Then gate it, as it is and repaired for blur."""
-    classes = sorted([disease, "normal"])
-    files = setup.files("xrays/images.zip")
-    rng = np.random.default_rng(0)
-    drawn = [rng.permutation([name for name in files if name.startswith(one)])[:_XRAYS_OF_A_CLASS] for one in classes]
-    training, probe = ({name: files[name] for names in drawn for name in names[half::2]} for half in (0, 1))
-    model = train(features(list(training.values())), np.repeat([0, 1], _XRAYS_OF_A_CLASS // 2))
-
-    def audit(images: dict[str, bytes], **options: Any) -> uace.Explanation:
-        dataset = zipped(folder / "xrays.zip", images)
-        given: dict[str, Any] = {"transform": TRANSFORM, "class_names": classes, "progress": False}
-        return uace.explain(model=model, dataset=dataset, encoder=setup.encoder, options=options, **given)
-
-    job = audit(probe)
+    """Audit the disease's classifier. Then gate it by the audit's rules, as it is and repaired for blur."""
+    study = xrays(setup, disease)
+    job = study.explain(study.probe, folder)
     findings = job.report.findings
     rules = [entry.rule for entry in findings if entry.context and entry.rule]
     verdicts = ["–", "–"]
     if rules:
-        repaired = repair_of(lambda: audit(probe, repair={"concept": "blur added"}))
-        model.load_state_dict(safetensors.torch.load(repaired.file))
-        verdicts = [job.gate(rules).verdict, audit(training).gate(rules).verdict]
+        repaired = repair_of(lambda: study.explain(study.probe, folder, options={"repair": {"concept": "blur added"}}))
+        study.model.load_state_dict(safetensors.torch.load(repaired.file))
+        verdicts = [job.gate(rules).verdict, study.explain(study.training, folder).gate(rules).verdict]
     listed = ", ".join(f"`{entry.concept}`" for entry in findings if entry.context)
     leak = next((f"`{entry.concept}`, AUC {entry.effect:.2f}" for entry in findings if entry.kind == "leak"), "None")
     assert job.report.performance
@@ -107,8 +94,8 @@ def _xrays(setup: Setup, disease: str, folder: Path) -> list[object]:
 def run(setup: Setup) -> str:
     with scratch() as name:
         folder = Path(name)
-        xrays = [_xrays(setup, disease, folder) for disease in ("covid", "pneumonia")]
-        print(*xrays, sep="\n", flush=True)
+        real = [_xrays(setup, disease, folder) for disease in ("covid", "pneumonia")]
+        print(*real, sep="\n", flush=True)
         rows = [{"study": study} | _judge(world, setup.encoder, folder) for study, world in _studies(setup)]
     headings = ["X-rays", "Accuracy", "Context findings, in order", "Leak", "Their gate", "After a repair for blur"]
-    return f"{setup.credit}\n\n{table(headings, xrays)}\n{_planted_tables(pandas.DataFrame(rows))}"
+    return f"{setup.credit}\n\n{table(headings, real)}\n{_planted_tables(pandas.DataFrame(rows))}"
