@@ -92,7 +92,7 @@ def test_a_missing_part_is_named(edit, parts, missing):
         ({"kind": "background", "folder": "sea", "against": "ea"}, MASKS, "invalid_materials", "images 'ea'"),
         ({"kind": "text", "text": "a", "font": "font.ttf"}, MASKS, "invalid_materials", "not a readable font"),
         ({"kind": "pairs", "folder": "a", "partial": True}, MASKS, "image_mismatch", "no edited copy for any image"),
-        ({"kind": "erase"}, zipped({"1_mask.png": b"?"}), "image_mismatch", "names like '1_mask.png'"),
+        ({"kind": "erase"}, zipped({"mask_of_1.png": b"?"}), "image_mismatch", "names like 'mask_of_1.png'"),
         ({"kind": "erase", "object": "persn"}, COCO, "invalid_masks", "Nearest: 'person'"),
         ({"kind": "erase", "object": "cat"}, MASKS, "invalid_masks", "Give its pixel value"),
     ],
