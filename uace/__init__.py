@@ -5,6 +5,7 @@ Importing it loads no torch, NumPy or SQLAlchemy.
 
 from uace.activations import write_activations
 from uace.client.client import Client
+from uace.client.exporting import export
 from uace.contract.attributions import AttributionOptions, AttributionReport, ImageConcepts
 from uace.contract.decisions import Comparison, Gate
 from uace.contract.discovery import Finding
@@ -34,6 +35,7 @@ __all__ = [
     "UaceError",
     "__version__",
     "explain",
+    "export",
     "load",
     "write_activations",
 ]

@@ -8,6 +8,7 @@ from typing import Any, BinaryIO
 
 from platformdirs import user_cache_path
 
+from uace.client.exporting import module_in, with_the_modules_task
 from uace.client.pictures import own_transform
 from uace.client.uploads import artifact_id, open_parts
 from uace.contract.jobs import Progress
@@ -43,13 +44,8 @@ def explain_locally(
     if not open_baseline and any(rule.baseline for rule in options.gates):
         detail = "A rule's `baseline` is the id of a service's job. Use `explanation.gate(rules, baseline=other)`."
         raise UaceError("invalid_options", detail, "options")
-    module = parts["model"] if hasattr(parts.get("model"), "named_modules") else None
-    if module is None and transform is not None:
-        detail = "`transform` is for a model in memory. For a checkpoint, set `model.preprocess` in the options."
-        raise UaceError("invalid_options", detail, "options")
-    if getattr(getattr(module, "config", None), "problem_type", None) == "multi_label_classification":
-        task = options.model.task or "multi_label"
-        options = options.model_copy(update={"model": options.model.model_copy(update={"task": task})})
+    module = module_in(parts, transform)
+    options = with_the_modules_task(options, module)
 
     sent = parts if module is None else {**parts, "model": None}
     with _torch_as_it_was(), blob_errors(), open_parts(sent, ExplanationParts) as files:

@@ -12,7 +12,7 @@ import pytest
 from PIL import Image
 
 import uace
-from tests.support.samples import ROOT, TINY_MODEL, refusal, zipped
+from tests.support.samples import ROOT, TINY_MODEL, zipped
 from uace.demo import scenes
 
 
@@ -63,11 +63,6 @@ def test_the_library_and_the_service_give_the_same_numbers(production, tiny_chec
         ours, theirs = np.load(tmp_path / "here.npz"), np.load(io.BytesIO(client.measurements(job)))
         assert ours["images"].tolist() == theirs["images"].tolist()
         np.testing.assert_allclose(ours["similarities"], theirs["similarities"], atol=1e-5)
-
-
-def test_the_client_says_what_to_do_with_a_module(production, tiny_model):
-    with uace.Client(production.url) as client:
-        assert "uace.explain(model=model" in refusal(client.submit, model=tiny_model, concepts=["red"]).detail
 
 
 def test_the_example_notebook_blocks_the_cheat_and_passes_the_honest_model(tmp_path, monkeypatch):

@@ -1,5 +1,6 @@
 """Models as peft, Lightning and MLflow save them."""
 
+import argparse
 import json
 from pathlib import Path
 
@@ -173,3 +174,44 @@ def test_mlflows_transformers_flavour_loads(tmp_path):
     classifier = load(packed(tmp_path), preprocess={})
     torch.testing.assert_close(classifier.network(BATCH)[1], model(BATCH).logits.detach(), atol=1e-5, rtol=0)
     assert (classifier.class_names, classifier.used.preprocess.mean) == (["ant", "bee"], [0.1] * 3)
+
+
+@pytest.mark.parametrize(
+    ("folder", "trained", "names", "doubts"),
+    [
+        ("tuned", ["classifier"], None, []),
+        ("tuned", None, ["cat", "dog"], []),
+        ("base", ["classifier"], ["cat", "dog"], ["class_order_assumed"]),
+    ],
+)
+def test_an_adapters_new_head_does_not_take_the_bases_names_unasked(folder, trained, names, doubts, tmp_path):
+    base = transformers.ViTForImageClassification(transformers.ViTConfig(**VIT, id2label={0: "cat", 1: "dog"}))
+    base.save_pretrained(tmp_path / "base")
+    transformers.ViTImageProcessor(size={"height": 32, "width": 32}).save_pretrained(tmp_path / "base")
+    config = peft.LoraConfig(r=2, target_modules=["v_proj"], modules_to_save=trained)
+    adapted(base, config).save_pretrained(tmp_path / folder)
+    classifier = load(packed(tmp_path), preprocess={})
+    assert classifier.class_names == names
+    assert [warning.code for warning in classifier.warnings] == [*doubts, "adapter_merged"]
+    if trained:
+        (tmp_path / folder / "labels.txt").write_text("ant\nbee")
+        assert load(packed(tmp_path), preprocess={}).class_names == ["ant", "bee"]
+
+
+def test_lightnings_yaml_is_read_with_its_tuples_and_runs_nothing(tiny_checkpoint, tmp_path):
+    settings = {"image_size": (48, 40), "mean": (0.1, 0.2, 0.3), "args": argparse.Namespace(std=(0.5, 0.25, 0.5))}
+    settings |= {"class_names": ("ant", "bee", "moth"), "optimizer": torch.optim.SGD, "classes": Path("a/b/c")}
+    lightning.pytorch.core.saving.save_hparams_to_yaml(tmp_path / "hparams.yaml", settings, use_omegaconf=False)
+    text = (tmp_path / "hparams.yaml").read_text() + f"more: !!python/object/apply:os.mkdir [{tmp_path / 'ran'}]\n"
+    classifier = load(zipped({"last.safetensors": tiny_checkpoint, "hparams.yaml": text}), preprocess={})
+    used = classifier.used.preprocess
+    assert (used.size, used.mean, used.std) == ((48, 40), [0.1, 0.2, 0.3], [0.5, 0.25, 0.5])
+    assert classifier.class_names == ["ant", "bee", "moth"]
+    assert not (tmp_path / "ran").exists()
+
+
+def test_mlflow_gets_a_uri_with_a_profile_as_it_was_typed(tmp_path, monkeypatch):
+    asked = []
+    monkeypatch.setattr(mlflow.artifacts, "download_artifacts", lambda uri, dst_path: asked.append(uri) or dst_path)
+    with open_parts({"model": "models://prod@databricks/shapes/3"}, ExplanationParts):
+        assert asked == ["models://prod@databricks/shapes/3"]

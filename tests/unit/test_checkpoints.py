@@ -263,3 +263,72 @@ def test_imagenet_has_two_cranes(scene_files):
     error = refusal(run, options, model=model, dataset=zipped(scene_files), concepts=lines(["red"]))
     assert error.code == "ambiguous_class"
     assert "[134, 517]" in error.detail
+
+
+def test_every_checkpoint_that_does_not_fit_points_to_export(tiny_model):
+    state = tiny_model.state_dict()
+    deep_head = torch.nn.Sequential(torch.nn.Linear(96, 8), torch.nn.ReLU(), torch.nn.Linear(8, 3)).state_dict()
+    backbone = {name: tensor for name, tensor in state.items() if not name.startswith("fc.")}
+    for content, options in [
+        (state | {"conv1.0.weight": torch.ones(16, 3, 5, 5)}, {}),
+        (torch.nn.Sequential(*tiny_model.children()).state_dict(), {}),
+        (state | {"fc.weight": torch.ones(3, 192)}, {}),
+        (backbone | prefixed("fc.", deep_head), {}),
+        (prefixed("net.", state) | {"temperature": torch.ones(1)}, {}),
+        (state, {"architecture": None}),
+        (state, {"architecture": "timm:my_net"}),
+        (tiny_model, {}),
+    ]:
+        assert "uace.export" in refusal(load, saved(content), **options).detail
+
+
+@pytest.mark.parametrize("architecture", ["timm:vit_gigantic_patch14_224", "torchvision:regnet_y_128gf"])
+def test_a_giant_architecture_is_refused_before_its_weights_are_allocated(tiny_checkpoint, architecture, monkeypatch):
+    initialised = collections.Counter()
+    monkeypatch.setattr(
+        torch.nn.init, "kaiming_uniform_", lambda tensor, **_: initialised.update({tensor.device.type: tensor.numel()})
+    )
+    error = refusal(load, tiny_checkpoint, architecture=architecture, preprocess="architecture")
+    assert error.code == "invalid_model"
+    assert initialised["meta"] > 500_000_000
+    assert initialised["cpu"] < len(tiny_checkpoint)
+
+
+@pytest.mark.parametrize(
+    ("suffix", "args", "pretrained", "codes"),
+    [
+        (".rmsp_in1k", {}, True, []),
+        ("", {"pretrained": True}, True, []),
+        ("", {"pretrained": False}, False, []),
+        ("", {}, False, ["architecture_assumed"]),
+    ],
+)
+def test_fbnet_has_the_bn_eps_that_timm_gave_it(suffix, args, pretrained, codes, monkeypatch):
+    monkeypatch.setattr(timm.models._builder, "load_pretrained", lambda *_, **__: None)
+    model = timm.create_model("fbnetc_100", pretrained=pretrained, num_classes=3)
+    unset = dict.fromkeys(("input_size", "img_size", "crop_pct", "mean", "std", "interpolation"))
+    file = saved({"state_dict": model.state_dict(), "args": args and args | unset | {"model": "fbnetc_100"}})
+    classifier = load(file, architecture=f"timm:fbnetc_100{suffix}")
+    assert classifier.network.model.bn1.eps == model.bn1.eps == (1e-3 if pretrained else 1e-5)
+    assert [warning.code for warning in classifier.warnings] == codes
+
+
+@pytest.mark.parametrize(
+    ("content", "command"),
+    [
+        (b"\x89HDF\r\n\x1a\n" + bytes(80), 'load_model("model.h5")'),
+        (zipped({"keras_model.h5": b"", "labels.txt": b""}), 'load_model("model.h5")'),
+        (zipped({"config.json": "{}", "metadata.json": "{}", "model.weights.h5": b""}), 'load_model("model.keras")'),
+        (zipped({"net/saved_model.pb": b"", "net/variables/variables.index": b""}), "--saved-model"),
+        (b"\x08\0\0\0TFL3" + bytes(80), "--tflite"),
+    ],
+    ids=["hdf5", "teachable machine", "keras", "saved model", "tflite"],
+)
+def test_keras_and_tflite_are_refused_with_the_command_that_converts_them(content, command):
+    error = refusal(load, content)
+    assert (error.code, command in error.detail) == ("invalid_model", True)
+
+
+def test_a_state_dict_takes_the_class_names_that_are_zipped_with_it(tiny_checkpoint):
+    content = zipped({"best.safetensors": tiny_checkpoint, "tf_model.h5": b"", "id2label.json": '["x", "z", "y"]'})
+    assert load(content).class_names == ["x", "z", "y"]

@@ -160,3 +160,23 @@ def test_transformers_folders_that_cannot_serve(tmp_path):
     assert load(no_processor, preprocess={"size": 32, "mean": [0], "std": [1]}).used.preprocess_source == "options"
     kernel = with_config(files, _attn_implementation="example/kernel", attn_implementation="example/kernel")
     assert load(kernel, **SELF_DESCRIBED).network.model.config._attn_implementation in ("sdpa", "eager")
+
+
+def test_a_whole_processors_config_gives_the_image_processor(tmp_path):
+    saved_transformers("vit", tmp_path)
+    plain = tmp_path / "preprocessor_config.json"
+    nested = {"image_processor": json.loads(plain.read_text()) | {"image_mean": [0.1, 0.2, 0.3]}}
+    (tmp_path / "processor_config.json").write_text(json.dumps(nested))
+    for _ in ("beside the plain config", "alone"):
+        theirs = transformers.AutoImageProcessor.from_pretrained(tmp_path)(PICTURE, return_tensors="pt")
+        classifier = load(zipped(files_of(tmp_path)), **SELF_DESCRIBED)
+        torch.testing.assert_close(classifier.prepare(PICTURE), theirs["pixel_values"][0])
+        assert (classifier.used.preprocess_source, classifier.used.preprocess.mean[0]) == ("file", 0.1)
+        plain.unlink(missing_ok=True)
+
+
+def test_a_config_for_a_giant_model_is_refused_before_it_is_built(tmp_path, monkeypatch):
+    saved_transformers("vit", tmp_path)
+    monkeypatch.setattr(transformers.PreTrainedModel, "from_pretrained", lambda *_, **__: pytest.fail("It was built."))
+    giant = with_config(files_of(tmp_path), hidden_size=16384, intermediate_size=65536, num_hidden_layers=8)
+    assert "uace.export" in refusal(load, giant, **SELF_DESCRIBED).detail

@@ -7,6 +7,7 @@ import pytest
 import torch
 from onnxruntime import quantization
 from torch import nn
+from torchvision import transforms
 
 from tests.support.classifiers import PICTURE, exported, load
 from tests.support.samples import refusal, zipped
@@ -133,3 +134,77 @@ def test_external_data_is_read_from_the_zip_and_from_nowhere_else(in_one_file, t
     assert refusal(read, zipped({"net.onnx": path.read_bytes()})).code == "unsafe_model"
     cut = {name: content if name.endswith(".onnx") else content[:-4] for name, content in files.items()}
     assert (refusal(read, zipped(cut)).part, refusal(read, zipped({"net.onnx": b""})).part) == ("model", "model")
+
+
+def with_zip_map(content, **labels):
+    """Add the two outputs that skl2onnx and Core ML's converters write: the top label, and a dict of the scores."""
+    model = onnx.load_model_from_string(content)
+    helper, scores = onnx.helper, model.graph.output.pop().name
+    keys = onnx.TensorProto.STRING if "classlabels_strings" in labels else onnx.TensorProto.INT64
+    model.graph.node.append(helper.make_node("ArgMax", [scores], ["top"], axis=1, keepdims=0))
+    model.graph.node.append(helper.make_node("ZipMap", [scores], ["by_class"], domain="ai.onnx.ml", **labels))
+    by_class = helper.make_map_type_proto(keys, helper.make_tensor_type_proto(onnx.TensorProto.FLOAT, []))
+    model.graph.output.append(helper.make_value_info("by_class", helper.make_sequence_type_proto(by_class)))
+    model.graph.output.append(helper.make_tensor_value_info("top", onnx.TensorProto.INT64, [None]))
+    model.opset_import.append(helper.make_opsetid("ai.onnx.ml", 1))
+    return model.SerializeToString()
+
+
+@pytest.mark.parametrize(
+    ("labels", "names"),
+    [
+        ({"classlabels_strings": ["zèbre", "ant", "moth"]}, ["zèbre", "ant", "moth"]),
+        ({"classlabels_int64s": [30, 10, 20]}, ["30", "10", "20"]),
+        ({"classlabels_int64s": [0, 1, 2]}, None),
+    ],
+)
+def test_a_zip_map_gives_the_scores_and_the_class_names(labels, names):
+    file = with_zip_map(exported(network(last=[nn.Softmax(1)])), **labels)
+    rows = onnxruntime.InferenceSession(file).run(["by_class"], {"x": PIXELS.numpy()})[0]
+    by_name = [{str(key): value for key, value in row.items()} for row in rows]
+    classifier = read(file)
+    assert classifier.class_names == names
+    theirs = np.array([[row[name] for name in names or "012"] for row in by_name])
+    assert classifier.network(PIXELS)[1].softmax(1).numpy() == pytest.approx(theirs, abs=1e-6)
+
+
+@pytest.mark.parametrize(("scale", "factor"), [(lambda x: x / 0.25, 4), (lambda x: torch.tensor(7.0) * x, 7)])
+def test_a_temperature_after_the_last_layer_is_part_of_it(scale, factor):
+    model = network(last=[Step(scale)])
+    found = read(exported(model)).network
+    torch.testing.assert_close(found(PIXELS)[1], model(PIXELS).detach(), atol=1e-4, rtol=0)
+    torch.testing.assert_close(found.head_weight, factor * model[-2].weight.detach())
+
+
+@pytest.mark.parametrize("step", [lambda x: x * x.sigmoid(), lambda x: x / x.norm(dim=1, keepdim=True)])
+def test_a_scale_that_depends_on_the_image_is_refused(step):
+    assert refusal(lambda: read(exported(network(last=[Step(step)]))).network(PIXELS)).code == "invalid_model"
+
+
+def test_a_size_that_is_not_square_is_squashed_for_ultralytics():
+    """Its `classify_transforms` passes such a size whole to `Resize`, and a square one as the shorter side."""
+    for size, resize in (((24, 40), (24, 40)), ((32, 32), 32)):
+        graph = exported(network(), example=torch.zeros(1, 3, *size))
+        classifier = read(with_metadata(graph, author="Ultralytics", imgsz=str(list(size))))
+        theirs = transforms.Compose([transforms.Resize(resize), transforms.CenterCrop(size), transforms.ToTensor()])
+        torch.testing.assert_close(classifier.prepare(PICTURE), theirs(PICTURE))
+
+
+@pytest.mark.parametrize(
+    ("files", "metadata", "names", "codes"),
+    [
+        ({"assets/classes.txt": "b\r\nc\r\na\r\n".encode("utf-16")}, {}, "bca", []),
+        ({"class_indices.json": '{"a": 2, "b": 0, "c": 1}', "obj.names": "b\nc\na", "README.txt": "x"}, {}, "bca", []),
+        ({"labels.txt": "b\nc\na\nd", "class_report.json": '{"f1": 0.9}'}, {}, "", ["settings_unused"]),
+        ({"labels.txt": "b\nc\na"}, {"names": '["x", "y", "z"]'}, "xyz", ["settings_unused"]),
+    ],
+)
+def test_class_names_are_read_from_a_file_beside_the_model(files, metadata, names, codes):
+    classifier = read(zipped({"net/model.onnx": with_metadata(exported(network()), **metadata)} | files))
+    assert (classifier.class_names or [], [warning.code for warning in classifier.warnings]) == (list(names), codes)
+
+
+def test_two_files_of_class_names_must_agree():
+    content = zipped({"model.onnx": exported(network()), "labels.txt": "a\nb\nc", "classes.txt": "b\nc\na"})
+    assert refusal(read, content).code == "invalid_model"
+    assert read(content, class_names=["x", "y", "z"]).warnings == []

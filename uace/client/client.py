@@ -1,5 +1,6 @@
 """A typed client for the HTTP API."""
 
+import io
 import json
 import time
 import uuid
@@ -7,6 +8,8 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, BinaryIO, Literal, Self, Unpack
 from urllib.parse import quote
 
+from uace.client.exporting import Transform, export_content, module_in, with_the_modules_task
+from uace.client.pictures import own_transform
 from uace.client.transport import Transport
 from uace.client.uploads import artifact_id, open_parts
 from uace.contract.attributions import AttributionOptions, AttributionReport, ImageConcepts
@@ -66,6 +69,7 @@ class Client:
     def submit(
         self,
         *,
+        transform: Transform | None = None,
         options: Options | Mapping[str, Any] | None = None,
         idempotency_key: str | None = None,
         **parts: Unpack[ExplanationParts],
@@ -74,9 +78,16 @@ class Client:
 
         Each part is a path. `concepts` may also be a list, `annotations` a DataFrame, and `dataset` images in memory,
         as for `uace.explain`. A folder is sent as a zip, and a file that the service has is not sent again.
+        `model` may be a PyTorch module with its `transform`, which is sent as `uace.export` writes it.
         """
         parsed = options if isinstance(options, Options) else Options.parse(dict(options or {}))
-        with open_parts(parts, ExplanationParts) as files:
+        module = module_in(parts, transform)
+        parsed = with_the_modules_task(parsed, module)
+        with open_parts(parts if module is None else {**parts, "model": None}, ExplanationParts) as files:
+            if module is not None:
+                transform = own_transform(parts.get("dataset")) if transform is None else transform
+                content = export_content(module, transform, files.get("dataset"), bit_depth=parsed.bit_depth)
+                files["model"] = io.BytesIO(content)
             return self._submit("explanation", files, parsed, idempotency_key)
 
     def attribute(

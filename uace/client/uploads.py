@@ -32,7 +32,7 @@ def open_parts(given: Mapping[str, Any], declared: type) -> Iterator[dict[Part, 
                 continue
             if part == "model" and is_in_mlflow(value):
                 folder = stack.enter_context(TemporaryDirectory())
-                files[part] = stack.enter_context(_open_path(_from_mlflow(str(value), folder)))
+                files[part] = stack.enter_context(_open_path(_from_mlflow(_uri(value), folder)))
             elif isinstance(value, str | os.PathLike):
                 files[part] = stack.enter_context(_open_path(value))
             elif part in ("dataset", "background"):
@@ -44,7 +44,12 @@ def open_parts(given: Mapping[str, Any], declared: type) -> Iterator[dict[Part, 
 
 
 def is_in_mlflow(model: Any) -> bool:
-    return isinstance(model, str | os.PathLike) and Path(model).as_posix().startswith(("models:/", "runs:/"))
+    return isinstance(model, str | os.PathLike) and _uri(model).startswith(("models:/", "runs:/"))
+
+
+def _uri(model: File) -> str:
+    """Keep a string as it is. A `Path` would drop a slash of `models://profile@databricks/name/3`."""
+    return model if isinstance(model, str) else Path(model).as_posix()
 
 
 def _from_mlflow(uri: str, folder: str) -> str:
@@ -52,7 +57,7 @@ def _from_mlflow(uri: str, folder: str) -> str:
     try:
         from mlflow.artifacts import download_artifacts
 
-        return download_artifacts(Path(uri).as_posix(), dst_path=folder)
+        return download_artifacts(uri, dst_path=folder)
     except ImportError as error:
         raise UaceError("invalid_model", f"{uri} needs MLflow. Run `pip install mlflow-skinny`.", "model") from error
     except Exception as error:
@@ -78,8 +83,7 @@ def _as_text(part: Part, value: Any, image_names: list[str] | None) -> str:
         if all(isinstance(name, str) for name in names):
             return json.dumps(names)
     advice = {
-        "model": "A service runs no code of yours. Call `uace.explain(model=model, transform=...)` in this process, "
-        "or send a saved `state_dict` with `model.architecture`, or the file that `uace.write_activations` writes.",
+        "model": "Give the path of a checkpoint, or of the file that `uace.export` writes for a PyTorch model.",
         "concepts": "Give a path, or a list of strings.",
         "annotations": "Give the path of a CSV, or a pandas DataFrame.",
         "expected": "Give the path of a CSV, or a pandas DataFrame.",

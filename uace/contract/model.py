@@ -21,11 +21,18 @@ class Preprocess(Strict):
     """The image is resized to `size / crop_pct`, then cropped to `size`."""
     crop_mode: Literal["center", "squash", "border"] | None = None
     """`center` resizes the shorter side, `squash` both sides, and `border` pads the shorter one."""
-    interpolation: Literal["nearest", "bilinear", "bicubic", "lanczos"] | None = None
+    interpolation: Literal["nearest", "bilinear", "bicubic", "lanczos", "area"] | None = None
+    antialias: StrictBool | None = None
+    """True, the default, resizes as Pillow does. False resizes as OpenCV and Albumentations do."""
+    rounding: Literal["torchvision", "transformers", "albumentations"] | None = None
+    """Whose rounding of the longer side and of the crop's position to follow. They can differ by one pixel."""
+    exif_rotation: StrictBool | None = None
+    """True, the default, turns an image upright by its EXIF orientation. False gives the model the stored pixels."""
     mean: Annotated[list[Annotated[float, Field(ge=0, le=255)]], Field(min_length=1, max_length=3)] | None = None
     """One value a channel, in `channel_order`, subtracted from pixels scaled to `pixel_range`."""
     std: Annotated[list[Annotated[float, Field(gt=0, le=255)]], Field(min_length=1, max_length=3)] | None = None
-    channel_order: Literal["rgb", "bgr"] | None = None
+    channel_order: Literal["rgb", "bgr", "grey"] | None = None
+    """`grey` gives a model with three channels the same grey picture in each."""
     pixel_range: Literal[1, 255] | None = None
     """White's value before `mean` and `std`. With 255, those are 0 and 1 unless they are given."""
 
@@ -35,6 +42,12 @@ class Preprocess(Strict):
             raise ValueError("`mean` and `std` are for pixels from 0 to 1. For larger ones, set `pixel_range` to 255")
         if self.pixel_range == 255 and (0 < max(self.mean or [0]) <= 1 or min(self.std or [1]) < 1):
             raise ValueError("with `pixel_range` 255, give `mean` and `std` on that scale too")
+        return self
+
+    @model_validator(mode="after")
+    def _can_resize(self) -> Self:
+        if self.interpolation == "lanczos" and self.antialias is False:
+            raise ValueError("`lanczos` is available only with antialiasing, as Pillow has it")
         return self
 
 
@@ -80,11 +93,14 @@ class Preprocessing(Answer):
     mean: list[float]
     std: list[float]
     channel_order: str = Field(default="rgb", exclude_if=lambda order: order == "rgb")
-    """Omitted when it is `rgb`, as `pixel_range` is when it is 1.
+    """This key and those below are omitted when they have their default.
 
     The usual preprocessing is then just timm's arguments.
     """
     pixel_range: int = Field(default=1, exclude_if=lambda top: top == 1)
+    antialias: bool = Field(default=True, exclude_if=bool)
+    rounding: str = Field(default="torchvision", exclude_if=lambda library: library == "torchvision")
+    exif_rotation: bool = Field(default=True, exclude_if=bool)
 
 
 class ModelUsed(Answer):

@@ -20,6 +20,7 @@ from uace.edits.inputs import EditInputs, check_images, open_edits
 from uace.edits.notices import notices
 from uace.edits.plans import EditPlan, make_plan
 from uace.edits.shard_context import describe_context, with_context
+from uace.edits.swaps import Swap
 from uace.edits.views import Input
 from uace.inputs.admission.edits import available_counterparts
 from uace.inputs.archive import Member
@@ -27,6 +28,7 @@ from uace.inputs.checkpoint import invalid
 from uace.inputs.masks import Mask
 from uace.networks.cache import Cache, CachedRows, digest
 from uace.networks.classifiers.predictions import Predictions
+from uace.networks.images.decoding import orientation, read_bytes
 from uace.networks.images.image_pass import LoadedReader
 from uace.networks.images.prefetch import in_order
 from uace.running.passes import Pass, RemainingItems
@@ -193,15 +195,30 @@ def _prepare(
     """Plan each edit and look up its cached outputs. A shard skips the lookup, and is told which rows are `lacking`."""
     by_name = {image.name: pixels for image, pixels in zip(images, digests, strict=True)}
     seeds = [digest(seed.to_bytes(8) + pixels) for pixels in digests]
+    orientation_of = lru_cache(None)(lambda image: orientation(read_bytes(image)))
     all_outcomes = []
     for at, edit in enumerate(inputs.edits):
         plan = make_plan(edit, inputs, by_name, model.reader.identity, seed, settings)
+        if not model.card.exif_rotation:
+            plan = _keyed_by_orientation(plan, images, orientation_of)
         wanted = ~np.isin(np.arange(len(images)), plan.lacking)
         kept = [name for name in edit.variants if with_features and name != "control"]
         identity = plan.identity and [plan.identity, kept]
         cached = cache.lookup("edits", identity, plan.keys, lacking[at] if lacking else None)
         all_outcomes.append(_Outcomes(plan, cached, wanted, model.head_weight.shape, kept))
     return EditableImages(images, seeds, inputs.edits, model, settings), all_outcomes
+
+
+def _keyed_by_orientation(
+    plan: EditPlan, images: Sequence[Member], orientation_of: Callable[[Member], int]
+) -> EditPlan:
+    """Add EXIF orientations to the cache keys, for a model that gets stored pixels. The digests are of upright ones."""
+    keys = []
+    for key, image, counterpart in zip(plan.keys, images, plan.counterparts, strict=True):
+        donors = [donor.member for donor in counterpart.donors] if isinstance(counterpart, Swap) else []
+        orientations = [orientation_of(member) for member in (image, *donors)]
+        keys.append(digest(key + str(orientations).encode()))
+    return replace(plan, keys=keys)
 
 
 def _describe_remaining(

@@ -26,7 +26,7 @@ from uace.inputs.archive import Member
 from uace.inputs.materials import invalid_materials
 from uace.limits import Limits
 from uace.networks.cache import digest
-from uace.networks.images.decoding import decode, orientation, read_bytes
+from uace.networks.images.decoding import as_stored, decode, orientation, read_bytes
 from uace.networks.images.unreadable import Unreadable
 
 
@@ -34,8 +34,17 @@ class EditableImage:
     """One probe image, decoded and resized once for all edits."""
 
     def __init__(
-        self, member: Member, seed: bytes, prepare: Prepare, converter: ViewConverter | None, limits: Limits
+        self,
+        member: Member,
+        seed: bytes,
+        prepare: Prepare,
+        converter: ViewConverter | None,
+        limits: Limits,
+        *,
+        exif_rotation: bool,
     ) -> None:
+        """Without `exif_rotation`, `prepare` turns the picture back to how it is stored, so masks must follow it."""
+        self._exif_rotation = exif_rotation
         self._name, self._content = member.name, read_bytes(member)
         self._seed, self._converter, self._limits = seed, converter, limits
         self._masks: dict[tuple[str, int | str | None], ObjectMask] = {}
@@ -58,7 +67,11 @@ class EditableImage:
     @cached_property
     def unpadded(self) -> Image.Image:
         """A mask of the model's input image that is black where the preprocessing added padding."""
-        return self.converter.unpadded(self.picture.size) or Image.new("L", self.view.size, 255)
+        size = self._as_the_model_gets(self.picture).size
+        return self.converter.unpadded(size) or Image.new("L", self.view.size, 255)
+
+    def _as_the_model_gets(self, upright: Image.Image) -> Image.Image:
+        return upright if self._exif_rotation else as_stored(upright, like=self.picture)
 
     def with_view(self, edited: Image.Image) -> Input:
         return self.converter.with_view(self.original, self.view, edited)
@@ -66,7 +79,9 @@ class EditableImage:
     def donor(self, member: Member) -> "EditableImage":
         """Open another probe image, once for all of this image's swaps."""
         if member.name not in self._donors:
-            self._donors[member.name] = EditableImage(member, self._seed, self.prepare, self._converter, self._limits)
+            self._donors[member.name] = EditableImage(
+                member, self._seed, self.prepare, self._converter, self._limits, exif_rotation=self._exif_rotation
+            )
         return self._donors[member.name]
 
     def random(self, purpose: bytes) -> np.random.Generator:
@@ -77,7 +92,8 @@ class EditableImage:
         """Return the object's mask, resized and cropped as the model's input is."""
         if (key := (mask.name, category)) not in self._masks:
             drawn = draw_mask(mask, category, self._name, self.picture.size, orientation(self._content), self._limits)
-            self._masks[key] = ObjectMask(self.converter.coverage(drawn.picture), drawn.orientation_assumed)
+            coverage = self.converter.coverage(self._as_the_model_gets(drawn.picture))
+            self._masks[key] = ObjectMask(coverage, drawn.orientation_assumed)
         return self._masks[key]
 
 

@@ -59,7 +59,14 @@ class EditableImages:
         return self.network
 
     def __getitem__(self, row: int) -> EditableImage:
-        return EditableImage(self.images[row], self.seeds[row], self._prepare, self.converter, self._limits)
+        return EditableImage(
+            self.images[row],
+            self.seeds[row],
+            self._prepare,
+            self.converter,
+            self._limits,
+            exif_rotation=self._model.card.exif_rotation,
+        )
 
     def _prepare(self, picture: Image.Image) -> Input:
         return self.network.prepare(picture).numpy()

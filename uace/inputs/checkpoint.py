@@ -5,11 +5,16 @@ import re
 from typing import BinaryIO, Literal
 
 from uace.errors import UaceError
+from uace.inputs.foreign_models import refusal_by_content, refusal_by_names
 from uace.inputs.zips import DAMAGE, is_zip, open_zip
 from uace.limits import Limits
 
 Kind = Literal["safetensors", "torch", "onnx", "folder"]
-WAY_OUT = "Send `model.state_dict()` with `model.architecture`, an ONNX file or `activations`."
+EXPORT = (
+    "For a model that only your own code can build, send the file that "
+    "`uace.export(model, transform, path, images=...)` writes."
+)
+WAY_OUT = f"Send `model.state_dict()` with `model.architecture`, an ONNX file or `activations`. {EXPORT}"
 WEIGHT_SUFFIXES = (".safetensors", ".pt", ".pth", ".pth.tar", ".ckpt", ".bin", ".onnx")
 LONE_ADAPTER = (
     "is an adapter without its base. Zip its files into one folder with those of {base}, or send what "
@@ -27,12 +32,17 @@ def checkpoint_kind(file: BinaryIO, limits: Limits) -> Kind:
             raise unsafe("a torch.export archive (.pt2)")
         if "data.pkl" in members and "config.json" not in members:
             return "torch"
-        is_known = members & {"config.json", "adapter_config.json", "MLmodel"}
-        if (is_known or any(name.endswith(WEIGHT_SUFFIXES) for name in members)) and "model.weights.h5" not in members:
+        if any(name.endswith(WEIGHT_SUFFIXES) for name in members):
+            return "folder"
+        if problem := refusal_by_names(members):
+            raise invalid(problem)
+        if members & {"config.json", "adapter_config.json", "MLmodel"}:
             return "folder"
     else:
         file.seek(0)
         start = file.read(64)
+        if problem := refusal_by_content(start):
+            raise invalid(problem)
         if start[4:9] == b"\0\0\0\0{":
             file.seek(8)
             header = file.read(min(int.from_bytes(start[:4], "little"), _HEADER_BYTES_SEARCHED))
@@ -78,7 +88,7 @@ def split_architecture(architecture: str | None) -> tuple[str, str]:
         raise UaceError(
             "unknown_architecture",
             f"`model.architecture` {given}. Give a registry name such as `timm:resnet18.a1_in1k` or "
-            "`torchvision:resnet50`.",
+            f"`torchvision:resnet50`. {EXPORT}",
             "options",
         )
     return match[1], match[2]

@@ -9,15 +9,34 @@ from typing import IO, Any
 
 import yaml
 
-from uace.errors import quote_some
+from uace.class_names import parse_class_names
+from uace.errors import UaceError, quote_some
 from uace.inputs.checkpoint import LONE_ADAPTER, WEIGHT_SUFFIXES, invalid, unsafe
 from uace.inputs.zips import DAMAGE
 
 _MAX_JSON_BYTES = 20_000_000
 _MAX_YAML_BYTES = 200_000
+_MOST_NAME_FILES = 10
 _WEIGHTS = (r"model(-\d+-of-\d+)?\.safetensors", r"pytorch_model(-\d+-of-\d+)?\.bin")
 _ADAPTER_WEIGHTS = ("adapter_model.safetensors", "adapter_model.bin")
 _NO_WEIGHTS = re.compile(r"(^|/)(training_args|optimizer|scheduler|scaler|rng_state(_\d+)?)\.\w+$")
+# Such as labels.txt, imagenet_classes.txt, class_indices.json, id2label.json and obj.names.
+_CLASS_NAMES = re.compile(r"(label|class|categor|synset|names)[^/]*\.(txt|json)$|\.names$", re.IGNORECASE)
+
+
+class _PlainLoader(yaml.SafeLoader):
+    """Reads the Python objects in Lightning's YAML as plain data. It imports and calls nothing."""
+
+
+def _as_plain_data(loader: yaml.SafeLoader, kind: str, node: yaml.Node) -> Any:
+    if kind == "tuple":
+        return loader.construct_sequence(node)
+    if kind.startswith("object:") and isinstance(node, yaml.MappingNode):  # Such as an `argparse.Namespace`.
+        return loader.construct_mapping(node)
+    return f"<{kind}>"
+
+
+_PlainLoader.add_multi_constructor("tag:yaml.org,2002:python/", _as_plain_data)
 
 
 class ModelFolder:
@@ -30,7 +49,7 @@ class ModelFolder:
         config = self._outermost("config.json")
         root = config.removesuffix("config.json")
         stated = self._json(config)
-        self.preprocessor = self._json(self._preprocessor(root))
+        self.preprocessor = self._preprocessor(root)
         self.config = stated if stated.keys() & {"model_type", "architecture"} else {}
         """The config, if it is timm's or transformers'."""
         if "auto_map" in stated | self.preprocessor:
@@ -40,6 +59,7 @@ class ModelFolder:
         by_format = ([name for name in weights if re.fullmatch(re.escape(root) + form, name)] for form in _WEIGHTS)
         self.weight_files: list[str] = next(filter(None, by_format), []) if self.config else []
         self.adapter_config, self.adapter_file = self._adapter(root)
+        self.is_adapter_beside_config = posixpath.dirname(self.adapter_file) == posixpath.dirname(config)
         graphs = [] if self.weight_files else [name for name in weights if name.endswith(".onnx")]
         self.graph = _only(graphs, "holds several ONNX graphs: {}. Zip one, with its data.")
         self.settings = self._other_settings() | stated
@@ -61,6 +81,18 @@ class ModelFolder:
     def size(self, name: str) -> int | None:
         return self._archive.getinfo(name).file_size if name in self._names else None
 
+    def class_name_files(self) -> dict[str, list[str] | None]:
+        """Return the names in each file that is called like a list of classes, or None if it holds no such list."""
+        found: dict[str, list[str] | None] = {}
+        for name in [name for name in self._names if _CLASS_NAMES.search(name)][:_MOST_NAME_FILES]:
+            try:
+                with self.open(name) as member:
+                    content = member.read(_MAX_JSON_BYTES)
+                found[name] = parse_class_names(content.decode(json.detect_encoding(content)), name)
+            except (*DAMAGE, UaceError):
+                found[name] = None
+        return found
+
     def _called(self, file_name: str) -> list[str]:
         return [name for name in self._names if posixpath.basename(name) == file_name]
 
@@ -68,14 +100,19 @@ class ModelFolder:
         """Return the shallowest path with this file name, or "". Trainers save older checkpoints in subfolders."""
         return _only(self._called(file_name), "holds several models: {}. Zip one folder.")
 
-    def _preprocessor(self, root: str) -> str:
-        """Find the image processor's config: beside the adapter, else beside the model, else where MLflow puts it."""
-        found = self._called("preprocessor_config.json")
+    def _preprocessor(self, root: str) -> dict[str, Any]:
+        """Read the image processor's config: beside the adapter, else beside the model, else where MLflow puts it."""
         adapter = self._outermost("adapter_config.json").removesuffix("adapter_config.json") or root
-        own = [name for folder in (adapter, root) if (name := f"{folder}preprocessor_config.json") in found]
-        return next(
-            iter(own or [name for name in found if "components/" in name or not self._called("config.json")]), ""
-        )
+        folders = [adapter, root]
+        for name in [*self._called("processor_config.json"), *self._called("preprocessor_config.json")]:
+            if "components/" in name or not self._called("config.json"):
+                folders.append(name.removesuffix(posixpath.basename(name)))
+        for folder in folders:
+            # As in transformers, the section in a whole processor's config comes first.
+            nested = self._json(f"{folder}processor_config.json").get("image_processor")
+            if config := nested if isinstance(nested, dict) else self._json(f"{folder}preprocessor_config.json"):
+                return config
+        return {}
 
     def _other_settings(self) -> dict[str, Any]:
         """Read the image processor's mean, std and size, and the YAML that timm and Lightning save with checkpoints."""
@@ -89,7 +126,7 @@ class ModelFolder:
     def _yaml(self, name: str) -> Any:
         try:
             with self.open(name) as member:
-                return yaml.safe_load(member.read(_MAX_YAML_BYTES))
+                return yaml.load(member.read(_MAX_YAML_BYTES), _PlainLoader)
         except (*DAMAGE, yaml.YAMLError, RecursionError, KeyError, TypeError, AttributeError) as error:
             raise invalid(f"has a {posixpath.basename(name)} that is not plain YAML. Save or remove it.") from error
 
@@ -122,7 +159,7 @@ class ModelFolder:
             raise unsafe(f"an MLflow model of the flavours {quote_some(flavours)}, not `onnx` or `transformers`")
 
     def _json(self, name: str) -> dict[str, Any]:
-        if not name:
+        if name not in self._names:
             return {}
         try:
             with self.open(name) as member:

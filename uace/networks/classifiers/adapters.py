@@ -11,7 +11,7 @@ from torch import nn
 
 from uace.contract.report import Notice
 from uace.errors import quote_some
-from uace.inputs.checkpoint import invalid
+from uace.inputs.checkpoint import EXPORT, invalid
 from uace.networks.classifiers.classifier import Network, TorchNetwork
 from uace.networks.classifiers.tensor_files import Tensors
 
@@ -22,7 +22,7 @@ _REPEATED = re.compile(r"\.(original_module|modules_to_save)\.")
 _NOT_NEEDED = {"auto_mapping", "base_model_name_or_path", "revision", "task_type", "megatron_core", "eva_config"}
 # Any other initialisation changes the base model's weights in a way that cannot be reproduced.
 _REPEATABLE = (True, False, "gaussian", "orthogonal", "eva", "pissa", "olora")
-_WAY_OUT = "Send what `merge_and_unload()` gives."
+_WAY_OUT = f"Send what `merge_and_unload()` gives. {EXPORT}"
 
 
 class Adapter:

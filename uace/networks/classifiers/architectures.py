@@ -14,7 +14,7 @@ from torch import nn
 from uace.contract.model import Preprocessing
 from uace.contract.report import Notice
 from uace.errors import UaceError, quote_some, suggest
-from uace.inputs.checkpoint import invalid, split_architecture
+from uace.inputs.checkpoint import EXPORT, invalid, split_architecture
 
 # A number of classes that is no hidden layer's width, so the head of a model built with it is easy to find.
 TEMPLATE_CLASSES = 997
@@ -22,6 +22,8 @@ TIMM_KEYS = {"gp": "global_pool", "global_pool": "global_pool", "bn_eps": "bn_ep
 TIMM_MODEL = "timm's model"
 """The key under which a file's recorded settings have the model's name, if timm's training script wrote them."""
 _HAVE_TRANSFORM_INPUT = ("googlenet", "inception_v3")
+# The arguments that timm gives these models only when it loads their published weights. Fine-tuning inherits them.
+_ONLY_WHEN_PRETRAINED = {"fbnetc_100": {"bn_eps": 1e-3}}
 # Arguments with which `timm.create_model` would open a file or fetch weights.
 _REACHES_OUT = re.compile(r"(?<!drop_)path|pretrained|cache|dir|file|hub|url|^model_name$")
 
@@ -45,7 +47,8 @@ class Architecture(ABC):
 
 
 class Timm(Architecture):
-    def __init__(self, name: str, arguments: Mapping[str, Any] | None = None) -> None:
+    def __init__(self, name: str, arguments: Mapping[str, Any] | None = None, pretrained: bool | None = None) -> None:
+        """`pretrained` is whether the model was built from published weights, if known. A tag in `name` implies it."""
         base, _, tag = name.partition(".")
         if not timm.is_model(base):
             raise _unknown(f"timm has no model {base!r}.{suggest(base, timm.list_models())}")
@@ -53,8 +56,14 @@ class Timm(Architecture):
         if tag and tag not in tags:
             raise _unknown(f"timm's {base} has no tag {tag!r}. Its tags are {quote_some(tags, 20)}.")
         if refused := [key for key in arguments or {} if _REACHES_OUT.search(str(key))]:
-            raise invalid(f"has arguments for timm that may not be set: {quote_some(refused)}. Send `activations`.")
-        self._name, self._arguments = name, dict(arguments or {})
+            raise invalid(f"has arguments for timm that may not be set: {quote_some(refused)}. {EXPORT}")
+        if pretrained is None and tag:
+            pretrained = True
+        self._name = name
+        given = dict(arguments or {})
+        inherited = _ONLY_WHEN_PRETRAINED.get(base, {})
+        self._arguments = inherited | given if pretrained else given
+        self._unknown_arguments = sorted(inherited.keys() - given.keys()) if pretrained is None else []
         published = timm.models.get_pretrained_cfg(name)
         config = published.to_dict(remove_null=True) if published else {}
         self.name = f"timm:{base}.{config['tag']}" if config.get("tag") else f"timm:{base}"
@@ -62,6 +71,15 @@ class Timm(Architecture):
         if tag:
             self.published_classes = config.get("num_classes")
         self._fixed_size = config.get("fixed_input_size", False)
+
+    def assumptions(self, channels: int) -> list[Notice]:
+        if not self._unknown_arguments:
+            return []
+        detail = (
+            f"{self._name} ran with the {quote_some(self._unknown_arguments)} that it has when it is built with no "
+            f"weights. If you built it from the published weights, set `model.architecture` to `{self.name}`."
+        )
+        return [Notice(code="architecture_assumed", detail=detail)]
 
     def build(self, classes: int, channels: int, size: tuple[int, int]) -> nn.Module:
         sized = {"img_size": size} if self._fixed_size else {}
@@ -71,7 +89,7 @@ class Timm(Architecture):
         except (AssertionError, ValueError, TypeError, KeyError, AttributeError) as error:
             if not self._arguments:
                 raise
-            raise invalid(f"has a config that cannot be used ({error!r:.300}). Send `activations`.") from error
+            raise invalid(f"has a config that cannot be used ({error!r:.300}). {EXPORT}") from error
 
 
 def timm_preprocessing(config: Mapping[str, Any]) -> Preprocessing:
@@ -134,7 +152,7 @@ def crop_share(crop: int, resize: int) -> float:
 
 
 def _unknown(detail: str) -> UaceError:
-    return UaceError("unknown_architecture", f"Correct `model.architecture`: {detail}", "options")
+    return UaceError("unknown_architecture", f"Correct `model.architecture`: {detail} {EXPORT}", "options")
 
 
 def named_architecture(
@@ -157,6 +175,7 @@ def named_architecture(
     arguments = {argument: recorded[key] for key, argument in TIMM_KEYS.items() if key in recorded}
     if isinstance(more := recorded.get("model_kwargs"), dict):
         arguments |= {key: value for key, value in more.items() if not _REACHES_OUT.search(str(key))}
-    architecture = Timm(name, arguments)
+    pretrained = recorded.get("pretrained") if is_trained_by_timm else None
+    architecture = Timm(name, arguments, pretrained)
     architecture.is_preprocessing_recorded = is_trained_by_timm
     return architecture

@@ -2,21 +2,23 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Protocol
 
-import timm
 import torch
 from PIL import Image
 from torch import Tensor, nn
+from torchvision import transforms
 
 from uace.contract.model import ModelUsed, Preprocessing
-from uace.contract.report import Notice
+from uace.contract.report import ExpectedCheck, Notice
 from uace.errors import UaceError
-from uace.inputs.checkpoint import invalid
+from uace.inputs.checkpoint import EXPORT, invalid
 from uace.networks.classifiers.head_keys import HeadKeys
+from uace.networks.classifiers.resizing import in_the_models_colours, resize_and_crop
 from uace.networks.device_errors import machines_fault
 from uace.networks.devices import to_device
+from uace.networks.images.decoding import as_stored
 from uace.networks.images.two_steps import SplitTransform, split
 
 
@@ -44,6 +46,10 @@ class Classifier:
     """The architecture's default preprocessing, for error messages. None if the architecture has no name."""
     has_published_head: bool = False
     """Whether the architecture names published weights, and the head has their shape."""
+    recorded_head_keys: HeadKeys = field(default_factory=HeadKeys)
+    """The names of the last layer's tensors, for a network that does not show its layers."""
+    expected: ExpectedCheck | None = None
+    """How closely it reproduced the outputs that `uace.export` recorded in the file."""
 
     def with_preprocessing(self, preprocessing: Preprocessing) -> "Classifier":
         if preprocessing == self.used.preprocess:
@@ -54,7 +60,7 @@ class Classifier:
         """Return the checkpoint's names for the last layer's tensors. Call this after the network has run."""
         network = self.network
         if not isinstance(network, TorchNetwork) or len(network.heads) != 1:
-            return HeadKeys()
+            return self.recorded_head_keys
         (head,) = network.heads
         layer = next(name for name, module in network.model.named_modules() if module is head)
         weight, bias = (f"{layer}.{kind}".removeprefix(".") for kind in ("weight", "bias"))
@@ -72,14 +78,17 @@ class Classifier:
         assert recipe
         order = slice(None, None, -1 if recipe.channel_order == "bgr" else 1)
         mean, std = ([value / recipe.pixel_range for value in values[order]] for values in (recipe.mean, recipe.std))
-        geometry = recipe.model_dump(include={"crop_pct", "crop_mode", "interpolation"})
-        steps = split(timm.data.create_transform(input_size=(len(mean), *recipe.size), mean=mean, std=std, **geometry))
+        geometry = partial(resize_and_crop, recipe=recipe)
+        steps = split(transforms.Compose([geometry, transforms.ToTensor(), transforms.Normalize(mean, std)]))
         return SplitTransform(steps.first, lambda batch: steps.second(batch).flip(1)) if order.step < 0 else steps
 
     def begin(self, image: Image.Image) -> Tensor:
         """Run the part of the preprocessing that must be done one image at a time."""
-        is_grey = self.used.preprocess is not None and len(self.used.preprocess.mean) == 1
-        return self._steps.first(image.convert("L") if is_grey else image)
+        if recipe := self.used.preprocess:
+            if not recipe.exif_rotation:
+                image = as_stored(image)
+            image = in_the_models_colours(image, recipe)
+        return self._steps.first(image)
 
     def finish(self, batch: Tensor) -> Tensor:
         """Turn a stack of what `begin` returns into the network's input, on its device."""
@@ -97,7 +106,7 @@ class Classifier:
             if isinstance(error, UaceError) or machines_fault(error):
                 raise
             size = self.used.preprocess and self.used.preprocess.size
-            raise invalid(f"does not run on {size} pixels: {error}. Check `model.preprocess.size`.") from error
+            raise invalid(f"does not run on {size} pixels: {error}. Check `model.preprocess.size`. {EXPORT}") from error
 
 
 def check_head(features: Tensor, logits: Tensor, weight: Tensor, bias: Tensor, tolerance: float = 1e-3) -> bool:
@@ -172,7 +181,7 @@ class TorchNetwork:
                 return features.cpu(), logits.cpu()
         detail = (
             "The model does not end in a linear layer, so it has no features to read. "
-            "Take off any softmax or sigmoid, or send `activations`."
+            "Take off any softmax or sigmoid, as `uace.export` does, or send `activations`."
         )
         raise UaceError("invalid_model", detail, "model")
 

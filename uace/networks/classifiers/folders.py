@@ -14,13 +14,13 @@ import torch
 from uace.contract.model import ModelOptions
 from uace.contract.report import Notice
 from uace.errors import quote_some
-from uace.inputs.checkpoint import checkpoint_kind, invalid, split_architecture
+from uace.inputs.checkpoint import EXPORT, checkpoint_kind, invalid, split_architecture
 from uace.inputs.model_folder import ModelFolder
 from uace.inputs.zips import DAMAGE
 from uace.limits import Limits
-from uace.names import is_a_name, tidy
 from uace.networks.classifiers.architectures import Timm, timm_preprocessing
 from uace.networks.classifiers.classifier import Classifier
+from uace.networks.classifiers.folder_names import folder_class_names
 from uace.networks.classifiers.recorded import Recorded
 from uace.networks.classifiers.state_dicts import from_state_dict, from_tensors
 from uace.networks.classifiers.tensor_files import Saved, Tensors, read_tensors
@@ -32,13 +32,14 @@ _SPARE_FILE = re.compile(r"(^|/)(checkpoint-\d+/|pytorch_model(-\d+-of-\d+)?\.bi
 
 def from_folder(folder: ModelFolder, options: ModelOptions, device: torch.device, limits: Limits) -> Classifier:
     try:
-        classifier = _load(folder, options, device, limits)
-        names = _labels(folder.config)
+        classifier, is_new_head = _load(folder, options, device, limits)
+        names, about_names = folder_class_names(folder, classifier, options, is_new_head=is_new_head)
     except (ValueError, TypeError, KeyError, AttributeError, ImportError, AssertionError) as error:
-        raise invalid(f"has a config that cannot be used ({error!r:.300}). Send `activations`.") from error
+        raise invalid(f"has a config that cannot be used ({error!r:.300}). {EXPORT}") from error
     spare = [name for name in folder.unused if _SPARE_FILE.search(name)]
     unexplained = [name for name in folder.unused if name not in spare]
     warnings = [*classifier.warnings, *unused_weights(spare), *left_out_weights(unexplained, "remove those files")]
+    warnings += about_names
     if folder.is_multi_label:
         judged = "each logit is judged as a decision of its own, with no softmax, top class or centring"
         judged = judged if options.task == "multi_label" else "`model.task` outranks it"
@@ -48,20 +49,18 @@ def from_folder(folder: ModelFolder, options: ModelOptions, device: torch.device
     if folder.adapter_file:
         detail = f"The adapter {folder.adapter_file!r} was merged into the model."
         warnings.append(Notice(code="adapter_merged", detail=detail))
-        classifier.try_out()
-        # An adapter may have a head for different classes, so keep the base's names only if the count matches.
-        names = names if names and len(names) == len(classifier.network.head_weight) else None
-    return replace(classifier, class_names=names or classifier.class_names, warnings=warnings)
+    return replace(classifier, class_names=names, warnings=warnings)
 
 
-def _load(folder: ModelFolder, options: ModelOptions, device: torch.device, limits: Limits) -> Classifier:
+def _load(folder: ModelFolder, options: ModelOptions, device: torch.device, limits: Limits) -> tuple[Classifier, bool]:
+    """Return the classifier, and whether an adapter has replaced its head."""
     if folder.graph:
         from uace.networks.classifiers.onnx_files import from_onnx, read_whole
 
-        return from_onnx(read_whole(folder, folder.graph), folder, options, device)
+        return from_onnx(read_whole(folder, folder.graph), folder, options, device), False
     files = {name: _read(folder, name, limits) for name in folder.weight_files}
     if not folder.config:
-        return _from_state_dicts(files, Recorded.of(folder.settings), options, device)
+        return _from_state_dicts(files, Recorded.of(folder.settings), options, device), False
 
     tensors: Tensors = {}
     for name, (saved, _) in files.items():
@@ -84,7 +83,14 @@ def _load(folder: ModelFolder, options: ModelOptions, device: torch.device, limi
 
         classifier = from_transformers(folder, tensors, options, device)
     classifier.warnings.extend(warnings)
-    return replace(classifier, network=adapter.merged_into(classifier.network)) if adapter else classifier
+    if not adapter:
+        return classifier, False
+    classifier = replace(classifier, network=adapter.merged_into(classifier.network))
+    classifier.try_out()
+    classes = len(classifier.network.head_weight)
+    if not any(tensor.ndim > 1 and len(tensor) == classes for tensor in adapter.whole_layers.values()):
+        return classifier, False
+    return replace(classifier, has_published_head=False), True
 
 
 def _read(folder: ModelFolder, name: str, limits: Limits) -> tuple[Saved, Recorded]:
@@ -115,7 +121,8 @@ def _timm_architecture(config: dict[str, Any]) -> Timm:
     arguments = dict(config.get("model_args") or {})
     if "global_pool" in config:
         arguments.setdefault("global_pool", config["global_pool"])
-    architecture = Timm(split_architecture(f"timm:{config['architecture']}")[1], arguments)
+    # timm loads every such folder with `pretrained=True`.
+    architecture = Timm(split_architecture(f"timm:{config['architecture']}")[1], arguments, pretrained=True)
     recipe = config.get("pretrained_cfg", config)
     if recipe.keys() >= {"input_size", "mean", "std"}:
         architecture.preprocessing = timm_preprocessing(recipe)
@@ -139,15 +146,3 @@ def _test_size(config: dict[str, Any], classifier: Classifier, options: ModelOpt
             f"`model.preprocess` to {json.dumps(other)}."
         )
         yield Notice(code="settings_unused", detail=detail)
-
-
-def _labels(config: dict[str, Any]) -> list[str] | None:
-    labels = config.get("label_names") or config.get("id2label")
-    if not labels:
-        return None
-    # Look the labels up by index, because JSON files often sort the keys as "1", "10", "2".
-    listed = [labels[str(index)] for index in range(len(labels))] if isinstance(labels, dict) else labels
-    names = [tidy(str(label)) for label in listed]
-    if not all(map(is_a_name, names)):
-        raise ValueError("a label is empty or unprintable")
-    return names

@@ -9,6 +9,7 @@ from torch import nn
 from uace.contract.model import Activation
 from uace.contract.report import Notice
 from uace.errors import UaceError
+from uace.inputs.checkpoint import EXPORT
 from uace.networks.classifiers.tensor_files import Tensors
 
 _ACTIVATIONS: dict[Activation, type[nn.Module]] = {
@@ -118,7 +119,7 @@ def _with_activations(
                 raise UaceError(
                     "invalid_options",
                     f"The model's head has several layers, and weights do not record the activation function before "
-                    f"{name!r}. Set `model.head_activation` to `relu`, `gelu` or whichever it is.",
+                    f"{name!r}. Set `model.head_activation` to `relu`, `gelu` or whichever it is. {EXPORT}",
                     "options",
                 )
             chain.append(_ACTIVATIONS[activation]())
@@ -131,7 +132,7 @@ def _with_activations(
 
 def refuse_activation(activation: Activation | None) -> None:
     if activation not in (None, "none"):
-        detail = "`model.head_activation` is set, but the model's head has no place for one. Leave it out."
+        detail = f"`model.head_activation` is set, but the model's head has no place for one. Leave it out. {EXPORT}"
         raise UaceError("invalid_options", detail, "options")
 
 

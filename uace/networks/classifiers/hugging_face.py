@@ -1,5 +1,6 @@
 """Loading a `transformers` image classifier. Only the library's own classes are used, never uploaded code."""
 
+import copy
 import re
 from dataclasses import replace
 from typing import Any
@@ -9,7 +10,7 @@ import transformers
 from PIL import Image
 
 from uace.contract.model import ModelOptions, Preprocess, Preprocessing
-from uace.inputs.checkpoint import invalid
+from uace.inputs.checkpoint import EXPORT, invalid
 from uace.inputs.model_folder import ModelFolder
 from uace.networks.classifiers.architectures import crop_share
 from uace.networks.classifiers.classifier import Classifier, Network, TorchNetwork
@@ -33,7 +34,7 @@ def from_transformers(folder: ModelFolder, tensors: Tensors, options: ModelOptio
     kind = str(folder.config.get("model_type"))
     config_class: Any = transformers.CONFIG_MAPPING[kind] if kind in transformers.CONFIG_MAPPING else None  # noqa: SIM401
     if config_class not in transformers.MODEL_FOR_IMAGE_CLASSIFICATION_MAPPING or kind == "timm_wrapper":
-        raise invalid(f"has the `model_type` {kind!r}, which is no image classifier. Send `activations`.")
+        raise invalid(f"has the `model_type` {kind!r}, which is no image classifier. {EXPORT}")
     config = config_class.from_dict(sanitised_config(folder.config))
     heads = [tensor for name, tensor in tensors.items() if re.fullmatch(r"classifier(\.\d)?\.weight", name)]
     if folder.adapter_file and heads:  # An adapter brings its own head, and its base may have none.
@@ -41,6 +42,7 @@ def from_transformers(folder: ModelFolder, tensors: Tensors, options: ModelOptio
     choices: Any = transformers.MODEL_FOR_IMAGE_CLASSIFICATION_MAPPING[config_class]
     choices = choices if isinstance(choices, tuple) else (choices,)
     model_class = next((choice for choice in choices if choice.__name__ in (config.architectures or ())), choices[0])
+    _check_size(model_class, config, tensors)
     # Only `from_pretrained` knows how to rename the keys of older releases.
     model, report = model_class.from_pretrained(
         None,
@@ -52,7 +54,7 @@ def from_transformers(folder: ModelFolder, tensors: Tensors, options: ModelOptio
     )
     spare = sorted(name for name in report["unexpected_keys"] if folder.adapter_file and "pooler." in name)
     if problems := describe_mismatches(report | {"unexpected_keys": set(report["unexpected_keys"]) - set(spare)}):
-        raise invalid(f"does not fit {model_class.__name__} ({problems}). Save the whole classifier again.")
+        raise invalid(f"does not fit {model_class.__name__} ({problems}). Save the whole classifier again. {EXPORT}")
 
     name = f"transformers:{model_class.__name__}"
     channels = getattr(config, "num_channels", 3)
@@ -60,12 +62,25 @@ def from_transformers(folder: ModelFolder, tensors: Tensors, options: ModelOptio
     return replace(classifier, warnings=[*classifier.warnings, *unused_weights(spare)])
 
 
+def _check_size(model_class: Any, config: Any, tensors: Tensors) -> None:
+    """Refuse a config for a far larger model, since `from_pretrained` allocates every weight that the file lacks."""
+    with torch.device("meta"):
+        needed = model_class(copy.deepcopy(config)).num_parameters()
+    saved = sum(tensor.numel() for tensor in tensors.values())
+    if needed > 2 * saved:
+        raise invalid(
+            f"does not fit {model_class.__name__}: its config needs {needed:,} weights, and it has {saved:,}. "
+            f"Save the whole classifier again. {EXPORT}"
+        )
+
+
 @quietly()
 def with_processor(
     network: Network, architecture: str, channels: int, folder: ModelFolder, options: ModelOptions
 ) -> Classifier:
     """Return a classifier that preprocesses with the folder's image processor, plus any overrides in the options."""
-    overridden = settled_keys(options.stated_preprocess)
+    # The processor gets the picture after any EXIF rotation, so that key leaves its steps as they are.
+    overridden = settled_keys(options.stated_preprocess) - {"exif_rotation"}
     processor = _processor(folder.preprocessor)
     if not folder.preprocessor:
         choice = choose_preprocessing(
@@ -120,6 +135,7 @@ def _describe(processor: Any) -> Preprocessing:
         size=crop,
         crop_pct=share,
         crop_mode=mode,
+        rounding="torchvision" if (mode, share) == ("squash", 1) else "transformers",
         interpolation=_INTERPOLATIONS[int(processor.resample)],
         mean=torch.tensor(mean, dtype=torch.float64).flatten().tolist(),
         std=torch.tensor(std, dtype=torch.float64).flatten().tolist(),

@@ -32,7 +32,7 @@ def _noise(width: int, height: int) -> Image.Image:
     return Image.fromarray(np.random.default_rng(0).integers(256, size=(height, width, 3), dtype=np.uint8))
 
 
-class _Preparation:
+class Preparation:
     """Wraps the user's transform: converts each image to one mode first, and validates each result."""
 
     def __init__(self, transform: Transform, mode: str) -> None:
@@ -62,31 +62,47 @@ class _Preparation:
         return varies
 
 
+def required_transform(transform: Transform | None) -> Transform:
+    if transform is None:
+        raise _invalid(
+            "Pass `transform`: the function that makes the model's input from a PIL image, as in evaluation. For "
+            "timm that is `timm.data.create_transform(**timm.data.resolve_model_data_config(model))`, and for "
+            "torchvision `weights.transforms()`."
+        )
+    return transform
+
+
+def unwrapped_module(module: Any) -> nn.Module:
+    """Return the module inside `torch.compile` and `DataParallel`. Raise if a copy of it would not be independent."""
+    module = getattr(module, "_orig_mod", module)
+    module = module.module if isinstance(module, nn.DataParallel | nn.parallel.DistributedDataParallel) else module
+    if any(inspect.isfunction(vars(layer).get("forward")) for layer in module.modules()):
+        raise _invalid("A `forward` was assigned to the model, so a copy would run the original. Wrap it in a Module.")
+    return module
+
+
+def own_class_names(module: nn.Module, logits: int) -> list[str] | None:
+    """Return a transformers model's labels, unless they are its placeholders or are for another head."""
+    labels = getattr(getattr(module, "config", None), "id2label", None)
+    if not labels or len(labels) != logits or all(str(name).startswith("LABEL_") for name in labels.values()):
+        return None
+    return ordered_class_names(labels, "The model's `id2label`")
+
+
 class ModelInMemory:
     # The outputs are never cached, because the module's code can change while its weights stay the same.
     cache_key = None
 
     def __init__(self, module: Any, transform: Transform | None, options: ModelOptions, size: tuple[int, int]) -> None:
         """Refuse a model that cannot run. `size` is a probe image's size, since the transform may not resize."""
-        if transform is None:
-            raise _invalid(
-                "Pass `transform`: the function that makes the model's input from a PIL image, as in evaluation. For "
-                "timm that is `timm.data.create_transform(**timm.data.resolve_model_data_config(model))`, and for "
-                "torchvision `weights.transforms()`."
-            )
+        self._transform = required_transform(transform)
         if stray := options.model_dump(exclude_defaults=True).keys() - {"class_names", "layer", "task"}:
             detail = f"`model.{min(stray)}` is for a checkpoint. A model in memory runs as it is, with its `transform`."
             raise UaceError("invalid_options", detail, "options")
-        module = getattr(module, "_orig_mod", module)  # What `torch.compile` wrapped.
-        module = module.module if isinstance(module, nn.DataParallel | nn.parallel.DistributedDataParallel) else module
-        if isinstance(module, torch.jit.ScriptModule):
-            raise _invalid("A TorchScript model hides its last layer. Pass the module that it was made from.")
-        if any(inspect.isfunction(vars(layer).get("forward")) for layer in module.modules()):
-            raise _invalid(
-                "A `forward` was assigned to the model, so a copy would run the original. Wrap it in a Module."
-            )
-        self._module: nn.Module = module
-        self._transform, self._sample = transform, _noise(*size)
+        self._module = unwrapped_module(module)
+        if isinstance(self._module, torch.jit.ScriptModule):
+            raise _invalid("A TorchScript model hides its last layer. Pass the file that `uace.export` writes for it.")
+        self._sample = _noise(*size)
 
     def weights_id(self) -> str:
         """Return a digest of the weights, for the report's provenance."""
@@ -108,10 +124,10 @@ class ModelInMemory:
         if prepare.is_random(self._sample):
             raise _invalid("The `transform` is random, as for training. Pass the one that you evaluate with.")
         used = ModelUsed(architecture=f"python:{type(self._module).__name__}", weights_key=None, preprocess=None)
-        return Classifier(network, used, self._own_class_names(len(network.head_weight)), [], prepare)
+        return Classifier(network, used, own_class_names(self._module, len(network.head_weight)), [], prepare)
 
-    def _try_out(self, device: torch.device, mode: str) -> tuple[TorchNetwork, _Preparation]:
-        prepare = _Preparation(self._transform, mode)
+    def _try_out(self, device: torch.device, mode: str) -> tuple[TorchNetwork, Preparation]:
+        prepare = Preparation(self._transform, mode)
         batch = prepare(self._sample)[None]
         try:
             network = TorchNetwork(copy.deepcopy(self._module).float(), device)
@@ -122,10 +138,3 @@ class ModelInMemory:
             shape = tuple(batch.shape[1:])
             raise _invalid(f"A copy of the model does not run on a batch of {shape}: {error}") from error
         return network, prepare
-
-    def _own_class_names(self, logits: int) -> list[str] | None:
-        """Return a transformers model's labels, unless they are its placeholders or are for another head."""
-        labels = getattr(getattr(self._module, "config", None), "id2label", None)
-        if not labels or len(labels) != logits or all(str(name).startswith("LABEL_") for name in labels.values()):
-            return None
-        return ordered_class_names(labels, "The model's `id2label`")

@@ -17,7 +17,8 @@ from uace.inputs.model_folder import ModelFolder
 from uace.inputs.zips import DAMAGE
 from uace.networks.classifiers.architectures import named_architecture, timm_preprocessing
 from uace.networks.classifiers.classifier import Classifier
-from uace.networks.classifiers.onnx_graphs import input_steps
+from uace.networks.classifiers.export_record import KEY, from_export
+from uace.networks.classifiers.onnx_graphs import input_steps, zip_map_names
 from uace.networks.classifiers.onnx_models import OnnxNetwork
 from uace.networks.classifiers.preprocessing import (
     PreprocessingEvidence,
@@ -57,6 +58,10 @@ def _classifier(
 ) -> Classifier:
     _take_in_data(model, folder)
     network = OnnxNetwork(model, device)
+    metadata = {entry.key: entry.value for entry in model.metadata_props}
+    if KEY in metadata:
+        classifier = from_export(network, metadata[KEY], options)
+        return replace(classifier, warnings=classifier.warnings or _task_assumed(network, options))
     if folder and folder.preprocessor:
         from uace.networks.classifiers.hugging_face import with_processor
 
@@ -64,7 +69,7 @@ def _classifier(
         classifier.try_out()
         return replace(classifier, warnings=[*classifier.warnings, *_task_assumed(network, options)])
 
-    recorded = Recorded.of((folder.settings if folder else {}) | {e.key: e.value for e in model.metadata_props})
+    recorded = Recorded.of((folder.settings if folder else {}) | metadata)
     architecture = named_architecture(options.architecture, {}) if options.architecture else None
     own = architecture.preprocessing if architecture else timm_preprocessing({"input_size": (3, 224, 224)})
     stated, warnings = _stated(model, network, recorded, options.stated_preprocess)
@@ -94,6 +99,8 @@ def _classifier(
     has_published_head = architecture is not None and classes == architecture.published_classes
     choice = choose_preprocessing(replace(evidence, has_published_head=has_published_head), options, network.channels)
 
+    if in_graph := zip_map_names(model.graph):
+        recorded = Recorded({"names": in_graph})
     names, about_names = recorded.class_names(classes, options)
     return Classifier(
         network,
@@ -124,7 +131,9 @@ def _stated(
         colours = _RANGES.get(str(nominal).casefold())
         why = f"The ONNX metadata gives the range {str(nominal)[:40]}"
     elif str(recorded.first("author")).casefold() == "ultralytics":
-        stated |= {"crop_pct": 1, "interpolation": "bilinear"}
+        size = network.size or recorded.preprocess()[0].size
+        is_square = not isinstance(size, tuple) or size[0] == size[1]
+        stated |= {"crop_pct": 1, "crop_mode": "center" if is_square else "squash", "interpolation": "bilinear"}
         colours, why = _AS_THEY_ARE, "An Ultralytics model takes pixels from 0 to 1"
     elif network.takes_bytes:
         colours, why = {"pixel_range": 255}, "The graph takes bytes, from 0 to 255"

@@ -15,6 +15,7 @@ _RESHAPING = {"Identity", "Cast", "Squeeze", "Flatten", "Reshape"}
 _ROUNDING = {"QuantizeLinear", "DequantizeLinear"}
 _SQUASHING = {"Softmax", "LogSoftmax", "Sigmoid", "QLinearSoftmax", "QLinearSigmoid"}
 _ARITHMETIC = {"Mul", "Div", "Add", "Sub"}
+_LABELS = {onnx.TensorProto.STRING, onnx.TensorProto.INT64, onnx.TensorProto.INT32}
 # A tensor's name, followed by the names of its scale and zero point if it is quantised.
 TensorNames = tuple[str, ...]
 
@@ -30,6 +31,8 @@ class LastLayer:
     """Whether the logits are quantised, so that they match features @ weight only approximately."""
     ends_in_a_sigmoid: bool
     """Whether a sigmoid follows the layer."""
+    scaling: tuple[str, str] | None
+    """`Mul` or `Div` and the name of its other operand, if the layer's result is scaled, as by a temperature."""
 
 
 def input_steps(graph: onnx.GraphProto, source: str) -> Iterator[tuple[str, Floats]]:
@@ -63,10 +66,30 @@ def input_steps(graph: onnx.GraphProto, source: str) -> Iterator[tuple[str, Floa
         source = node.output[0]
 
 
-def last_layer(graph: onnx.GraphProto) -> LastLayer:
+def zip_map_names(graph: onnx.GraphProto) -> list[str]:
+    """Return the class names of a final ZipMap, which turns the scores into a dict. Return [] if there is none."""
+    for node in graph.node:
+        if node.op_type == "ZipMap" and node.attribute:
+            labels = node.attribute[0]
+            if list(labels.ints) != list(range(len(labels.ints))):
+                return [str(number) for number in labels.ints]
+            return [name.decode() for name in labels.strings]
+    return []
+
+
+def _scores(graph: onnx.GraphProto) -> str:
+    """Return the name of the tensor with a score for each class. An output of the top label beside it is ignored."""
     outputs = [value.name for value in graph.output]
-    if len(outputs) != 1 and "logits" not in outputs:
+    if "logits" in outputs:
+        name = "logits"
+    elif len(scores := [value.name for value in graph.output if value.type.tensor_type.elem_type not in _LABELS]) == 1:
+        name = scores[0]
+    else:
         raise invalid(f"has the outputs {quote_some(outputs)}. Export one, or name one `logits`.")
+    return next((node.input[0] for node in graph.node if node.op_type == "ZipMap" and name in node.output), name)
+
+
+def last_layer(graph: onnx.GraphProto) -> LastLayer:
     producers = {name: node for node in graph.node for name in node.output}
 
     def before(name: str, passed: set[str]) -> list[onnx.NodeProto]:
@@ -84,14 +107,19 @@ def last_layer(graph: onnx.GraphProto) -> LastLayer:
         found = (before(name, _RESHAPING | _ROUNDING)[-1] for name in node.input)
         return next((other for other in found if other.op_type in kinds), node)
 
-    logits: TensorNames = ("logits" if "logits" in outputs else outputs[0],)
+    logits: TensorNames = (_scores(graph),)
     *tail, head = before(logits[0], _RESHAPING | _ROUNDING | _SQUASHING)
     for node in tail:
         if node.op_type in _SQUASHING:
             logits = tuple(node.input[:3])
+    scaling = None
+    if head.op_type in ("Mul", "Div") and (layer := maker(head, "Gemm", "MatMul", "Add")) is not head:
+        is_first = before(head.input[0], _RESHAPING | _ROUNDING)[-1] is layer
+        scaling = (head.op_type, head.input[1 if is_first else 0])
+        head = layer
     if head.op_type in ("Add", "QLinearAdd"):  # The bias.
         head = maker(head, "MatMul", "QLinearMatMul", "Mul")
-    scaling = head
+    dequantising = head
     head = maker(head, "MatMulInteger", "ConvInteger") if head.op_type == "Mul" else head
 
     given = (*head.input, "", "")
@@ -101,7 +129,7 @@ def last_layer(graph: onnx.GraphProto) -> LastLayer:
         features, weight = given[:3], given[3:6]
     elif head.op_type.endswith("Integer") and (rounding := producers.get(given[0])) and len(rounding.output) == 3:
         # Dynamic quantisation multiplies the integer product by the scales of the features and of the weight.
-        scales = [name for name in maker(scaling, "Mul").input if name not in rounding.output]
+        scales = [name for name in maker(dequantising, "Mul").input if name not in rounding.output]
         features = tuple(rounding.output)
         weight = (given[1], scales[0], given[3])
     else:
@@ -113,4 +141,5 @@ def last_layer(graph: onnx.GraphProto) -> LastLayer:
         is_transposed="Conv" in head.op_type or any(a.name == "transB" and a.i for a in head.attribute),
         is_rounded=any(node.op_type in _ROUNDING for node in tail),
         ends_in_a_sigmoid=any(node.op_type.endswith("Sigmoid") for node in tail),
+        scaling=scaling,
     )

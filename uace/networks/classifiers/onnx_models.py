@@ -61,7 +61,9 @@ class OnnxNetwork:
         self.size = (height, width) if height and width else None
 
     def _tap(self, graph: onnx.GraphProto) -> None:
-        sources = dict.fromkeys(filter(None, (*self._layer.features, *self._layer.weight, *self._layer.logits)))
+        layer = self._layer
+        factor = layer.scaling[1] if layer.scaling else ""
+        sources = dict.fromkeys(filter(None, (*layer.features, *layer.weight, *layer.logits, factor)))
         self._taps = {source: f"uace:{at}" for at, source in enumerate(sources)}
         for source, tap in self._taps.items():
             graph.node.append(onnx.helper.make_node("Cast", [source], [tap], to=onnx.TensorProto.FLOAT))
@@ -81,6 +83,11 @@ class OnnxNetwork:
         self.head_weight = real(
             weight.flatten(1) if layer.is_transposed else weight.reshape(len(weight), -1).T, layer.weight
         )
+        if layer.scaling:
+            operation, name = layer.scaling
+            # The first value stands for all. If they differ, the check of the head fails.
+            factor = found[name].flatten()[0]
+            self.head_weight = self.head_weight * (factor if operation == "Mul" else 1 / factor)
         features, logits = (real(found[at[0]].reshape(len(pixels), -1), at) for at in (layer.features, layer.logits))
         return features, logits
 

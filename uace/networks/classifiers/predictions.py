@@ -9,7 +9,7 @@ import numpy as np
 from pydantic import BaseModel
 
 from uace.contract.model import ModelOptions, ModelUsed, Preprocessing
-from uace.contract.report import Notice
+from uace.contract.report import ExpectedCheck, Notice
 from uace.inputs.unknown_preprocessing import preprocessing_unknown
 from uace.limits import Limits
 from uace.networks.cache import Cache, digest
@@ -58,6 +58,13 @@ class ModelCard(BaseModel):
     head_keys: HeadKeys
     architecture_preprocessing: Preprocessing | None
     has_published_head: bool
+    expected: ExpectedCheck | None
+    """How closely the model reproduced the outputs that `uace.export` recorded in its file."""
+
+    @property
+    def exif_rotation(self) -> bool:
+        """Whether the model gets upright images, and not their stored pixels."""
+        return self.used.preprocess is None or self.used.preprocess.exif_rotation
 
     @property
     def is_preprocessing_known(self) -> bool:
@@ -153,6 +160,7 @@ class Predictions:
             head_keys=classifier.head_keys(),
             architecture_preprocessing=classifier.architecture_preprocessing,
             has_published_head=classifier.has_published_head,
+            expected=classifier.expected,
         )
 
     def _loaded(self, run: Callable[["torch.Tensor"], Mapping[str, "torch.Tensor"]]) -> LoadedReader:

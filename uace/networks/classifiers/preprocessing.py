@@ -146,6 +146,6 @@ def _implied(own: Preprocessing, overrides: Preprocess) -> dict[str, Any]:
     pixel_range = overrides.pixel_range or (1 if overrides.mean or overrides.std else own.pixel_range)
     if pixel_range != own.pixel_range:
         return {"pixel_range": pixel_range, "mean": [0], "std": [1]}
-    if overrides.channel_order not in (None, own.channel_order):
+    if overrides.channel_order and (overrides.channel_order == "bgr") != (own.channel_order == "bgr"):
         return {"mean": own.mean[::-1], "std": own.std[::-1]}
     return {}

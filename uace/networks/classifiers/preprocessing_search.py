@@ -44,8 +44,15 @@ _CROPS: list[Change] = [
 _SIZES: list[Change] = [
     {"size": side} for side in (224, 256, 32, 64, 128, 299, 384, 28, 48, 96, 160, 192, 240, 288, 320, 448, 512)
 ]
-_INTERPOLATIONS: list[Change] = [{"interpolation": name} for name in ("bilinear", "bicubic", "nearest", "lanczos")]
-_ONE_STEP = [*_COLOURS, *_CROPS, *_SIZES, *_INTERPOLATIONS]
+INTERPOLATIONS: list[Change] = [
+    *({"interpolation": name, "antialias": True} for name in ("bilinear", "bicubic", "nearest", "lanczos", "area")),
+    *({"interpolation": name, "antialias": False} for name in ("bilinear", "bicubic", "nearest")),
+]
+ROUNDINGS: list[Change] = [{"rounding": name} for name in ("torchvision", "transformers", "albumentations")]
+# Albumentations differs in both at once, and one alone may not bring the outputs nearer.
+_ALBUMENTATIONS: Change = {"interpolation": "bilinear", "antialias": False, "rounding": "albumentations"}
+_ROTATIONS: list[Change] = [{"exif_rotation": True}, {"exif_rotation": False}]
+_ONE_STEP = [*_COLOURS, *_CROPS, *_SIZES, *INTERPOLATIONS, *ROUNDINGS, _ALBUMENTATIONS, *_ROTATIONS]
 _COMMON_CROPS: list[Change] = [
     {"interpolation": "bilinear", "crop_mode": mode, "crop_pct": share}
     for mode, share in (("squash", 1), ("center", 0.875), ("center", 1))
@@ -98,10 +105,10 @@ class _Trial:
 
 
 class PreprocessingSearch:
-    """A best-first search over normalisation, crop, size and interpolation.
+    """A best-first search over normalisation, crop, size, interpolation, rounding and EXIF rotation.
 
     The search tries the classifier's own preprocessing and the common ones. Then it takes the best so far, and changes
-    one of the four settings at a time. The common ones come first because two wrong settings can mask each other.
+    one of these settings at a time. The common ones come first because two wrong settings can mask each other.
 
     `gap` compares the logits of `pictures` with the user's. `on_trial` is called before each forward pass.
     """

@@ -4,11 +4,12 @@ from dataclasses import replace
 
 import torch
 from torch import nn
+from torch.nn.modules.module import register_module_parameter_registration_hook
 
 from uace.contract.model import ModelOptions
 from uace.contract.report import Notice
 from uace.errors import UaceError, quote_some
-from uace.inputs.checkpoint import invalid
+from uace.inputs.checkpoint import EXPORT, invalid
 from uace.networks.classifiers.architectures import TEMPLATE_CLASSES, TIMM_KEYS, Architecture, Timm, named_architecture
 from uace.networks.classifiers.classifier import Classifier, TorchNetwork
 from uace.networks.classifiers.heads import Head, read_head, refuse_activation
@@ -42,11 +43,11 @@ def from_tensors(
     saved: Saved, recorded: Recorded, architecture: Architecture, options: ModelOptions, device: torch.device
 ) -> Classifier:
     own = architecture.preprocessing
-    template = architecture.build(TEMPLATE_CLASSES, 3, own.size)
+    template = _outline(architecture, TEMPLATE_CLASSES, 3, own.size)
     weights = find_weights(saved, template.state_dict().keys(), options.weights_key, isinstance(architecture, Timm))
     state, warnings, others = weights.tensors, weights.warnings, weights.others
     if any(".lora_" in name for name in state):
-        raise invalid("holds an adapter that is not merged. Save `model.merge_and_unload().state_dict()`.")
+        raise invalid(f"holds an adapter that is not merged. Save `model.merge_and_unload().state_dict()`. {EXPORT}")
     last, classes, channels = _head_and_stem(template, state)
     place, head = _other_head(template, last, state, others, options) or ("", None)
     if head:
@@ -60,7 +61,6 @@ def from_tensors(
         raise weights.ambiguity_error
     if not head:
         refuse_activation(options.head_activation)
-    del template
 
     has_published_head = not head and classes == architecture.published_classes
     recorded_values, unreadable = recorded.preprocess()
@@ -73,19 +73,26 @@ def from_tensors(
         has_published_head=has_published_head,
     )
     choice = choose_preprocessing(evidence, options, channels)
-    preprocessing = choice.values
+    size = choice.values.size
+    classes = head.classes if head else classes
     try:
-        model = architecture.build(head.classes if head else classes, channels, preprocessing.size)
+        outline = _outline(architecture, classes, channels, size)
     except (AssertionError, ValueError, RuntimeError, TypeError) as error:
-        detail = f"{architecture.name} cannot be built for {preprocessing.size} pixels: {error}"
-        raise UaceError("invalid_options", f"{detail}. Correct `model.preprocess.size`.", "options") from error
+        detail = f"{architecture.name} cannot be built for {size} pixels: {error}. Correct `model.preprocess.size`."
+        raise UaceError("invalid_options", f"{detail} {EXPORT}", "options") from error
+    if head:
+        outline.set_submodule(place, head.module)
+    # Old checkpoints lack BatchNorm's step counter, which evaluation never reads.
+    counters = {name: tensor for name, tensor in outline.state_dict().items() if name.endswith("num_batches_tracked")}
+    _check_fit(outline.state_dict(), counters | state, architecture.name)
+    model = architecture.build(classes, channels, size)
     if head:
         model.set_submodule(place, head.module)
-    _load_strictly(model, state, architecture.name)
+    model.load_state_dict(counters | state)
 
     as_saved = {id(tensor): name for named in saved.values() for name, tensor in named.items()}
     saved_names = {name: as_saved.get(id(tensor), name) for name, tensor in state.items()}
-    names, about_names = recorded.class_names(head.classes if head else classes, options)
+    names, about_names = recorded.class_names(classes, options)
     warnings += [*choice.warnings, *architecture.assumptions(channels), *about_names]
     if weights.is_chosen_by_user:
         warnings += unused_weights(list(others))
@@ -103,6 +110,19 @@ def from_tensors(
     )
 
 
+def _outline(architecture: Architecture, classes: int, channels: int, size: tuple[int, int]) -> nn.Module:
+    """Build the model with parameters that have a shape but take no memory.
+
+    `torch.device("meta")` would not do, because some models compute their layers' widths with tensors.
+    """
+
+    def without_data(_: nn.Module, __: str, parameter: nn.Parameter) -> nn.Parameter:
+        return nn.Parameter(parameter.to("meta"), parameter.requires_grad)
+
+    with register_module_parameter_registration_hook(without_data):
+        return architecture.build(classes, channels, size)
+
+
 def _head_and_stem(template: nn.Module, state: Tensors) -> tuple[str, int, int]:
     """Return the last layer's name, and how many classes and input channels the checkpoint has."""
     layers = {
@@ -112,7 +132,7 @@ def _head_and_stem(template: nn.Module, state: Tensors) -> tuple[str, int, int]:
     }
     heads = [name for name, weight in layers.items() if weight.shape[0] == TEMPLATE_CLASSES]
     if not heads:
-        raise invalid("is of an architecture with no classification head. Send `activations` instead.")
+        raise invalid(f"is of an architecture with no classification head. {EXPORT}")
     found = layers | {name: state[name] for name in layers if name in state and state[name].ndim > 1}
     stem = next((name for name, weight in layers.items() if weight.shape[1] == 3), None)
     return heads[-1].removesuffix(".weight"), found[heads[-1]].shape[0], found[stem].shape[1] if stem else 3
@@ -146,10 +166,7 @@ def _other_head(
     return None
 
 
-def _load_strictly(model: nn.Module, state: Tensors, architecture: str) -> None:
-    expected = model.state_dict()
-    # Old checkpoints lack BatchNorm's step counter, which evaluation never reads.
-    state = {name: tensor for name, tensor in expected.items() if name.endswith("num_batches_tracked")} | state
+def _check_fit(expected: Tensors, state: Tensors, architecture: str) -> None:
     faults = {
         "It lacks": [name for name in expected if name not in state],
         "It has extra": [name for name in state if name not in expected],
@@ -168,7 +185,5 @@ def _load_strictly(model: nn.Module, state: Tensors, architecture: str) -> None:
     }
     if problems := " ".join(f"{label} {quote_some(names)}." for label, names in faults.items() if names):
         raise invalid(
-            f"does not fit {architecture}. {problems} Check `model.architecture` and `model.preprocess.size`; "
-            "for a customised model, send `activations`."
+            f"does not fit {architecture}. {problems} Check `model.architecture` and `model.preprocess.size`. {EXPORT}"
         )
-    model.load_state_dict(state)

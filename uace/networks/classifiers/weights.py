@@ -9,7 +9,7 @@ import torch
 
 from uace.contract.report import Notice
 from uace.errors import UaceError, quote_some
-from uace.inputs.checkpoint import WAY_OUT, invalid
+from uace.inputs.checkpoint import EXPORT, WAY_OUT, invalid
 from uace.networks.classifiers.tensor_files import Saved, Tensors
 
 # Saved with a model but not part of its evaluation: auxiliary heads, losses, metrics and counters.
@@ -74,7 +74,9 @@ def find_weights(saved: Saved, expected: Collection[str], weights_key: str | Non
         under = collections.Counter({key: n for key, n in hits.items() if f"{key}.".startswith(f"{wanted}.")})
         if not under:
             found = quote_some([key for key in _best(hits) if key]) or "its top level; leave the option out"
-            detail = f"The checkpoint has no weights under `model.weights_key` {weights_key!r}, but at {found}."
+            detail = (
+                f"The checkpoint has no weights under `model.weights_key` {weights_key!r}, but at {found}. {EXPORT}"
+            )
             raise UaceError("invalid_model", detail, "options")
         hits = under
     key, is_convention = _choose(_best(hits) or [""], is_timm)
@@ -96,7 +98,7 @@ def find_weights(saved: Saved, expected: Collection[str], weights_key: str | Non
     if beside and wanted != key:
         ambiguity_error = invalid(
             f"has the architecture's layers under {key!r}, and other tensors beside them: {quote_some(beside)}. If the "
-            f"model uses those, send `activations`. If not, set `model.weights_key` to {key!r}."
+            f"model does not use those, set `model.weights_key` to {key!r}. {EXPORT}"
         )
 
     taken = set(map(id, chosen.values()))
@@ -118,7 +120,7 @@ def _by_plain_name(saved: Saved, expected: Collection[str], real_steps: set[str]
                 plain_name = unwrapped(path + name, real_steps)
                 earlier = tensors.setdefault(plain_name, tensor)
                 if earlier is not tensor and not torch.equal(earlier, tensor):
-                    raise invalid(f"has two different tensors for {plain_name!r}. Save one model's state dict.")
+                    raise invalid(f"has two different tensors for {plain_name!r}. Save one model. {EXPORT}")
                 dicts[-1][plain_name] = tensor
     if not tensors:
         raise invalid(f"holds no tensors. {WAY_OUT}")
@@ -172,7 +174,7 @@ def _choose(keys: list[str], is_timm: bool) -> tuple[str, bool]:
         return "model_ema", False
     plain = [key for key in keys if not re.search(r"(?<![a-z])(ema|swa)|averag", key, re.IGNORECASE)] or keys
     if len(plain) > 1:
-        raise invalid(f"holds several models: {quote_some(keys)}. Choose one with `model.weights_key`.")
+        raise invalid(f"holds several models: {quote_some(keys)}. Choose one with `model.weights_key`. {EXPORT}")
     return plain[0], False
 
 

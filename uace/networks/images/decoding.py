@@ -21,6 +21,18 @@ from uace.networks.images.unreadable import DecodingFlag, Unreadable, check_size
 # Only these formats are allowed. Pillow supports many more, and runs external programs for some, such as EPS.
 _FORMATS = ("JPEG", "PNG", "WEBP", "TIFF", "BMP", "GIF", "PPM", "AVIF", "JPEG2000", "HEIF")
 _MAX_FILE_BYTES = 500_000_000
+# The key of a picture's `info` that holds the EXIF orientation by which decoding turned it.
+_TURNED_BY = "uace_orientation"
+# The transpose that restores the stored pixels, for each EXIF orientation.
+_TURNS_BACK = {
+    2: Image.Transpose.FLIP_LEFT_RIGHT,
+    3: Image.Transpose.ROTATE_180,
+    4: Image.Transpose.FLIP_TOP_BOTTOM,
+    5: Image.Transpose.TRANSPOSE,
+    6: Image.Transpose.ROTATE_90,
+    7: Image.Transpose.TRANSVERSE,
+    8: Image.Transpose.ROTATE_270,
+}
 _Decoded = TypeVar("_Decoded")
 register_heif_opener(thumbnails=False, depth_images=False, aux_images=False)
 
@@ -56,7 +68,19 @@ def decode(content: bytes, limits: Limits, bit_depth: int | None = None) -> Imag
 def decode_with_traits(content: bytes, limits: Limits, bit_depth: int | None) -> tuple[Image.Image, DecodingFlag]:
     if is_dicom(content):
         return decode_dicom(content, limits), DecodingFlag.NONE
-    return decode_as(lambda image: to_rgb(image, content, partial(orientation, content), bit_depth), content, limits)
+
+    def convert(image: Image.Image) -> tuple[Image.Image, DecodingFlag]:
+        picture, traits = to_rgb(image, content, partial(orientation, content), bit_depth)
+        picture.info[_TURNED_BY] = image.info[_TURNED_BY]
+        return picture, traits
+
+    return decode_as(convert, content, limits)
+
+
+def as_stored(picture: Image.Image, like: Image.Image | None = None) -> Image.Image:
+    """Undo the EXIF rotation of a decoded picture. For a mask, pass the picture that it lies on as `like`."""
+    turn = _TURNS_BACK.get((like or picture).info.get(_TURNED_BY, 1))
+    return picture if turn is None else picture.transpose(turn)
 
 
 def decode_with_alpha(content: bytes, limits: Limits) -> Image.Image:
@@ -84,13 +108,23 @@ def orientation(content: bytes) -> int:
     return 1
 
 
+def is_marked_as_turned(content: bytes) -> bool:
+    """Return whether an image's header has an EXIF rotation. Unlike `orientation`, this never decodes a PNG."""
+    with suppress(SyntaxError, ValueError, struct.error, OSError):
+        header = Image.open(io.BytesIO(content), formats=_FORMATS)
+        return "exif" in header.info and header.getexif().get(ExifTags.Base.Orientation) in _TURNS_BACK
+    return False
+
+
 def decode_as(convert: Callable[[Image.Image], _Decoded], content: bytes, limits: Limits) -> _Decoded:
     """Decode the image, turn it upright, and return `convert(image)`. The image keeps its original mode."""
     try:
         image = Image.open(io.BytesIO(content), formats=_FORMATS)
         check_size(*image.size, limits)
         image.load()
+        image.info[_TURNED_BY] = 1
         with suppress(SyntaxError, ValueError, struct.error):  # Viewers ignore malformed EXIF too.
+            image.info[_TURNED_BY] = image.getexif().get(ExifTags.Base.Orientation, 1)
             ImageOps.exif_transpose(image, in_place=True)
         return convert(image)
     except Image.DecompressionBombError as error:

@@ -16,6 +16,7 @@ from uace.contract.options import Options
 from uace.contract.report import ExpectedCheck, Notice
 from uace.errors import UaceError, quote_some
 from uace.inputs.archive import Member
+from uace.inputs.checkpoint import EXPORT
 from uace.inputs.expected import Expected
 from uace.inputs.image_names import match_names
 from uace.inputs.label_matching import by_name
@@ -34,7 +35,7 @@ from uace.stats.same_outputs import TOLERANCE, Gap, gap
 _CONFIRMED = {"preprocessing_assumed", "architecture_assumed", "weights_assumed", "head_assumed"}
 _CHECK_THE_MODEL = (
     "Check that they are of this checkpoint, in evaluation mode and float32, and check `model.weights_key`, "
-    "`model.head_activation` and `bit_depth`."
+    f"`model.head_activation` and `bit_depth`. {EXPORT}"
 )
 
 

@@ -75,9 +75,11 @@ def _search(
     if len(pictures) < _IMAGES_SEARCHED:
         problem = f"have {len(pictures)} usable image(s), and finding the preprocessing takes {_IMAGES_SEARCHED}."
         raise invalid_table("expected", f"{problem} List about ten.")
-    if len(found) > 1:
-        _check_alike(model, found, probe, work.settings)
-    return found[0]
+    best = found[0]
+    # Another rounding moves some pictures by one pixel. That is too little to ask the user for more outputs.
+    if rivals := [other for other in found[1:] if other.rounding == best.rounding]:
+        _check_alike(model, best, rivals, probe, work.settings)
+    return best
 
 
 def _stated_keys(options: ModelOptions) -> set[str]:
@@ -90,13 +92,14 @@ def _stated_keys(options: ModelOptions) -> set[str]:
     return keys
 
 
-def _check_alike(model: Predictions, found: list[Preprocessing], probe: Sequence[Member], limits: Limits) -> None:
+def _check_alike(
+    model: Predictions, best: Preprocessing, rivals: list[Preprocessing], probe: Sequence[Member], limits: Limits
+) -> None:
     """Raise if the preprocessings that match `expected` disagree on other images, as crops may on non-square ones."""
     from uace.networks.classifiers.preprocessing_search import logits_with
 
     by_position = varied_pictures(probe, _IMAGES_COMPARED, limits)
     pictures = list(by_position.values())
-    best, *rivals = found
     reference = logits_with(model.classifier, best, pictures)
     for rival in rivals:
         logits = logits_with(model.classifier, rival, pictures)
