@@ -10,7 +10,8 @@ from platformdirs import user_cache_path
 
 from uace.client.exporting import module_in, with_the_modules_task
 from uace.client.pictures import own_transform
-from uace.client.uploads import artifact_id, open_parts
+from uace.client.uploads import open_parts
+from uace.contract.artifact_ids import artifact_id
 from uace.contract.jobs import Progress
 from uace.contract.options import Options
 from uace.contract.parts import ExplanationParts

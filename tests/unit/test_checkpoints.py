@@ -165,6 +165,7 @@ def test_half_precision_weights_run_in_float32(dtype):
         ("deit_tiny_distilled_patch16_224", 32, 4, 3),
         ("repvit_m0_9", 64, 4, 3),
         ("dla46_c", 64, 4, 3),
+        ("ssl_resnet18", 32, 4, 3),  # A deprecated name.
     ],
 )
 def test_timm_heads_and_stems(name, size, classes, channels):

@@ -195,7 +195,7 @@ def test_a_size_that_is_not_square_is_squashed_for_ultralytics():
     [
         ({"assets/classes.txt": "b\r\nc\r\na\r\n".encode("utf-16")}, {}, "bca", []),
         ({"class_indices.json": '{"a": 2, "b": 0, "c": 1}', "obj.names": "b\nc\na", "README.txt": "x"}, {}, "bca", []),
-        ({"labels.txt": "b\nc\na\nd", "class_report.json": '{"f1": 0.9}'}, {}, "", ["settings_unused"]),
+        ({"labels.txt": "b\nc\na\nd", "class_weights.txt": "9.5\n8.5\n7.5"}, {}, "", ["settings_unused"]),
         ({"labels.txt": "b\nc\na"}, {"names": '["x", "y", "z"]'}, "xyz", ["settings_unused"]),
     ],
 )

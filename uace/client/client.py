@@ -11,7 +11,8 @@ from urllib.parse import quote
 from uace.client.exporting import Transform, export_content, module_in, with_the_modules_task
 from uace.client.pictures import own_transform
 from uace.client.transport import Transport
-from uace.client.uploads import artifact_id, open_parts
+from uace.client.uploads import open_parts
+from uace.contract.artifact_ids import artifact_id
 from uace.contract.attributions import AttributionOptions, AttributionReport, ImageConcepts
 from uace.contract.decisions import Comparison, Gate
 from uace.contract.jobs import ACTIVE, Encoder, EncoderList, Job, JobPage, Links, Status

@@ -1,7 +1,6 @@
 """Turning what a caller has (a path, a list of concepts, images in memory or a DataFrame) into files to send."""
 
 import csv
-import hashlib
 import io
 import json
 import os
@@ -63,11 +62,6 @@ def _from_mlflow(uri: str, folder: str) -> str:
     except Exception as error:
         detail = f"MLflow could not fetch {uri} ({str(error)[:300]}). Check the name and MLFLOW_TRACKING_URI."
         raise UaceError("invalid_model", detail, "model") from error
-
-
-def artifact_id(file: BinaryIO) -> str:
-    file.seek(0)
-    return f"sha256:{hashlib.file_digest(file, 'sha256').hexdigest()}"  # type: ignore[call-overload]
 
 
 def _as_text(part: Part, value: Any, image_names: list[str] | None) -> str:

@@ -21,10 +21,14 @@ _WEIGHTS = (r"model(-\d+-of-\d+)?\.safetensors", r"pytorch_model(-\d+-of-\d+)?\.
 _ADAPTER_WEIGHTS = ("adapter_model.safetensors", "adapter_model.bin")
 _NO_WEIGHTS = re.compile(r"(^|/)(training_args|optimizer|scheduler|scaler|rng_state(_\d+)?)\.\w+$")
 # Such as labels.txt, imagenet_classes.txt, class_indices.json, id2label.json and obj.names.
-_CLASS_NAMES = re.compile(r"(label|class|categor|synset|names)[^/]*\.(txt|json)$|\.names$", re.IGNORECASE)
+_CLASS_NAMES = re.compile(
+    r"(labels?|class|classes|categories|synsets?|names)[_-]?(map|mapping|index|indices|list|words|to_idx|2id)?"
+    r"\.(txt|json)$|\.names$",
+    re.IGNORECASE,
+)
 
 
-class _PlainLoader(yaml.SafeLoader):
+class _PlainLoader(yaml.SafeLoader):  # type: ignore[misc]
     """Reads the Python objects in Lightning's YAML as plain data. It imports and calls nothing."""
 
 

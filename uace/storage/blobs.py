@@ -18,7 +18,7 @@ from typing import BinaryIO
 from obstore.exceptions import BaseError, PermissionDeniedError, UnauthenticatedError
 from obstore.store import S3Store
 
-from uace.client import uploads
+from uace.contract import artifact_ids
 from uace.errors import UaceError
 from uace.settings import Settings
 from uace.storage.permissions import PrivateFolder, data_folder, storage_folder
@@ -34,7 +34,7 @@ log = logging.getLogger(__name__)
 
 def identify(file: BinaryIO) -> tuple[str, int]:
     """Return the file's artifact id and size."""
-    return uploads.artifact_id(file), file.seek(0, os.SEEK_END)
+    return artifact_ids.artifact_id(file), file.seek(0, os.SEEK_END)
 
 
 def key_of(owner: str, artifact_id: str) -> str:

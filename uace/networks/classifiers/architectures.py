@@ -4,12 +4,14 @@ import math
 import re
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
+from contextlib import suppress
 from typing import Any
 
 import timm
 import torch
 import torchvision
 from torch import nn
+from torch.nn.modules.module import register_module_parameter_registration_hook
 
 from uace.contract.model import Preprocessing
 from uace.contract.report import Notice
@@ -45,10 +47,15 @@ class Architecture(ABC):
     def build(self, classes: int, channels: int, size: tuple[int, int]) -> nn.Module:
         """Build the model, with untrained weights, for this many classes and an input of these channels and size."""
 
+    @abstractmethod
+    def outline(self, classes: int, channels: int, size: tuple[int, int]) -> nn.Module:
+        """Build the model as `build` does, with weights that have a shape but take no memory."""
+
 
 class Timm(Architecture):
     def __init__(self, name: str, arguments: Mapping[str, Any] | None = None, pretrained: bool | None = None) -> None:
         """`pretrained` is whether the model was built from published weights, if known. A tag in `name` implies it."""
+        name = timm.models.get_deprecated_models().get(name, name)
         base, _, tag = name.partition(".")
         if not timm.is_model(base):
             raise _unknown(f"timm has no model {base!r}.{suggest(base, timm.list_models())}")
@@ -90,6 +97,12 @@ class Timm(Architecture):
             if not self._arguments:
                 raise
             raise invalid(f"has a config that cannot be used ({error!r:.300}). {EXPORT}") from error
+
+    def outline(self, classes: int, channels: int, size: tuple[int, int]) -> nn.Module:
+        with suppress(RuntimeError), torch.device("meta"):
+            return self.build(classes, channels, size)
+        # A model that reads a tensor's values while it is built needs real memory.
+        return self.build(classes, channels, size)
 
 
 def timm_preprocessing(config: Mapping[str, Any]) -> Preprocessing:
@@ -144,6 +157,14 @@ class Torchvision(Architecture):
             stem.in_channels = channels
             stem.weight = nn.Parameter(torch.empty(stem.out_channels, channels, *stem.kernel_size))
         return model
+
+    def outline(self, classes: int, channels: int, size: tuple[int, int]) -> nn.Module:
+        # `torch.device("meta")` would not do, because RegNet computes its widths with tensors.
+        def without_data(_: nn.Module, __: str, parameter: nn.Parameter) -> Any:
+            return nn.Parameter(parameter.to("meta"))
+
+        with register_module_parameter_registration_hook(without_data):
+            return self.build(classes, channels, size)
 
 
 def crop_share(crop: int, resize: int) -> float:

@@ -27,6 +27,7 @@ def folder_class_names(
     listed = {name: Recorded({"names": names}).class_names(logits, options)[0] for name, names in files.items()}
     # transformers names the classes like this when nobody has named them.
     is_placeholder = own == [f"LABEL_{index}" for index in range(logits)]
+    names: list[str] | None
     warnings: list[Notice] = []
     if any(listed.values()) and (not own or is_placeholder or is_new_head):
         names = _agreed(listed)

@@ -45,14 +45,22 @@ _SIZES: list[Change] = [
     {"size": side} for side in (224, 256, 32, 64, 128, 299, 384, 28, 48, 96, 160, 192, 240, 288, 320, 448, 512)
 ]
 INTERPOLATIONS: list[Change] = [
-    *({"interpolation": name, "antialias": True} for name in ("bilinear", "bicubic", "nearest", "lanczos", "area")),
-    *({"interpolation": name, "antialias": False} for name in ("bilinear", "bicubic", "nearest")),
+    {"interpolation": name, "antialias": True} for name in ("bilinear", "bicubic", "nearest", "lanczos")
+]
+OPENCV_INTERPOLATIONS: list[Change] = [
+    {"interpolation": name, "antialias": False} for name in ("bilinear", "bicubic", "nearest", "area")
 ]
 ROUNDINGS: list[Change] = [{"rounding": name} for name in ("torchvision", "transformers", "albumentations")]
-# Albumentations differs in both at once, and one alone may not bring the outputs nearer.
-_ALBUMENTATIONS: Change = {"interpolation": "bilinear", "antialias": False, "rounding": "albumentations"}
-_ROTATIONS: list[Change] = [{"exif_rotation": True}, {"exif_rotation": False}]
-_ONE_STEP = [*_COLOURS, *_CROPS, *_SIZES, *INTERPOLATIONS, *ROUNDINGS, _ALBUMENTATIONS, *_ROTATIONS]
+_MAIN_STEPS = [*_COLOURS, *_CROPS, *_SIZES, *INTERPOLATIONS]
+# These often change little or nothing, so trying them early would crowd out the steps that matter.
+_FINE_STEPS: list[Change] = [
+    {"exif_rotation": True},
+    {"exif_rotation": False},
+    *ROUNDINGS,
+    *OPENCV_INTERPOLATIONS,
+    {"interpolation": "bilinear", "antialias": False, "rounding": "albumentations"},
+]
+_ALL_STEPS = [*_MAIN_STEPS, *_FINE_STEPS]
 _COMMON_CROPS: list[Change] = [
     {"interpolation": "bilinear", "crop_mode": mode, "crop_pct": share}
     for mode, share in (("squash", 1), ("center", 0.875), ("center", 1))
@@ -105,10 +113,11 @@ class _Trial:
 
 
 class PreprocessingSearch:
-    """A best-first search over normalisation, crop, size, interpolation, rounding and EXIF rotation.
+    """A best-first search over normalisation, crop, size and interpolation.
 
     The search tries the classifier's own preprocessing and the common ones. Then it takes the best so far, and changes
     one of these settings at a time. The common ones come first because two wrong settings can mask each other.
+    Antialiasing, rounding and EXIF rotation are tried last.
 
     `gap` compares the logits of `pictures` with the user's. `on_trial` is called before each forward pass.
     """
@@ -130,8 +139,8 @@ class PreprocessingSearch:
 
     def candidates(self, fixed: Collection[str]) -> list[Preprocessing]:
         """Return the preprocessings that fit, the best first. The keys in `fixed` keep their values."""
-        best = self._nearest(fixed)
-        nearby = {trial.key: trial for trial in [best, *self._neighbours(best, fixed)]}
+        best = self._refined(self._nearest(fixed), fixed)
+        nearby = {trial.key: trial for trial in [best, *self._neighbours(best, _ALL_STEPS, fixed)]}
         trials = list(nearby.values())
         return [trials[at].preprocessing for at in as_good_as_the_best([trial.gap for trial in trials])]
 
@@ -150,7 +159,7 @@ class PreprocessingSearch:
                 break
             current = min(waiting, key=attrgetter("error"))
             left.add(current.key)
-            for trial in self._neighbours(current, fixed):
+            for trial in self._neighbours(current, _MAIN_STEPS, fixed):
                 if trial.is_exact:
                     return trial
                 reached[trial.key] = trial
@@ -158,8 +167,17 @@ class PreprocessingSearch:
                 break
         return min(reached.values(), key=attrgetter("error"))
 
-    def _neighbours(self, trial: _Trial, fixed: Collection[str]) -> Iterator[_Trial]:
-        for change in _ONE_STEP:
+    def _refined(self, best: _Trial, fixed: Collection[str]) -> _Trial:
+        """Take the best of all steps for as long as that brings the outputs nearer."""
+        for _ in range(_MOST_STEPS):
+            nearest = min(self._neighbours(best, _ALL_STEPS, fixed), key=attrgetter("error"))
+            if best.is_exact or nearest.error >= best.error:
+                break
+            best = nearest
+        return best
+
+    def _neighbours(self, trial: _Trial, steps: Sequence[Change], fixed: Collection[str]) -> Iterator[_Trial]:
+        for change in steps:
             yield self._try(self._changed(trial.preprocessing, change, fixed))
 
     def _changed(self, current: Preprocessing, change: Change, fixed: Collection[str]) -> Preprocessing:

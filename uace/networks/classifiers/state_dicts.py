@@ -4,7 +4,6 @@ from dataclasses import replace
 
 import torch
 from torch import nn
-from torch.nn.modules.module import register_module_parameter_registration_hook
 
 from uace.contract.model import ModelOptions
 from uace.contract.report import Notice
@@ -43,7 +42,7 @@ def from_tensors(
     saved: Saved, recorded: Recorded, architecture: Architecture, options: ModelOptions, device: torch.device
 ) -> Classifier:
     own = architecture.preprocessing
-    template = _outline(architecture, TEMPLATE_CLASSES, 3, own.size)
+    template = architecture.outline(TEMPLATE_CLASSES, 3, own.size)
     weights = find_weights(saved, template.state_dict().keys(), options.weights_key, isinstance(architecture, Timm))
     state, warnings, others = weights.tensors, weights.warnings, weights.others
     if any(".lora_" in name for name in state):
@@ -76,14 +75,14 @@ def from_tensors(
     size = choice.values.size
     classes = head.classes if head else classes
     try:
-        outline = _outline(architecture, classes, channels, size)
+        outline = architecture.outline(classes, channels, size)
     except (AssertionError, ValueError, RuntimeError, TypeError) as error:
         detail = f"{architecture.name} cannot be built for {size} pixels: {error}. Correct `model.preprocess.size`."
         raise UaceError("invalid_options", f"{detail} {EXPORT}", "options") from error
     if head:
         outline.set_submodule(place, head.module)
     # Old checkpoints lack BatchNorm's step counter, which evaluation never reads.
-    counters = {name: tensor for name, tensor in outline.state_dict().items() if name.endswith("num_batches_tracked")}
+    counters = {name: torch.tensor(0) for name in outline.state_dict() if name.endswith("num_batches_tracked")}
     _check_fit(outline.state_dict(), counters | state, architecture.name)
     model = architecture.build(classes, channels, size)
     if head:
@@ -108,19 +107,6 @@ def from_tensors(
         architecture_preprocessing=own,
         has_published_head=has_published_head,
     )
-
-
-def _outline(architecture: Architecture, classes: int, channels: int, size: tuple[int, int]) -> nn.Module:
-    """Build the model with parameters that have a shape but take no memory.
-
-    `torch.device("meta")` would not do, because some models compute their layers' widths with tensors.
-    """
-
-    def without_data(_: nn.Module, __: str, parameter: nn.Parameter) -> nn.Parameter:
-        return nn.Parameter(parameter.to("meta"), parameter.requires_grad)
-
-    with register_module_parameter_registration_hook(without_data):
-        return architecture.build(classes, channels, size)
 
 
 def _head_and_stem(template: nn.Module, state: Tensors) -> tuple[str, int, int]:

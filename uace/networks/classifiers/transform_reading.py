@@ -21,7 +21,7 @@ from uace.contract.model import Preprocess, Preprocessing
 from uace.errors import UaceError
 from uace.networks.classifiers.architectures import crop_share
 from uace.networks.classifiers.in_memory import Preparation, Transform
-from uace.networks.classifiers.preprocessing_search import INTERPOLATIONS, ROUNDINGS
+from uace.networks.classifiers.preprocessing_search import INTERPOLATIONS, OPENCV_INTERPOLATIONS, ROUNDINGS
 from uace.networks.classifiers.resizing import Size, in_the_models_colours, resize_and_crop
 
 # In pixel levels out of 255. Libraries round at different steps, and some do not clip what interpolation overshoots.
@@ -154,7 +154,7 @@ def _geometries(prepare: Preparation, plain: Preprocessing, own_size: Size) -> I
     for share in dict.fromkeys(shares):
         for mode in ("squash", "center", "border"):
             for rounding in ROUNDINGS:
-                for interpolation in INTERPOLATIONS:
+                for interpolation in (*INTERPOLATIONS, *OPENCV_INTERPOLATIONS):
                     yield plain.model_copy(update={"crop_pct": share, "crop_mode": mode} | rounding | interpolation)
 
 
