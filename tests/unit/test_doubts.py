@@ -105,7 +105,9 @@ def test_a_doubt_keeps_every_kind_of_rule_from_passing(code):
     assert [doubt.code for doubt in answer.doubts] == [code]
     assert {check.verdict for result in answer.rules for check in result.checks} == {"inconclusive"}
     assert [result.counts["pass"] for result in answer.rules] == [0] * len(PASSING)
-    checked = gate(job_with(code, expected=ExpectedCheck(images=5, read_as="logits", gap=0)))
+    check = ExpectedCheck(images=5, read_as="logits", gap=0)
+    assert gate(job_with(code, expected=check)).verdict == "inconclusive"  # As for a file from `uace.export`.
+    checked = gate(job_with(code, expected=check, inputs={"expected": "sha256:0"}))
     assert checked.verdict == ("pass" if code in BLOCKS_WITHOUT_EXPECTED else "inconclusive")
 
 

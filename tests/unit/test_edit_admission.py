@@ -74,8 +74,8 @@ def test_edits_on_activations_are_refused_with_the_alternatives():
     [
         ({"kind": "overlay", "file": "stamp.png"}, {}, "materials"),
         ({"kind": "text", "text": "a", "font": "font.ttf"}, {}, "materials"),
-        ({"kind": "erase"}, {}, "masks"),
-        ({"kind": "background", "folder": "sea"}, {"materials": MATERIALS}, "masks"),
+        ({"kind": "erase", "object": 1}, {}, "masks"),
+        ({"kind": "background", "folder": "sea", "object": 1}, {"materials": MATERIALS}, "masks"),
     ],
 )
 def test_a_missing_part_is_named(edit, parts, missing):

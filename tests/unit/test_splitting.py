@@ -136,7 +136,7 @@ def test_a_worker_for_estimates_gives_away_every_pass(tmp_path, tiny_checkpoint,
         *work_of(options, {"data_dir": tmp_path / "split", "worker_role": "estimates"}, **given)
     )
 
-    assert stages_of(splits) == ["concepts", "concepts", "images", "edits", "edits", "edits", "edits"]
+    assert stages_of(splits) == ["concepts", "concepts", "images", *["edits"] * 5]
     assert {edit.name: edit.images for edit in results.summary.edits}["background swapped"] > 20
     assert no_network_in_a_turn == []
     for found in (results, quiet):

@@ -141,9 +141,10 @@ def _attribution_options(
     return read_options(AttributionOptions, options, _model(architecture, class_names, preprocess), classes=chosen)
 
 
-def _exists_or_is_in_mlflow(model: Path | None) -> Path | None:
-    if model and not (is_in_mlflow(model) or model.exists()):
-        raise typer.BadParameter(f"Path {str(model)!r} does not exist.")
+def _exists_or_is_in_mlflow(model: str | None) -> str | None:
+    """Keep the argument a string, because a `Path` would drop a slash of `models://profile@databricks/name/3`."""
+    if model is not None and not (model and (is_in_mlflow(model) or Path(model).exists())):
+        raise typer.BadParameter(f"Path {model!r} does not exist.")
     return model
 
 
@@ -161,8 +162,8 @@ def _takes(parts: type, make_options: Callable[..., JobOptions]) -> Callable[[Co
         text = about.description + (" Or a folder." if about.may_be_folder else "")
         option = typer.Option(exists=True, dir_okay=about.may_be_folder, help=text)
         if part == "model":
-            option = typer.Option(callback=_exists_or_is_in_mlflow, help=f"{text} Or an MLflow URI.")
-        flag = Annotated[Path | None, option]
+            option = typer.Option(callback=_exists_or_is_in_mlflow, metavar="PATH", help=f"{text} Or an MLflow URI.")
+        flag = Annotated[str | None if part == "model" else Path | None, option]
         part_flags.append(
             inspect.Parameter(part, inspect.Parameter.POSITIONAL_OR_KEYWORD, default=None, annotation=flag)
         )

@@ -257,7 +257,7 @@ class Provenance(Answer):
     """Null when no encoder ran."""
     images: ImagesUsed
     expected: ExpectedCheck | None = None
-    """Null if the part was not sent."""
+    """The check of the part `expected`, or else of the outputs in a file from `uace.export`. Null with neither."""
     sequential: Stopping | None = None
     versions: dict[str, str]
     device: str

@@ -104,7 +104,7 @@ def find_doubts(summary: Summary) -> list[Notice]:
     doubts = []
     for warning in (*summary.warnings, *_unrecorded_warnings(summary)):
         doubt = DOUBTS.get(warning.code, Doubt())
-        if warning.code in _HARMLESS_CODES or (doubt.cleared_by_expected and summary.provenance.expected):
+        if warning.code in _HARMLESS_CODES or (doubt.cleared_by_expected and "expected" in summary.provenance.inputs):
             continue
         sentences = [warning.detail, doubt.remedy]
         if doubt.cleared_by_expected and "`expected`" not in warning.detail:

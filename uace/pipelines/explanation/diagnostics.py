@@ -63,9 +63,9 @@ def _decoy_warnings(estimates: Estimates, reported: Sequence[int]) -> Iterator[N
     has_driver = any(any(fit.drivers.values()) for fit in estimates.succeeded.values() if fit.drivers)
     if estimates.decoys and not (has_driver or estimates.decoys.finds_a_clear_concept(reported)):
         detail = (
-            "The encoder cannot read these concepts in these images, or the model depends on none of them: none goes "
-            "with a class clearly more than unrelated words such as 'cactus' do. Do not trust the ranking. Send "
-            "`annotations`, or `examples` of each concept."
+            "The encoder may not be able to read these concepts in these images: none goes with a class clearly more "
+            "than unrelated words such as 'cactus' do. Do not trust the ranking. Send `annotations`, or `examples` of "
+            "each concept. If the images are all much alike, add others."
         )
         yield Notice(code="concepts_not_readable", detail=detail)
 

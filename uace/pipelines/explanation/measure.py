@@ -78,7 +78,7 @@ def _from_model(source: ModelSource, inputs: Inputs, work: Work, stages: Stages)
         tables = {"annotations": inputs.annotations.images} | tables
     taken = _listed_first([member for member in members if inputs.takes(member.name)], tables, cache, work)
     check_images(inputs.edits, taken, cache, work.settings)
-    expected = None
+    expected = model.card.expected
     if inputs.expected:
         before = model.card.used
         expected = check_model(inputs.expected, model, members, class_names, work, stages)
