@@ -115,6 +115,20 @@ def test_a_signal_spread_over_synonyms_is_one_driver_where_no_weight_is_signific
     assert not estimate.significant[0, 5:].any()
 
 
+def test_in_a_short_list_the_dense_term_leaves_the_large_weights_to_the_drivers():
+    rng = np.random.default_rng(0)
+    values = rng.normal(size=(300, 6))
+    weights = np.array([0.6, 0.5, -0.4, 0.3, 0.03, -0.03])
+    (found,) = drivers_of(values, values @ weights[:, None] + rng.normal(0, 0.3, (300, 1)))
+    assert [list(one.members) for one in found] == [[0], [1], [2], [3]]
+
+
+def test_the_difference_between_two_wordings_gives_no_driver():
+    rng = np.random.default_rng(0)
+    shared, hidden = rng.normal(size=(2, 800, 1))
+    assert drivers_of(shared + 0.15 * hidden * [1, -1], hidden + rng.normal(0, 0.1, (800, 1))) == [[]]
+
+
 def test_opposites_are_two_drivers_with_their_own_signs():
     rng = np.random.default_rng(0)
     values = (rng.random((200, 5)) < 0.5).astype(float)
@@ -150,13 +164,13 @@ def test_decoys_leave_out_the_jobs_own_words():
     assert set(WORDS) - set(decoy_words(["Sea_anchors", "a LOBSTER claw", "harpoon"])) == {"anchor", "lobster"}
 
 
-def test_a_word_like_the_decoys_beats_them_one_time_in_twenty():
+def test_a_word_like_the_decoys_beats_them_three_times_in_a_hundred():
     rng = np.random.default_rng(0)
     words, y = correlated(rng, 200, 500), rng.normal(size=(200, 40))
     test = against_decoys(words[:, 100:], words[:, :100], y)
     sizes = np.abs(np.corrcoef(y.T, words.T)[:40, 40:])
-    np.testing.assert_array_equal(test.beats, sizes[:, 100:] > np.quantile(sizes[:, :100], 0.95, axis=1)[:, None])
-    assert 0.03 < test.beats.mean() < 0.09
+    np.testing.assert_array_equal(test.beats, sizes[:, 100:] > np.quantile(sizes[:, :100], 0.97, axis=1)[:, None])
+    assert 0.02 < test.beats.mean() < 0.06
     assert not test.finds_a_clear_concept(list(range(40)))
 
 

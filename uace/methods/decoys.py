@@ -25,7 +25,7 @@ WORDS = (  # noqa: SIM905
     "tulip typewriter unicorn waffle walrus windmill wizard"
 ).split()
 # The share of meaningless words that beat the decoys by chance.
-CHANCE = 0.05
+CHANCE = 0.03
 
 
 def decoy_words(names: Iterable[str]) -> list[str]:

@@ -18,6 +18,9 @@ LEAST_CORRELATION = 0.5
 # A weight must be this many posterior standard deviations from zero, and explain 1% of the target's variance.
 LEAST_SCORE = 3
 LEAST_WEIGHT = 0.1
+# Standardised weights whose squares add up to more than this cancel each other out. Such a fit rests on the tiny
+# differences between near-synonyms, which are mostly noise.
+MOST_SQUARED_WEIGHTS = 4
 _NUMBERS_A_BLOCK = 100_000
 
 
@@ -48,6 +51,7 @@ def find_drivers(values: Floats, targets: Floats, trust: Floats, allowed: Flags)
     `allowed`, (L, K), marks.
     """
     positions = np.flatnonzero(trust)
+    trust = trust / trust.max()
     spread = root_mean_square(Centred(values))
     dense = Ridge(Centred(values, trust / np.where(trust > 0, spread, 1)))
     concepts = (np.sqrt(dense.d2) * dense.v[positions] / trust[positions, None]).T
@@ -58,7 +62,8 @@ def find_drivers(values: Floats, targets: Floats, trust: Floats, allowed: Flags)
         for row, may_drive in enumerate(allowed[some]):
             each = zip(effects.probability[row], effects.mean[row], effects.variance[row], strict=True)
             sets = [one for effect in each for one in _credible_sets(design, positions, may_drive, *effect)]
-            found.append(_without_overlaps(sets))
+            squares = np.sum(effects.probability[row] * effects.mean[row] ** 2)
+            found.append(_without_overlaps(sets) if squares <= MOST_SQUARED_WEIGHTS else [])
     return found
 
 

@@ -19,6 +19,8 @@ from uace.stats.columns import Floats, Indices
 MOST_EFFECTS = 10
 # The prior variance of an effect is fitted, up to that of a concept which explains the whole target.
 _MOST_PRIOR_VARIANCE = 1.0
+# The most that a weight of the dense term may vary. With no limit, it takes the large weights of a short list too.
+_MOST_DENSE_VARIANCE = 0.1**2
 # A target's noise variance is at least this, so that an exact fit has a finite likelihood.
 _LEAST_NOISE = 1e-6
 _MOST_ROUNDS = 50
@@ -33,7 +35,7 @@ class Design:
     concepts: Floats
     """UᵀZ, (rank, K). Each column of Z has variance 1 and lies in the span of U."""
     d2: Floats
-    """The squared singular values of X, (rank,)."""
+    """The squared singular values of X, (rank,). No column of X has a variance over 1."""
     images: int
 
 
@@ -77,8 +79,9 @@ class _Fit:
         self._squares = design.concepts**2
         self._residual = targets.copy()
         self._outside = np.maximum(design.images - np.sum(targets**2, axis=1), 0)
-        # Each row of `_spreads` is 1 + d²/ρ for one ρ. The first has no dense term.
-        self._spreads = 1 + np.append(0, np.logspace(-2, 7, 46))[:, None] * design.d2 / design.d2.sum()
+        # The values of 1/ρ that are tried, the first for no dense term, and a row of 1 + d²/ρ for each.
+        self._sizes = np.append(0, np.logspace(-2, 7, 46)) / design.d2.sum()
+        self._spreads = 1 + self._sizes[:, None] * design.d2
         classes, rank = targets.shape
         self.effects = SingleEffects(*np.zeros((3, classes, MOST_EFFECTS, design.concepts.shape[1])))
         self._fitted = np.zeros((classes, MOST_EFFECTS, rank))
@@ -132,6 +135,7 @@ class _Fit:
         freedom = self._design.images - 1
         noise = np.maximum((squared @ (1 / self._spreads.T) + self._outside[rows, None]) / freedom, _LEAST_NOISE)
         likelihood = -(freedom * np.log(noise) + np.log(self._spreads).sum(axis=1)) / 2
+        likelihood[noise * self._sizes > _MOST_DENSE_VARIANCE] = -np.inf
         best = likelihood.argmax(axis=1)
         self._weights[rows] = 1 / (noise[np.arange(len(rows)), best, None] * self._spreads[best])
         self._bound[rows] = likelihood.max(axis=1) - self._divergence[rows].sum(axis=1)

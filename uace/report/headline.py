@@ -10,6 +10,9 @@ from uace.stats.columns import Flags, Indices
 
 # Drivers are always all shown. Other concepts fill the headline up to this many.
 HEADLINE = 5
+# A reliance gets a place if its whole interval is beyond this, and takes at most this many places.
+LEAST_RELIANCE = 0.1
+_MOST_BY_RELIANCE = 3
 
 
 def headline(columns: Mapping[str, NDArray[Any]], drivers: list[int], *, both_signs: bool) -> Indices:
@@ -25,17 +28,18 @@ def headline(columns: Mapping[str, NDArray[Any]], drivers: list[int], *, both_si
     unknown = np.full(len(score), np.nan)
     effect = columns.get("effect", unknown)
     reliance = columns.get("reliance", unknown)
-    is_relied_on = np.abs(reliance) > columns.get("reliance_margin", unknown)
+    least_reliance = np.abs(reliance) - columns.get("reliance_margin", unknown)
     direction = np.sign(score)
     direction[drivers] = np.sign(columns["driver_weight"][drivers])
-    agrees = ~(direction * effect < 0) & ~(is_relied_on & (direction * reliance < 0))
+    agrees = ~(direction * effect < 0) & ~((least_reliance > 0) & (direction * reliance < 0))
 
     def largest(chosen: Flags, size: NDArray[Any]) -> list[int]:
         positions = np.flatnonzero(chosen & agrees & columns.get("beats_decoys", True))
-        return positions[np.argsort(-size[positions], kind="stable")][:HEADLINE].tolist()
+        return positions[np.argsort(-size[positions], kind="stable")].tolist()
 
     leading = [at for at in drivers if agrees[at]]
-    others = largest(is_relied_on, np.abs(reliance))
+    relied_on = largest(least_reliance > LEAST_RELIANCE, np.abs(reliance))
+    others = [at for at in relied_on if at not in leading][:_MOST_BY_RELIANCE]
     if not leading:
         others += largest(score != 0 if both_signs else score > 0, np.abs(score))
     return np.array(list(dict.fromkeys([*leading, *others]))[: max(HEADLINE, len(leading))], np.intp)
