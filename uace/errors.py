@@ -1,9 +1,23 @@
 """The one error that users see, and the helpers that word it."""
 
+import re
 from collections.abc import Iterable, Mapping, Sequence
 from difflib import get_close_matches
 from importlib.util import find_spec
+from itertools import groupby
 from typing import Any
+
+# Where a value may have several types, Pydantic adds each type's name to the path of its error.
+_TYPE_NAME = re.compile(r".*\[.*\]|constrained-\w+|int|float|str|bool|Preprocess")
+_DEMANDS = {
+    "less_than_equal": "be at most {le:,}",
+    "greater_than_equal": "be at least {ge:,}",
+    "int_from_float": "be a whole number",
+    "int_parsing": "be a whole number",
+    "int_type": "be a whole number",
+    "model_type": "be a JSON object",
+    "string_pattern_mismatch": "have only the characters that it allows",
+}
 
 
 class UaceError(Exception):
@@ -48,10 +62,41 @@ def suggest(name: str, known: Iterable[str]) -> str:
 
 
 def describe_errors(errors: Sequence[Mapping[str, Any]]) -> str:
-    """Word Pydantic's first few validation errors, each as `where: what`."""
+    """Word Pydantic's first few validation errors as sentences, such as "`seed` must be at least 0"."""
     sentences = []
+    demands: dict[str, list[str]] = {}
     for error in errors[:5]:
-        where = ".".join(str(step)[:60] for step in error["loc"])
-        what = "Unknown key" if error["type"] == "extra_forbidden" else error["msg"]
-        sentences.append(f"{where}: {what}." if where else f"{what}.")
-    return " ".join(sentences)
+        is_unknown = error["type"] == "extra_forbidden"
+        place = _place([step for step in error["loc"] if is_unknown or not _TYPE_NAME.fullmatch(str(step))])
+        message = error["msg"].removeprefix("Value error, ")
+        if is_unknown:
+            sentences.append(f"Unknown key {place}.")
+        elif error["type"] == "missing":
+            sentences.append(f"{place} is missing.")
+        elif demand := _demand(error):
+            demands.setdefault(place or "it", []).append(
+                demand
+            )  # A value that may have several types has one for each.
+        else:
+            sentences.append(f"In {place}: {message}." if place else f"{message}.")
+    sentences += [f"{place} must {', or '.join(dict.fromkeys(each))}." for place, each in demands.items()]
+    return " ".join(sentence[0].upper() + sentence[1:] for sentence in sentences)
+
+
+def _place(steps: Sequence[str | int]) -> str:
+    """Say where a value is in a JSON document, as in "`tolerance` of entry 2 of `gates`"."""
+    words: list[str] = []
+    for is_index, run in groupby(steps, key=lambda step: isinstance(step, int)):
+        if is_index:
+            words += [f"entry {int(step) + 1}" for step in run]
+        else:
+            words.append(f"`{'.'.join(str(step)[:60] for step in run)}`")
+    return " of ".join(reversed(words))
+
+
+def _demand(error: Mapping[str, Any]) -> str | None:
+    """Return what the value must be or have, if the error says that."""
+    if error["type"] in _DEMANDS:
+        return _DEMANDS[error["type"]].format(**error.get("ctx", {})).removesuffix(".0")
+    said = re.fullmatch(r"\w+ should (.*)", error["msg"], re.DOTALL) if error["type"] != "value_error" else None
+    return said[1].replace(" after validation", "") if said else None

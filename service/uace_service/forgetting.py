@@ -11,11 +11,12 @@ from uace.running.splitting import SHARD_IMAGES
 from uace.storage import cache_upkeep
 from uace.storage.cache_upkeep import CacheName, is_from_earlier_release, short_ids
 from uace_service.backend import Backend
-from uace_service.store import artifacts, jobs
+from uace_service.store import artifacts, jobs, marks
 
 
 def forget_unused(backend: Backend, owner: str = "") -> None:
-    """Delete the cache files and shard images that no job needs: one owner's, or by default everyone's."""
+    """Delete the cache files, shard images and marks that no job needs: one owner's, or by default everyone's."""
+    marks.forget_unused(backend.db, owner)
     _forget_cached(backend, owner)
     _forget_shard_images(backend, owner)
 
@@ -50,9 +51,10 @@ def delete_job(backend: Backend, owner: str, job_id: str) -> None:
 
 
 def purge(backend: Backend, owner: str) -> None:
-    """Remove the owner's jobs, files and cache, but not the owner's API keys."""
+    """Remove the owner's jobs, files, marks and cache, but not the owner's API keys."""
     for job_id in jobs.ids_of(backend.db, owner):
         jobs.delete(backend.db, backend.blobs, owner, job_id)
+    marks.forget_unused(backend.db, owner)
     artifacts.remove_all(backend.db, backend.blobs, owner)
     cache = cache_upkeep.open_cache(backend.settings)
     for entry in cache.entries(f"{cache_upkeep.PREFIX}/{owner}"):

@@ -11,6 +11,7 @@ from uace.contract.jobs import Job
 from uace.contract.options import ARTIFACT_ID, JobOptions, Options
 from uace.contract.parts import Part
 from uace.errors import UaceError
+from uace.names import is_a_name
 from uace.storage.blobs import key_of
 from uace_service import logs, webhooks
 from uace_service.backend import Backend
@@ -28,7 +29,9 @@ def submit(
     uploads: Mapping[Part, BinaryIO],
     options: JobOptions,
     idempotency_key: str | None,
+    file_names: Mapping[Part, str | None],
 ) -> Job:
+    """Check the request and queue its job. `file_names` are only shown: a file's format is told from its content."""
     if both := sorted(uploads.keys() & options.inputs.keys()):
         detail = f"`{both[0]}` was sent as a file and named in `options.inputs`. Keep one."
         raise UaceError("conflicting_parts", detail, both[0])
@@ -57,7 +60,14 @@ def submit(
         for content in contents.values():
             artifacts.stage(backend.db, backend.blobs, owner, content)
         submission = jobs.Submission(
-            owner, kind, options, contents, idempotency_key, fingerprint, logs.context.get().get("request_id")
+            owner=owner,
+            kind=kind,
+            options=options,
+            contents=contents,
+            idempotency_key=idempotency_key,
+            fingerprint=fingerprint,
+            request_id=logs.context.get().get("request_id"),
+            file_names={part: name[:200] for part, name in file_names.items() if name and is_a_name(name)},
         )
         job, is_new = jobs.create(backend.db, backend.blobs, submission, backend.settings)
     if is_new:

@@ -41,7 +41,7 @@ def check(*edits, images=IMAGES, settings=None, **parts):
         ({"kind": "jpeg", "strength": 0.5}, "the JPEG quality, from 1 to 100"),
         ({"kind": "blur", "strength": True}, "valid number"),
         ({"kind": "overlay", "file": "a.png", "box": [0.5, 0.5, 0.2, 0.2]}, "[left, top, right, bottom]"),
-        ({"kind": "text", "text": "a", "size": 36}, "size: Input should be less than or equal to 1"),
+        ({"kind": "text", "text": "a", "size": 36}, "`size` of entry 2 of `edits` must be at most 1"),
         ({"kind": "background", "folder": "sea", "against": "sea"}, "another folder"),
         ({"kind": "grey", "name": "*"}, "other than `*`"),
         ({"kind": "grey", "name": "EDIT  0"}, "2 edits are named 'edit 0'"),

@@ -70,8 +70,12 @@ def _router(name: str, kind: JobKind) -> APIRouter:
             options = kind.options.parse(forms.options_text(sent.get("options")))
             if stray := sorted(options.inputs.keys() - parts.keys()):
                 raise UaceError("unknown_part", f"No {name} has a `{stray[0]}`. Take it out of `inputs`.", "options")
-            uploads = {part: value.file for part in parts if isinstance(value := sent.get(part), UploadFile)}
-            job = await run_in_threadpool(submission.submit, backend, owner, name, uploads, options, idempotency_key)
+            files = {part: value for part in parts if isinstance(value := sent.get(part), UploadFile)}
+            uploads = {part: upload.file for part, upload in files.items()}
+            file_names = {part: upload.filename for part, upload in files.items() if upload.filename != part}
+            job = await run_in_threadpool(
+                submission.submit, backend, owner, name, uploads, options, idempotency_key, file_names
+            )
         response.headers["Location"] = backend.settings.path_prefix + job.links.self
         return await waiter.settle(job)
 

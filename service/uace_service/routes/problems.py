@@ -106,7 +106,7 @@ def _respond(request: Request, error: Exception) -> Response:
         return Response(problem.model_dump_json(), status, headers, MEDIA_TYPE)
     if status == 401:
         wanted = f"{quote(path)}?{request.url.query}".removesuffix("?") if request.method == "GET" else "/"
-        page = views.show(request, "sign_in", None, status, wanted=wanted, problem=None)
+        page = views.show(request, "sign_in", None, status, wanted=wanted)
     else:
         page = views.show(request, "error", None, status, problem=problem)
     page.headers.update(headers or {})

@@ -2,7 +2,7 @@
 
 import uuid
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from typing import TypeVar
 
@@ -36,6 +36,7 @@ class Submission:
     idempotency_key: str | None
     fingerprint: str
     request_id: str | None
+    file_names: Mapping[Part, str] = field(default_factory=dict)
 
 
 def create(db: sa.Engine, blobs: Blobs, submission: Submission, settings: ServiceSettings) -> tuple[Job, bool]:
@@ -76,7 +77,7 @@ def create(db: sa.Engine, blobs: Blobs, submission: Submission, settings: Servic
         for part, content in submission.contents.items():
             artifacts.hold(connection, blobs, owner, content, keep=False)
             link = job_inputs.insert().values(job_id=job_id, part=part, owner=owner, artifact_id=content.id)
-            connection.execute(link)
+            connection.execute(link.values(file_name=submission.file_names.get(part)))
     return listing.to_job(row), True
 
 
@@ -136,11 +137,16 @@ def cancel(db: sa.Engine, owner: str, job_id: str) -> Job:
 def keep_gate(db: sa.Engine, owner: str, gate: Gate) -> Gate:
     """Store the gate and its verdict with the job that it judged, replacing any earlier one."""
     gate = gate.model_copy(update={"kept_at": datetime.now(UTC)})
-    with db.begin() as connection:
-        update = jobs.update().where(listing.owned(owner, gate.id)).values(gate.model_dump(include=_VERDICT))
-        if connection.execute(update).rowcount:
-            summaries.set_gate(connection, gate.id, gate)
+    set_gate(db, owner, gate.id, gate)
     return gate
+
+
+def set_gate(db: sa.Engine, owner: str, job_id: str, gate: Gate | None) -> None:
+    """Replace a succeeded job's gate and verdict or, with None, remove them."""
+    verdict = gate.model_dump(include=_VERDICT) if gate else dict.fromkeys(_VERDICT)
+    with db.begin() as connection:
+        if connection.execute(jobs.update().where(listing.owned(owner, job_id)).values(verdict)).rowcount:
+            summaries.set_gate(connection, job_id, gate)
 
 
 def delete(db: sa.Engine, blobs: Blobs, owner: str, job_id: str) -> None:

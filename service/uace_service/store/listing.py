@@ -1,6 +1,7 @@
 """Reading jobs. Another owner's job is reported as not found."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import sqlalchemy as sa
@@ -8,13 +9,22 @@ import sqlalchemy as sa
 from uace.contract.jobs import Job, JobPage, Links, Status
 from uace.contract.parts import Part
 from uace.errors import UaceError
+from uace.names import tidy
 from uace_service.settings import ServiceSettings
 from uace_service.store.database import first_row
-from uace_service.store.tables import job_inputs, job_tags, jobs
+from uace_service.store.tables import artifacts, job_inputs, job_tags, jobs
 
 # Polling must not fetch the options, which may hold thousands of class names.
 _SHOWN = sa.select(*(column for column in jobs.c if column.name != "options"))
 _ONE = _SHOWN.where(jobs.c.owner == sa.bindparam("owner"), jobs.c.id == sa.bindparam("id"))
+
+
+@dataclass(frozen=True)
+class InputFile:
+    id: str
+    size: int
+    name: str | None
+    """What the user calls the file, if the submission said."""
 
 
 def to_job(row: sa.Row[Any]) -> Job:
@@ -68,10 +78,12 @@ def page(
     *,
     text: str = "",
     verdict: str = "",
+    typed_tag: str = "",
 ) -> JobPage:
     """Return a page of the owner's jobs, newest first. Each of `tags` is `key` or `key=value`, and all must hold.
 
-    `text` is part of a name, or the start of an id.
+    `text` is part of a name, or the start of an id. `typed_tag` is a key, a value or `key=value` as a person types it,
+    in any case and with any spaces around its two halves.
     """
     query = _SHOWN.where(jobs.c.owner == owner).order_by(jobs.c.number.desc()).limit(limit + 1)
     if kind:
@@ -89,16 +101,43 @@ def page(
         tagged = sa.exists().where(job_tags.c.job_id == jobs.c.id, job_tags.c.key == key)
         query = query.where(tagged.where(job_tags.c.value == value) if has_value else tagged)
     with db.connect() as connection:
+        if typed_tag:
+            query = query.where(_has_tag_like(connection, owner, typed_tag))
         rows = connection.execute(query).all()
     next_cursor = str(rows[limit - 1].number) if len(rows) > limit else None
     return JobPage(items=[to_job(row) for row in rows[:limit]], next_cursor=next_cursor)
 
 
-def request_of(db: sa.Engine, job: Job) -> tuple[dict[str, Any], dict[Part, str]]:
-    """Return the job's validated options, and the artifact id of each input file by its name, such as `model`."""
+def _has_tag_like(connection: sa.Connection, owner: str, typed: str) -> sa.ColumnElement[bool]:
+    """Match tags by their stored spellings. Those are found here, since SQLite folds the case of ASCII letters only."""
+
+    def spellings(column: sa.Column[str], text: str) -> list[str]:
+        stored = connection.scalars(sa.select(column).join(jobs).where(jobs.c.owner == owner).distinct())
+        wanted = tidy(text).casefold()
+        return [entry for entry in stored if tidy(entry).casefold() == wanted]
+
+    key, has_value, value = typed.partition("=")
+    matches: sa.ColumnElement[bool] = job_tags.c.key.in_(spellings(job_tags.c.key, key))
+    if has_value:
+        matches &= job_tags.c.value.in_(spellings(job_tags.c.value, value))
+    matches |= job_tags.c.value.in_(spellings(job_tags.c.value, typed))
+    return sa.exists().where(job_tags.c.job_id == jobs.c.id, matches)
+
+
+def audits_among(db: sa.Engine, listed: Sequence[Job]) -> set[str]:
+    """Return the ids of the jobs that search for shortcuts."""
+    query = sa.select(jobs.c.id, jobs.c.options["discover"]).where(jobs.c.id.in_([job.id for job in listed]))
+    with db.connect() as connection:
+        return {job_id for job_id, discovers in connection.execute(query) if discovers}
+
+
+def request_of(db: sa.Engine, job: Job) -> tuple[dict[str, Any], dict[Part, InputFile]]:
+    """Return the job's validated options, and its files by part, such as `model`."""
+    query = sa.select(job_inputs, artifacts.c.size).join(artifacts).where(job_inputs.c.job_id == job.id)
     with db.connect() as connection:
         options = connection.scalar(sa.select(jobs.c.options).where(jobs.c.id == job.id))
-        return options or {}, inputs_of(connection, job.id)
+        rows = connection.execute(query.order_by(job_inputs.c.part)).all()
+    return options or {}, {row.part: InputFile(row.artifact_id, row.size, row.file_name) for row in rows}
 
 
 def inputs_of(connection: sa.Connection, job_id: str) -> dict[Part, str]:

@@ -22,8 +22,8 @@ def read(connection: sa.Connection, job_id: str) -> dict[str, Any]:
     return document
 
 
-def set_gate(connection: sa.Connection, job_id: str, gate: Gate) -> None:
-    document = read(connection, job_id) | {"gate": gate.model_dump(mode="json")}
+def set_gate(connection: sa.Connection, job_id: str, gate: Gate | None) -> None:
+    document = read(connection, job_id) | {"gate": gate.model_dump(mode="json") if gate else None}
     connection.execute(summaries.update().where(summaries.c.job_id == job_id).values(summary=document))
 
 

@@ -118,6 +118,7 @@ job_inputs = sa.Table(
     sa.Column("part", sa.Text, primary_key=True),
     sa.Column("owner", sa.Text, nullable=False),
     sa.Column("artifact_id", sa.Text, nullable=False),
+    sa.Column("file_name", sa.Text),
     sa.ForeignKeyConstraint(["owner", "artifact_id"], ["artifacts.owner", "artifacts.id"]),
     sa.Index(None, "owner", "artifact_id"),
 )
@@ -181,6 +182,24 @@ attributed_images = sa.Table(
     sa.Column("position", sa.Integer, primary_key=True),
     sa.Column("result", _Json, nullable=False),
     sa.Column("jpeg", sa.LargeBinary, nullable=False),
+)
+
+marks = sa.Table(
+    "marks",
+    metadata,
+    sa.Column("owner", sa.Text, primary_key=True),
+    sa.Column("concept", sa.Text, primary_key=True),  # In lower case.
+    sa.Column("pixels", sa.Text, primary_key=True),  # The digest of the decoded image.
+    sa.Column("present", sa.Boolean),  # Null where the person could not tell.
+    sa.Column("dataset", sa.Text, nullable=False),  # The id of an artifact that holds the image.
+)
+
+rule_drafts = sa.Table(
+    "rule_drafts",
+    metadata,
+    _job_id(),
+    sa.Column("id", sa.Text, primary_key=True),
+    sa.Column("rules", sa.Text, nullable=False),
 )
 
 counters = sa.Table(

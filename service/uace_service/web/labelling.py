@@ -16,19 +16,18 @@ from uace.stats.columns import Floats, Indices
 from uace.stats.separation import two_groups
 
 IMAGES_A_STEP = 60
+# Whether each marked image, by name, shows a concept. None means that the person could not tell.
+Marks = Mapping[str, bool | None]
 
 
-@dataclass(frozen=True)
-class Cell:
-    row: int
-    name: str
-    picture: str
-
-
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Grid:
-    cells: list[Cell]
-    has_more: bool
+    pictures: dict[str, str]
+    """The data URL of each image to show, by name."""
+    marks: Marks
+    """Every mark on the job's images, including images that have no thumbnail."""
+    next_count: int | None
+    """How many images to ask for to see more, or None if all are shown."""
 
 
 def concepts(job: FinishedJob) -> list[str]:
@@ -37,14 +36,20 @@ def concepts(job: FinishedJob) -> list[str]:
     return list(dict.fromkeys([*job.concepts, *(tag.name for tag in tags)]))
 
 
+def find_concept(job: FinishedJob, typed: str) -> str:
+    """Return the concept as the job spells it."""
+    known = concepts(job)
+    if (position := place_of(typed, known)) is None:
+        raise UaceError("unknown_concept", f"The job has no concept {typed[:120]!r}.{suggest(typed, known)}")
+    return known[position]
+
+
 def _scores(job: FinishedJob, concept: str) -> Floats:
     """Return a number for each image that is positive where it seems to have the concept."""
     if (position := place_of(concept, job.concepts)) is not None:
         values = job.values([position], job.annotated)[:, 0]
         return values - (0.5 if position in job.annotated else two_groups(values)[0])
-    if (position := place_of(concept, known := concepts(job))) is None:
-        raise UaceError("unknown_concept", f"The job has no concept {concept[:120]!r}.{suggest(concept, known)}")
-    return job.tag_scores([known[position]])[:, 0]
+    return job.tag_scores([concept])[:, 0]
 
 
 def labelling_order(scores: Floats, classes: Indices) -> Indices:
@@ -61,30 +66,30 @@ def labelling_order(scores: Floats, classes: Indices) -> Indices:
     return np.lexsort((groups, sizes[groups], turns))
 
 
-def grid(job: FinishedJob, fields: Mapping[str, str]) -> Grid:
-    """Return the images to label, and more after "more". The encoder's guesses are hidden, to avoid biasing labels."""
-    scores = _scores(job, fields["concept"])
-    shown = fields.get("shown", "")
-    count = int(shown) if shown.isdecimal() and len(shown) < 6 else 0
-    if not count or fields.get("action") == "more":
-        count += IMAGES_A_STEP
-    jpegs = job.thumbnails(job.images)
-    rows = np.flatnonzero([name in jpegs for name in job.images])
+def grid(job: FinishedJob, concept: str, marks: Marks, count: int) -> Grid:
+    """Return the first `count` images to label, and any others that have a mark.
+
+    The encoder's guesses are hidden, to avoid biasing the labels.
+    """
+    scores = _scores(job, concept)
+    with_picture = set(job.thumbnail_names())
+    rows = np.flatnonzero([name in with_picture for name in job.images])
     classes = np.zeros(len(scores), np.intp) if job.labels is None else job.labels
-    chosen = rows[labelling_order(scores[rows], classes[rows])][:count].tolist()
-    pictures = data_urls({job.images[row]: jpegs[job.images[row]] for row in chosen})
-    return Grid([Cell(row, job.images[row], pictures[job.images[row]]) for row in chosen], len(chosen) < len(rows))
+    ordered = [job.images[row] for row in rows[labelling_order(scores[rows], classes[rows])]]
+    chosen = [name for at, name in enumerate(ordered) if at < count or name in marks]
+    pictures = data_urls(job.thumbnails(set(chosen)))
+    return Grid(
+        pictures={name: pictures[name] for name in chosen},
+        marks=marks,
+        next_count=len(chosen) + IMAGES_A_STEP if len(chosen) < len(ordered) else None,
+    )
 
 
-def marks(job: FinishedJob, fields: Mapping[str, str]) -> dict[str, bool]:
-    given = ((name, fields.get(f"m{row}")) for row, name in enumerate(job.images))
-    return {name: mark == "1" for name, mark in given if mark in ("0", "1")}
-
-
-def as_csv(concept: str, marked: Mapping[str, bool]) -> str:
+def as_csv(concept: str, marks: Marks) -> str:
     """Write an annotations file. A cell that looks like a formula gets a prefix, which the annotations reader drops."""
     text = io.StringIO()
     header = "image", f"\u2060{concept}" if is_like_a_formula(concept) else concept
-    rows = ((f"./{name}" if is_like_a_formula(name) else name, int(has)) for name, has in marked.items())
+    known = sorted((name, int(has)) for name, has in marks.items() if has is not None)
+    rows = ((f"./{name}" if is_like_a_formula(name) else name, has) for name, has in known)
     csv.writer(text, quoting=csv.QUOTE_NONNUMERIC).writerows([header, *rows])
     return "\ufeff" + text.getvalue()

@@ -1,33 +1,33 @@
 """Converting between the fields of the rules page and a list of rules."""
 
+import hashlib
 import json
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 from pydantic import TypeAdapter, ValidationError
 
+from uace.contract.decisions import Gate
 from uace.contract.rules import REMOVED_EXPECTATIONS, Rule, Rules
 from uace.errors import UaceError, describe_errors
-from uace.names import place_of
 from uace.results.finished import FinishedJob
-from uace_service.web import labelling
 
 _RULES = TypeAdapter(Rules)
-# The kinds that need no more than a concept, a class and one number, with that number's key.
-_SIMPLE = {
-    "not_relied_on": ("The model does not rely on it", "tolerance"),
-    "relied_on": ("The model relies on it", "tolerance"),
-    "accurate": ("The model is accurate, with and without it", "min_accuracy"),
-    "positive": ("It goes with a higher score", "tolerance"),
-    "negative": ("It goes with a lower score", "tolerance"),
+# The kinds of rule that need no more than a concept, a class and one number.
+KINDS = {
+    "not_relied_on": "The model does not rely on it",
+    "relied_on": "The model relies on it",
+    "accurate": "The model is accurate, with and without it",
+    "positive": "It goes with a higher score",
+    "negative": "It goes with a lower score",
 }
 
 
 def parse(text: str) -> list[Rule]:
     try:
-        return _RULES.validate_json(text or "[]")
+        return _RULES.validate_json(text.strip() or "[]")
     except ValidationError as error:
-        raise UaceError("invalid_rules", f"Correct the rules. {describe_errors(error.errors())}", "rules") from error
+        raise _invalid(f"Correct the rules. {describe_errors(error.errors())}") from error
 
 
 def as_text(rules: Sequence[Rule]) -> str:
@@ -35,65 +35,70 @@ def as_text(rules: Sequence[Rule]) -> str:
     return '{"rules": [\n' + ",\n".join(f"  {line}" for line in lines) + "\n]}\n"
 
 
-def own_rules(job: FinishedJob) -> list[Rule]:
-    """Return the rules of the job's gate, or else those that its findings suggest."""
-    summary = job.summary
-    suggested = [entry.rule for entry in summary.findings if entry.context and entry.rule][:100]
-    listed = [result.rule for result in summary.gate.rules] if summary.gate else suggested
-    return [Rule.model_validate(rule) for rule in upgrade_stored(listed)]
+def own_rules(gate: Gate | None, options: Mapping[str, Any]) -> list[Rule]:
+    """Return a job's rules: those of its verdict or, if it has none, those that it was submitted with.
 
-
-def upgrade_stored(stored: Sequence[Mapping[str, Any]]) -> list[dict[str, Any]]:
-    """Prepare stored rules for the form. A rule of a kind that no longer exists becomes `not_relied_on`."""
+    A stored rule of a kind that no longer exists becomes `not_relied_on`.
+    """
     rules = []
-    for rule in stored:
+    for rule in [result.rule for result in gate.rules] if gate else options.get("gates", []):
         if rule["expect"] not in REMOVED_EXPECTATIONS:
             rules.append({**rule, "assume_present": False})
             continue
         kept: dict[str, Any] = {key: rule[key] for key in ("class", "tolerance", "present", "absent") if key in rule}
         for concept in rule.get("group") or [rule["concept"]]:
             rules.append({"expect": "not_relied_on", "concept": concept, **kept})
-    return rules
+    return [Rule.model_validate(rule) for rule in rules]
 
 
-def choices(job: FinishedJob) -> dict[str, Any]:
-    labelled = labelling.concepts(job)
-    return {
-        "kinds": {name: words for name, (words, _) in _SIMPLE.items()},
-        "concepts": list(dict.fromkeys([*(edit.name for edit in job.summary.edits), *labelled])),
-        "can_label": lambda name: bool(name) and place_of(name, labelled) is not None,
-    }
+def suggestions(job: FinishedJob, rules: Sequence[Rule]) -> dict[int, Rule]:
+    """Return the rules that an audit's findings suggest and that `rules` lack, by the finding's index."""
+    listed = [_question(rule) for rule in rules]
+    found = {}
+    for at, finding in enumerate(job.summary.findings):
+        if finding.context and finding.rule:
+            (rule,) = own_rules(None, {"gates": [finding.rule]})
+            if _question(rule) not in listed:
+                listed.append(_question(rule))
+                found[at] = rule
+    return found
 
 
-def changed(rules: list[Rule], fields: Mapping[str, str]) -> list[Rule]:
-    """Apply the pressed button (add or remove) to the rules. JSON in the text box overrides the listed rules."""
-    action, _, place = fields.get("action", "").partition(" ")
-    if action == "remove":
-        return [rule for at, rule in enumerate(rules) if str(at) != place]
-    rules = parse(fields["text"]) if "text" in fields else rules
-    if action != "add":
-        return rules
-    expect = fields.get("expect", "")
-    added: dict[str, Any] = {"expect": expect} | {
-        key: fields[key] for key in ("concept", "class") if fields.get(key, "").strip()
-    }
-    if number := fields.get("number", "").strip().replace(",", "."):
-        try:
-            added[_SIMPLE[expect][1]] = float(number[:-1]) / 100 if number.endswith("%") else float(number)
-        except (KeyError, ValueError) as error:
-            raise UaceError("invalid_rules", "Give the limit as a number from 0 to 1, such as 0.2.", "rules") from error
-    return parse(json.dumps([*json.loads(as_text(rules))["rules"], added]))
+def _question(rule: Rule) -> tuple[object, ...]:
+    return rule.expect, rule.concept, rule.class_
 
 
-def with_marks(rules: list[Rule], concept: str, marks: Mapping[str, bool]) -> list[Rule]:
-    """Put the marked images in `present` and `absent` of each rule on the concept. Add a rule if there is none."""
+def typed_rule(fields: Mapping[str, str]) -> Rule:
+    """Make a rule from the fields of "Add a rule"."""
+    rule: dict[str, Any] = {key: fields[key].strip() for key in ("expect", "concept", "class") if key in fields}
+    rule = {key: value for key, value in rule.items() if value}
+    is_about_accuracy = rule.get("expect") == "accurate"
+    if "concept" not in rule and not is_about_accuracy:
+        raise _invalid("Name the concept or the edit that the rule is about.")
+    if number := fields.get("number", "").strip():
+        rule["min_accuracy" if is_about_accuracy else "tolerance"] = _share(number)
+    elif is_about_accuracy:
+        raise _invalid("Give the minimum accuracy, such as 0.8 or 80%.")
+    return parse(json.dumps([rule]))[0]
 
-    def is_about_it(rule: Rule) -> bool:
-        return place_of(concept, [rule.concept or ""]) is not None
 
-    if not any(map(is_about_it, rules)):
-        rules = [*rules, Rule(expect="not_relied_on", concept=concept)]
-    named = {
-        side: [name for name, has in marks.items() if has == (side == "present")] for side in ("present", "absent")
-    }
-    return [rule.model_copy(update=named) if is_about_it(rule) else rule for rule in rules]
+def _share(text: str) -> float:
+    problem = _invalid("Give the limit as a number from 0 to 1, such as 0.8, or as a percentage, such as 80%.")
+    try:
+        number = float(text.replace(",", ".").removesuffix("%"))
+    except ValueError as error:
+        raise problem from error
+    share = number / 100 if text.endswith("%") else number
+    if not 0 <= share <= 1:
+        raise problem
+    return share
+
+
+def digest(gate: Gate) -> str:
+    """Return a digest of what the page shows of a verdict, to check later that the same one is being kept."""
+    shown = [(result.rule, result.verdict, result.reason) for result in gate.rules]
+    return hashlib.sha256(json.dumps(shown).encode()).hexdigest()
+
+
+def _invalid(detail: str) -> UaceError:
+    return UaceError("invalid_rules", detail, "rules")

@@ -32,11 +32,15 @@ def list_jobs_page(
 ) -> Response:
     asked = {"q": q.strip(), "status": status, "verdict": verdict, "tag": tag.strip()}
     statuses = [status] if status else []
-    tags = [asked["tag"]] if asked["tag"] else []
-    page = listing.page(backend.db, owner, statuses, tags, cursor, _JOBS_A_PAGE, text=asked["q"], verdict=verdict)
+    page = listing.page(
+        backend.db, owner, statuses, [], cursor, _JOBS_A_PAGE, text=asked["q"], verdict=verdict, typed_tag=asked["tag"]
+    )
+    audits = listing.audits_among(backend.db, page.items)
     query = urlencode({name: value for name, value in asked.items() if value})
     choices: dict[str, Any] = {"statuses": get_args(Status), "verdicts": (*get_args(Verdict), "none")}
-    return views.show(request, "jobs", owner, page=page, asked=asked, query=query, cursor=cursor, **choices)
+    return views.show(
+        request, "jobs", owner, page=page, audits=audits, asked=asked, query=query, cursor=cursor, **choices
+    )
 
 
 @router.get("/app/compare")
@@ -45,15 +49,21 @@ async def compare_page(
 ) -> Response:
     if len(job) != 2:
         raise UaceError("invalid_parameter", "Tick exactly two jobs to compare them.", "job")
-    return await reading.run(
-        lambda: views.show(request, "comparison", owner, **comparison_values(*map(reading.job, job)))
-    )
+
+    def job_url(job_id: str) -> str:
+        return f"{views.root_of(request)}/app/jobs/{job_id}"
+
+    def show() -> Response:
+        return views.show(request, "comparison", owner, job_url=job_url, **comparison_values(*map(reading.job, job)))
+
+    return await reading.run(show)
 
 
 @router.get("/app/trend")
 async def trend_page(request: Request, backend: BackendOf, owner: Owner, reading: Reading, tag: Typed) -> Response:
     def show() -> Response:
-        jobs = listing.page(backend.db, owner, ["succeeded"], [tag], None, _JOBS_A_PAGE, "explanation").items[::-1]
+        page = listing.page(backend.db, owner, ["succeeded"], [], None, _JOBS_A_PAGE, "explanation", typed_tag=tag)
+        jobs = page.items[::-1]
         gates = summaries.read_gates(backend.db, [job.id for job in jobs])
         return views.show(request, "trend", owner, tag=tag, jobs=len(jobs), trends=trends(jobs, gates))
 

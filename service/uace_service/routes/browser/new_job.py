@@ -1,49 +1,87 @@
 """Starting a job from a form. Its files are uploaded first, so a rejected form need not send them again."""
 
+import hashlib
 import io
+import json
+import re
 import shutil
 import zipfile
+from contextlib import suppress
 from importlib.resources import files
 from tempfile import TemporaryFile
-from typing import Annotated, Any, BinaryIO
+from typing import Annotated, BinaryIO
 
 from fastapi import APIRouter, Query, Request, Response
 from fastapi.concurrency import run_in_threadpool
 from starlette.datastructures import UploadFile
 
-from uace.contract.jobs import Artifact
-from uace.contract.options import Options
+from uace.contract.jobs import Artifact, Job
+from uace.contract.options import ARTIFACT_ID, Options
 from uace.errors import UaceError
 from uace.inputs.admission.encoders import list_encoders
 from uace.inputs.archive import open_files
-from uace.storage.blobs import blob_errors
+from uace.inputs.text import read_text
+from uace.storage.blobs import blob_errors, key_of
 from uace_service import submission
 from uace_service.backend import Backend
 from uace_service.kinds import KINDS
 from uace_service.routes import forms, views
 from uace_service.routes.access import BackendOf, Owner
 from uace_service.routes.browser.posts import FORM, UPLOAD, Fields
-from uace_service.store import artifacts, listing
+from uace_service.store import artifacts, listing, summaries
 from uace_service.web import job_form, rule_form
 
 router = APIRouter(prefix="/app")
+_MOST_BYTES_TO_EDIT = 200_000
 
 
 @router.get("/new")
 def new_job_page(
     request: Request, backend: BackendOf, owner: Owner, like: Annotated[str | None, Query(alias="from")] = None
 ) -> Response:
-    kind = "explanation"
-    fields = {"purpose": "audit", "encoder": backend.settings.default_encoder}
-    if like:
-        job = listing.get(backend.db, owner, like)
-        options, inputs = listing.request_of(backend.db, job)
-        if options.get("gates"):
-            options["gates"] = rule_form.upgrade_stored(options["gates"])
-        kind = job.kind
-        fields = job_form.fields_of(KINDS[job.kind].options.parse(options), inputs)
-    values: dict[str, Any] = {"kind": kind, "parts": KINDS[kind].parts, "encoders": list_encoders(backend.settings)}
-    return views.show(request, "new", owner, fields=fields, is_again=bool(like), **values)
+    job = listing.get(backend.db, owner, like) if like else None
+    kind = job.kind if job else "explanation"
+    return views.show(
+        request,
+        "new",
+        owner,
+        fields=_fields_like(backend, owner, job) if job else {"purpose": "audit"},
+        is_again=job is not None,
+        kind=kind,
+        parts=KINDS[kind].parts,
+        encoders=[encoder.name for encoder in list_encoders(backend.settings)],
+        default_encoder=backend.settings.default_encoder,
+    )
+
+
+def _fields_like(backend: Backend, owner: str, job: Job) -> dict[str, str]:
+    """Return the fields that ask for the same job again, with the rules that gave it its verdict."""
+    options, inputs = listing.request_of(backend.db, job)
+    if job.kind == "explanation":
+        options["gates"] = rule_form.own_rules(summaries.read_gates(backend.db, [job.id]).get(job.id), options)
+    fields = job_form.fields_of(KINDS[job.kind].options.parse(options))
+    for part, file in inputs.items():
+        fields[part] = file.id
+        fields[f"{part}_name"] = file.name or ""
+    if text := _concept_text(backend, owner, fields.get("concepts", "")):
+        fields["concept_lines"] = text
+        fields["earlier_concepts"] = fields.pop("concepts")
+        fields["earlier_concepts_name"] = fields.pop("concepts_name")
+    return fields
+
+
+def _concept_text(backend: Backend, owner: str, artifact_id: str) -> str:
+    """Return a stored concept list as a text box holds it, or nothing if the file is gone, large or not text."""
+    if not re.fullmatch(ARTIFACT_ID, artifact_id):
+        return ""
+    with blob_errors():
+        size = artifacts.size_of(backend.db, backend.blobs, owner, artifact_id)
+        if size is None or size > _MOST_BYTES_TO_EDIT:
+            return ""
+        key = key_of(owner, artifact_id)
+        with suppress(UaceError), backend.blobs.open(key) as file, read_text(file, "concepts") as text:
+            return text.read().strip()
+    return ""
 
 
 @router.post("/uploads", dependencies=UPLOAD)
@@ -73,16 +111,33 @@ def _stage(file: BinaryIO, as_zip: bool, backend: Backend, owner: str) -> Artifa
 
 
 @router.post("/new", dependencies=FORM)
-def start_job(request: Request, backend: BackendOf, owner: Owner, fields: Fields) -> dict[str, str]:
+def start_job(request: Request, backend: BackendOf, owner: Owner, fields: Fields) -> Response:
+    # The fields include an id of the page, so the same form sent again, as after Back, leads to the same job.
+    key = "app-" + hashlib.sha256(json.dumps(fields, sort_keys=True).encode()).hexdigest()
     name = fields["kind"] if fields.get("kind") in KINDS else "explanation"
-    options, uploads = job_form.request_of(fields, KINDS[name].options, KINDS[name].parts)
-    job = submission.submit(backend, owner, name, uploads, options, None)
-    return {"page": f"{views.root_of(request)}/app/jobs/{job.id}"}
+    uploads = {}
+    if typed := fields.get("concept_lines", "").replace("\r\n", "\n").strip():
+        if "concepts" in fields:
+            raise UaceError("conflicting_parts", "Type the concepts or choose a file of them, not both.", "concepts")
+        if typed == _concept_text(backend, owner, fields.get("earlier_concepts", "")):
+            fields["concepts"] = fields["earlier_concepts"]
+            fields["concepts_name"] = fields.get("earlier_concepts_name", "")
+        else:
+            uploads["concepts"] = io.BytesIO(typed.encode())
+    parts = KINDS[name].parts
+    options = job_form.options_of(fields, KINDS[name].options, parts)
+    file_names = {part: fields.get(f"{part}_name") for part in parts}
+    with blob_errors():
+        job = submission.submit(backend, owner, name, uploads, options, key, file_names)
+    return views.go(request, f"/app/jobs/{job.id}")
 
 
 @router.post("/demo", dependencies=FORM)
 def start_demo(request: Request, backend: BackendOf, owner: Owner) -> Response:
-    given = {file.name.partition(".")[0]: file.read_bytes() for file in (files("uace_service.web") / "demo").iterdir()}
-    options = Options.parse(given.pop("options").decode())
-    uploads = {part: io.BytesIO(content) for part, content in given.items()}
-    return views.go(request, f"/app/jobs/{submission.submit(backend, owner, 'explanation', uploads, options, None).id}")
+    """Start the demo's job or, if the owner has it already, go to it."""
+    given = {file.name.partition(".")[0]: file for file in (files("uace_service.web") / "demo").iterdir()}
+    options = Options.parse(given.pop("options").read_text())
+    uploads = {part: io.BytesIO(file.read_bytes()) for part, file in given.items()}
+    file_names = {part: file.name for part, file in given.items()}
+    job = submission.submit(backend, owner, "explanation", uploads, options, "app-demo", file_names)
+    return views.go(request, f"/app/jobs/{job.id}")

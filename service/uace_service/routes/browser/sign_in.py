@@ -4,6 +4,7 @@ import re
 
 from fastapi import APIRouter, Request, Response
 
+from uace.errors import UaceError
 from uace_service.routes import cookies, views
 from uace_service.routes.access import BackendOf
 from uace_service.routes.browser.posts import Fields
@@ -14,7 +15,7 @@ router = APIRouter(prefix="/app")
 
 @router.get("/sign-in")
 def ask_for_a_key(request: Request) -> Response:
-    return views.show(request, "sign_in", None, wanted="/", problem=None)
+    return views.show(request, "sign_in", None, wanted="/")
 
 
 @router.post("/sign-in")
@@ -22,7 +23,7 @@ def sign_in(request: Request, backend: BackendOf, fields: Fields) -> Response:
     wanted = fields.get("wanted", "/")
     wanted = wanted if re.fullmatch(r"/(?![/\\])[!-~]*", wanted) else "/"  # Never another site.
     if not (token := keys.open_session(backend.db, fields.get("key", "").strip())):
-        return views.show(request, "sign_in", None, 422, wanted=wanted, problem="That key is unknown or revoked.")
+        raise UaceError("invalid_parameter", "That key is unknown or revoked.", "key")
     keys.close_session(backend.db, cookies.token(request))
     cookies.set_token(request, response := views.go(request, wanted), token)
     return response

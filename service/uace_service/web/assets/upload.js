@@ -1,13 +1,12 @@
 // The form that starts a job. Each file is sent as soon as it is chosen, and the form then names it by its id.
 const jobForm = byId("new-job");
+// The uploads that are under way, by their field.
 const uploads = new Map();
 
 function complain(field, detail) {
-  const pieces = detail.split("`").map((piece, at) => (at % 2 ? make("code", {}, piece) : piece));
-  field.querySelector(":scope > .problem").replaceChildren(...pieces);
-  if (!detail) return;
+  showProblem(field, detail);
   field.closest("details")?.setAttribute("open", "");
-  field.scrollIntoView({ block: "center" });
+  field.querySelector(":scope > .problem").scrollIntoView({ block: "center" });
 }
 
 /** A tar of [path, file] pairs. It only points at the files, so a folder of any size takes no memory. */
@@ -34,94 +33,133 @@ async function filesUnder(entry) {
   return found;
 }
 
+function showFile(field) {
+  const [id, name] = field.querySelectorAll("[type=hidden]");
+  field.querySelector("output").textContent = id.value ? `\u2713 ${name.value || "The earlier job's file"}` : "or drop it here";
+  field.querySelector(".remove").hidden = !id.value;
+  field.querySelector("progress").hidden = true;
+}
+
+function setFile(field, id, name) {
+  const [idInput, nameInput] = field.querySelectorAll("[type=hidden]");
+  setValue(idInput, id);
+  setValue(nameInput, name);
+  showFile(field);
+}
+
 function forget(field) {
-  uploads.get(field)?.request.abort();
+  uploads.get(field)?.request?.abort();
   uploads.delete(field);
-  field.querySelector("[type=hidden]").value = "";
-  field.querySelector("output").textContent = "or drop it here";
-  field.querySelector(".remove").hidden = field.querySelector("progress").hidden = true;
-  complain(field, "");
+  setFile(field, "", "");
+  showProblem(field, "");
+}
+
+/** Post one file, showing its progress, and return the service's answer. */
+function transfer(upload, token) {
+  const request = (upload.request = new XMLHttpRequest());
+  const body = new FormData();
+  body.append("file", upload.content, "file");
+  request.open("POST", new URL(`uploads?as_zip=${upload.asZip}`, jobForm.action));
+  request.setRequestHeader("X-CSRF-Token", token);
+  request.responseType = "json";
+  request.upload.onprogress = ({ loaded, total }) => (upload.bar.value = loaded / total);
+  request.send(body);
+  const brokeOff = { code: "no_answer", detail: "The upload broke off, or a proxy refused its size. Try again." };
+  return new Promise((done) => (request.onloadend = () => done(request.response ?? brokeOff)));
 }
 
 function send(field, entries, isFolder) {
   const visible = entries.filter(([path]) => !isFolder || !path.split("/").slice(1).some((step) => step.startsWith(".")));
   if (!visible.length) return;
   forget(field);
-  const content = isFolder ? tar(visible) : visible[0][1];
-  const what = isFolder ? `${visible.length.toLocaleString("en")} files` : visible[0][0];
-  const request = new XMLHttpRequest(), body = new FormData(), bar = field.querySelector("progress");
-  const megabytes = (content.size / 1e6).toFixed(1);
-  field.querySelector("output").textContent = `Sending ${what}`;
-  field.querySelector(".remove").hidden = bar.hidden = false;
-  body.append("file", content, "file");
-  request.open("POST", `${jobForm.getAttribute("data-uploads")}?as_zip=${Boolean(isFolder) && field.dataset.field === "model"}`);
-  request.setRequestHeader("X-CSRF-Token", jobForm.elements.csrf.value);
-  request.responseType = "json";
-  request.upload.onprogress = ({ loaded, total }) => (bar.value = loaded / total);
-  const ended = new Promise((done) => {
-    request.onabort = () => done(true);
-    request.onload = request.onerror = () => {
-      if (request.status === 200) {
-        bar.hidden = true;
-        field.querySelector("[type=hidden]").value = request.response.id;
-        field.querySelector("output").textContent = `\u2713 ${what}, ${megabytes} MB`;
-      } else {
-        const detail = request.response?.detail ?? "The upload broke off, or a proxy refused its size. Try again.";
-        done(false);
-        forget(field);
-        complain(field, detail);
-      }
-      done(true);
-    };
+  const [path, file] = visible[0];
+  const folder = path.includes("/") ? `${path.split("/")[0]}, ` : "";
+  const name = isFolder ? `${folder}${visible.length.toLocaleString("en")} files` : path;
+  const upload = {
+    content: isFolder ? tar(visible) : file,
+    asZip: Boolean(isFolder) && field.dataset.field === "model",
+    bar: field.querySelector("progress"),
+  };
+  field.querySelector("output").textContent = `Sending ${name}`;
+  field.querySelector(".remove").hidden = upload.bar.hidden = false;
+  uploads.set(field, upload);
+  upload.succeeded = withSession((token) => transfer(upload, token)).then((answer) => {
+    if (uploads.get(field) !== upload) return true; // It was removed or replaced.
+    forget(field);
+    if (answer.code) complain(field, answer.detail);
+    else setFile(field, answer.id, name);
+    return !answer.code;
   });
-  uploads.set(field, { request, ended });
-  request.send(body);
 }
 
+/** Put a file's text in the field's box, where it can be read and changed. */
+function load(field, file) {
+  const reader = new FileReader();
+  reader.onloadend = () => {
+    const isText = reader.result !== null && !/[\0\ufffd]/.test(reader.result);
+    showProblem(field, isText ? "" : `${file.name} is not UTF-8 or UTF-16 text. Save it as UTF-8.`);
+    if (isText) setValue(field.querySelector("textarea"), reader.result);
+  };
+  reader.readAsText(file);
+}
+
+/** Return the field that an error is about, or else the form. */
 function fieldOf({ code, detail, part }) {
-  const named = { unknown_architecture: "architecture", unknown_encoder: "encoder", missing_part: part === "concepts" && "concept_lines" };
-  const typed = part === "concepts" && jobForm.elements.concept_lines.value.trim() && "concept_lines";
-  const preprocess = (code === "preprocessing_unknown" || (part === "options" && detail.includes("model.preprocess"))) && "preprocess";
-  const name = named[code] || preprocess || typed || (part === "options" && /class.names/i.test(detail) ? "class_names" : part);
-  const fields = [...jobForm.querySelectorAll("[data-field]")];
-  return fields.find((field) => field.dataset.field === name) ?? fields.at(-1);
+  const has = (name) => jobForm.elements[name]?.value.trim();
+  let name = { unknown_architecture: "architecture", unknown_encoder: "encoder", preprocessing_unknown: "preprocess" }[code];
+  if (part === "concepts" && (code === "missing_part" || has("concept_lines"))) name ??= "concept_lines";
+  if (part === "options" && detail.includes("model.preprocess")) name ??= "preprocess";
+  if (part === "options" && /class.names/i.test(detail)) name ??= "class_names";
+  if (part !== "options" || has("options")) name ??= part;
+  return [...jobForm.querySelectorAll("[data-field]")].find((field) => field.dataset.field === name) ?? jobForm;
 }
 
-async function start(event) {
-  event.preventDefault();
-  const button = jobForm.querySelector(".primary");
-  for (const field of jobForm.querySelectorAll("[data-field]")) complain(field, "");
-  button.disabled = true;
+async function start() {
+  for (const field of jobForm.querySelectorAll("[data-field]")) showProblem(field, "");
   byId("sending").textContent = "Sending and checking the files\u2026";
-  try {
-    if ((await Promise.all([...uploads.values()].map(({ ended }) => ended))).every(Boolean)) {
-      const response = await fetch(jobForm.action, { method: "POST", body: new URLSearchParams(new FormData(jobForm)) });
-      const answer = await response.json();
-      if (response.ok) location.assign(answer.page);
-      else complain(fieldOf(answer), answer.code === "unknown_artifact" ? "This file is no longer kept. Choose it again." : answer.detail);
-    }
-  } catch {
-    complain(fieldOf({}), "The service did not answer. Try again.");
+  let answer;
+  while (uploads.size && !answer) {
+    const succeeded = await Promise.all([...uploads.values()].map((upload) => upload.succeeded));
+    if (!succeeded.every(Boolean)) answer = { code: "no_answer", detail: "A file was not uploaded, so no job was started." };
   }
-  button.disabled = false;
+  answer ??= await postForm(jobForm);
   byId("sending").textContent = "";
+  return answer;
+}
+
+function acceptFiles(field) {
+  showFile(field);
+  field.querySelector(".remove").onclick = () => forget(field);
+  field.onchange = ({ target }) => {
+    send(field, [...target.files].map((file) => [file.webkitRelativePath || file.name, file]), target.webkitdirectory);
+    target.value = "";
+  };
+  field.ondrop = async ({ dataTransfer }) => {
+    const items = [...dataTransfer.items].filter((item) => item.kind === "file");
+    const dropped = items.map((item) => [item.webkitGetAsEntry(), item.getAsFile()]);
+    const found = await Promise.all(dropped.map(([entry, file]) => (entry ? filesUnder(entry) : [[file.name, file]])));
+    send(field, found.flat(), dropped.length > 1 || dropped[0]?.[0]?.isDirectory);
+  };
+}
+
+function acceptText(input) {
+  const field = input.closest(".field");
+  input.onchange = () => {
+    if (input.files[0]) load(field, input.files[0]);
+    input.value = "";
+  };
+  field.ondrop = ({ dataTransfer }) => dataTransfer.files[0] && load(field, dataTransfer.files[0]);
 }
 
 if (jobForm) {
-  jobForm.onsubmit = start;
+  jobForm.elements.visit.value = visit;
+  jobForm.send = start;
+  jobForm.refuse = (answer) => {
+    complain(fieldOf(answer), answer.code === "unknown_artifact" ? "This file is no longer kept. Choose it again." : answer.detail);
+  };
+  jobForm.querySelectorAll(".drop").forEach(acceptFiles);
+  jobForm.querySelectorAll(".load input").forEach(acceptText);
   // The browser would leave the form, to show a file that was dropped beside its field.
   document.ondragover = document.ondrop = (event) => event.preventDefault();
-  for (const field of jobForm.querySelectorAll(".drop")) {
-    field.querySelector(".remove").onclick = () => forget(field);
-    field.onchange = ({ target }) => {
-      send(field, [...target.files].map((file) => [file.webkitRelativePath || file.name, file]), target.webkitdirectory);
-      target.value = "";
-    };
-    field.ondrop = async ({ dataTransfer }) => {
-      const items = [...dataTransfer.items].filter((item) => item.kind === "file");
-      const dropped = items.map((item) => [item.webkitGetAsEntry(), item.getAsFile()]);
-      const found = await Promise.all(dropped.map(([entry, file]) => (entry ? filesUnder(entry) : [[file.name, file]])));
-      send(field, found.flat(), dropped.length > 1 || dropped[0]?.[0]?.isDirectory);
-    };
-  }
+  addEventListener("beforeunload", (event) => uploads.size && event.preventDefault());
 }
