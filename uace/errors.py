@@ -15,6 +15,7 @@ _DEMANDS = {
     "int_from_float": "be a whole number",
     "int_parsing": "be a whole number",
     "int_type": "be a whole number",
+    "tuple_type": "be a list",
     "model_type": "be a JSON object",
     "string_pattern_mismatch": "have only the characters that it allows",
 }

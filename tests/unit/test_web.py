@@ -1,6 +1,7 @@
 """What the pages work out, without a browser."""
 
 import io
+import json
 
 import numpy as np
 import pytest
@@ -30,7 +31,7 @@ def test_downloaded_labels_start_no_formula_and_read_back_as_they_were():
 
 def test_the_forms_fields_state_the_preprocessing():
     def stated(**fields):
-        return job_form.request_of(fields, Options, ())[0].model.preprocess
+        return job_form.options_of(fields, Options, ()).model.preprocess
 
     typed = stated(size="224 x 320", crop_mode="squash", crop_pct="1", mean="[0.5, 0.4, 0.3]", std="0.2")
     assert typed == Preprocess(size=(224, 320), crop_mode="squash", crop_pct=1, mean=[0.5, 0.4, 0.3], std=[0.2])
@@ -58,10 +59,50 @@ def test_a_form_that_is_filled_from_a_job_asks_for_the_same_job(preprocess):
         "edits": [{"name": "f", "kind": "flip"}],
     }
     inputs = {"model": "sha256:" + "0" * 64}
-    again, _ = job_form.request_of(
-        job_form.fields_of(Options.parse(given), inputs), Options, describe(ExplanationParts)
-    )
+    again = job_form.options_of(job_form.fields_of(Options.parse(given)) | inputs, Options, describe(ExplanationParts))
     assert again == Options.parse(given | {"inputs": inputs})
+
+
+@pytest.mark.parametrize(
+    ("fields", "options", "field"),
+    [
+        ({"encoder": "demo"}, {"encoder": "other"}, "encoder"),
+        ({"purpose": "audit"}, {"discover": False}, "purpose"),
+        ({"purpose": "explanation"}, {"discover": True}, "purpose"),
+        ({"name": "a"}, {"name": "b"}, "name"),
+        ({"tags": "k=a"}, {"tags": {"k": "b"}}, "tags"),
+        ({"class_names": "a, b"}, {"model": {"class_names": ["b", "a"]}}, "class_names"),
+        ({"size": "32"}, {"model": {"preprocess": {"size": 64}}}, "preprocess"),
+        ({"size": "32"}, {"model": {"preprocess": "architecture"}}, "preprocess"),
+        ({"preprocess": "architecture"}, {"model": {"preprocess": {"size": 64}}}, "preprocess"),
+        ({"rules": '[{"expect": "faithful", "min_r2": 1}]'}, {"gates": [{"expect": "faithful", "min_r2": 0}]}, "rules"),
+        ({"model": "sha256:1"}, {"inputs": {"model": "sha256:2"}}, "model"),
+    ],
+)
+def test_a_field_never_replaces_what_the_options_say(fields, options, field):
+    def parsed(options):
+        return job_form.options_of(fields | {"options": json.dumps(options)}, Options, describe(ExplanationParts))
+
+    error = refusal(parsed, options)
+    assert (error.code, error.part) == ("conflicting_parts", field)
+    assert parsed(parsed({}).model_dump(mode="json", exclude_unset=True)) == parsed({})
+
+
+@pytest.mark.parametrize(
+    ("options", "sentence"),
+    [
+        (
+            {"gates": [{"expect": "accurate", "min_accuracy": 80}]},
+            "`min_accuracy` of entry 1 of `gates` must be at most 1.",
+        ),
+        ({"gates": [{"concept": "a"}]}, "`expect` of entry 1 of `gates` is missing."),
+        ({"gates": [{"expect": "accurate"}]}, "In entry 1 of `gates`: `accurate` needs `min_accuracy`."),
+        ({"model": {"preprocess": {"size": 0}}}, "`model.preprocess.size` must be at least 1, or be a list."),
+        ({"model": {"preproces": {}}}, "Unknown key `model.preproces`."),
+    ],
+)
+def test_a_validation_error_is_a_sentence(options, sentence):
+    assert refusal(Options.parse, options).detail == f"Correct the options. {sentence}"
 
 
 @pytest.mark.parametrize(
