@@ -44,7 +44,7 @@ def test_a_refusal_stands_beside_its_field_and_a_job_is_followed_to_its_end(page
     assert_usable(page)
     page.locator("[name=size]").fill("32")
     submit(page, "Start the job")
-    expect(page.locator("h2").first).to_contain_text("Waiting for a worker")
+    expect(page.locator("main h2").first).to_contain_text("Waiting for a worker")
     expect(page.locator("#kind")).to_have_text("Audit")
     expect(page.locator("#inputs")).to_contain_text(f"{MARKUP}.pt")
     assert len(sent) == 2
@@ -71,7 +71,7 @@ def test_a_refusal_stands_beside_its_field_and_a_job_is_followed_to_its_end(page
     page.locator("[name=class_names]").fill("a, b, c")
     submit(page, "Start the job")
     submit(page, "Cancel")
-    expect(page.locator("h2").first).to_have_text("The job was cancelled")
+    expect(page.locator("main h2").first).to_have_text("The job was cancelled")
     again = page.url
     options, files = request_shown(page, site)
     assert (options["model"]["class_names"], files["model"].name, len(sent)) == (["a", "b", "c"], f"{MARKUP}.pt", 2)

@@ -132,6 +132,23 @@ def test_marks_outlive_a_reload_back_and_an_outage_and_reach_a_later_job(page, s
 
 
 @with_keys
+def test_a_reload_shows_marks_that_were_confirmed_after_it_was_rendered(page, site):
+    page.goto(url := f"{site.url}/app/jobs/{site.cheat}/label?concept=watermark")
+    before_any_mark = page.request.get(url)
+    shown = shown_images(page)
+    page.route("**/marks", lambda route: route.abort())
+    label(page, shown[:5])
+    # A reload starts here, while the marks are unsaved, and ends once they have been saved.
+    page.evaluate("dispatchEvent(new Event('beforeunload'))")
+    page.evaluate("addEventListener('beforeunload', event => event.stopImmediatePropagation(), true)")
+    page.unroute("**/marks")
+    expect(page.locator("#saved")).to_have_text("Saved")
+    page.route("**/label?*", lambda route: route.fulfill(response=before_any_mark))
+    page.reload()
+    expect(page.locator("#tally")).to_have_text(tally(shown[:5]))
+
+
+@with_keys
 def test_keys_mark_the_enlarged_image_and_nothing_after_the_last(page, site):
     page.goto(f"{site.url}/app/jobs/{site.cheat}/label?concept=watermark")
     shown = shown_images(page)

@@ -2,14 +2,16 @@
 const labelGrid = byId("grid");
 const tiles = [...document.querySelectorAll(".tile")];
 const ANSWERS = { y: true, n: false, s: null };
-const unsavedKey = `marks ${location.pathname} ${labelGrid?.dataset.concept}`;
+// After a reload or Back, the service may render the grid before the last marks have reached it. So the marks that
+// were unsaved when the page was left are handed on in the tab's storage, even if they were confirmed a moment later.
+const handoverKey = `marks ${location.pathname} ${labelGrid?.dataset.concept}`;
+const unsaved = new Map(Object.entries(recall(handoverKey)));
 // After the last image this is `tiles.length`, and keys mark nothing.
 let atTile = 0;
 let saving = null;
 
 const imageOf = (tile) => tile.querySelector("img").alt;
-const unsaved = () => new Map(Object.entries(recall(unsavedKey)));
-const setUnsaved = (marks) => sessionStorage.setItem(unsavedKey, JSON.stringify(Object.fromEntries(marks)));
+const handOver = (marks) => sessionStorage.setItem(handoverKey, JSON.stringify(marks));
 
 function tick(tile, answer) {
   tile.querySelector(`[value=${answer}]`).checked = true;
@@ -34,7 +36,8 @@ function sendMarks(marks, options) {
 
 /** Send the unsaved marks, one request at a time, so that a later answer for an image always wins. */
 async function sendUnsaved() {
-  for (let sent; (sent = unsaved()).size; ) {
+  while (unsaved.size) {
+    const sent = new Map(unsaved);
     byId("saved").textContent = "Saving\u2026";
     const answer = await sendMarks(sent);
     showProblem(byId("labelling"), answer.code ? `Some marks are not saved yet. ${answer.detail}` : "");
@@ -43,7 +46,7 @@ async function sendUnsaved() {
       if (answer.code !== "unauthorized") setTimeout(save, 3000);
       return;
     }
-    setUnsaved([...unsaved()].filter(([image, value]) => sent.get(image) !== value));
+    for (const [image, value] of sent) if (unsaved.get(image) === value) unsaved.delete(image);
   }
   byId("saved").textContent = "Saved";
 }
@@ -55,7 +58,8 @@ function save() {
 
 function mark(tile, answer) {
   tick(tile, answer);
-  setUnsaved(unsaved().set(imageOf(tile), answer));
+  unsaved.set(imageOf(tile), answer);
+  handOver({ ...recall(handoverKey), [imageOf(tile)]: answer });
   showTally();
   save();
   outline(tiles.indexOf(tile) + 1);
@@ -74,16 +78,15 @@ function onKey(event) {
 
 /** The bar's buttons and links read the marks from the service, so they wait until it has them all. */
 async function afterSaving(event) {
-  if (!unsaved().size || !event.target.matches("a, button")) return;
+  if (!unsaved.size || !event.target.matches("a, button")) return;
   event.preventDefault();
   await save();
-  if (!unsaved().size) event.target.click();
+  if (!unsaved.size) event.target.click();
 }
 
 if (labelGrid) {
-  const left = unsaved();
-  for (const tile of tiles.filter((tile) => left.has(imageOf(tile)))) tick(tile, left.get(imageOf(tile)));
-  if (left.size) save();
+  for (const tile of tiles.filter((tile) => unsaved.has(imageOf(tile)))) tick(tile, unsaved.get(imageOf(tile)));
+  if (unsaved.size) save();
   showTally();
   const firstOpen = tiles.findIndex((tile) => !tile.querySelector(":checked"));
   outline(firstOpen < 0 ? tiles.length : firstOpen);
@@ -93,6 +96,9 @@ if (labelGrid) {
   labelGrid.onclick = ({ target }) => target.closest(".zoom") && outline(tiles.indexOf(target.closest(".tile")));
   document.onkeydown = onKey;
   byId("labelling").onclick = afterSaving;
-  addEventListener("pagehide", () => unsaved().size && sendMarks(unsaved(), { keepalive: true }));
-  addEventListener("beforeunload", (event) => unsaved().size && !saving && event.preventDefault());
+  addEventListener("pagehide", () => unsaved.size && sendMarks(unsaved, { keepalive: true }));
+  addEventListener("beforeunload", (event) => {
+    handOver(Object.fromEntries(unsaved));
+    if (unsaved.size && !saving) event.preventDefault();
+  });
 }
