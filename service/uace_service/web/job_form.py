@@ -63,7 +63,12 @@ def fields_of(options: JobOptions) -> dict[str, str]:
 
 
 def _as_text(value: Any) -> str:
-    return json.dumps(value, indent=1, ensure_ascii=False) if value else ""
+    """Write JSON for a text box. A list, such as the rules, has one entry a line."""
+    if not value:
+        return ""
+    if isinstance(value, list):
+        return "[" + ",\n ".join(json.dumps(entry, ensure_ascii=False) for entry in value) + "]"
+    return json.dumps(value, indent=1, ensure_ascii=False)
 
 
 def options_of(fields: Mapping[str, str], kind: type[JobOptions], parts: Collection[Part]) -> JobOptions:

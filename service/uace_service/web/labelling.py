@@ -31,8 +31,9 @@ class Grid:
 
 
 def concepts(job: FinishedJob) -> list[str]:
-    """List what can be labelled: the concept list, then an audit's tags, starting with those that it detected."""
-    tags = sorted(job.image_tags, key=lambda tag: not tag.is_seen) if job.labels is not None else []
+    """List what can be labelled: the concept list, then an audit's tags, starting with the words that it detected."""
+    tags = job.image_tags if job.labels is not None else []
+    tags = sorted(tags, key=lambda tag: (not tag.is_seen, tag.sides is not None))
     return list(dict.fromkeys([*job.concepts, *(tag.name for tag in tags)]))
 
 

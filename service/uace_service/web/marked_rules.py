@@ -22,12 +22,12 @@ def takes_marks(job: FinishedJob, rule: Rule) -> bool:
 
 
 def concepts_to_mark(job: FinishedJob, rules: Sequence[Rule]) -> list[str]:
-    """List the concepts whose marks one of these rules would use, or else a new rule on reliance."""
+    """List the concepts whose marks one of these rules would use, and then those that a new rule could use."""
     edits = [edit.name for edit in job.summary.edits]
     asked = [rule.concept or "" for rule in rules if takes_marks(job, rule)]
-    return [
-        name for name in labelling.concepts(job) if place_of(name, edits) is None or place_of(name, asked) is not None
-    ]
+    in_rules = [name for name in labelling.concepts(job) if place_of(name, asked) is not None]
+    others = [name for name in labelling.concepts(job) if place_of(name, [*asked, *edits]) is None]
+    return [*in_rules, *others]
 
 
 def with_marks(job: FinishedJob, rule: Rule, marks: Marks) -> Rule:
