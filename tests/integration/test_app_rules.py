@@ -136,15 +136,18 @@ def test_a_reload_shows_marks_that_were_confirmed_after_it_was_rendered(page, si
     page.goto(url := f"{site.url}/app/jobs/{site.cheat}/label?concept=watermark")
     before_any_mark = page.request.get(url)
     shown = shown_images(page)
-    page.route("**/marks", lambda route: route.abort())
+    held = {}
+    page.route("**/marks", lambda route: held.setdefault("marks", route), times=1)
+    page.route("**/label?*", lambda route: held.setdefault("page", route), times=1)
     label(page, shown[:5])
-    # A reload starts here, while the marks are unsaved, and ends once they have been saved.
-    page.evaluate("dispatchEvent(new Event('beforeunload'))")
-    page.evaluate("addEventListener('beforeunload', event => event.stopImmediatePropagation(), true)")
-    page.unroute("**/marks")
-    expect(page.locator("#saved")).to_have_text("Saved")
-    page.route("**/label?*", lambda route: route.fulfill(response=before_any_mark))
-    page.reload()
+    with page.expect_request("**/label?*"):
+        page.evaluate("setTimeout(() => location.reload())")
+    # The second request has the last four marks, and is sent only once the first has been confirmed.
+    with page.expect_request_finished(lambda request: request != held["marks"].request):
+        held["marks"].continue_()
+    assert len(stored(site, site.cheat)) == 5
+    with page.expect_event("load"):
+        held["page"].fulfill(response=before_any_mark)
     expect(page.locator("#tally")).to_have_text(tally(shown[:5]))
 
 
