@@ -137,8 +137,8 @@ def test_a_reload_shows_marks_that_were_confirmed_after_it_was_rendered(page, si
     before_any_mark = page.request.get(url)
     shown = shown_images(page)
     held = {}
-    page.route("**/marks", lambda route: held.setdefault("marks", route), times=1)
-    page.route("**/label?*", lambda route: held.setdefault("page", route), times=1)
+    page.route("**/marks", lambda route: route.continue_() if held else held.update(marks=route))
+    page.route("**/label?*", lambda route: held.update(page=route))
     label(page, shown[:5])
     with page.expect_request("**/label?*"):
         page.evaluate("setTimeout(() => location.reload())")

@@ -68,8 +68,8 @@ def forget_unused(db: sa.Engine, owner: str = "") -> None:
         these = (marks.c.owner == its_owner) & (marks.c.dataset == dataset)
         with db.begin() as connection:
             for other_dataset, job_id in _fullest_jobs(connection, its_owner).items():
-                stored = measurements.read(connection, job_id, "pixels", [0]).get(0, [])
-                if shared := images & {digest.tobytes().hex() for digest in stored}:
+                stored = measurements.read(connection, job_id, "pixels", [0])
+                if shared := images & {digest.tobytes().hex() for column in stored.values() for digest in column}:
                     moved = marks.update().where(these, marks.c.pixels.in_(shared))
                     connection.execute(moved.values(dataset=other_dataset))
                     images.difference_update(shared)
