@@ -1,6 +1,6 @@
 """Whether an audit finds a shortcut that never leaves its class: a real one in X-rays, and planted ones."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -8,32 +8,28 @@ import numpy as np
 import pandas
 import safetensors.torch
 
-import uace
 from benchmarks import plantings
-from benchmarks.backbones import RESNET, TRANSFORM, VIT, features, fine_tune, outputs, train
+from benchmarks.backbones import RESNET, VIT, fine_tune, outputs
 from benchmarks.repairs import repair_of
 from benchmarks.shared import Setup, scratch, table
-from benchmarks.shortcuts import zipped
 from benchmarks.worlds import World, head_on, worlds
+from benchmarks.xrays import xrays
 from uace.audit.leads import LEAST_EFFECT
 
 MODELS = {"honest": 0.5, "cheater": 0.95}
-# The kinds that the costlier networks and the larger problem are tried on.
-SOME_KINDS = ("object", "ruler", "vignette")
-_XRAYS_OF_A_CLASS = 124
 
 
 def _studies(setup: Setup) -> Iterator[tuple[str, World]]:
-    def planted(study: str, datasets: tuple[str, ...], kinds: tuple[str, ...], **given: Any) -> Iterator[Any]:
+    def planted(study: str, datasets: Sequence[str], kinds: Sequence[str], **given: Any) -> Iterator[Any]:
         for name in datasets:
             for world in worlds(setup, name, kinds, probe_confounding=1, models=MODELS, **given):
                 yield study, world
 
-    yield from planted("Ten kinds, heads on ResNet-18", plantings.DATASETS, plantings.KINDS, trainer=head_on(RESNET))
-    yield from planted("Three new kinds, heads on ResNet-18", plantings.DATASETS, plantings.NEW_KINDS)
-    yield from planted("Ten classes of bird", ("cub",), SOME_KINDS, bird_classes=10)
-    yield from planted("Heads on ViT-S/16", ("pets",), SOME_KINDS, trainer=head_on(VIT))
-    yield from planted("ResNet-18, every layer fine-tuned", ("pets",), SOME_KINDS, trainer=fine_tune)
+    yield from planted("Ten kinds, heads on ResNet-18", setup.photographs, plantings.KINDS, trainer=head_on(RESNET))
+    yield from planted("Three new kinds, heads on ResNet-18", setup.photographs, plantings.NEW_KINDS)
+    yield from planted("A ruler, ten classes of bird", ["cub"], ["ruler"], bird_classes=10)
+    yield from planted("An object, heads on ViT-S/16", ["pets"], ["object"], trainer=head_on(VIT))
+    yield from planted("A vignette, ResNet-18 with every layer fine-tuned", ["pets"], ["vignette"], trainer=fine_tune)
 
 
 def _judge(world: World, encoder: str, folder: Path) -> dict[str, Any]:
@@ -79,27 +75,16 @@ def _planted_tables(results: pandas.DataFrame) -> str:
 
 
 def _xrays(setup: Setup, disease: str, folder: Path) -> list[object]:
-    """Train a head on half of the images and audit it on the rest. Then gate it, as it is and repaired for blur."""
-    classes = sorted([disease, "normal"])
-    files = setup.files("xrays/images.zip")
-    rng = np.random.default_rng(0)
-    drawn = [rng.permutation([name for name in files if name.startswith(one)])[:_XRAYS_OF_A_CLASS] for one in classes]
-    training, probe = ({name: files[name] for names in drawn for name in names[half::2]} for half in (0, 1))
-    model = train(features(list(training.values())), np.repeat([0, 1], _XRAYS_OF_A_CLASS // 2))
-
-    def audit(images: dict[str, bytes], **options: Any) -> uace.Explanation:
-        dataset = zipped(folder / "xrays.zip", images)
-        given: dict[str, Any] = {"transform": TRANSFORM, "class_names": classes, "progress": False}
-        return uace.explain(model=model, dataset=dataset, encoder=setup.encoder, options=options, **given)
-
-    job = audit(probe)
+    """Audit the disease's classifier. Then gate it by the audit's rules, as it is and repaired for blur."""
+    study = xrays(setup, disease)
+    job = study.explain(study.probe, folder)
     findings = job.report.findings
     rules = [entry.rule for entry in findings if entry.context and entry.rule]
     verdicts = ["–", "–"]
     if rules:
-        repaired = repair_of(lambda: audit(probe, repair={"concept": "blur added"}))
-        model.load_state_dict(safetensors.torch.load(repaired.file))
-        verdicts = [job.gate(rules).verdict, audit(training).gate(rules).verdict]
+        repaired = repair_of(lambda: study.explain(study.probe, folder, options={"repair": {"concept": "blur added"}}))
+        study.model.load_state_dict(safetensors.torch.load(repaired.file))
+        verdicts = [job.gate(rules).verdict, study.explain(study.training, folder).gate(rules).verdict]
     listed = ", ".join(f"`{entry.concept}`" for entry in findings if entry.context)
     leak = next((f"`{entry.concept}`, AUC {entry.effect:.2f}" for entry in findings if entry.kind == "leak"), "None")
     assert job.report.performance
@@ -109,8 +94,8 @@ def _xrays(setup: Setup, disease: str, folder: Path) -> list[object]:
 def run(setup: Setup) -> str:
     with scratch() as name:
         folder = Path(name)
-        xrays = [_xrays(setup, disease, folder) for disease in ("covid", "pneumonia")]
-        print(*xrays, sep="\n", flush=True)
+        real = [_xrays(setup, disease, folder) for disease in ("covid", "pneumonia")]
+        print(*real, sep="\n", flush=True)
         rows = [{"study": study} | _judge(world, setup.encoder, folder) for study, world in _studies(setup)]
     headings = ["X-rays", "Accuracy", "Context findings, in order", "Leak", "Their gate", "After a repair for blur"]
-    return f"{setup.credit}\n\n{table(headings, xrays)}\n{_planted_tables(pandas.DataFrame(rows))}"
+    return f"{setup.credit}\n\n{table(headings, real)}\n{_planted_tables(pandas.DataFrame(rows))}"

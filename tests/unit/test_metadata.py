@@ -48,7 +48,7 @@ def slope(marks, target, known=slice(None)):
 
 
 def metadata_of(text, **options):
-    return read_metadata({"labels": io.BytesIO(text)}, None, Options.parse(options), Settings())
+    return read_metadata({"labels": io.BytesIO(text)}, None, [], Options.parse(options), Settings())
 
 
 def annotations_of(frame, concepts=(), **options):
@@ -252,7 +252,7 @@ def test_values_are_one_however_they_are_typed():
     frame = pandas.DataFrame(
         {
             "image": list("abcdefgh"),
-            "sex": ["M", "m ", " M", "F", "f", "F", "N/A", ""],
+            "sex": ["M", "m.", " M", "F", "\uff46", "F", "N/A", ""],
             "tesla": ["3", "3.0", "3.0e+00", "1.5", "1,5", "\uff11.\uff15", "nan", "#DIV/0!"],
         }
     )
