@@ -35,7 +35,7 @@ def test_the_terminal_and_the_page_show_what_blocks_a_repair(tmp_path):
     job.save(tmp_path / "report.html")
     section = (tmp_path / "report.html").read_text().partition('<section id="repair">')[2].partition("</section>")[0]
     assert '<bdi>spot</bdi> <span class="badge fail">blocks the repair' in section
-    assert "".join(f'<td class="number">{cell}</td>' for cell in cells) in section
+    assert "".join(f'<td class="number">{cell.replace("to", "→")}</td>' for cell in cells) in section
 
 
 def test_a_leak_is_refused_as_one():

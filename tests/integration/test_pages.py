@@ -2,14 +2,14 @@
 
 import csv
 import io
-from contextlib import contextmanager
 
 import numpy as np
 import pytest
 from playwright.sync_api import expect
 
 from benchmarks.servers import until
-from tests.support.browser import FIREFOX, assert_usable, launched
+from tests.support.browser import launched
+from tests.support.pages import offline
 from tests.support.samples import TINY_MODEL, parts, planted, zipped
 
 MARKUP = "</script><img src=x onerror=alert(1)>"
@@ -20,21 +20,6 @@ NAMES = [MARKUP, "=1+1", "+plus", "-minus", "@sum", "__proto__"]
 def browser():
     with launched() as opened:
         yield opened
-
-
-@contextmanager
-def offline(browser, path, content, width=1100):
-    """The page from a file. It may log nothing, fetch nothing and be no wider than the screen."""
-    path.write_bytes(content)
-    page, trouble = browser.new_page(offline=not FIREFOX, viewport={"width": width, "height": 800}), []
-    for event in ("console", "pageerror", "dialog"):
-        page.on(event, lambda what: trouble.append(what))
-    page.on("request", lambda request: request.url.startswith(("data:", path.as_uri())) or trouble.append(request))
-    page.goto(path.as_uri())
-    yield page
-    assert page.evaluate("document.documentElement.scrollWidth") <= width
-    assert trouble == []
-    assert_usable(page)
 
 
 @pytest.fixture(scope="module")
@@ -65,8 +50,8 @@ def test_the_report_leads_with_the_verdict_and_keeps_text_as_text(browser, embed
         page.select_option("#class", index=0)
         expect(page.locator("#plot button.row").first).to_contain_text(MARKUP)
         first = embedded.report(awkward["id"])["methods"]["uace"]["classes"][0]["importances"][0]
-        label = "effect {:.2f}, from {:.2f} to {:.2f}".format(first["effect"], *first["effect_interval"])
-        expect(page.locator("#plot button.row").first.get_by_role("img", name=label)).to_be_visible()
+        label = "{:.2f} {:.2f} to {:.2f}".format(first["effect"], *first["effect_interval"])
+        expect(page.locator("#plot button.row").first.locator(".effect")).to_have_text(label.replace("-", "−"))
         page.get_by_role("button", name="__proto__").click()
         expect(page.locator("#evidence h2")).to_contain_text("__proto__")
         expect(page.locator("#side-by-side th")).to_have_text(["Concept", "uace", "ycbm", "tcav"])
@@ -74,7 +59,7 @@ def test_the_report_leads_with_the_verdict_and_keeps_text_as_text(browser, embed
         against = page.locator("#plot button.row").last  # The head was turned round, so the class's own concept.
         expect(against).to_contain_text(MARKUP)
         assert against.locator("circle").first.get_attribute("cx") == "0%"
-        page.get_by_role("button", name="TCAV score", exact=True).click()
+        page.get_by_role("button", name="Mean", exact=True).click()
         expect(page.get_by_text("0.5 is no effect")).to_be_visible()
         page.select_option("#method", "ycbm")
         expect(page.locator("#plot circle")).to_have_count(0)
@@ -107,11 +92,11 @@ def test_a_thousand_classes(browser, embedded, tmp_path):
         expect(page.locator("#class option")).to_have_count(1000)
         expect(page.locator("#plot button.row")).to_have_count(15)
         page.fill("#filter", "KIND 999")
-        expect(page.locator("#fit")).to_contain_text("do not explain")
+        expect(page.locator("#notices")).to_contain_text("do not explain")
         page.fill("#filter", "1")
         expect(page.locator("#class")).to_have_value("1")
         page.fill("#filter", "no such class")
-        expect(page.locator("#class")).to_have_text("No class matches")
+        expect(page.locator("#notices")).to_have_text("No class matches.")
         expect(page.locator("#plot button.row")).to_have_count(0)
 
 
@@ -131,7 +116,9 @@ def test_the_address_and_a_saved_copy_keep_names_and_numbers_together(browser, e
         rows = [button.locator("bdi").inner_text() for button in page.locator("#plot button.row").all()]
         assert "c39" in rows
         assert page.locator("#plot .rank").all_inner_texts() == [str(ranks[method][name]) for name in rows]
-        table = [line.split("\t") for line in page.locator("#side-by-side tbody tr").all_inner_texts()]
+        table = [
+            line.split()[:2] + line.split()[3:4] for line in page.locator("#side-by-side tbody tr").all_inner_texts()
+        ]
         assert len(table) >= 5
         assert table == [[name, str(ranks["uace"][name]), str(ranks["bayes"][name])] for name, *_ in table]
 
@@ -174,6 +161,15 @@ def test_a_heat_map_lies_over_its_image(browser, embedded, scene_files, tiny_che
         expect(page.locator(".attribution h2")).to_contain_text("<b>one.png")
         cells = page.locator(".map rect")
         assert [float(cell.text_content()) for cell in cells.all()] == pytest.approx(values, rel=0.01)
+        strongest = np.argsort(-np.abs(values))[:5]
+        rows = page.locator(".facts tbody tr")
+        for number, at in enumerate(strongest):
+            mark = page.locator(".map .region").nth(number)
+            assert (mark.text_content(), rows.nth(number).locator("b").inner_text()) == (str(number + 1),) * 2
+            assert [float(mark.get_attribute(axis)) - 0.5 for axis in "yx"] == list(divmod(at, 4))
+            value = rows.nth(number).locator("td").nth(1).inner_text().replace("−", "-")
+            assert float(value) == pytest.approx(values[at], rel=0.01)
+        expect(page.locator("#provenance")).to_contain_text("32 × 32 pixels, center crop of 95%")
         picture, last = page.locator(".map img").bounding_box(), cells.last.bounding_box()
         corner = [picture["x"] + 0.75 * picture["width"], picture["y"] + 0.5 * picture["height"]]
         assert [last["x"], last["y"]] == pytest.approx(corner, abs=1)

@@ -162,12 +162,13 @@ def test_the_page_shows_pairs_mistakes_and_reliance(stack, jobs):
         page, errors = browser.new_page(), []
         page.on("pageerror", lambda error: errors.append(error))
         page.goto(f"{stack.url}/explanations/{jobs[0]}/report.html")
-        assert page.locator(".edit").first.locator("figcaption").all_inner_texts() == ["before", "after", "control"] * 4
+        captions = page.locator(".edit").first.locator("figcaption").all_inner_texts()
+        assert [caption.partition(":")[0] for caption in captions] == ["Before", "After", "Control"] * 4
         page.get_by_text("Mistakes, the surest first").click()
         assert page.locator(".mistakes img").first.is_visible()
         assert page.evaluate("[...document.images].every((image) => image.naturalWidth > 0)")
         assert page.locator("h2 i, td b").count() == 0
-        page.goto(f"{stack.url}/explanations/{with_concepts}/report.html")
-        shown = page.locator("button.row", has_text="sky").locator("[aria-label^=reliance]").get_attribute("aria-label")
+        page.goto(f"{stack.url}/explanations/{with_concepts}/report.html#class=0")
+        shown = page.locator("#plot button.row", has_text="sky").locator(".reliance").inner_text()
     (sky,) = stack.report(with_concepts, concept="sky")["methods"]["uace"]["classes"][0]["importances"]
-    assert (shown.partition(",")[0], errors) == (f"reliance {sky['reliance']:.2f}", [])
+    assert (shown.split()[0], errors) == (f"{sky['reliance']:.2f}", [])

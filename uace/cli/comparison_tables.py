@@ -6,13 +6,13 @@ from collections.abc import Sequence
 from uace.cli.display import new_table, places, results, show_doubts
 from uace.cli.report_tables import show_findings
 from uace.contract.decisions import AccuracyChange, Change, Comparison, RelianceChange
-from uace.contract.rules import TOLERANCE
 
 _FEW = 5
 
 
 def show_comparison(comparison: Comparison) -> None:
     show_doubts(comparison.doubts, results)
+    results.print(comparison.summary, style="bold")
     if comparison.not_compared:
         results.print(comparison.not_compared, style="yellow")
     if comparison.accuracy:
@@ -25,10 +25,10 @@ def show_comparison(comparison: Comparison) -> None:
     changes: list[RelianceChange | Change] = [*comparison.reliance_changes, *comparison.changes]
     _show_changes("Reliance that changed", [change for change in comparison.reliance_changes if not change.small])
     _show_images(comparison)
-    _show_changes("Correlations that changed", [change for change in comparison.changes if not change.small])
-    if comparison.intervals and all(change.small for change in changes):
-        results.print(f"\nNo reliance or correlation is shown to have changed by {TOLERANCE} or more.", style="bold")
+    _show_changes("Effects (correlations) that changed", [change for change in comparison.changes if not change.small])
     _show_changes("Small changes", [change for change in changes if change.small][:_FEW])
+    if changes:
+        results.print("These intervals are wider than 95% ones, because each list checks all of its changes at once.")
     results.print(
         f"{comparison.total:,} of {comparison.intervals:,} effects changed by more than their uncertainty, and "
         f"{comparison.reliance_total:,} measures of reliance. The jobs share {comparison.paired_images:,} images, and "
@@ -55,9 +55,13 @@ def _show_changes(heading: str, changes: Sequence[RelianceChange | Change]) -> N
     table = new_table("class", "concept", "measure", "before", "after", "change", "interval", numbers_from=3)
     for change in changes:
         if isinstance(change, RelianceChange):
-            measure, before, after = change.basis.replace("_", " "), change.other_reliance, change.reliance
+            measure = "edit's effect" if change.basis == "edit" else "reliance"
+            before = change.other_reliance
+            after = change.reliance
         else:
-            measure, before, after = "correlation", change.other_effect, change.effect
+            measure = "effect"
+            before = change.other_effect
+            after = change.effect
         numbers = (f"{number:+.2f}" for number in (before, after, change.change))
         interval = "{:+.2f} to {:+.2f}".format(*change.change_interval)
         table.add_row(change.class_name, change.concept, measure, *numbers, interval)

@@ -1,6 +1,6 @@
 """Building a comparison of two jobs: accuracy, reliance, effects, findings and differences in their inputs."""
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 import numpy as np
@@ -10,18 +10,15 @@ from uace.audit.scope import Baseline, JobView, Scope
 from uace.audit.search import search_changes
 from uace.compare.change_lists import ENTRIES_A_PIECE, EffectChanges, RelianceChanges
 from uace.compare.changes import ERROR_RATE, Pair, choose_target
+from uace.compare.differences import differences
 from uace.compare.prediction_changes import accuracy_changes, disagreements
-from uace.contract.decisions import Comparison, Difference
+from uace.compare.summary import summarise
+from uace.contract.decisions import Change, Comparison, RelianceChange
 from uace.contract.discovery import Finding
-from uace.contract.options import Options
 from uace.results.finished import FinishedJob, doubts_of_both
 from uace.results.records import or_none
 from uace.stats.agreement import rank_distance
 from uace.stats.columns import Floats, blocks
-
-# These options are not compared: they only describe a job, or `provenance` has their resolved values.
-_NOT_INPUTS = {"name", "tags", "inputs", "gates", "webhook", "model"}
-_NAMES_LISTED = 100
 
 
 def compare(this: FinishedJob, other: FinishedJob, target: str | None, top: int | None) -> Comparison:
@@ -36,7 +33,8 @@ def comparison_json(this: FinishedJob, other: FinishedJob, target: str | None, t
     reliance = RelianceChanges(pair, target)
     method, drifts = _drifts(pair)
     accuracy, class_accuracies = accuracy_changes(pair)
-    outline = Comparison(
+    # Its two lists of changes hold only the largest, for the summary. `pieces` writes them in full.
+    brief = Comparison(
         doubts=doubts_of_both(this, other),
         not_compared=pair.not_compared,
         id=this.id,
@@ -53,10 +51,13 @@ def comparison_json(this: FinishedJob, other: FinishedJob, target: str | None, t
         drift=float(np.nanmean(drifts)) if np.isfinite(drifts).any() else None,
         drift_method=method,
         total=np.count_nonzero(effects.sizes),
-        changes=[],
+        reliance_changes=[RelianceChange(**entry) for some in reliance.largest(1) for entry in some],
+        changes=[Change(**entry) for some in effects.largest(1) for entry in some],
         classes=[],
-        differences=list(_differences(pair)),
-    ).model_dump_json(exclude={"reliance_changes", "changes", "classes"})
+        differences=list(differences(pair)),
+    )
+    brief = brief.model_copy(update={"summary": summarise(brief, is_same_model=_is_same_model(pair))})
+    outline = brief.model_dump_json(exclude={"reliance_changes", "changes", "classes"})
 
     def of_class(row: int, index: int) -> dict[str, Any]:
         changes = [entry for some in effects.largest(top, row) for entry in some]
@@ -81,6 +82,18 @@ def _as_member(name: str, parts: Iterable[list[dict[str, Any]]]) -> Iterator[byt
         separator = b"," if at else b""
         yield separator + to_json(part)[1:-1]
     yield b"]"
+
+
+def _is_same_model(pair: Pair) -> bool:
+    """Return whether both jobs read the same file of weights in the same way, or the same activations."""
+    ours = pair.this.summary.provenance
+    theirs = pair.other.summary.provenance
+    if not (ours.model and theirs.model):
+        return ours.inputs.get("activations", "") == theirs.inputs.get("activations")
+    # A model in memory with its own `transform` has no recorded preprocessing, so that may have changed.
+    is_read_alike = ours.model.preprocess is not None and ours.model == theirs.model
+    has_same_options = ours.options["model"] == theirs.options["model"]
+    return is_read_alike and has_same_options and ours.inputs["model"] == theirs.inputs["model"]
 
 
 def _findings(pair: Pair) -> list[Finding] | None:
@@ -110,36 +123,3 @@ def _drifts(pair: Pair) -> tuple[str | None, Floats]:
         other, also = scores(pair.other, list(pair.classes.values())[some], list(pair.concepts.values()))
         drifts[some] = np.where(explained & also, rank_distance(one, other), np.nan)
     return method, drifts
-
-
-def _differences(pair: Pair) -> Iterator[Difference]:
-    # A job from an earlier release lacks the options that were added since.
-    usual = dict(_flatten(Options().model_dump(mode="json"), "options."))
-    ours, theirs = (usual | dict(_flatten(_inputs(job))) for job in (pair.this, pair.other))
-    for path in sorted(ours.keys() | theirs.keys()):
-        if ours.get(path) != theirs.get(path):
-            yield Difference(what=path, this=ours.get(path), other=theirs.get(path))
-    for what, these, those, shared in (
-        ("classes", pair.this.summary.classes, pair.other.summary.classes, pair.classes),
-        ("concepts", dict(enumerate(pair.this.concepts)), dict(enumerate(pair.other.concepts)), pair.concepts),
-    ):
-        only_here = [these[at] for at in sorted(these.keys() - shared.keys())]
-        only_there = [those[at] for at in sorted(those.keys() - set(shared.values()))]
-        if only_here or only_there:
-            yield Difference(what=what, this=only_here[:_NAMES_LISTED], other=only_there[:_NAMES_LISTED])
-
-
-def _inputs(job: FinishedJob) -> dict[str, Any]:
-    provenance = job.summary.provenance
-    options = {key: value for key, value in provenance.options.items() if key not in _NOT_INPUTS}
-    options["discover"] = bool(options.get("discover"))
-    options["edits"] = {edit["name"]: edit for edit in options.get("edits", [])}
-    described = provenance.model_dump(mode="json", include={"inputs", "model", "encoder", "versions"})
-    if described["model"]:
-        del described["model"]["preprocess_source"]  # How the values became known changes no number.
-    return described | {"options": options, "images": {"used": provenance.images.used}}
-
-
-def _flatten(tree: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
-    for key, value in tree.items():
-        yield from _flatten(value, f"{prefix}{key}.") if isinstance(value, dict) else [(prefix + key, value)]

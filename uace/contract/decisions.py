@@ -172,7 +172,7 @@ class Disagreement(Answer):
 
 class Difference(Answer):
     what: str
-    """A path in `provenance`, or `classes` or `concepts` for the names that only one job has."""
+    """A path in `provenance`, or `classes`, `concepts` or `rules` for those that only one job has."""
     this: Any
     other: Any
 
@@ -180,6 +180,8 @@ class Difference(Answer):
 class Comparison(Answer):
     doubts: list[Notice] = []
     """Both jobs' doubts, as in a gate. While there is one, a change may not be the model's."""
+    summary: str = ""
+    """One sentence on what changed."""
     not_compared: str | None = None
     """Why concepts that both jobs have were left out, such as different encoders."""
     id: str

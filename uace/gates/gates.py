@@ -52,7 +52,7 @@ def judge(job: FinishedJob, rules: Sequence[Rule], *, lenient: bool = False) -> 
     error_rate = ERROR_RATE * job.error_share / max(1, intervals)
 
     results = [
-        _result(job, rule, entry if isinstance(entry, Judged) else attempt(partial(entry.judge, error_rate)))
+        _result(job, rule, entry if isinstance(entry, Judged) else attempt(partial(entry.judge, error_rate)), intervals)
         for rule, entry in zip(rules, judges, strict=True)
     ]
     verdict = worst([result.verdict for result in results])
@@ -84,13 +84,15 @@ def _judge_of(job: FinishedJob, rule: Rule, open_pair: OpenPair) -> RuleJudge:
             return EffectJudge(job, rule)
 
 
-def _result(job: FinishedJob, rule: Rule, judged: Judged) -> RuleResult:
+def _result(job: FinishedJob, rule: Rule, judged: Judged, intervals: int) -> RuleResult:
     first = judged.checks[0]
     total = judged.counts.total()
     reason = first.reason
     if total > 1 and first.class_name is not None:
         where = f"class {first.class_name!r}" + (f" and {first.concept!r}" if rule.about_every_concept else "")
         reason = f"{judged.counts['pass']:,} of {total:,} checks pass. For {where}: {reason}"
+    if intervals > 1 and (first.effect_interval or first.change_interval or first.accuracy_interval):
+        reason += f" The interval is wider than a 95% one, because the gate checks {intervals:,} at once."
     return RuleResult(
         rule=rule.model_dump(mode="json", exclude_none=True),
         title=_title(rule, reports_all=len(job.summary.classes) == job.summary.logits),

@@ -16,6 +16,7 @@ def render_attribution(job: Job, found: Attributions) -> str:
             {
                 "row": r,
                 "column": c,
+                "place": (r, c),
                 "value": value,
                 "error": errors[r][c] if errors else None,
                 "test": tests.get((r, c)),

@@ -4,9 +4,12 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from uace.contract.decisions import Check, Gate, RuleResult
+from uace.contract.decisions import Gate, RuleResult
 from uace.contract.discovery import Finding
 from uace.contract.report import Notice
+from uace.errors import quote_some
+from uace.report.next_step import next_step
+from uace.report.reports import ReportReader, Selection
 from uace.results.finished import FinishedJob
 from uace.results.records import ClassColumns
 
@@ -40,6 +43,8 @@ class Leading:
 @dataclass(frozen=True)
 class Overview:
     job: FinishedJob
+    reader: ReportReader
+    """The part of the report that links may lead to."""
     gate: Gate | None
     findings: list[Finding]
     doubts: list[Notice]
@@ -55,50 +60,50 @@ def headline(result: RuleResult) -> str:
     names = result.rule.get("group") or [result.rule.get("concept")]
     subject = "some concepts" if names == ["*"] else " + ".join(map(repr, names))
     if result.rule["expect"] == "accurate" and names[0]:
-        return f"Accuracy is too low with or without {subject}"
+        return f"Accuracy is too low {_weak_groups(result, subject)}"
     return _OPPOSITES.get(result.rule["expect"], "A rule on {} is broken").replace("{}", subject)
 
 
-def unpassed_checks(result: RuleResult) -> list[Check]:
-    """Return the checks that made the rule fail or be inconclusive, one for each class and concept."""
-    checks = [check for check in result.checks if check.verdict == result.verdict != "pass" and check.class_name]
-    return list({(check.class_index, check.concept): check for check in checks[::-1]}.values())[::-1]
+def _weak_groups(result: RuleResult, subject: str) -> str:
+    """Name the groups that failed a rule on accuracy, as in "for 'cat' with 'sea', and for 'dog' without 'sea'"."""
+    sides = {True: "with", False: "without"}
+    if result.basis == "edit":
+        sides = {True: "after the edit", False: "before the edit"}
+    groups = []
+    for has_concept, side in sides.items():
+        failed = (check for check in result.checks if check.verdict == "fail" and check.has_concept == has_concept)
+        if classes := list(dict.fromkeys(check.class_name or "" for check in failed)):
+            groups.append(f"for {quote_some(classes, 3)} {side} {subject}")
+    return ", and ".join(groups)
 
 
-def overview(job: FinishedJob) -> Overview:
+def overview(job: FinishedJob, reader: ReportReader | None = None) -> Overview:
+    """Sum the job up. `reader` is the part of its report that the page has, which by default is all of it."""
+    reader = reader or ReportReader(job, Selection())
     summary = job.summary
     doubts = (summary.gate.doubts if summary.gate else []) or job.doubts  # A gate's include its baselines' doubts.
-    return Overview(job, summary.gate, summary.findings, doubts, _leading(job), _advice(job, bool(doubts)))
+    return Overview(
+        job=job,
+        reader=reader,
+        gate=summary.gate,
+        findings=summary.findings,
+        doubts=doubts,
+        leading=_leading(reader),
+        advice=next_step(summary, is_in_doubt=bool(doubts)),
+    )
 
 
-def _leading(job: FinishedJob) -> list[Leading]:
+def _leading(reader: ReportReader) -> list[Leading]:
+    job = reader.job
+
     def strongest(entry: ClassColumns) -> list[str]:
         scores = entry.columns["score"]
         counts = entry.columns["significant"] if "significant" in (entry.columns.dtype.names or ()) else scores > 0
         return [job.concepts[at] for at in np.argsort(-scores)[:_CONCEPTS_NAMED] if scores[at] > 0 and counts[at]]
 
     summary = job.summary
-    commonest = sorted(summary.classes, key=lambda index: -summary.predicted.get(index, 0))[:_CLASSES_TRIED]
+    predicted = [index for index in reader.class_indices if summary.predicted.get(index) != 0]
+    commonest = sorted(predicted, key=lambda index: -summary.predicted.get(index, 0))[:_CLASSES_TRIED]
     entries = job.classes(job.method(None), commonest) if job.concepts else []
     found = [Leading(e.class_index, summary.classes[e.class_index], strongest(e)) for e in entries if e.explained]
     return [entry for entry in found if entry.concepts][:_CLASSES_NAMED]
-
-
-def _advice(job: FinishedJob, is_in_doubt: bool) -> str:
-    gate = job.summary.gate
-    findings = [finding for finding in job.summary.findings if finding.context]
-    if is_in_doubt:
-        return "First clear each doubt above, and run the job again. Until then, these numbers may not be your model's."
-    if gate and gate.verdict == "fail":
-        return f"Do not ship this model. {findings[0].fix if findings else 'Look at the classes named above.'}"
-    if gate and gate.verdict == "inconclusive":
-        return "Do not take this for a pass. Each open rule says above what would settle it."
-    if findings:
-        return f"Look at the first finding's images. If they show what it says: {findings[0].fix}"
-    if gate:
-        return "The model meets these rules on these images. What no rule asks about was not judged."
-    if leaks := [finding for finding in job.summary.findings if finding.kind == "leak"]:
-        return f"No shortcut stood out, but the probe set leaks its labels. {leaks[0].fix}"
-    if job.summary.discovery:
-        return "No shortcut stood out. See what was searched before you rely on that."
-    return "To ship or block the model, judge it by a rule. A concept can lead merely because it comes with a class."

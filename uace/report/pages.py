@@ -12,9 +12,9 @@ from typing import Any
 from jinja2 import Environment, PackageLoader, StrictUndefined, Template
 from markupsafe import Markup, escape
 
-from uace.report.overview import headline, unpassed_checks
+from uace.report.links import check_anchor, class_anchor, unpassed_checks
+from uace.report.overview import headline
 from uace.report.terms import TERMS
-from uace.results.stored_edits import SIDES, picture_name
 
 # Words between backticks, except within the quotes around a user's own text.
 _CODE = re.compile(r"(?<!\w)&#(39|34);.*?&#\1;(?!\w)|`([^`]+)`|(?<![\w.])[-−](?=0\.0+\b)|(?<=[ (])(-)(?=\d)")
@@ -50,8 +50,8 @@ templates = Environment(
 )
 templates.policies["json.dumps_kwargs"] = {"separators": (",", ":")}
 templates.filters |= {"places": _places, "prose": prose, "duration": _duration}
-templates.globals |= {"sides": SIDES, "picture_name": picture_name, "as_json": partial(json.dumps, ensure_ascii=False)}
-templates.globals |= {"headline": headline, "unpassed_checks": unpassed_checks, "terms": TERMS}
+templates.globals |= {"as_json": partial(json.dumps, ensure_ascii=False), "headline": headline, "terms": TERMS}
+templates.globals |= {"check_anchor": check_anchor, "class_anchor": class_anchor, "unpassed_checks": unpassed_checks}
 
 
 @cache

@@ -22,8 +22,10 @@ document.addEventListener("click", ({ target }) => {
   byId("enlarged").showModal();
 });
 
+/** The job's id, if this page is its report and came from the service. */
+const servedJob = location.protocol.startsWith("http") && location.pathname.match(/\/([0-9a-f-]{36})\/report\.html$/)?.[1];
+
 if (byId("way-back")) {
-  const served = location.protocol.startsWith("http") && location.pathname.match(/\/([0-9a-f-]{36})\/report\.html$/);
-  byId("way-back").hidden = !served;
-  if (served) byId("way-back").firstChild.href = `../../app/jobs/${served[1]}`;
+  byId("way-back").hidden = !servedJob;
+  if (servedJob) byId("way-back").firstChild.href = `../../app/jobs/${servedJob}`;
 }

@@ -1,99 +1,59 @@
 // The report's classes. The URL alone determines what is shown, so Back, a link and a saved page all agree.
-const data = JSON.parse(byId("data").textContent), pictures = new Map();
-data.classes = data.names.map(([index, name]) => ({ index, name }));
-data.concepts = [];
+// What the URL asks for and the page lacks is never replaced by something else: a notice says that it is missing.
+const data = JSON.parse(byId("data").textContent), pictures = new Map(), concepts = new Map();
+const classes = new Map(data.classes.map(([index, name, predicted]) => [String(index), { index, name, predicted }]));
+let shown = data.first, isTouched = false;
 
 /** The page comes with one class, and the others follow at its end. */
 function take(part) {
-  const byIndex = new Map(data.classes.map((entry) => [entry.index, entry]));
-  for (const entry of part.classes) Object.assign(byIndex.get(entry.index), entry);
-  data.concepts = data.concepts.concat(part.concepts);
+  for (const entry of part.classes) Object.assign(classes.get(String(entry.index)), entry);
+  for (const [position, concept] of part.concepts) concepts.set(position, concept);
   for (const [name, picture] of part.pictures) pictures.set(name, picture);
 }
 
-take(data.opening);
-const term = (word, shown) => make("button", { type: "button", class: "term", popovertarget: `term-${word.replace(" ", "-")}` }, shown);
-let shown = { class: data.first[0], concept: data.first[1] }, isTouched = false;
-
-function unpack([place, rank, role, significant, score, ...numbers]) {
-  const [weight, effect, reliance] = [0, 2, 4].map((at) => numbers.slice(at, at + 2));
-  return { concept: data.concepts[place], rank, role, significant, score, weight, effect, reliance };
+function unpack([position, rank, role, significant, score, variance, ...numbers]) {
+  const [mean, effect, reliance] = [0, 2, 4].map((at) => numbers.slice(at, at + 2));
+  return { concept: concepts.get(position), rank, role, significant, score, variance, mean, effect, reliance };
 }
 
-/** The least of 1, 2, 5, 10 and so on that reaches the number. */
-function roundUp(number) {
-  const power = 10 ** Math.floor(Math.log10(number || 1));
-  return power * [1, 2, 5, 10].find((step) => step * power >= number);
+const isNamed = (name, wanted) => name.toLowerCase() === wanted?.trim().toLowerCase();
+const notice = (code, ...words) => byId("notices").append(make("p", { class: "notice", "data-code": code }, ...words));
+
+/** The choice is also set as an attribute, since a copy that the browser saves keeps only those. */
+function fillSelect(id, options, chosen) {
+  const listed = options.some(([value]) => value === chosen) ? options : [["", "\u2013"], ...options];
+  byId(id).replaceChildren(...listed.map(([value, text]) => new Option(text, value, value === chosen, value === chosen)));
 }
 
-function scalesOf(method, rows) {
-  const symmetric = (key, title, unit, reach) => ({ key, title, unit, ends: [-reach, reach], word: key });
-  const furthest = (key) => rows.reduce((most, row) => Math.max(most, Math.abs(row[key][0]) + row[key][1]), 0);
-  const has = (key) => rows.some((row) => row[key][0] !== null);
-  return [
-    method.name === "tcav"
-      ? { key: "weight", title: "TCAV score", unit: "share in favour", ends: [0, 1], word: "TCAV score" }
-      : symmetric("weight", "Weight", "within this list", roundUp(furthest("weight"))),
-    ...(has("effect") ? [symmetric("effect", "Effect", "correlation", 1)] : []),
-    ...(has("reliance") ? [symmetric("reliance", "Reliance", "standard deviations", Math.max(1, roundUp(furthest("reliance"))))] : []),
-  ];
+function noticeMissingConcept(entry) {
+  if (!data.concepts.some((name) => isNamed(name, shown.concept))) return notice("no_concept", "The job has no concept ", quoted(shown.concept), ".");
+  const query = new URLSearchParams({ class_index: entry.index, top: "all" });
+  const way = servedJob
+    ? [make("a", { href: `?${query}#${new URLSearchParams({ class: entry.index, concept: shown.concept })}` }, "Open this class with all of its concepts")]
+    : ["To get all of its concepts, run ", make("code", {}, `uace report JOB --class-index ${entry.index} --top all --output class.html`)];
+  notice("concept_left_out", "This page leaves out ", quoted(shown.concept), " for this class. ", ...way, ".");
 }
 
-function format(number, { ends }) {
-  const places = Math.max(0, 2 - Math.floor(Math.log10(ends[1])));
-  return signed(ends[1] >= 1e5 || places > 4 ? number.toExponential(1) : number.toFixed(places));
+function chooseConcept(name) {
+  choose({ concept: name }, "replaceState");
+  byId("concepts").querySelector("[aria-pressed=true]").focus({ preventScroll: true });
+  byId("evidence").scrollIntoView({ block: "nearest" });
 }
 
-function intervalPlot(row, scale) {
-  const [value, margin] = row[scale.key], [least, most] = scale.ends;
-  if (value === null) return make("span", { class: "cell" });
-  const within = (number) => Math.max(least, Math.min(most, number));
-  const x = (number) => `${(100 * (within(number) - least)) / (most - least)}%`;
-  const [low, high] = [value - margin, value + margin].map(within);
-  const range = margin === null ? "" : `, from ${format(low, scale)} to ${format(high, scale)}`;
-  const label = `${scale.word} ${format(value, scale)}${range}`;
-  const significant = scale.key === "weight" ? row.significant : margin === null ? null : low * high > 0;
-  const plot = make("svg", { class: "dots", role: "img", "aria-label": label });
-  plot.append(make("line", { class: "zero", x1: "50%", x2: "50%", y1: -4, y2: 26 }));
-  if (margin !== null) plot.append(make("line", { x1: x(low), x2: x(high), y1: 11, y2: 11 }));
-  plot.append(
-    significant === null
-      ? make("text", { x: x(value), y: 16 }, "\u25c7")
-      : make("circle", { class: significant ? "solid" : "hollow", cx: x(value), cy: 11, r: 4 }),
-  );
-  return make("span", { class: "cell", title: label }, plot, make("span", { class: "number" }, format(value, scale)));
-}
-
-function axis(scale) {
-  const [least, most] = scale.ends;
-  const ticks = [least, (least + most) / 2, most].map((tick) => make("span", {}, signed(String(Number(tick.toPrecision(3))))));
-  const title = make("span", { class: "title" }, term(scale.word, scale.title), make("span", { class: "quiet" }, scale.unit));
-  return make("span", { class: "cell" }, title, make("span", { class: "axis" }, ...ticks));
-}
-
-function showPlot(entry, method) {
-  const wanted = (row) => row.concept.name.toLowerCase() === shown.concept?.toLowerCase();
-  const rows = method.rows.map(unpack).filter((row) => row.role || wanted(row));
-  const chosen = rows.find(wanted) ?? rows[0], scales = scalesOf(method, rows);
+function showRanking(entry, method) {
+  const all = method.rows.map(unpack);
+  const asked = all.find((row) => isNamed(row.concept.name, shown.concept));
+  const rows = all.filter((row) => row.role || row === asked || shown.rows === "all");
+  const chosen = shown.concept ? asked : rows[0];
+  if (shown.concept && !asked) noticeMissingConcept(entry);
   const fit = method.r2 === null ? "" : `Held-out R\u00b2 ${signed(method.r2.toFixed(2))}. `;
-  byId("fit").textContent = method.explained
-    ? `${fit}${rows.length} of ${entry.total.toLocaleString("en")} concepts: the strongest, for or against, and any in a rule.`
-    : `${fit}The concepts do not explain this class, so their importances are unknown, not zero.`;
-  const buttons = rows.map((row) => {
-    const name = make("span", {}, make("span", { class: "rank" }, row.rank), make("bdi", {}, row.concept.name));
-    if (row.role > 1) name.append(" ", make("span", { class: "tag" }, "in a rule"));
-    const cells = scales.map((scale) => intervalPlot(row, scale));
-    const button = make("button", { class: "row", type: "button", "aria-pressed": row === chosen }, name, ...cells);
-    button.onclick = () => {
-      choose({ concept: row.concept.name }, "replaceState");
-      byId("plot").querySelector("[aria-pressed=true]").focus({ preventScroll: true });
-      byId("evidence").scrollIntoView({ block: "nearest" });
-    };
-    return button;
-  });
-  byId("plot").className = `scales-${scales.length}`;
-  byId("plot").replaceChildren(...(rows.length ? [make("div", { class: "row" }, make("span", {}, "Rank and concept"), ...scales.map(axis)), ...buttons] : []));
-  byId("evidence").hidden = !chosen;
+  const which = rows.length < data.concepts.length ? `${counted(rows.length)} of ${counted(data.concepts.length)} concepts, with their ranks among all.` : "";
+  byId("fit").textContent = fit + which;
+  byId("plot").replaceChildren(conceptTable(method, rows, chosen, chooseConcept));
+  const more = make("button", { type: "button" }, `Show all ${counted(all.length)}`);
+  more.onclick = () => choose({ rows: "all" }, "replaceState");
+  byId("more").replaceChildren(rows.length < all.length && all.length === data.concepts.length ? more : "");
+  byId("ranking").hidden = false;
   if (chosen) showEvidence(chosen.concept);
 }
 
@@ -105,8 +65,9 @@ function showEvidence({ name, alignment, auc, evidence }) {
   const strip = ([key, title]) =>
     evidence[key].length ? [make("h3", {}, title), make("div", { class: "strip" }, ...evidence[key].map(figure))] : [];
   const synonyms = data.synonyms.find((group) => group.includes(name))?.filter((other) => other !== name);
+  byId("evidence").hidden = false;
   byId("evidence").replaceChildren(
-    make("h2", {}, "What counts as ", make("bdi", {}, `\u201c${name}\u201d`)),
+    make("h2", {}, "What counts as ", quoted(name)),
     make(
       "p",
       { class: "quiet" },
@@ -119,49 +80,56 @@ function showEvidence({ name, alignment, auc, evidence }) {
 }
 
 function showMethods(entry) {
-  const tables = entry.methods.map((method) => new Map(method.rows.map(unpack).map((row) => [row.concept, row])));
-  const leading = tables.flatMap((table) => [...table.values()].filter((row) => row.rank <= 5 && row.score > 0));
-  const concepts = [...new Set(leading.sort((one, other) => one.rank - other.rank).map((row) => row.concept))];
-  const rank = (row) => make("td", { class: "number" }, !row ? "not explained" : row.score ? row.rank : "no weight");
-  const line = (concept) => make("tr", {}, make("td", {}, make("bdi", {}, concept.name)), ...tables.map((table) => rank(table.get(concept))));
-  const header = make("tr", {}, make("th", {}, "Concept"), ...entry.methods.map((method) => make("th", { class: "number" }, method.name)));
-  byId("side-by-side").hidden = tables.length < 2 || !concepts.length;
+  const table = entry.methods.length > 1 && sideBySide(entry.methods, entry.methods.map(({ rows }) => rows.map(unpack)));
+  if (!table) return;
+  byId("side-by-side").hidden = false;
   byId("side-by-side").replaceChildren(
-    make("h2", {}, "Methods side by side"),
-    make("p", { class: "quiet" }, `Each method's first five, with every method's rank of them among all ${entry.total.toLocaleString("en")}.`),
-    make("table", {}, make("thead", {}, header), make("tbody", {}, ...concepts.map(line))),
+    make("h2", {}, "Methods side by side for ", quoted(entry.name)),
+    make("p", { class: "quiet" }, `Each method's first five, with every method's rank of them among all ${counted(data.concepts.length)}, and whether they count for the class or against it.`),
+    table,
   );
 }
 
+/** The classes that fit what is typed in "Find a class", the closest first. */
 function matching() {
-  const wanted = byId("filter").value.trim().toLowerCase();
+  const wanted = byId("filter").value.trim().toLowerCase(), all = [...classes.values()];
   const closeness = ({ name, index }) => {
     const own = name.toLowerCase();
     return [own === wanted, String(index) === wanted, own.startsWith(wanted), own.includes(wanted), true].indexOf(true);
   };
-  return wanted ? data.classes.filter((entry) => closeness(entry) < 4).sort((one, other) => closeness(one) - closeness(other)) : data.classes;
+  return wanted ? all.filter((entry) => closeness(entry) < 4).sort((one, other) => closeness(one) - closeness(other)) : all;
+}
+
+function classOption({ index, name, predicted }) {
+  return [String(index), `${name}${name === String(index) ? "" : ` (${index})`}${predicted === 0 ? ", never predicted" : ""}`];
 }
 
 function show() {
-  const listed = matching(), entry = listed.find(({ index }) => String(index) === String(shown.class)) ?? listed[0];
-  const options = listed.map(({ index, name }) => new Option(name === String(index) ? name : `${name} (${index})`, index, false, index === entry.index));
-  byId("class").replaceChildren(...(entry ? options : [new Option("No class matches", "")]));
-  if (!entry?.methods) {
-    const lack = document.readyState === "loading" ? "This class is still loading." : "The page was cut short. Load it again.";
-    byId("fit").textContent = entry ? lack : "No class matches.";
-    byId("plot").replaceChildren();
-    byId("evidence").hidden = byId("side-by-side").hidden = true;
-    return;
+  const listed = matching(), entry = listed.find(({ index }) => String(index) === String(shown.class));
+  fillSelect("class", listed.map(classOption), String(entry?.index));
+  byId("shown").replaceChildren(...(entry ? ["Concepts for ", quoted(entry.name)] : ["Concepts by class"]));
+  for (const id of ["notices", "plot"]) byId(id).replaceChildren();
+  for (const id of ["ranking", "evidence", "side-by-side"]) byId(id).hidden = true;
+  if (!listed.length) return notice("no_match", "No class matches.");
+  if (!entry) return notice("no_class", "This report has no class ", quoted(shown.class), ". Choose another, or open a report that is not filtered.");
+  if (!entry.methods) return notice("not_loaded", document.readyState === "loading" ? "This class is still loading." : "The page was cut short. Load it again.");
+
+  const method = shown.method ? entry.methods.find(({ name }) => name === shown.method) : entry.methods[0];
+  fillSelect("method", entry.methods.map(({ name }) => [name, name]), method?.name);
+  byId("methods").hidden = Boolean(method) && entry.methods.length < 2;
+  if (!method) return notice("no_method", "This report has no method ", quoted(shown.method), ".");
+  byId("shown").append(" ", make("span", { class: "quiet" }, `by ${method.name}`));
+  if (entry.predicted === 0) {
+    notice("class_never_predicted", "The model predicts this class for no probe image. These numbers describe a logit that never wins, not what makes the model choose the class. Add images of it.");
   }
-  const method = entry.methods.find(({ name }) => name === shown.method) ?? entry.methods[0];
-  byId("method").replaceChildren(...entry.methods.map(({ name }) => new Option(name, name, false, name === method.name)));
-  shown = { ...shown, class: entry.index, method: method.name };
-  showPlot(entry, method);
+  if (method.explained) showRanking(entry, method);
+  else notice("class_unexplained", "The concepts do not explain this class, so their importances are unknown, not zero.");
   showMethods(entry);
 }
 
 function choose(change, how) {
   shown = { ...shown, ...change };
+  if (!shown.concept || !isNamed(shown.concept, byId("look-up").value)) byId("look-up").value = "";
   isTouched = document.readyState !== "complete";
   show();
   try {
@@ -173,18 +141,23 @@ function choose(change, how) {
 
 function follow() {
   const asked = Object.fromEntries(new URLSearchParams(location.hash.slice(1)));
-  if ("class" in asked || !location.hash) shown = "class" in asked ? asked : { class: data.first[0], concept: data.first[1] };
-  byId("filter").value = "";
+  if ("class" in asked || !location.hash) shown = "class" in asked ? asked : data.first;
+  byId("filter").value = byId("look-up").value = "";
   show();
   if ("class" in asked) byId("concepts").scrollIntoView();
 }
 
-if (data.classes.length) {
-  byId("methods").hidden = data.opening.classes[0].methods.length < 2;
-  byId("search").hidden = data.classes.length <= 15;
+if (classes.size) {
+  take(data.opening);
+  byId("search").hidden = classes.size <= 15;
+  byId("concept-names").replaceChildren(...data.concepts.map((name) => make("option", { value: name })));
   byId("class").onchange = ({ target }) => choose({ class: target.value, concept: null }, "pushState");
   byId("method").onchange = ({ target }) => choose({ method: target.value }, "pushState");
   byId("filter").oninput = () => choose({ class: matching()[0]?.index ?? shown.class, concept: null }, "replaceState");
+  // A whole name shows at once. Anything else waits for Enter, and then gets a notice.
+  const lookUp = () => choose({ concept: byId("look-up").value.trim() || null }, "replaceState");
+  byId("look-up").oninput = ({ target }) => data.concepts.some((name) => isNamed(name, target.value)) && lookUp();
+  byId("look-up").onkeydown = ({ key }) => key === "Enter" && lookUp();
   addEventListener("popstate", follow);
   // The first render must not undo what the reader has chosen while the other classes loaded.
   addEventListener("pageshow", () => (isTouched ? (isTouched = false) : follow()));
@@ -196,6 +169,4 @@ if (data.classes.length) {
     }
   });
   follow();
-} else {
-  for (const id of ["concepts", "evidence", "side-by-side"]) byId(id).hidden = true;
 }
