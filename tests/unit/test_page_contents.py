@@ -99,10 +99,12 @@ def test_a_rule_says_when_its_interval_is_wider_than_the_reports(skies):
 
 
 def test_the_examples_of_an_edit_have_the_models_answers():
-    def answer(image):
-        return audits.CLASSES[audits.logits(CHEAT, [image]).argmax()]
+    network = audits.model(watermark=-0.05)  # Without colour, the watermark decides, and it points the wrong way.
 
-    job = scenes_job(CHEAT, edits=[{"name": "grey", "kind": "grey"}])
+    def answer(image):
+        return audits.CLASSES[audits.logits(network, [image]).argmax()]
+
+    job = scenes_job(network, edits=[{"name": "grey", "kind": "grey"}])
     images = [SCENES.images[name] for name in job.summary.edits[0].examples]
     expected = [answer(version) for image in images for version in (image, image.convert("L").convert("RGB"))]
     assert re.findall(r"(?:Before|After): <b><bdi>(\w+)", section(page_of(job), "edit-0")) == expected

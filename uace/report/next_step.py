@@ -23,7 +23,7 @@ def next_step(summary: Summary, *, is_in_doubt: bool) -> str:
     if gate and gate.verdict == "inconclusive":
         return "Do not take this for a pass. Each open rule says above what would settle it."
     if findings:
-        return f"Look at the images of the finding on {findings[0].concept!r}. If they bear it out: {findings[0].fix}"
+        return f"Check the finding on {findings[0].concept!r} against its images. {findings[0].fix}"
     if gate:
         return "The model meets these rules on these images. What no rule asks about was not judged."
     if leaks := [finding for finding in summary.findings if finding.kind == "leak"]:
