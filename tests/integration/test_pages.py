@@ -52,14 +52,14 @@ def test_the_report_leads_with_the_verdict_and_keeps_text_as_text(browser, embed
         first = embedded.report(awkward["id"])["methods"]["uace"]["classes"][0]["importances"][0]
         label = "{:.2f} {:.2f} to {:.2f}".format(first["effect"], *first["effect_interval"])
         expect(page.locator("#plot button.row").first.locator(".effect")).to_have_text(label.replace("-", "−"))
-        page.get_by_role("button", name="__proto__").click()
+        page.locator("#plot").get_by_role("button", name="__proto__").click()
         expect(page.locator("#evidence h2")).to_contain_text("__proto__")
         expect(page.locator("#side-by-side th")).to_have_text(["Concept", "uace", "ycbm", "tcav"])
         page.select_option("#method", "tcav")
         against = page.locator("#plot button.row").last  # The head was turned round, so the class's own concept.
         expect(against).to_contain_text(MARKUP)
         assert against.locator("circle").first.get_attribute("cx") == "0%"
-        page.get_by_role("button", name="Mean", exact=True).click()
+        page.locator("#plot").get_by_role("button", name="Mean", exact=True).click()
         expect(page.get_by_text("0.5 is no effect")).to_be_visible()
         page.select_option("#method", "ycbm")
         expect(page.locator("#plot circle")).to_have_count(0)
@@ -73,7 +73,7 @@ def test_evidence_images_are_inside_the_file(browser, embedded, scene_files, tin
     with offline(
         browser, tmp_path / "r.html", embedded.http.get(f"/explanations/{job_id}/report.html").content
     ) as page:
-        page.get_by_role("button", name="red").click()
+        page.locator("#plot").get_by_role("button", name="red").click()
         names = [*evidence["most"], *evidence["ambiguous"], *evidence["least"]]
         assert [image.get_attribute("alt") for image in page.locator("#evidence img").all()] == names
         page.wait_for_function("() => [...document.images].every(image => image.complete)")

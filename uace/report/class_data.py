@@ -6,7 +6,9 @@ from typing import Any
 
 import numpy as np
 
+from uace.contract.report import Driver
 from uace.names import place_of
+from uace.report.leading import Leading
 from uace.report.links import unpassed_checks
 from uace.report.pages import data_urls
 from uace.report.reports import ReportReader
@@ -15,6 +17,7 @@ from uace.stats.columns import Floats, blocks
 
 # With several methods, the page compares this many of each one's highest-ranked concepts.
 _SIDE_BY_SIDE = 5
+_CONCEPTS_OF_A_DRIVER = 5
 _NUMBERS_A_READ = 200_000
 # So that any concept can be looked up, classes hold all of their concepts until the page has this many such rows.
 _MOST_ROWS_TO_LOOK_UP = 10_000
@@ -69,7 +72,9 @@ class ClassData:
             for entries in zip(*(reader.job.classes(name, indices[some]) for name in self._methods), strict=True):
                 index = entries[0].class_index
                 pinned = (self._in_rules[None] | self._in_rules.get(index, set())) & selected
-                yield {"index": index, "methods": self._tables(entries, pinned)}
+                decoys = reader.summary.decoys.get(index)
+                level = round(decoys.effect, 2) if decoys else None
+                yield {"index": index, "decoys": level, "methods": self._tables(entries, pinned)}
 
     def _tables(self, entries: Sequence[ClassColumns], pinned: set[int]) -> list[dict[str, Any]]:
         """Return one class's table for each method. All list the same concepts.
@@ -83,23 +88,42 @@ class ClassData:
         for entry in entries:
             ranks, strongest = rows.rank(entry.columns["score"])
             shown = pinned.union(strongest.tolist())
-            rankings.append((ranks, shown))
+            opening = self._opening(entry)
+            rankings.append((ranks, shown, opening))
             if entry.explained:
-                listed |= shown
+                listed.update(shown, opening["headline"])
+                listed.update(at for driver in opening["drivers"] or [] for at, _ in driver["concepts"])
                 if len(entries) > 1:
                     listed.update(rows.shown[ranks[rows.shown] <= _SIDE_BY_SIDE].tolist())
         self._leading |= listed
         if entries[0].class_index in self._whole_classes:
-            listed = set(rows.shown.tolist())
+            listed.update(rows.shown.tolist())
         tables = []
-        for entry, (ranks, shown) in zip(entries, rankings, strict=True):
+        for entry, (ranks, shown, opening) in zip(entries, rankings, strict=True):
             kept = sorted(listed, key=ranks.__getitem__) if entry.explained else []
             table = [
                 [at, int(ranks[at]), int(at in shown) + int(at in pinned), *numbers]
                 for at, numbers in zip(kept, _numbers(entry, kept), strict=True)
             ]
-            tables.append({"name": entry.method, "r2": or_none(entry.r2), "explained": entry.explained, "rows": table})
+            fit = {"name": entry.method, "r2": or_none(entry.r2), "explained": entry.explained}
+            tables.append(fit | opening | {"rows": table})
         return tables
+
+    def _opening(self, entry: ClassColumns) -> dict[str, Any]:
+        """Return the class's headline and drivers, with concepts as positions."""
+        leading = Leading.of(entry, self._reader.summary, self._rows)
+        return {
+            "headline": [self._rows.positions[importance.concept] for importance in leading.headline],
+            "drivers": leading.drivers and [self._driver(driver) for driver in leading.drivers],
+        }
+
+    def _driver(self, driver: Driver) -> dict[str, Any]:
+        members = list(zip(driver.concepts, driver.probabilities, strict=True))[:_CONCEPTS_OF_A_DRIVER]
+        return {
+            "concepts": [(self._rows.positions[name], round(probability, 3)) for name, probability in members],
+            "more": len(driver.concepts) - len(members),
+            "weight": [round(number, 3) for number in (driver.weight, *driver.weight_interval)],
+        }
 
 
 def _concepts_in_rules(reader: ReportReader) -> dict[int | None, set[int]]:

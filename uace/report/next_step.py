@@ -4,6 +4,7 @@ from uace.contract.decisions import RuleResult
 from uace.contract.discovery import Finding
 from uace.errors import quote_some
 from uace.names import place_of
+from uace.report.leading import unreadable_concepts
 from uace.report.links import unpassed_checks
 from uace.results.records import Summary
 
@@ -30,6 +31,8 @@ def next_step(summary: Summary, *, is_in_doubt: bool) -> str:
         return f"No shortcut stood out, but the probe set leaks its labels. {leaks[0].fix}"
     if summary.discovery:
         return "No shortcut stood out. See what was searched before you rely on that."
+    if unreadable_concepts(summary):
+        return "Run the job again with `annotations`, or with `examples` of each concept. Or run an audit instead."
     return "To ship or block the model, judge it by a rule. A concept can lead merely because it comes with a class."
 
 

@@ -2,16 +2,14 @@
 
 from dataclasses import dataclass
 
-import numpy as np
-
 from uace.contract.decisions import Gate, RuleResult
 from uace.contract.discovery import Finding
 from uace.contract.report import Notice
 from uace.errors import quote_some
+from uace.report.leading import Leading, commonest_classes, unreadable_concepts
 from uace.report.next_step import next_step
 from uace.report.reports import ReportReader, Selection
 from uace.results.finished import FinishedJob
-from uace.results.records import ClassColumns
 
 # The headline of a failed rule, by its `expect`. Some kinds have been removed, but stored verdicts still have them.
 _OPPOSITES = {
@@ -28,16 +26,6 @@ _OPPOSITES = {
     "faithful": "The concepts reproduce the model too poorly",
     "accurate": "Accuracy is too low",
 }
-_CLASSES_NAMED = 4
-_CLASSES_TRIED = 40
-_CONCEPTS_NAMED = 3
-
-
-@dataclass(frozen=True)
-class Leading:
-    index: int
-    name: str
-    concepts: list[str]
 
 
 @dataclass(frozen=True)
@@ -48,8 +36,9 @@ class Overview:
     gate: Gate | None
     findings: list[Finding]
     doubts: list[Notice]
+    unreadable: Notice | None
+    """The warning that the encoder cannot read the concepts. With it, no class has leading concepts."""
     leading: list[Leading]
-    """The strongest concepts of the explained classes that the model predicts most."""
     advice: str
 
 
@@ -88,22 +77,7 @@ def overview(job: FinishedJob, reader: ReportReader | None = None) -> Overview:
         gate=summary.gate,
         findings=summary.findings,
         doubts=doubts,
-        leading=_leading(reader),
+        unreadable=unreadable_concepts(summary),
+        leading=commonest_classes(reader),
         advice=next_step(summary, is_in_doubt=bool(doubts)),
     )
-
-
-def _leading(reader: ReportReader) -> list[Leading]:
-    job = reader.job
-
-    def strongest(entry: ClassColumns) -> list[str]:
-        scores = entry.columns["score"]
-        counts = entry.columns["significant"] if "significant" in (entry.columns.dtype.names or ()) else scores > 0
-        return [job.concepts[at] for at in np.argsort(-scores)[:_CONCEPTS_NAMED] if scores[at] > 0 and counts[at]]
-
-    summary = job.summary
-    predicted = [index for index in reader.class_indices if summary.predicted.get(index) != 0]
-    commonest = sorted(predicted, key=lambda index: -summary.predicted.get(index, 0))[:_CLASSES_TRIED]
-    entries = job.classes(job.method(None), commonest) if job.concepts else []
-    found = [Leading(e.class_index, summary.classes[e.class_index], strongest(e)) for e in entries if e.explained]
-    return [entry for entry in found if entry.concepts][:_CLASSES_NAMED]

@@ -10,6 +10,7 @@ from uace.contract.discovery import Finding
 from uace.names import place_of
 from uace.report.class_data import ClassData
 from uace.report.edit_examples import example_pictures, with_classes_in_rules
+from uace.report.leading import opposite_class
 from uace.report.links import unpassed_checks
 from uace.report.overview import Overview, overview
 from uace.report.pages import data_urls, render
@@ -38,7 +39,8 @@ def report_pieces(reader: ReportReader, top: int | None) -> Iterator[str]:
             for index in (reader.class_indices if opening["classes"] else [])
         ],
         "concepts": reader.names,
-        "synonyms": [[reader.names[at] for at in group] for group in summary.groups],
+        "isMirrored": opposite_class(reader, first) is not None,
+        "isUnreadable": found.unreadable is not None,
         "first": {"class": first, "concept": concept},
         "opening": opening,
     }

@@ -19,7 +19,13 @@ TERMS = {
     "control effect": "The effect of a disturbance of the same size that lacks the edit's meaning.",
     "interval": "The range that holds the true value 95 times in 100. A rule passes or fails only if all of it "
     "lies on one side of the limit.",
-    "significant": "The mean's 95% interval excludes zero. Among many concepts, some do by chance.",
+    "significant": "The mean's 95% interval excludes zero, and the concept beats any decoys. Among many concepts, "
+    "some do by chance.",
+    "driver": "A concept that stands out when all concepts are fitted together. Where similar concepts cannot be told "
+    "apart, a driver lists each with the probability that it is the one. Its weight is the rise of the class's logit, "
+    "in standard deviations, for one standard deviation of the concept.",
+    "decoy": "A word that has nothing to do with the images, such as “cactus”. Its similarity still goes with a logit "
+    "to some degree, so a concept counts only if it does better than nearly all decoys.",
     "fidelity": "How well the concepts reproduce the model on images that were held out. An R² of 1 is perfect, "
     "and under 0.3 the list misses most of what drives the model. Agreement is the share of images for which "
     "the concepts give the model's answer.",

@@ -56,22 +56,51 @@ function axis(scale) {
   return make("span", { class: "cell" }, title, make("span", { class: "axis" }, ...ticks));
 }
 
-/** The rows in order of rank, as buttons that call `onChoose` with their concept's name. */
-function conceptTable(method, rows, chosen, onChoose) {
-  const scales = scalesOf(method, rows);
+/** The rows as buttons that call `onChoose` with their concept's name. `label` draws the start of a row. */
+function conceptTable({ title, label, scales, rows, chosen, onChoose }) {
   const buttons = rows.map((row) => {
-    const name = make("span", {}, make("bdi", {}, row.concept.name));
-    if (row.role > 1) name.append(" ", make("span", { class: "tag" }, "in a rule"));
-    const variance = row.variance === null ? "" : `, variance ${threeDigits(row.variance)}`;
-    name.append(" ", make("small", { class: "score" }, `score ${threeDigits(row.score ?? 0)}${variance}`));
-    const named = make("span", { class: "named" }, make("span", { class: "rank" }, row.rank), name);
     const cells = scales.map((scale) => intervalPlot(row, scale));
-    const button = make("button", { class: "row", type: "button", "aria-pressed": row === chosen }, named, ...cells);
+    const button = make("button", { class: "row", type: "button", "aria-pressed": row === chosen }, label(row), ...cells);
     button.onclick = () => onChoose(row.concept.name);
     return button;
   });
-  const header = make("div", { class: "row" }, make("span", {}, "Rank by ", term("score", "score"), ", and concept"), ...scales.map(axis));
+  const header = make("div", { class: "row" }, make("span", {}, ...title), ...scales.map(axis));
   return make("div", { class: `scales-${scales.length}` }, header, ...buttons);
+}
+
+const tag = (text) => [" ", make("span", { class: "tag" }, text)];
+
+/** Every number of the rows, in order of rank. */
+function fullTable(method, rows, choice) {
+  const label = (row) => {
+    const variance = row.variance === null ? "" : `, variance ${threeDigits(row.variance)}`;
+    const score = make("small", { class: "score" }, `score ${threeDigits(row.score ?? 0)}${variance}`);
+    const name = make("span", {}, make("bdi", {}, row.concept.name), ...(row.role > 1 ? tag("in a rule") : []), " ", score);
+    return make("span", { class: "named" }, make("span", { class: "rank" }, row.rank), name);
+  };
+  const title = ["Rank by ", term("score", "score"), ", and concept"];
+  return conceptTable({ title, label, scales: scalesOf(method, rows), rows, ...choice });
+}
+
+/** The few concepts to read first, with reliance before effect. The mean is there only for a method with no effect. */
+function headlineTable(method, rows, choice) {
+  const [mean, ...others] = scalesOf(method, rows);
+  const scales = others.some(({ key }) => key === "effect") ? others.reverse() : [...others, mean];
+  const isDriver = (row) => method.drivers?.some(({ concepts }) => concepts.some(([position]) => position === row.position));
+  const label = (row) => make("span", {}, make("bdi", {}, row.concept.name), ...(isDriver(row) ? tag("driver") : []));
+  return conceptTable({ title: ["Concept"], label, scales, rows, ...choice });
+}
+
+/** One driver: its concepts with their probabilities, and its weight. `nameAt` gives a position's concept. */
+function driverItem({ concepts, more, weight }, nameAt, onChoose) {
+  const members = concepts.flatMap(([position, probability], at) => {
+    const button = make("button", { type: "button", class: "member" }, make("bdi", {}, nameAt(position)), ` ${Math.round(100 * probability)}%`);
+    button.onclick = () => onChoose(nameAt(position));
+    return at ? [" or ", button] : [button];
+  });
+  const [value, low, high] = weight.map((number) => signed(number.toFixed(2))), way = weight[0] > 0 ? "for" : "against";
+  const size = make("span", { class: "weight" }, make("b", { class: way }, way), ` the class, with a weight of ${value} (${low} to ${high})`);
+  return make("li", {}, ...members, more ? ` or ${counted(more)} more` : "", " ", size);
 }
 
 /** Each method's first five concepts, with every method's rank and direction. `tables` has each method's rows. */

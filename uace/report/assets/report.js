@@ -13,7 +13,7 @@ function take(part) {
 
 function unpack([position, rank, role, significant, score, variance, ...numbers]) {
   const [mean, effect, reliance] = [0, 2, 4].map((at) => numbers.slice(at, at + 2));
-  return { concept: concepts.get(position), rank, role, significant, score, variance, mean, effect, reliance };
+  return { position, concept: concepts.get(position), rank, role, significant, score, variance, mean, effect, reliance };
 }
 
 const isNamed = (name, wanted) => name.toLowerCase() === wanted?.trim().toLowerCase();
@@ -36,20 +36,41 @@ function noticeMissingConcept(entry) {
 
 function chooseConcept(name) {
   choose({ concept: name }, "replaceState");
-  byId("concepts").querySelector("[aria-pressed=true]").focus({ preventScroll: true });
+  byId("plot").querySelector("[aria-pressed=true]").focus({ preventScroll: true });
   byId("evidence").scrollIntoView({ block: "nearest" });
+}
+
+/** What a class opens on: its drivers, and the concepts of its headline. */
+function showHeadline(method, rows, choice) {
+  const heading = make("h3", {}, term("driver", "Drivers"));
+  const items = method.drivers?.map((driver) => driverItem(driver, (position) => data.concepts[position], choice.onChoose));
+  if (items?.length) byId("drivers").append(heading, make("ol", {}, ...items));
+  else if (items || !rows.length) byId("drivers").append(items ? heading : "", make("p", { class: "no-driver" }, "No single concept stands out."));
+  if (rows.length) byId("headline").append(make("h3", {}, "Concepts to read first"), headlineTable(method, rows, choice));
+}
+
+/** Two classes that mirror each other share one table. A link turns it round. */
+function showOpposite(entry, method) {
+  const other = classes.get(String(1 - entry.index));
+  const address = new URLSearchParams({ class: other.index, method: method.name });
+  const link = make("a", { href: `#${address}` }, "Show it for ", quoted(other.name));
+  byId("opposite").append("What counts against ", quoted(entry.name), " counts for ", quoted(other.name), ". ", link, ".");
+  if (other.predicted === 0) notice("class_never_predicted", "The model predicts ", quoted(other.name), " for no probe image. Add images of it.");
 }
 
 function showRanking(entry, method) {
   const all = method.rows.map(unpack);
   const asked = all.find((row) => isNamed(row.concept.name, shown.concept));
   const rows = all.filter((row) => row.role || row === asked || shown.rows === "all");
-  const chosen = shown.concept ? asked : rows[0];
+  const headline = method.headline.map((position) => all.find((row) => row.position === position));
+  const chosen = shown.concept ? asked : (headline[0] ?? rows[0]), choice = { chosen, onChoose: chooseConcept };
+  if (!data.isUnreadable) showHeadline(method, headline, choice);
   if (shown.concept && !asked) noticeMissingConcept(entry);
   const fit = method.r2 === null ? "" : `Held-out R\u00b2 ${signed(method.r2.toFixed(2))}. `;
   const which = rows.length < data.concepts.length ? `${counted(rows.length)} of ${counted(data.concepts.length)} concepts, with their ranks among all.` : "";
-  byId("fit").textContent = fit + which;
-  byId("plot").replaceChildren(conceptTable(method, rows, chosen, chooseConcept));
+  const decoys = entry.decoys === null ? [] : [" ", term("decoy", "Decoys"), ` reach an effect of \u00b1${entry.decoys.toFixed(2)}.`];
+  byId("fit").replaceChildren(fit, which, ...decoys);
+  byId("plot").replaceChildren(fullTable(method, rows, choice));
   const more = make("button", { type: "button" }, `Show all ${counted(all.length)}`);
   more.onclick = () => choose({ rows: "all" }, "replaceState");
   byId("more").replaceChildren(rows.length < all.length && all.length === data.concepts.length ? more : "");
@@ -64,7 +85,6 @@ function showEvidence({ name, alignment, auc, evidence }) {
       : make("figure", {}, make("figcaption", {}, image));
   const strip = ([key, title]) =>
     evidence[key].length ? [make("h3", {}, title), make("div", { class: "strip" }, ...evidence[key].map(figure))] : [];
-  const synonyms = data.synonyms.find((group) => group.includes(name))?.filter((other) => other !== name);
   byId("evidence").hidden = false;
   byId("evidence").replaceChildren(
     make("h2", {}, "What counts as ", quoted(name)),
@@ -73,7 +93,6 @@ function showEvidence({ name, alignment, auc, evidence }) {
       { class: "quiet" },
       ...["The model's features predict it with an ", term("alignment", "alignment"), ` of ${alignment.toFixed(2)}.`],
       auc === null ? "" : ` The encoder matches its annotations with an AUC of ${auc.toFixed(2)}, where 0.5 is chance.`,
-      synonyms ? ` The probe set can barely tell it from: ${synonyms.join(", ")}.` : "",
     ),
     ...Object.entries({ most: "Most", ambiguous: "Halfway", least: "Least" }).flatMap(strip),
   );
@@ -108,7 +127,8 @@ function show() {
   const listed = matching(), entry = listed.find(({ index }) => String(index) === String(shown.class));
   fillSelect("class", listed.map(classOption), String(entry?.index));
   byId("shown").replaceChildren(...(entry ? ["Concepts for ", quoted(entry.name)] : ["Concepts by class"]));
-  for (const id of ["notices", "plot"]) byId(id).replaceChildren();
+  for (const id of ["notices", "opposite", "drivers", "headline", "plot"]) byId(id).replaceChildren();
+  byId("classes").hidden = data.isMirrored && Boolean(entry);
   for (const id of ["ranking", "evidence", "side-by-side"]) byId(id).hidden = true;
   if (!listed.length) return notice("no_match", "No class matches.");
   if (!entry) return notice("no_class", "This report has no class ", quoted(shown.class), ". Choose another, or open a report that is not filtered.");
@@ -119,6 +139,8 @@ function show() {
   byId("methods").hidden = Boolean(method) && entry.methods.length < 2;
   if (!method) return notice("no_method", "This report has no method ", quoted(shown.method), ".");
   byId("shown").append(" ", make("span", { class: "quiet" }, `by ${method.name}`));
+  if (data.isUnreadable) notice("concepts_not_readable", "No concept does clearly better than unrelated words, so do not trust this ranking.");
+  if (data.isMirrored) showOpposite(entry, method);
   if (entry.predicted === 0) {
     notice("class_never_predicted", "The model predicts this class for no probe image. These numbers describe a logit that never wins, not what makes the model choose the class. Add images of it.");
   }
