@@ -145,7 +145,10 @@ def _concepts_in_rules(reader: ReportReader) -> dict[int | None, set[int]]:
 
 
 def _numbers(entry: ClassColumns, kept: list[int]) -> list[list[float | None]]:
-    """Return each concept's numbers, rounded to four digits so that a page with a thousand classes stays small."""
+    """Return each concept's numbers, without the last columns if they are empty.
+
+    They are rounded to four digits, so that a page with a thousand classes stays small.
+    """
     stored = entry.columns[kept]
     unknown = np.full(len(kept), np.nan)
 
@@ -156,5 +159,7 @@ def _numbers(entry: ClassColumns, kept: list[int]) -> list[list[float | None]]:
     variance = unknown if entry.variance is None else entry.variance[kept]
     table = [np.where(untested, np.nan, column("significant")), column("score"), variance, entry.mean[kept]]
     table += map(column, ("margin", "effect", "effect_margin", "reliance", "reliance_margin"))
+    while len(table) > 2 and np.isnan(table[-1]).all():
+        table.pop()
     rows = np.column_stack(table).tolist()
     return [[float(f"{number:.4g}") if math.isfinite(number) else None for number in row] for row in rows]

@@ -12,7 +12,7 @@ function take(part) {
 }
 
 function unpack([position, rank, role, significant, score, variance, ...numbers]) {
-  const [mean, effect, reliance] = [0, 2, 4].map((at) => numbers.slice(at, at + 2));
+  const [mean, effect, reliance] = [0, 2, 4].map((at) => [numbers[at] ?? null, numbers[at + 1] ?? null]);
   return { position, concept: concepts.get(position), rank, role, significant, score, variance, mean, effect, reliance };
 }
 
