@@ -4,6 +4,7 @@ import sys
 import uuid
 from collections.abc import Callable, Mapping
 from contextlib import AbstractContextManager, nullcontext, suppress
+from pathlib import Path
 from typing import Any, BinaryIO
 
 from platformdirs import user_cache_path
@@ -18,6 +19,7 @@ from uace.contract.parts import ExplanationParts
 from uace.errors import UaceError
 from uace.inputs.admission.explanation import admit
 from uace.inputs.dataset import open_dataset
+from uace.names import is_a_name
 from uace.networks.images.decoding import picture_of
 from uace.networks.images.unreadable import Unreadable
 from uace.pipelines.caller import Caller
@@ -62,6 +64,8 @@ def explain_locally(
             inputs["model"] = model.weights_id()
         work = Work(ANONYMOUS_OWNER, inputs, options, settings, id=str(uuid.uuid4()), is_local=True)
         results = pipeline.run(files, work, Caller(on_progress, open_baseline or no_baseline, model))
+    names = {part: Path(value).name for part, value in parts.items() if isinstance(value, str | Path)}
+    results.summary.file_names = {part: name for part, name in names.items() if is_a_name(name)}
     return JobInMemory(work.id, results)
 
 

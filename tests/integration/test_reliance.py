@@ -135,7 +135,7 @@ def test_the_command_line_puts_edits_and_accuracy_first(stack, case, jobs):
         json.dumps([MARK]),
     ]
     done = stack.run("explain", *flags, "--url", stack.url, "--output", str(case[0] / "report.json"))
-    assert (done.returncode, "predictions flip" in done.stdout) == (1, True), done.stderr
+    assert (done.returncode, "flip rate" in done.stdout) == (1, True), done.stderr
 
 
 def test_edits_need_a_model(embedded):

@@ -31,11 +31,11 @@ HARMLESS = [
     *("adapter_merged", "approximate_method", "class_names_assumed", "class_never_predicted", "class_unexplained"),
     *("classes_unnamed", "common_logit", "concept_barely_varies", "concept_not_encoded", "concept_not_seen"),
     *("concepts_merged", "constant_concept", "demo_encoder", "duplicate_images", "edit_changes_nothing"),
-    *("edit_partial", "few_contrasts", "few_images", "files_ignored", "fourth_band", "groups_skipped", "head_rebuilt"),
+    *("edit_partial", "few_contrasts", "few_images", "files_ignored", "fourth_band", "head_rebuilt"),
     *("head_renamed", "images_unreadable", "input_unused", "low_fidelity", "multi_label", "names_garbled"),
     *("near_duplicates", "not_converged", "possible_heading", "preprocessing_found", "regions_untested"),
     *("settings_recorded", "settings_unused", "several_weights", "stopped_early", "title_ignored"),
-    *("tolerance_not_met", "weak_control", "weak_explainer", "weights_unused"),
+    *("tolerance_not_met", "weak_control", "weak_explainer", "weights_unused", "concepts_not_readable"),
 ]
 
 CASE = confounded(0)
@@ -96,7 +96,8 @@ def test_every_warning_code_has_an_effect():
     assert sorted(set(codes_in_the_source())) == listed
     documented = DOCS["gates.md"].partition("### Doubts")[2].partition("###")[0]
     assert [code for code in listed if f"`{code}`" in documented] == sorted(doubts.DOUBTS)
-    assert sorted([*doubts.DOUBTS, *(code for codes in doubts.HARMLESS.values() for code in codes)]) == listed
+    known = [*doubts.DOUBTS, *(code for codes in doubts.HARMLESS.values() for code in codes)]
+    assert sorted(known) == sorted([*listed, "groups_skipped"])  # Only stored jobs have that one.
 
 
 @pytest.mark.parametrize("code", [*BLOCKS_A_PASS, *BLOCKS_WITHOUT_EXPECTED, "one_that_nobody_listed"])

@@ -340,7 +340,7 @@ def test_a_plot_shows_each_effect_with_its_interval(from_arrays):
     np.testing.assert_array_equal(
         [bar.get_segments()[0][:, 0] for bar in axes.collections], rows[["effect_low", "effect_high"]]
     )
-    assert explanation.plot(1, method="ycbm").get_xlabel() == "Weight"
+    assert explanation.plot(1, method="ycbm").get_xlabel() == "Mean"
     assert refusal(explanation.plot, "plain").code == "unknown_class"
     assert refusal(explanation.plot, "plane", method="tcav").code == "unknown_method"
     pyplot.close("all")

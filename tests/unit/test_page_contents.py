@@ -113,10 +113,11 @@ def test_the_examples_of_an_edit_have_the_models_answers():
 
 def test_a_page_names_its_kind_files_and_networks():
     job = audits.audit(CHEAT, SCENES.images, options={"facets": audits.FACETS})._job
+    job.summary.file_names = {"dataset": "<b>scenes.zip"}
     page = page_of(job)
     assert ("<title>Audit ·" in page, "<h1>Audit</h1>" in page) == (True, True)
     used = job.summary.provenance
-    for name in (used.model.architecture, used.encoder.name, used.inputs["dataset"]):
+    for name in (used.model.architecture, used.encoder.name, used.inputs["dataset"], "&lt;b&gt;scenes.zip"):
         assert name in section(page, "provenance")
 
 

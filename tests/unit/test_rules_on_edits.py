@@ -62,6 +62,9 @@ def test_many_classes_do_not_hide_that_each_needs_its_object(tmp_path):
         found = explain(tmp_path, weights, pixels, [{"name": "object", "kind": "erase"}], **given)
         for expect in ("not_relied_on", "relied_on"):
             result = judged(found, expect, "object")
+            if given and expect == "relied_on":  # With labels, this asks whether the classes are still told apart.
+                assert result.counts["pass"] == 40
+                continue
             assert (result.counts["inconclusive"], abs(result.checks[0].effect) < 0.1) == (40, True)
             assert "own images" in result.reason
 

@@ -219,7 +219,9 @@ def test_a_class_with_an_empty_group_gets_the_worth_of_the_others():
 def test_an_audit_repairs_a_swap_and_runs_its_other_edits_again():
     told = repaired(scenes(120, frame=0.6), {"subject": 1, "frame": 2}, "Edges swapped", None).report
     changes = {change.name: change for change in told.repair.edits}
-    assert list(changes) == [edit.name for edit in told.edits if edit.images]
+    regions = [name for name in changes if name.endswith(" covered")]
+    assert [name for name in changes if name not in regions] == [edit.name for edit in told.edits if edit.images]
+    assert [changes[name].blocks for name in regions] == [False] * 9
     assert [(name, change.images) for name, change in changes.items() if change.repaired] == [("edges swapped", 120)]
     for edit in told.edits:
         if edit.images:

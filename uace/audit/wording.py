@@ -191,7 +191,7 @@ def _weak_group(lead: Lead, images: str, name: str, scope: Scope) -> tuple[str, 
     weak = right[own & is_weak]
     rest = right[own & ~is_weak]
     sentence = (
-        f"The model is right for only {weak.sum():,} of {len(weak):,} images of {name!r} {images}, against "
+        f"The model is right for {weak.sum():,} of {len(weak):,} images of {name!r} {images}, against "
         f"{rest.sum():,} of {len(rest):,} others."
     )
     return sentence, round(float(weak.mean() + rest.mean()) / 2, 2)

@@ -99,11 +99,11 @@ def _show_metadata(columns: Sequence[MetadataColumn]) -> None:
 def _show_edit(edit: EditResult, top: int | None) -> None:
     facts = [f"{edit.images:,} images"]
     if edit.flip_rate is not None:
-        facts.append(f"{edit.flip_rate:.0%} of predictions flip")
+        facts.append(f"flip rate {edit.flip_rate:.0%}")
     if edit.accuracy_before is not None and edit.accuracy_after is not None:
         facts.append(f"accuracy {edit.accuracy_before:.0%} before and {edit.accuracy_after:.0%} after")
     results.print(f"\nEdit {edit.name}: {', '.join(facts)}", style="bold")
-    table = new_table("class", "effect", "95% interval", "control", numbers_from=1)
+    table = new_table("class", "effect", "95% interval", "control effect", numbers_from=1)
     for entry in edit.classes[:top]:
         table.add_row(entry.name, places(entry.effect), span(entry.effect_interval), places(entry.control_effect))
     results.print(table, soft_wrap=False)

@@ -85,7 +85,7 @@ class RelianceJudge(IntervalJudge):
         reason = self._in_words(what, value, margin)
         if self._edit:
             control = "" if found.control is None else f"the control's effect is {found.control:.2f}, and "
-            reason += f" ({control}{self._edit.outline.flip_rate:.0%} of predictions flip)"
+            reason += f" ({control}the flip rate is {self._edit.outline.flip_rate:.0%})"
         if objection := found.not_small if abs(value) <= self._rule.tolerance else found.not_large:
             reason += f", and {objection}" if verdict == "inconclusive" else f", but {objection}"
             verdict = "inconclusive"

@@ -44,6 +44,6 @@ def plot_class(report: Report, method: str | None, top: int, ax: Axes | None) ->
     label = (
         "Effect (●) and reliance within class (■)" if has_reliance else "Effect: correlation with the class's output"
     )
-    ax.set_xlabel(label if has_effects else "Weight")
+    ax.set_xlabel(label if has_effects else "Mean")
     ax.spines[["top", "right"]].set_visible(False)
     return ax

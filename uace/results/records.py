@@ -136,6 +136,8 @@ class Summary(BaseModel):
     agreement: list[Agreement]
     warnings: list[Notice]
     provenance: Provenance
+    file_names: dict[str, str] = {}
+    """What the user's files were called, by part. Only the pages show them."""
     logits: int | None = None
     """How many logits the model has, reported or not."""
     predicted: dict[int, int] = {}

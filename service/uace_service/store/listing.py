@@ -146,6 +146,12 @@ def inputs_of(connection: sa.Connection, job_id: str) -> dict[Part, str]:
     return {row.part: row.artifact_id for row in connection.execute(query)}
 
 
+def file_names_of(connection: sa.Connection, job_id: str) -> dict[str, str]:
+    """Return the name of each of a job's files that was sent with one."""
+    rows = connection.execute(sa.select(job_inputs).where(job_inputs.c.job_id == job_id))
+    return {row.part: row.file_name for row in rows if row.file_name}
+
+
 def replay(connection: sa.Connection, owner: str, idempotency_key: str | None, fingerprint: str) -> Job | None:
     """Return the job with this idempotency key, if any. Raise if it was submitted with other files or options."""
     if idempotency_key is None:

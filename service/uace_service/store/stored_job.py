@@ -50,6 +50,7 @@ class StoredJob(FinishedJob):
             job = listing.get_succeeded(connection, owner, job_id, "explanation")
             self.concepts = results.read_concept_names(connection, job_id)
             self.summary = Summary.model_validate(summaries.read(connection, job_id))
+            self.summary.file_names = listing.file_names_of(connection, job_id)
         assert job.finished_at
         self.finished_at = job.finished_at
 

@@ -162,5 +162,5 @@ def _may_matter(edited: Edited, measured: Measurements, options: Options) -> boo
     if edited.edit.part in ("subject", "lighting", "texture"):
         return True
     if standard := _standard(edited, measured):
-        return standard.hides_subject or not standard.context
+        return standard.hides_subject or standard.cell is not None or not standard.context
     return edited.edit.kind == "erase"
