@@ -108,7 +108,7 @@ def test_an_outage_while_a_baseline_is_read_queues_the_job_again_rather_than_dec
     )
     assert error.code == "database_unavailable"
 
-    job = submit(backend, "local", "explanation", files, options, None)
+    job = submit(backend, "local", "explanation", files, options, None, {})
     supervisor._record(backend, jobs.claim(backend.db, job.id, backend.settings), error)
     assert listing.get(backend.db, "local", job.id).status == "queued"
 

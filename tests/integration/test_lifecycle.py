@@ -143,7 +143,7 @@ def test_after_a_clean_stop_a_copy_of_the_database_file_has_the_jobs(tmp_path, c
 
 def test_stored_options_that_no_longer_parse_fail_their_job_at_once(backend):
     files = {part: io.BytesIO(content) for part, content in parts().items()}
-    job_id = submit(backend, "ann", "explanation", files, Options(), None).id
+    job_id = submit(backend, "ann", "explanation", files, Options(), None, {}).id
     stored = {"gates": [{"concept": "wing", "expect": "a_removed_rule"}]}
     with backend.db.begin() as connection:
         connection.execute(tables.jobs.update().values(options=stored))

@@ -35,7 +35,7 @@ PROGRESS = Progress(stage="images", done=1, total=2)
 
 def queue(backend, seed=0, key=None, owner="ann"):
     files = {part: io.BytesIO(content) for part, content in parts(planted(seed=seed)).items()}
-    return submit(backend, owner, "explanation", files, Options(), key).id
+    return submit(backend, owner, "explanation", files, Options(), key, {}).id
 
 
 def change(backend, table, **values):

@@ -250,7 +250,8 @@ def test_a_headline_has_drivers_then_reliance_and_no_concept_whose_signs_disagre
             ("only a high score", 8, 0.5, -0.05, np.nan),
         ],
         columns=["name", "score", "effect", "reliance", "driver_weight"],
-    ).assign(reliance_margin=0.1)
+    ).assign(reliance_margin=0.1, significant=False)
     columns = {name: rows[name].to_numpy() for name in rows}
     assert list(headline(columns, [0, 1], both_signs=False)) == [0, 4, 2]
     assert list(headline(columns, [], both_signs=False)) == [4, 2, 5, 0]
+    assert list(headline(columns | {"significant": rows.score.to_numpy() > 5}, [0], both_signs=False)) == [0, 4, 2, 5]

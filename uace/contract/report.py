@@ -142,8 +142,8 @@ class ClassResult(Answer):
     drivers: list[Driver] | None = None
     """U-ACE only, the largest weight first. Empty if no single concept stands out. Null in a job that predates them."""
     headline: list[Importance] = []
-    """The few concepts to read first: each driver's likeliest, then those with a clear reliance, then, if there is no
-    driver, the highest scores. Each beats the decoys, and its weight, effect and reliance do not disagree in sign."""
+    """The few concepts to read first: each driver's likeliest, then those with a clear reliance, then the highest
+    scores. Each beats the decoys, and its weight, effect and reliance do not disagree in sign."""
     opposite: str | None = None
     """In a model with two classes, the other's name, if what raises one lowers the other."""
     decoys: DecoyLevels | None = None

@@ -45,9 +45,9 @@ class DecoyTest:
     best_p_value: Floats
     """For each class, (L,), the chance that the best of K meaningless words does as well as the best concept."""
 
-    def finds_a_clear_concept(self, classes: Sequence[int]) -> bool:
-        """Return whether a concept stands out for one of these classes, allowing for how many were tried."""
-        return bool(self.best_p_value[classes].min() < CHANCE / len(classes))
+    def finds_a_clear_concept(self, reported: Sequence[int]) -> bool:
+        """Return whether a concept stands out among the reported classes, or among all, allowing for their number."""
+        return any(found.min() < CHANCE / len(found) for found in (self.best_p_value[reported], self.best_p_value))
 
 
 def against_decoys(

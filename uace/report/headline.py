@@ -19,8 +19,8 @@ def headline(columns: Mapping[str, NDArray[Any]], drivers: list[int], *, both_si
     """Return the positions of an explained class's headline concepts, in the order in which to show them.
 
     First come `drivers`, the positions of each driver's likeliest concept. Then come the concepts with a clear
-    reliance and, if there is no driver, those with the highest scores. A concept is left out if it does not beat the
-    decoys, or if its weight has the opposite sign to its effect or to its clear reliance.
+    reliance, and then the highest scores, which beside a driver must be significant. A concept is left out if it does
+    not beat the decoys, or if its weight has the opposite sign to its effect or to its clear reliance.
 
     A low score is evidence for other classes, so it counts only with `both_signs`, where there is just one other.
     """
@@ -40,6 +40,6 @@ def headline(columns: Mapping[str, NDArray[Any]], drivers: list[int], *, both_si
     leading = [at for at in drivers if agrees[at]]
     relied_on = largest(least_reliance > LEAST_RELIANCE, np.abs(reliance))
     others = [at for at in relied_on if at not in leading][:_MOST_BY_RELIANCE]
-    if not leading:
-        others += largest(score != 0 if both_signs else score > 0, np.abs(score))
+    scores_well = score != 0 if both_signs else score > 0
+    others += largest(scores_well & columns["significant"] if drivers else scores_well, np.abs(score))
     return np.array(list(dict.fromkeys([*leading, *others]))[: max(HEADLINE, len(leading))], np.intp)

@@ -60,8 +60,7 @@ def _about(code: str, chosen: Flags, names: Sequence[str], message: str) -> Iter
 
 
 def _decoy_warnings(estimates: Estimates, reported: Sequence[int]) -> Iterator[Notice]:
-    has_driver = any(any(fit.drivers.values()) for fit in estimates.succeeded.values() if fit.drivers)
-    if estimates.decoys and not (has_driver or estimates.decoys.finds_a_clear_concept(reported)):
+    if estimates.decoys and not estimates.decoys.finds_a_clear_concept(reported):
         detail = (
             "The encoder may not be able to read these concepts in these images: none goes with a class clearly more "
             "than unrelated words such as 'cactus' do. Do not trust the ranking. Send `annotations`, or `examples` of "
