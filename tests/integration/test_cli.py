@@ -39,7 +39,7 @@ def test_explain_talks_to_a_url(explain, production, tmp_path):
         COLUMNS="120",
     )
     assert done.returncode == 0, done.stderr
-    assert re.search(r"plane .* \[bold\]wing\[/\] :smile: .* to .*\*", done.stdout)
+    assert re.search(r"plane .* driver: \[bold\]wing\[/\] :smile: \(100%\) .* to ", done.stdout)
     report = Report.model_validate_json((tmp_path / "out/r.json").read_bytes())
     assert [(entry.name, entry.truncated) for entry in report.methods["uace"].classes] == [
         ("plane", False),

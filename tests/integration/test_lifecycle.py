@@ -103,7 +103,7 @@ def test_start_up_errors_are_messages(tmp_path, embedded):
         assert "Choose another --host or --port" in stack.run("serve", "--port", str(embedded.port)).stderr
         assert "uace migrate" in stack.run("worker").stderr
         stack.environment["UACE_MAX_IMAGES"] = "many"
-        assert stack.run("migrate").stderr.startswith("Error: UACE_MAX_IMAGES")
+        assert stack.run("migrate").stderr.startswith("Error: `UACE_MAX_IMAGES`")
 
 
 def test_what_a_warm_child_holds_fails_no_job(tmp_path, scene_files, tiny_checkpoint):

@@ -2,6 +2,7 @@
 
 import io
 import json
+import re
 
 import numpy as np
 import pytest
@@ -146,8 +147,8 @@ def test_edits_need_a_model(embedded):
 def test_the_terminal_and_the_image_route_tell_for_from_against(embedded):
     given = confounded(3)
     job_id = embedded.wait(embedded.submit({"target": "centred_logit"}, **given.parts, annotations=given.marks))["id"]
-    printed = embedded.run("report", job_id, "--url", embedded.url, "--class", "cat", "--top", "1").stdout
-    assert "wing" not in printed, "it is the strongest, but speaks against the class"
+    printed = embedded.run("report", job_id, "--url", embedded.url, "--class", "cat").stdout
+    assert re.search(r"wing .* -0\.\d\d \(-", printed), "it speaks against the class"
     with uace.Client(embedded.url) as client:
         (result,) = client.image(
             job_id, str(given.names[~given.sky][0]), classes=["car"], concepts=["sky", "road"]

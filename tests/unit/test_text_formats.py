@@ -156,3 +156,7 @@ def test_bad_annotations_name_the_cause(text, says):
 def test_one_row_never_serves_two_images():
     assert refusal(match_names, ["cat/1.jpg", "dog/1.jpg"], ["1.jpg"], "annotations").code == "image_mismatch"
     assert match_names(["cat/1.jpg", "dog/1.jpg"], ["x/dog/1.jpg", "x/cat/1.jpg"], "annotations") == [1, 0]
+
+
+def test_a_first_concept_may_start_with_the_word_concept():
+    assert concepts("concept car\nwheel\n") == ["concept car", "wheel"]
