@@ -62,7 +62,8 @@ def test_a_lost_answer_is_retried_and_makes_no_second_job(embedded, tmp_path, re
         assert [listed.id for listed in client.jobs(tags="lost=yes")] == [job.id]
         client.wait(job.id)
         frame = client.report(job.id, top="all").to_dataframe()
-        from_csv = pandas.read_csv(io.BytesIO(client.export(job.id, "csv")))
+        kinds = {"beats_decoys": "boolean", "driver": "Int64"}
+        from_csv = pandas.read_csv(io.BytesIO(client.export(job.id, "csv")), dtype=kinds)
         pandas.testing.assert_frame_equal(frame, from_csv, check_dtype=False)
         assert frame[frame["rank"] == 1].concept.tolist() == CONCEPTS[:3]
         rule = Rule.model_validate({"class": "plane", "concept": "wing", "expect": "positive"})

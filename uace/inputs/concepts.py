@@ -19,7 +19,8 @@ MAX_LENGTH = 500
 _MOST_TITLE_ROWS = 5
 # What heads the other columns of a concept table. No image shows these.
 _OTHER_COLUMN = re.compile(
-    r"(concept[ _])?(names?|id|index)|\w+_(names?|id)|(description|definition|comment|group|note|type)s?|categor(y|ies)",
+    r"(concept[ _])?(names?|id|index)|\w+_(names?|id)|"
+    r"(description|definition|comment|group|note|type)s?|categor(y|ies)",
     re.IGNORECASE,
 )
 _MAY_BE_A_HEADING = re.compile(r"#.*|.*:|0|\w+[ _](names?|concepts)|labels?|class(es)?|text", re.IGNORECASE)
