@@ -105,7 +105,9 @@ def run(setup: Setup) -> str:
         rows.append([variant, claims_red, intruder[at, -1], weight, nuisance[at, 1]])
     ranges = [
         [name, *(f"{values.min():.2g} to {values.max():.2g}" for values in of_list)]
-        for name, of_list in zip(("The four colours", "Under-complete"), np.moveaxis(by_default, 0, 2), strict=True)
+        for name, of_list in zip(
+            ("The four colours", "Under-complete"), np.array(by_default).transpose(1, 2, 0), strict=True
+        )
     ]
     headings = ["`uace` with decoys, over the seeds", "Largest standardised weight", "Significant", "Drivers", "R²"]
     return "\n".join([f"{setup.credit}\n", plot("colours", panels), table(header, rows, 1), table(headings, ranges)])
