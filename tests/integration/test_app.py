@@ -83,7 +83,9 @@ def test_signing_out_or_revoking_the_key_ends_a_session(page, site):
     assert_usable(page)
     page.get_by_label("API key").fill(other := keys.create(site.db, "ann"))
     press(page, "Sign in")
-    expect(page).to_have_url(wanted)
+    expect(page.locator("h1")).not_to_have_text("Sign in")
+    page.wait_for_load_state()
+    assert page.url == wanted
     keys.revoke(site.db, other.split("_")[1])
     assert page.goto(f"{site.url}/").status == 401
 

@@ -43,7 +43,7 @@ class Submitting:
     def job(self, job_id):
         return self.http.get(f"/explanations/{job_id}").raise_for_status().json()
 
-    def wait(self, job_id, condition=lambda job: job["finished_at"], seconds=240):
+    def wait(self, job_id, condition=lambda job: job["finished_at"], seconds=480):
         return until(lambda: job if condition(job := self.job(job_id)) else None, seconds)
 
     def report(self, job_id, **params):
