@@ -306,4 +306,4 @@ def test_stored_options_with_nulls_parse_and_an_error_names_its_key():
     nulls = dict.fromkeys(("size", "crop_pct", "crop_mode", "interpolation", "mean", "std"))
     assert Options.parse(json.dumps({"model": {"preprocess": nulls}})).model.preprocess == Preprocess()
     detail = refusal(Options.parse, {"model": {"preprocess": {"crop_pct": 9}}}).detail
-    assert detail.count("model.preprocess") == detail.count("model.preprocess.crop_pct: ") == 1
+    assert detail.count("model.preprocess") == detail.count("`model.preprocess.crop_pct`") == 1
