@@ -55,7 +55,7 @@ def test_a_weak_group_has_fishers_p_value_and_shows_its_mistakes(cheat):
     assert found.effect == pytest.approx(having.mean() - lacking.mean())
     assert found.p_value == pytest.approx(stats.fisher_exact(pandas.crosstab(PROBE.marked[own], right[own])).pvalue)
     weak = min(having, lacking, key=np.mean)
-    assert f"only {weak.sum()} of {len(weak)} images of {found.class_name!r}" in found.summary
+    assert f"for {weak.sum()} of {len(weak)} images of {found.class_name!r}" in found.summary
     assert set(found.images) <= set(PROBE.names[own & ~right])
 
 
