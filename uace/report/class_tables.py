@@ -79,7 +79,7 @@ class ClassTable:
             hyperparameters=entry.hyperparameters,
             importances=[],
             drivers=entry.drivers,
-            headline=class_headline(entry, summary, concepts),
+            headline=_headline(entry, summary, concepts, stored),
             opposite=summary.opposite_of(entry.class_index),
             decoys=summary.decoys.get(entry.class_index),
             interactions=summary.interactions.get(entry.method, {}).get(entry.class_index, []),
@@ -94,9 +94,14 @@ class ClassTable:
 
 def class_headline(entry: ClassColumns, summary: Summary, concepts: Rows) -> list[Importance]:
     """Return the class's `headline`, of all of the job's concepts, whatever the request selected."""
+    return _headline(entry, summary, concepts, _with_drivers(entry, concepts))
+
+
+def _headline(
+    entry: ClassColumns, summary: Summary, concepts: Rows, stored: dict[str, NDArray[Any]]
+) -> list[Importance]:
     if not entry.explained:
         return []
-    stored = _with_drivers(entry, concepts)
     leads = [concepts.positions[driver.concepts[0]] for driver in entry.drivers or []]
     both_signs = summary.logits == 1 or summary.opposite_of(entry.class_index) is not None
     columns = concepts.columns(stored, Importance, "concept", only=headline(stored, leads, both_signs=both_signs))

@@ -142,7 +142,7 @@ class FinishedJob(ABC):
 
     @property
     def is_multi_label(self) -> bool:
-        return self.summary.provenance.options["model"].get("task") == "multi_label" and not self.has_one_logit
+        return self.summary.is_multi_label
 
     @cached_property
     def _label_sets(self) -> NDArray[np.uint8]:

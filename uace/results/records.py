@@ -160,10 +160,13 @@ class Summary(BaseModel):
         """The results of the user's edits (`options.edits`), without an audit's standard edits."""
         return [edit for edit in self.edits if not edit.standard]
 
+    @property
+    def is_multi_label(self) -> bool:
+        return self.provenance.options["model"].get("task") == "multi_label" and self.logits != 1
+
     def opposite_of(self, index: int) -> str | None:
         """Return the other class's name, if the model has two and their targets mirror each other."""
-        is_multi_label = self.provenance.options["model"].get("task") == "multi_label"
-        if self.logits != 2 or is_multi_label or any(warning.code == "common_logit" for warning in self.warnings):
+        if self.logits != 2 or self.is_multi_label or any(warning.code == "common_logit" for warning in self.warnings):
             return None
         return self.class_names[1 - index] if self.class_names else None
 
