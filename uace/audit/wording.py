@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from uace.audit.edit_tests import accuracies
+from uace.audit.edit_tests import accuracies, sampled
 from uace.audit.leads import Lead
 from uace.audit.merging import FALSE_DISCOVERY_RATE, MergedLeads
 from uace.audit.scope import LEAST_OF_A_CLASS, Scope
@@ -78,9 +78,7 @@ def _can_judge_every_class(lead: Lead, scope: Scope) -> bool:
     edit = lead.source
     if not (isinstance(edit, StoredEdit) and (edit.is_by_class or edit.takes_away)):
         return True
-    edited = edit.predictions[:, 0] >= 0
-    counts = (scope.job.clusters.count_among(edited & scope.view.own(index)) for index in scope.view.classes)
-    return min(counts) >= LEAST_OF_A_CLASS
+    return all(sampled(scope, [edit], index) >= LEAST_OF_A_CLASS for index in scope.view.classes)
 
 
 def _reliance_rule(lead: Lead) -> dict[str, Any]:

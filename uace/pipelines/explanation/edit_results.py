@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from uace.contract.reliance import EditResult
 from uace.edits.edit_pass import Edited
 from uace.pipelines.explanation.measurements import Measurements
-from uace.results.records import ImageColumns, Measured, structured
+from uace.results.records import ImageColumns, Measured, StandardEdit, structured
 from uace.results.stored_edits import SIDES, change_position, is_by_class, mask_picture_name, picture_name
 from uace.stats.columns import Floats, Indices, blocks
 from uace.stats.edit_effect import class_contrasts, edit_effects
@@ -73,11 +73,15 @@ def _donors(edited: Edited, measured: Measurements) -> Indices | None:
     return donors
 
 
+def standard_of(edited: Edited, measured: Measurements) -> StandardEdit | None:
+    return measured.searched.edits[edited.edit.name] if edited.is_standard and measured.searched else None
+
+
 def effects_of(
     edited: Edited, measured: Measurements, changes: Floats, targets: Floats, logits: Sequence[int]
 ) -> EffectEstimate:
     """Return the edit's effects on the targets of these `logits`, from their `changes`. Both arrays are (N, logits)."""
-    standard = measured.searched.edits[edited.edit.name] if edited.is_standard and measured.searched else None
+    standard = standard_of(edited, measured)
     if not is_by_class(edited.edit, standard, has_labels=measured.labels is not None):
         return edit_effects(changes, targets, measured.clusters)
     has_class = measured.has_class[:, [1] if len(measured.class_names) == 1 else logits]

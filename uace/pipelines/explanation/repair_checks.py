@@ -11,12 +11,11 @@ from uace.contract.rules import TOLERANCE
 from uace.edits.edit_pass import Edited
 from uace.methods.base import decisions
 from uace.names import place_of
-from uace.pipelines.explanation.edit_results import effects_of
+from uace.pipelines.explanation.edit_results import effects_of, standard_of
 from uace.pipelines.explanation.measurements import Measurements
 from uace.pipelines.explanation.repair_heads import Heads
 from uace.pipelines.explanation.repair_targets import Target
 from uace.results.classes import label_names
-from uace.results.records import StandardEdit
 from uace.stats.columns import Floats
 from uace.stats.estimate import EffectEstimate
 from uace.stats.shares import Share
@@ -117,10 +116,6 @@ def sensitivity_changes(
     return changes
 
 
-def _standard(edited: Edited, measured: Measurements) -> StandardEdit | None:
-    return measured.searched.edits[edited.edit.name] if edited.is_standard and measured.searched else None
-
-
 def _response(edited: Edited, measured: Measurements, unedited: Floats, *, before: Floats, after: Floats) -> _Response:
     """Measure an edit as the report's `edits` does, from one layer's logits for all N images and the n edited ones."""
     assert measured.labels is not None
@@ -161,6 +156,6 @@ def _may_matter(edited: Edited, measured: Measurements, options: Options) -> boo
     # Lighting and texture may be the subject's own, as with a red bird or a spotted cat.
     if edited.edit.part in ("subject", "lighting", "texture"):
         return True
-    if standard := _standard(edited, measured):
+    if standard := standard_of(edited, measured):
         return standard.hides_subject or standard.cell is not None or not standard.context
     return edited.edit.kind == "erase"
