@@ -3,7 +3,7 @@ BIN := .venv/bin
 
 CONCEPTS ?= examples/concepts.txt
 
-.PHONY: install demo explain test test-integration test-all lint openapi pins
+.PHONY: install demo explain test test-integration test-all lint openapi embeddings pins
 
 install: .venv/installed
 
@@ -44,6 +44,9 @@ lint: install
 
 openapi: install
 	$(BIN)/python -m tests.routes.test_openapi
+
+embeddings: install
+	$(BIN)/python -m uace.pipelines.explanation.embed_vocabulary
 
 # Record what is installed, after upgrading something in .venv and running the tests.
 pins:

@@ -36,7 +36,7 @@ class Settings(BaseSettings, Limits):
     mask_model: str = MASK_MODEL
     device: Annotated[str, Field(pattern=r"^(auto|cpu|cuda(:\d+)?)$")] = "auto"
     batch_size: PositiveInt | None = None
-    encoder_precision: Literal["float32", "bfloat16", "float16"] = "float32"
+    encoder_precision: Literal["auto", "float32", "bfloat16", "float16"] = "auto"
     cache_dir: Path | None = None
     cache_bytes: ByteSize = ByteSize(10 * GB)
     shard_seconds: NonNegativeFloat = 15

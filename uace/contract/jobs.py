@@ -45,11 +45,38 @@ class Problem(Failure):
     status: int
 
 
+_STAGE_TITLES = {
+    "queued": "Waiting for a worker",
+    "starting": "Starting",
+    "inputs": "Opening the files",
+    "model": "Loading the model",
+    "downloading": "Downloading a network",
+    "encoder": "Loading the encoder",
+    "concepts": "Reading the concepts",
+    "images": "Looking at the images",
+    "masks": "Finding the subjects",
+    "edits": "Editing the images",
+    "repairing": "Repairing the model",
+    "estimating": "Weighing the concepts",
+    "training": "Training on the background images",
+    "attributing": "Hiding regions",
+    "thumbnails": "Making thumbnails",
+    "searching": "Searching for shortcuts",
+    "judging": "Judging the rules",
+    "storing": "Saving the results",
+}
+
+
 class Progress(Answer):
     stage: str
     done: int
     total: int
     """0 when the stage has no steps to count."""
+
+    @property
+    def title(self) -> str:
+        """The stage in words."""
+        return _STAGE_TITLES.get(self.stage, self.stage)
 
 
 class Links(Answer):

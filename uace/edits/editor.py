@@ -14,7 +14,7 @@ Results are cached. So take random numbers only from `image.random`, put a diges
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -26,33 +26,50 @@ from uace.inputs.archive import Member
 from uace.inputs.materials import invalid_materials
 from uace.limits import Limits
 from uace.networks.cache import digest
-from uace.networks.images.decoding import as_stored, decode, orientation, read_bytes
+from uace.networks.images.decoding import as_stored, decode, orientation, read_bytes, stored_shape
+from uace.networks.images.kept_inputs import Decoded
 from uace.networks.images.unreadable import Unreadable
+from uace.networks.subject_masks import SubjectMask
 
 
 class EditableImage:
-    """One probe image, decoded and resized once for all edits."""
+    """One probe image, as the model gets it."""
 
     def __init__(
         self,
         member: Member,
         seed: bytes,
+        open_image: Callable[[Member], Decoded],
         prepare: Prepare,
         converter: ViewConverter | None,
         limits: Limits,
         *,
         exif_rotation: bool,
     ) -> None:
-        """Without `exif_rotation`, `prepare` turns the picture back to how it is stored, so masks must follow it."""
-        self._exif_rotation = exif_rotation
-        self._name, self._content = member.name, read_bytes(member)
-        self._seed, self._converter, self._limits = seed, converter, limits
+        """`open_image` gives an image with one input, the model's.
+
+        Without `exif_rotation`, `prepare` turns the picture back to how it is stored, so masks must follow it.
+        """
+        decoded = open_image(member)
+        self.member = member
+        self.prepare = prepare
+        (self.original,) = map(np.asarray, decoded.inputs.values())
+        self._size = decoded.size
+        self._turn = 1 if exif_rotation else decoded.turned_by
+        self._converter = converter
+        self._limits = limits
+        self._seed = seed
+        self._open_donor = partial(
+            EditableImage,
+            seed=seed,
+            open_image=open_image,
+            prepare=prepare,
+            converter=converter,
+            limits=limits,
+            exif_rotation=exif_rotation,
+        )
         self._masks: dict[tuple[str, int | str | None], ObjectMask] = {}
         self._donors: dict[str, EditableImage] = {}
-        self.prepare = prepare
-        self.bit_depth = member.bit_depth
-        self.picture = decode(self._content, limits, member.bit_depth)
-        self.original = prepare(self.picture)
 
     @property
     def converter(self) -> ViewConverter:
@@ -67,11 +84,7 @@ class EditableImage:
     @cached_property
     def unpadded(self) -> Image.Image:
         """A mask of the model's input image that is black where the preprocessing added padding."""
-        size = self._as_the_model_gets(self.picture).size
-        return self.converter.unpadded(size) or Image.new("L", self.view.size, 255)
-
-    def _as_the_model_gets(self, upright: Image.Image) -> Image.Image:
-        return upright if self._exif_rotation else as_stored(upright, like=self.picture)
+        return self.converter.unpadded(stored_shape(self._size, self._turn)) or Image.new("L", self.view.size, 255)
 
     def with_view(self, edited: Image.Image) -> Input:
         return self.converter.with_view(self.original, self.view, edited)
@@ -79,9 +92,7 @@ class EditableImage:
     def donor(self, member: Member) -> "EditableImage":
         """Open another probe image, once for all of this image's swaps."""
         if member.name not in self._donors:
-            self._donors[member.name] = EditableImage(
-                member, self._seed, self.prepare, self._converter, self._limits, exif_rotation=self._exif_rotation
-            )
+            self._donors[member.name] = self._open_donor(member)
         return self._donors[member.name]
 
     def random(self, purpose: bytes) -> np.random.Generator:
@@ -91,8 +102,13 @@ class EditableImage:
     def object_mask(self, mask: AnyMask, category: int | str | None) -> ObjectMask:
         """Return the object's mask, resized and cropped as the model's input is."""
         if (key := (mask.name, category)) not in self._masks:
-            drawn = draw_mask(mask, category, self._name, self.picture.size, orientation(self._content), self._limits)
-            coverage = self.converter.coverage(self._as_the_model_gets(drawn.picture))
+            if isinstance(mask, SubjectMask):  # It is coarse, so a large image's need not be drawn at full size.
+                size = self.converter.smaller_size(stored_shape(self._size, self._turn))
+                drawn = ObjectMask(mask.picture(stored_shape(size, self._turn)), orientation_assumed=False)
+            else:
+                turn = orientation(read_bytes(self.member))
+                drawn = draw_mask(mask, category, self.member.name, self._size, turn, self._limits)
+            coverage = self.converter.coverage(as_stored(drawn.picture, self._turn))
             self._masks[key] = ObjectMask(coverage, drawn.orientation_assumed)
         return self._masks[key]
 

@@ -12,6 +12,7 @@ from uace.edits.plans import EditPlan
 from uace.inputs.archive import Member
 from uace.limits import Limits
 from uace.networks.cache import Cache
+from uace.networks.images.decoding import small_picture_of
 from uace.networks.images.thumbnails import jpeg
 from uace.stats.columns import Indices
 
@@ -60,7 +61,7 @@ def _pictures(
     if not editable.converter:  # This preprocessing cannot be inverted, so show the whole original and its edited copy.
         copy = plan.counterparts[row]
         assert isinstance(copy, Member)
-        return [image.picture, material_picture(copy, limits)]
+        return [small_picture_of(image.member, SIDE, limits), material_picture(copy, limits)]
     variants = plan.apply(image, row)
     assert variants
     before = image.original if variants.before is None else variants.before

@@ -1,6 +1,7 @@
 """The job's images, prepared for editing on demand. The model is loaded only when the first one is needed."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import cached_property
 
 from PIL import Image
@@ -12,8 +13,9 @@ from uace.errors import UaceError
 from uace.inputs.archive import Member
 from uace.limits import Limits
 from uace.networks.classifiers.predictions import Predictions
-from uace.networks.images.decoding import picture_of
+from uace.networks.images.decoding import picture_of, turned_by
 from uace.networks.images.image_pass import LoadedReader
+from uace.networks.images.kept_inputs import Decoded
 
 _CALIBRATION_SIZE = (320, 240)
 
@@ -40,7 +42,7 @@ class EditableImages:
         """The view converter. None if the preprocessing cannot be inverted and all edits are `pairs`."""
         size = _CALIBRATION_SIZE
         if self._model.card.used.preprocess is None:  # A user's own transform may not resize.
-            size = picture_of(self.images[0], self._limits).size
+            size = self._open(self.images[0]).size
         try:
             return ViewConverter(self._prepare, size)
         except NotAffine as reason:
@@ -62,11 +64,22 @@ class EditableImages:
         return EditableImage(
             self.images[row],
             self.seeds[row],
+            self._open,
             self._prepare,
             self.converter,
             self._limits,
             exif_rotation=self._model.card.exif_rotation,
         )
+
+    def _open(self, member: Member) -> Decoded:
+        """Return the image with the model's input, decoding it only if an earlier pass has not kept that."""
+        kind = self._model.reader.kind
+        if found := self._model.kept.get(member.name, [kind]):
+            return replace(found, inputs={kind: found.inputs[kind]})
+        picture = picture_of(member, self._limits)
+        decoded = Decoded(picture.size, turned_by(picture), {}, {kind: self._prepare(picture)})
+        self._model.kept.put(member.name, decoded)
+        return decoded
 
     def _prepare(self, picture: Image.Image) -> Input:
         return self.network.prepare(picture).numpy()

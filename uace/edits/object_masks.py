@@ -14,7 +14,7 @@ from uace.inputs.masks import Mask, shapes_of
 from uace.inputs.masks_shapes import Outlines, invalid_masks
 from uace.limits import Limits
 from uace.networks.cache import digest
-from uace.networks.images.decoding import decode_as, read_bytes
+from uace.networks.images.decoding import decode_as, read_bytes, stored_shape
 from uace.networks.images.unreadable import Unreadable
 from uace.networks.subject_masks import SubjectMask
 
@@ -31,7 +31,6 @@ _TURNS = {
     7: Image.Transpose.TRANSVERSE,
     8: Image.Transpose.ROTATE_90,
 }
-_SIDEWAYS = (5, 6, 7, 8)
 # In pixels. pycocotools needs about 100 bytes for each.
 _LONGEST_OUTLINE = 1_000_000
 # As a share of the view's shorter side: 8 of 224 pixels.
@@ -64,11 +63,9 @@ def mask_digest(mask: AnyMask) -> bytes:
 
 
 def draw_mask(
-    mask: AnyMask, category: int | str | None, image: str, size: Size, orientation: int, limits: Limits
+    mask: Mask, category: int | str | None, image: str, size: Size, orientation: int, limits: Limits
 ) -> ObjectMask:
     """Draw the mask of an image whose upright size is `size`. The mask may differ in scale, but not in aspect ratio."""
-    if isinstance(mask, SubjectMask):
-        return ObjectMask(mask.picture(size), orientation_assumed=False)
     if isinstance(mask, Outlines):
         own_size = mask.size or size
         limits.check_limit("max_pixels", own_size[0] * own_size[1], f"pixels for {mask.name!r}", "masks")
@@ -81,9 +78,7 @@ def draw_mask(
             raise _unreadable(mask, reason) from reason
 
     fits_upright = _same_shape(picture.size, size)
-    fits_as_stored = orientation in _TURNS and _same_shape(
-        picture.size, size[::-1] if orientation in _SIDEWAYS else size
-    )
+    fits_as_stored = orientation in _TURNS and _same_shape(picture.size, stored_shape(size, orientation))
     if not fits_upright and not fits_as_stored:
         raise invalid_masks(
             f"The mask {mask.name!r} is {picture.width} × {picture.height}, and its image {image!r} is {size[0]} × "

@@ -14,6 +14,8 @@ from uace.networks.images.decoding import decode
 def pairs(edit: Edit, materials: Materials, limits: Limits) -> Editor:
     def apply(image: EditableImage, copy: Mask | None) -> Variants:
         assert isinstance(copy, Member)
-        return Variants(image.prepare(material_picture(copy, limits, partial(decode, bit_depth=image.bit_depth))))
+        return Variants(
+            image.prepare(material_picture(copy, limits, partial(decode, bit_depth=image.member.bit_depth)))
+        )
 
     return Editor(apply)

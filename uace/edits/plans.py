@@ -17,7 +17,7 @@ from uace.limits import Limits
 from uace.networks.cache import digest
 
 # Raise this whenever a change to an edit, a control or mask reading alters any pixel.
-VERSION = 4
+VERSION = 5
 # These options are only names, so the cache key leaves them out. It has the content of the named files instead.
 _NAMES = {"name", "file", "font", "folder", "against", "partial"}
 Counterpart = AnyMask | Swap | None

@@ -29,6 +29,7 @@ _UNLIKE_PADDING = (250, 160, 220)
 _TOLERANCE = 2.5
 _MOST_CHANNELS = 4
 _SIZES_KEPT = 32
+_PIXELS_A_VIEW_PIXEL = 2
 
 
 class NotAffine(Exception):
@@ -41,6 +42,7 @@ class ViewConverter:
     def __init__(self, prepare: Prepare, size: Size) -> None:
         self._prepare = prepare
         self._padding = lru_cache(_SIZES_KEPT)(self._find_padding)
+        self.smaller_size = lru_cache(_SIZES_KEPT)(self._find_smaller_size)
         try:
             self._calibrate(size)
             self._verify(size)
@@ -75,6 +77,18 @@ class ViewConverter:
         padding = self._padding(size)
         return None if padding is None else Image.fromarray(_to_uint8(padding[1] - padding[0]))
 
+    def _find_smaller_size(self, size: Size) -> Size:
+        """Return a smaller size at which a picture gives the same view as at `size`, or else `size` itself."""
+        factor = min(size) // (_PIXELS_A_VIEW_PIXEL * self._side)
+        if factor < 2:
+            return size
+        smaller = (round(size[0] / factor), round(size[1] / factor))
+        try:
+            full, reduced = (self._levels_after_preprocessing(_test_pattern(one)) for one in (size, smaller))
+        except UaceError:
+            return size
+        return smaller if full.shape == reduced.shape and np.abs(full - reduced).max() <= 2 * _TOLERANCE else size
+
     def _find_padding(self, size: Size) -> tuple[_Levels, _Levels] | None:
         """Return the first channel of the views of a black and of a white image, or None if there is no padding."""
         if np.ptp(self._levels_after_preprocessing(Image.new("RGB", size, _UNLIKE_PADDING)), axis=(1, 2)).max() < 0.5:
@@ -89,6 +103,7 @@ class ViewConverter:
         self._channels_last = black.shape[0] > _MOST_CHANNELS
         if black.ndim != 3 or len(planes := self._planes(black)) > _MOST_CHANNELS or min(planes.shape[1:]) < 2:
             raise NotAffine(f"its result, of shape {black.shape}, is not a picture")
+        self._side: int = max(planes.shape[1:])
 
         def centre(colour: tuple[int, int, int]) -> NDArray[np.float64]:
             planes = self._planes(self._prepare(Image.new("RGB", size, colour)))

@@ -3,6 +3,7 @@
 import posixpath
 import re
 from collections.abc import Iterator, Sequence
+from functools import lru_cache
 
 from uace.errors import UaceError, quote_some
 from uace.inputs.image_names import candidates
@@ -21,6 +22,11 @@ def possible_counterparts(images: Sequence[str], offered: Sequence[str]) -> list
     If no image has a match, the offered names are tried without the folders that they all share, and then without a
     suffix. So `masks/cat/1_mask.png` is found for `images/cat/1.jpg`.
     """
+    return _possible_counterparts(tuple(images), tuple(offered))
+
+
+@lru_cache(4)  # All of a job's edits that use masks ask the same question.
+def _possible_counterparts(images: tuple[str, ...], offered: tuple[str, ...]) -> list[list[int]]:
     found: list[list[int]] = []
     for words in range(3):
         for own, names in _without_shared_folders(images, offered):

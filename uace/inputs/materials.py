@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager
+from functools import cached_property
 from pathlib import PurePosixPath
 from typing import BinaryIO
 
@@ -25,10 +26,13 @@ class Materials:
     def file(self, name: str) -> Member:
         return self._files[_find(name, self._files, "file")]
 
+    @cached_property
+    def _folders(self) -> list[str]:
+        return sorted({str(folder) for image in self._images for folder in PurePosixPath(image.name).parents})
+
     def folder(self, name: str) -> dict[str, Member]:
         """Return the images in a folder and its subfolders, by their path within it. `.` is the whole archive."""
-        folders = {str(folder) for image in self._images for folder in PurePosixPath(image.name).parents}
-        found = _find(name, sorted(folders), "folder of images")
+        found = _find(name, self._folders, "folder of images")
         prefix = "" if found == "." else f"{found}/"
         return {image.name.removeprefix(prefix): image for image in self._images if image.name.startswith(prefix)}
 

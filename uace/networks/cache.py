@@ -40,7 +40,7 @@ from uace.storage.cache_upkeep import CacheName, short_ids
 
 Arrays = Mapping[str, NDArray[Any]]
 # Raise this whenever a change to decoding, preprocessing, a forward pass or an attribution alters a cached number.
-VERSION = 4
+VERSION = 5
 _KEY_BYTES = 32
 _FILE_BYTES = 32_000_000
 _FIRST_SAVE_SECONDS = 3

@@ -34,6 +34,8 @@ if sys.platform == "linux":
 
 
 def choose_device(settings: Settings) -> torch.device:
+    """Return the device for a job's networks, and make float32 arithmetic on it exact."""
+    _use_full_float32()
     if settings.device == "cpu":
         return torch.device("cpu")
     if not torch.cuda.is_available():
@@ -49,11 +51,32 @@ def choose_device(settings: Settings) -> torch.device:
     if index >= torch.cuda.device_count():
         detail = f"UACE_DEVICE is {settings.device}, but the worker has no such GPU. Ask the operator."
         raise UaceError("device_unavailable", detail)
-    # Turn off TF32, whose ten-bit mantissa would make results depend on the worker. It is on by default in cuDNN, and
-    # for matrix products in NVIDIA's containers.
-    torch.backends.cudnn.allow_tf32 = torch.backends.cuda.matmul.allow_tf32 = False
     torch.cuda.set_device(index)  # Otherwise calls that name no device would allocate memory on GPU 0.
     return torch.device("cuda", index)
+
+
+def _float32_operations() -> list[Any]:
+    """Return torch's settings for each kind of operation that it may run in TF32 or bfloat16 in place of float32."""
+    cudnn: Any = torch.backends.cudnn
+    onednn: Any = torch.backends.mkldnn
+    return [torch.backends.cuda.matmul, cudnn.conv, cudnn.rnn, onednn.matmul, onednn.conv, onednn.rnn]
+
+
+def _use_full_float32() -> None:
+    """Turn off TF32 and the like, which would make results depend on the worker or on the caller's training code.
+
+    torch has older flags and newer ones for this, and raises an error if the older are read while the two disagree.
+    """
+    torch.set_float32_matmul_precision("highest")
+    torch.backends.cudnn.allow_tf32 = False
+    for operation in _float32_operations():
+        operation.fp32_precision = "ieee"
+
+
+def _restore_precision(operation: Any, precision: str) -> None:
+    operation.fp32_precision = "none"  # It then follows the global setting again, as it usually did before.
+    if operation.fp32_precision != precision:
+        operation.fp32_precision = precision
 
 
 @cache
@@ -96,6 +119,7 @@ class Batches:
         self._network, self._size = network, size
 
     def __call__(self, inputs: Sequence[Any]) -> dict[str, NDArray[Any]]:
+        inputs = [torch.as_tensor(given) if isinstance(given, np.ndarray) else given for given in inputs]
         pieces, done = [], 0
         while some := list(inputs[done : done + self._size]):
             try:
@@ -115,13 +139,17 @@ class Batches:
 @contextmanager
 def callers_state_kept() -> Iterator[None]:
     """Turn off the caller's autocast, and afterwards restore the caller's random state, current GPU and TF32 flags."""
-    cudnn, matmul = torch.backends.cudnn, torch.backends.cuda.matmul
     with ExitStack() as stack:
+        for operation in _float32_operations():
+            stack.callback(_restore_precision, operation, operation.fp32_precision)
+        # The older flags cannot be read once the caller has set the newer, as transformers' `Trainer` does.
+        with suppress(RuntimeError):
+            stack.callback(torch.set_float32_matmul_precision, torch.get_float32_matmul_precision())
+        with suppress(RuntimeError):
+            stack.callback(setattr, torch.backends.cudnn, "allow_tf32", torch.backends.cudnn.allow_tf32)
         stack.enter_context(torch.random.fork_rng(devices=[]))
         stack.enter_context(torch.autocast("cpu", enabled=False))
         if torch.cuda.is_available():
             stack.enter_context(torch.autocast("cuda", enabled=False))
             stack.callback(torch.cuda.set_device, torch.cuda.current_device())
-            for flags in (cudnn, matmul):
-                stack.callback(setattr, flags, "allow_tf32", flags.allow_tf32)
         yield

@@ -7,12 +7,14 @@ from functools import partial
 from typing import TYPE_CHECKING
 
 import numpy as np
+from numpy.typing import NDArray
 from PIL import Image
 
 from uace.errors import UaceError
 from uace.networks.device_errors import machines_fault
 from uace.networks.encoders.sources import Source
 from uace.networks.images.image_pass import LoadedReader, Reader
+from uace.networks.precision import precision_for
 from uace.settings import Settings
 
 if TYPE_CHECKING:
@@ -20,8 +22,8 @@ if TYPE_CHECKING:
 
 KIND = "patch_features"
 _SIDE = 224
-_MEAN = np.array([0.485, 0.456, 0.406], np.float32)
-_STD = np.array([0.229, 0.224, 0.225], np.float32)
+_MEAN = (0.485, 0.456, 0.406)
+_STD = (0.229, 0.224, 0.225)
 
 
 @contextmanager
@@ -45,7 +47,12 @@ def reader(settings: Settings, progress: Callable[[str, int, int], None]) -> Rea
             source.fetch(partial(progress, "downloading"))
         if not (files := source.digests()):
             raise FileNotFoundError
-    return Reader(KIND, [asdict(files), settings.encoder_precision], partial(_load, source, settings))
+    return Reader(KIND, [asdict(files), precision_for(None, settings)], partial(_load, source, settings))
+
+
+def prepare(picture: Image.Image) -> NDArray[np.uint8]:
+    """Return the network's input before it is normalised, (height, width, 3)."""
+    return np.array(picture.resize((_SIDE, _SIDE), Image.Resampling.BICUBIC, reducing_gap=3))
 
 
 def _load(source: Source, settings: Settings) -> LoadedReader:
@@ -63,15 +70,13 @@ def _load(source: Source, settings: Settings) -> LoadedReader:
         if mismatches := describe_mismatches(loading):
             raise ValueError(mismatches)
     model.eval().to(device)
-
-    def prepare(picture: Image.Image) -> "Tensor":
-        levels = np.asarray(picture.resize((_SIDE, _SIDE), Image.Resampling.BICUBIC), np.float32) / 255
-        return torch.from_numpy((levels - _MEAN) / _STD).permute(2, 0, 1)
+    mean, deviation = (torch.tensor(values, device=device) for values in (_MEAN, _STD))
 
     @torch.inference_mode()
     def run(batch: "Tensor") -> dict[str, "Tensor"]:
-        with mixed_precision(device, settings.encoder_precision):
-            found = model(pixel_values=to_device(batch, device), output_attentions=True)
+        pixels = (to_device(batch, device) / 255 - mean) / deviation
+        with mixed_precision(device, precision_for(None, settings)):
+            found = model(pixel_values=pixels.permute(0, 3, 1, 2), output_attentions=True)
         return {
             "patches": found.last_hidden_state[:, 1:].half().cpu(),
             "attention": found.attentions[-1][:, :, 0, 1:].float().mean(dim=1).cpu(),

@@ -16,11 +16,13 @@ SHARD_IMAGES = "shards"
 
 
 class WorkDone(BaseModel):
-    """The time and the GPU that a split job and its shards have used so far. It is stored in `jobs.spent`."""
+    """What a split job and its shards have used so far. It is stored in `jobs.spent`."""
 
     seconds: dict[str, float] = {}
     """By stage, and summed over workers."""
     gpu: str | None = None
+    precision: str | None = None
+    """The encoder's precision on the job's first worker, which all later work on the job must use too."""
     passes: int = 0
     """The number of the last pass that was split. None is split twice, so a job ends even if the cache loses rows."""
 
@@ -29,7 +31,12 @@ class WorkDone(BaseModel):
         for part in (self, other):
             seconds.update(part.seconds)
         rounded = {stage: round(value, 3) for stage, value in seconds.items()}
-        return WorkDone(seconds=rounded, gpu=self.gpu or other.gpu, passes=max(self.passes, other.passes))
+        return WorkDone(
+            seconds=rounded,
+            gpu=self.gpu or other.gpu,
+            precision=self.precision or other.precision,
+            passes=max(self.passes, other.passes),
+        )
 
 
 @dataclass(frozen=True)

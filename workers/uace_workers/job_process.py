@@ -18,6 +18,7 @@ from typing import TYPE_CHECKING, Any, BinaryIO
 from uace.contract.parts import Part
 from uace.errors import UaceError
 from uace.networks.device_errors import machines_fault
+from uace.networks.precision import with_one_precision
 from uace.pipelines.caller import Caller
 from uace.pipelines.explanation import pipeline as explanation_pipeline
 from uace.results.finished import FinishedJob
@@ -101,7 +102,8 @@ def _run_job(work: Work[Any], supervisor: Connection) -> Outcome | Split:
         try:
             outcome = _run_pipeline(files, work, caller)
         except SplitRequested as split:
-            spent = WorkDone(seconds=clock.seconds(), gpu=sharing.gpu, passes=split.number)
+            precision = with_one_precision(work).settings.encoder_precision if work.kind == "explanation" else None
+            spent = WorkDone(seconds=clock.seconds(), gpu=sharing.gpu, precision=precision, passes=split.number)
             return Split([task.model_dump(mode="json") for task in split.tasks], split.progress, spent)
     provenance = outcome.provenance
     provenance.seconds = work.spent.plus(WorkDone(seconds=provenance.seconds)).seconds

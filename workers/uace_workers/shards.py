@@ -16,6 +16,7 @@ from uace.networks.classifiers.predictions import Checkpoint, Predictions
 from uace.networks.encoders.embeddings import Embeddings
 from uace.networks.images import properties
 from uace.networks.images.image_pass import Reader, read_shard
+from uace.networks.precision import with_one_precision
 from uace.pipelines.attribution.attributor import Attributor
 from uace.running.stages import Stages
 from uace.running.tasks import Task, fetch
@@ -27,7 +28,7 @@ class Shards:
     """Computes shards of one job. The networks that one shard loads are kept for the next, until `stack` closes."""
 
     def __init__(self, files: Files, work: Work[Any], blobs: Blobs, stack: ExitStack) -> None:
-        self.work = work
+        self.work = with_one_precision(work) if work.kind == "explanation" else work
         self._files = files
         self._blobs = blobs
         self._stack = stack

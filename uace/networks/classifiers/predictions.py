@@ -15,6 +15,7 @@ from uace.limits import Limits
 from uace.networks.cache import Cache, digest
 from uace.networks.classifiers.head_keys import HeadKeys
 from uace.networks.images.image_pass import LoadedReader, Reader
+from uace.networks.images.kept_inputs import KeptInputs
 from uace.settings import Settings
 
 if TYPE_CHECKING:
@@ -107,6 +108,8 @@ class Predictions:
         self.card = ModelCard.model_validate_json(bytes(cached.arrays["card"][0]))
         self.head_weight = cached.arrays["head_weight"][0].astype(np.float64)
         self.reader = Reader("classifier_outputs", identity, self._network)
+        self.kept = KeptInputs()
+        """The inputs of large images, for the edits. They are kept only once the preprocessing is settled."""
         if not (self.card.is_preprocessing_known or will_find_preprocessing):
             raise preprocessing_unknown(self.card.architecture_preprocessing)
 

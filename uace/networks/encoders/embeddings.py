@@ -10,8 +10,10 @@ import numpy as np
 from uace.contract.report import CacheUse, EncoderUsed
 from uace.errors import UaceError, quote_some
 from uace.networks.cache import Cache, CachedRows, digest
+from uace.networks.encoders.shipped_texts import shipped_for
 from uace.networks.encoders.sources import Source
 from uace.networks.images.image_pass import LoadedReader, Reader
+from uace.networks.precision import precision_for
 from uace.running.passes import Pass, RemainingItems
 from uace.settings import Settings
 from uace.stats.columns import Floats
@@ -35,17 +37,18 @@ class Embeddings:
     def __init__(self, name: str, cache: Cache, settings: Settings, progress: Callable[[str, int, int], None]) -> None:
         self._name, self._cache, self._settings, self._progress = name, cache, settings, progress
         self._source = Source.of(name, settings)
+        self._precision = precision_for(name, settings)
         self.device: str | None = None
         """The device on which the encoder ran, or None if it was not needed."""
         self._files = self._source.digests()
         if not self._files:
             self._encoder  # noqa: B018
         assert self._files
-        self.used = EncoderUsed(name=name, weights_sha256=self._files.weights, precision=settings.encoder_precision)
+        self.used = EncoderUsed(name=name, weights_sha256=self._files.weights, precision=self._precision)
         self.reader = Reader("image_embeddings", self._identity(), self._image_network)
 
     def _identity(self) -> object:
-        return [self._files and asdict(self._files), self._source.is_openai_clip, self._settings.encoder_precision]
+        return [self._files and asdict(self._files), self._source.is_openai_clip, self._precision]
 
     def _key(self) -> str:
         return repr((self._identity(), self._settings.device, self._settings.batch_size))
@@ -82,6 +85,7 @@ class Embeddings:
             return np.empty((0, 0)), CacheUse(hits=0, misses=0)
         texts = [prompt.replace("{}", concept) for prompt in prompts for concept in concepts]
         cached = self._cache.lookup("text_embeddings", self._identity(), [_text_key(text, part) for text in texts])
+        self._fill_with_shipped(cached, texts, part)
         if missing := np.flatnonzero(~cached.known).tolist():
             new = [(concepts[row % len(concepts)], texts[row]) for row in missing]
             (shared or Pass()).before_loading(
@@ -91,6 +95,13 @@ class Embeddings:
         total = cached.arrays["embeddings"].reshape(len(prompts), len(concepts), -1).sum(axis=0, dtype=np.float64)
         use = CacheUse(hits=int(cached.hit.sum()), misses=int((~cached.hit).sum()))
         return total / np.maximum(np.linalg.norm(total, axis=1, keepdims=True), 1e-12), use
+
+    def _fill_with_shipped(self, cached: CachedRows, texts: Sequence[str], part: str) -> None:
+        assert self._files
+        shipped = shipped_for(self._files)
+        if known := [text for text in texts if text in shipped]:
+            embeddings = np.array([shipped[text] for text in known])
+            cached.fill([_text_key(text, part) for text in known], {"embeddings": embeddings}, is_hit=True)
 
     def embed_shard(self, prompted: Sequence[tuple[str, str]], part: str) -> None:
         keys = [_text_key(text, part) for _, text in prompted]

@@ -15,6 +15,7 @@ from uace.networks.device_errors import machines_fault
 from uace.networks.devices import Batches, choose_device, mixed_precision, to_device
 from uace.networks.encoders.sources import OPEN_CLIP_CONFIG, Source
 from uace.networks.encoders.towers import Inputs, Towers, UnfitError
+from uace.networks.precision import precision_for
 from uace.settings import Settings
 
 # Any Latin-script vocabulary can tokenise these words, and any trained text tower embeds them differently.
@@ -27,14 +28,14 @@ class Encoder:
     def __init__(self, name: str, settings: Settings, progress: Callable[[str, int, int], None] = lambda *_: None):
         source = Source.of(name, settings)
         self.device = choose_device(settings)
-        self._precision = settings.encoder_precision
+        self._precision = precision_for(name, settings)
         self._texts_a_batch = 4 * settings.images_a_batch(str(self.device))
         step = "fetched from huggingface.co"
         try:
             source.fetch(partial(progress, "downloading"))
             progress("encoder", 0, 0)
             step = "loaded"
-            self._towers = _load(source)
+            self._towers = _load(source, self._precision)
             self._towers.model.eval().to(self.device)
             self._try_out()
         except (MemoryError, UaceError):
@@ -96,7 +97,7 @@ class Encoder:
         return torch.nn.functional.normalize(embeddings.float()).cpu()
 
 
-def _load(source: Source) -> Towers:
+def _load(source: Source, precision: str) -> Towers:
     """Load the image and text networks, importing only their format's library, since each takes seconds to import."""
     if source.path and not source.path.is_dir():
         raise UnfitError("is set to a folder that does not exist (a name on the hub needs `hf-hub:` before it)")
@@ -110,7 +111,7 @@ def _load(source: Source) -> Towers:
         return OpenClipTowers(source)
     from uace.networks.encoders.transformers_format import TransformersTowers
 
-    return TransformersTowers(source.folder())
+    return TransformersTowers(source.folder(), precision)
 
 
 def _unavailable(name: str, why: str, settings: Settings) -> UaceError:

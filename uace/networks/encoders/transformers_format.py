@@ -50,10 +50,25 @@ def _load_model(folder: Path) -> Any:
     return model
 
 
+def _prepare_for_autocast(model: Any, precision: str) -> None:
+    """Round the blocks' weights once, and not for every batch. Keep SigLIP's pooling heads in float32.
+
+    In a lower precision on a CPU, the image head's attention spends more time copying than all blocks do multiplying.
+    """
+    for tower in (model.vision_model, model.text_model):
+        for layer in tower.encoder.modules():
+            if isinstance(layer, torch.nn.Linear):
+                layer.to(getattr(torch, precision))
+        if head := getattr(tower, "head", None):
+            head.forward = torch.autocast("cpu", enabled=False)(head.forward)
+
+
 class TransformersTowers:
     @quietly()
-    def __init__(self, folder: Path) -> None:
+    def __init__(self, folder: Path, precision: str) -> None:
         self.model: Any = _load_model(folder)
+        if precision != "float32":
+            _prepare_for_autocast(self.model, precision)
         _settings(folder, "preprocessor_config.json", "processor_config.json")
         _settings(folder, "tokenizer_config.json")
         self._processor = transformers.AutoImageProcessor.from_pretrained(folder, trust_remote_code=False)

@@ -5,6 +5,7 @@ import shutil
 import sys
 import warnings
 from collections.abc import Callable, Generator, Iterable, Mapping
+from dataclasses import replace
 from itertools import islice
 from typing import Any, TypeVar
 
@@ -13,12 +14,11 @@ from joblib import cpu_count
 from torch.utils.data import DataLoader, Dataset, default_collate
 
 from uace.errors import UaceError
+from uace.networks.images.kept_inputs import Decoded
 
 _Source = TypeVar("_Source")
-_Note = TypeVar("_Note")
-# A record about one image, and its input for each network that needs it: a tensor, or tensors by name.
-_Ready = tuple[_Note, Mapping[int, Any]]
-_Chunk = tuple[list[Any], dict[int, tuple[list[int], Any]]]
+# Each image without its inputs and, by the reader's kind, the places of the images that have an input and their stack.
+_Chunk = tuple[list[Decoded], dict[str, tuple[list[int], Any]]]
 
 _PICTURES_A_CHUNK = 16
 _MOST_PROCESSES = 32
@@ -39,24 +39,24 @@ def worth_starting(pictures: int) -> int:
 class _Chunks(Dataset[_Chunk | Exception]):
     """Prepares a chunk of images and stacks each network's inputs, since each tensor sent costs a file descriptor."""
 
-    def __init__(self, prepare: Callable[[Any], _Ready[Any]]) -> None:
+    def __init__(self, prepare: Callable[[Any], Decoded]) -> None:
         self._prepare = prepare
 
     def __getitem__(self, sources: Any) -> _Chunk | Exception:
         try:
-            notes, inputs = zip(*map(self._prepare, sources), strict=True)
+            decoded = list(map(self._prepare, sources))
         except (UaceError, MemoryError) as error:
             return error  # If it were raised here, the DataLoader would turn it into a RuntimeError.
         stacks = {}
-        for network in set().union(*inputs):
-            places = [place for place, wanted in enumerate(inputs) if network in wanted]
-            stacks[network] = places, default_collate([inputs[place][network] for place in places])
-        return list(notes), stacks
+        for kind in {kind for image in decoded for kind in image.inputs}:
+            places = [place for place, image in enumerate(decoded) if kind in image.inputs]
+            stacks[kind] = places, default_collate([decoded[place].inputs[kind] for place in places])
+        return [replace(image, inputs={}) for image in decoded], stacks
 
 
 def in_order(
-    sources: Iterable[_Source], prepare: Callable[[_Source], _Ready[_Note]], processes: int
-) -> Generator[_Ready[_Note], None, None]:
+    sources: Iterable[_Source], prepare: Callable[[_Source], Decoded], processes: int
+) -> Generator[Decoded, None, None]:
     """Yield `prepare(source)` for each source in order. `prepare` must read no file that this process has open."""
     remaining, threads = iter(sources), torch.get_num_threads()
     with warnings.catch_warnings():
@@ -81,10 +81,10 @@ def in_order(
         del chunks  # Deleting the iterator shuts down its processes.
 
 
-def _unstacked(notes: list[_Note], stacks: Mapping[int, tuple[list[int], Any]]) -> Iterable[_Ready[_Note]]:
-    inputs: list[dict[int, Any]] = [{} for _ in notes]
-    for network, (places, stack) in stacks.items():
+def _unstacked(images: list[Decoded], stacks: Mapping[str, tuple[list[int], Any]]) -> list[Decoded]:
+    inputs: list[dict[str, Any]] = [{} for _ in images]
+    for kind, (places, stack) in stacks.items():
         for row, place in enumerate(places):
             is_named = isinstance(stack, Mapping)
-            inputs[place][network] = {name: values[row] for name, values in stack.items()} if is_named else stack[row]
-    return zip(notes, inputs, strict=True)
+            inputs[place][kind] = {name: values[row] for name, values in stack.items()} if is_named else stack[row]
+    return [replace(image, inputs=own) for image, own in zip(images, inputs, strict=True)]

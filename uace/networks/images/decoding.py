@@ -61,11 +61,20 @@ def picture_of(member: Member, limits: Limits) -> Image.Image:
     return decode(read_bytes(member), limits, member.bit_depth)
 
 
+def small_picture_of(member: Member, side: int, limits: Limits) -> Image.Image:
+    """Return the picture, reduced to fit a square. A JPEG is decoded at down to an eighth of its size."""
+    picture = decode_with_traits(read_bytes(member), limits, member.bit_depth, least_side=2 * side)[0]
+    picture.thumbnail((side, side))
+    return picture
+
+
 def decode(content: bytes, limits: Limits, bit_depth: int | None = None) -> Image.Image:
     return decode_with_traits(content, limits, bit_depth)[0]
 
 
-def decode_with_traits(content: bytes, limits: Limits, bit_depth: int | None) -> tuple[Image.Image, DecodingFlag]:
+def decode_with_traits(
+    content: bytes, limits: Limits, bit_depth: int | None, least_side: int | None = None
+) -> tuple[Image.Image, DecodingFlag]:
     if is_dicom(content):
         return decode_dicom(content, limits), DecodingFlag.NONE
 
@@ -74,13 +83,23 @@ def decode_with_traits(content: bytes, limits: Limits, bit_depth: int | None) ->
         picture.info[_TURNED_BY] = image.info[_TURNED_BY]
         return picture, traits
 
-    return decode_as(convert, content, limits)
+    return decode_as(convert, content, limits, least_side)
 
 
-def as_stored(picture: Image.Image, like: Image.Image | None = None) -> Image.Image:
-    """Undo the EXIF rotation of a decoded picture. For a mask, pass the picture that it lies on as `like`."""
-    turn = _TURNS_BACK.get((like or picture).info.get(_TURNED_BY, 1))
-    return picture if turn is None else picture.transpose(turn)
+def turned_by(picture: Image.Image) -> int:
+    """Return the EXIF orientation by which decoding turned a picture upright."""
+    return picture.info.get(_TURNED_BY, 1)
+
+
+def as_stored(picture: Image.Image, turn: int | None = None) -> Image.Image:
+    """Undo the EXIF rotation of a decoded picture. For a mask, pass the `turned_by` of the picture that it lies on."""
+    back = _TURNS_BACK.get(turn or turned_by(picture))
+    return picture if back is None else picture.transpose(back)
+
+
+def stored_shape(size: tuple[int, int], turn: int) -> tuple[int, int]:
+    """Return the size of an upright picture after `as_stored`."""
+    return size[::-1] if turn in (5, 6, 7, 8) else size
 
 
 def decode_with_alpha(content: bytes, limits: Limits) -> Image.Image:
@@ -116,11 +135,18 @@ def is_marked_as_turned(content: bytes) -> bool:
     return False
 
 
-def decode_as(convert: Callable[[Image.Image], _Decoded], content: bytes, limits: Limits) -> _Decoded:
-    """Decode the image, turn it upright, and return `convert(image)`. The image keeps its original mode."""
+def decode_as(
+    convert: Callable[[Image.Image], _Decoded], content: bytes, limits: Limits, least_side: int | None = None
+) -> _Decoded:
+    """Decode the image, turn it upright, and return `convert(image)`. The image keeps its original mode.
+
+    With `least_side`, the decoder may reduce the image, as long as both sides keep that many pixels.
+    """
     try:
         image = Image.open(io.BytesIO(content), formats=_FORMATS)
         check_size(*image.size, limits)
+        if least_side:
+            image.draft(None, (least_side, least_side))
         image.load()
         image.info[_TURNED_BY] = 1
         with suppress(SyntaxError, ValueError, struct.error):  # Viewers ignore malformed EXIF too.

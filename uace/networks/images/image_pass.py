@@ -14,7 +14,8 @@ from uace.contract.report import CacheUse, Notice, SkippedImage
 from uace.errors import UaceError
 from uace.inputs.archive import Member
 from uace.networks.cache import Cache, CachedRows, digest
-from uace.networks.images.decoding import decode_with_traits, pixel_limit, read_bytes
+from uace.networks.images.decoding import decode_with_traits, pixel_limit, read_bytes, turned_by
+from uace.networks.images.kept_inputs import Decoded, KeptInputs
 from uace.networks.images.left_out import assumptions
 from uace.networks.images.prefetch import in_order
 from uace.networks.images.sketches import sketch
@@ -27,9 +28,7 @@ if TYPE_CHECKING:
 
 # A network's input for one image: a tensor, or tensors by name.
 Prepared = Any
-# One image's record (see `_record`), and its input for each network that has no cached output for it.
 _Record = Mapping[str, NDArray[Any]]
-_Decoded = tuple[_Record, Mapping[int, Prepared]]
 
 
 @dataclass(frozen=True)
@@ -132,10 +131,11 @@ class _Pictures:
 class _Queue:
     """Prepared pictures that wait for a network's next batch."""
 
-    def __init__(self, network: LoadedReader, cached: CachedRows, settings: Settings) -> None:
+    def __init__(self, reader: Reader, cached: CachedRows, settings: Settings) -> None:
         from uace.networks.devices import Batches
 
-        self.network = network
+        self.kind = reader.kind
+        self.network = network = reader.load()
         self.cached = cached
         self.size = settings.images_a_batch(network.device)
         self.run = Batches(network.run, self.size)
@@ -162,36 +162,36 @@ def _record(image: Image.Image, traits: DecodingFlag, problem: str = "") -> _Rec
 
 
 def _decoded(
-    members: Sequence[Member], rows: Sequence[int], queues: Sequence[_Queue], settings: Settings
-) -> Generator[_Decoded, None, None]:
+    members: Sequence[Member], rows: Sequence[int], queues: Sequence[_Queue], kept: KeptInputs, settings: Settings
+) -> Generator[Decoded, None, None]:
     """Decode these rows ahead of the networks. Each file was read once already, so a read error here fails the job."""
 
-    def prepare(source: tuple[int, bytes]) -> _Decoded:
+    def steps_for(row: int) -> dict[str, Callable[[Image.Image], Prepared]]:
+        return {queue.kind: queue.network.prepare for queue in queues if not queue.cached.known[row]}
+
+    def prepare(source: tuple[int, bytes]) -> Decoded:
         row, content = source
         try:
             image, traits = decode_with_traits(content, settings, members[row].bit_depth)
         except Unreadable as reason:
-            return _record(Image.new("RGB", (1, 1)), DecodingFlag.NONE, str(reason)), {}
-        inputs = {at: queue.network.prepare(image) for at, queue in enumerate(queues) if not queue.cached.known[row]}
-        return _record(image, traits), inputs
+            return Decoded((1, 1), 1, _record(Image.new("RGB", (1, 1)), DecodingFlag.NONE, str(reason)), {})
+        inputs = {kind: step(image) for kind, step in {**kept.steps_ahead(image), **steps_for(row)}.items()}
+        return Decoded(image.size, turned_by(image), _record(image, traits), inputs)
 
     def read(row: int) -> tuple[int, bytes]:
         return row, read_bytes(members[row])
+
+    def kept_or_prepared(row: int) -> Decoded:
+        found = kept.get(members[row].name, steps_for(row))
+        return found if found and found.record else prepare(read(row))
 
     on_cpu = any(queue.network.device == "cpu" for queue in queues)
     if queues and not on_cpu and all(queue.network.may_fork for queue in queues):
         from uace.networks.images import decoder_processes
 
-        if processes := decoder_processes.worth_starting(len(rows)):
+        if processes := decoder_processes.worth_starting(sum(members[row].name not in kept for row in rows)):
             return decoder_processes.in_order(map(read, rows), prepare, processes)
-    return in_order(rows, lambda row: prepare(read(row)), settings.images_a_batch("cpu"), networks_on_cpu=on_cpu)
-
-
-def _run_and_forget(members: Sequence[Member], rows: list[int], queues: Sequence[_Queue], settings: Settings) -> None:
-    """Run these rows only to time them. Keeping their outputs would change how the other rows are batched."""
-    for _, inputs in _decoded(members, rows, queues, settings):
-        for place, prepared in inputs.items():
-            queues[place].run([prepared])
+    return in_order(rows, kept_or_prepared, settings.images_a_batch("cpu"), networks_on_cpu=on_cpu)
 
 
 def _fill(
@@ -202,6 +202,7 @@ def _fill(
     settings: Settings,
     on_progress: Callable[[int, int], None],
     shared: Pass,
+    kept: KeptInputs,
 ) -> None:
     """Decode the images whose outputs are not cached, run the networks on them, and cache the results."""
     complete = np.all([cached.known for cached in (pictures.cached, *all_cached)], axis=0)
@@ -224,21 +225,31 @@ def _fill(
         kinds = [reader.kind for reader, _ in lacking]
         return RemainingItems([members[row] for row in todo[done:]], each, {"readers": kinds}, len(members))
 
+    def wanting(row: int, decoded: Decoded) -> list[_Queue]:
+        return [queue for queue in queues if queue.kind in decoded.inputs and not queue.cached.known[row]]
+
+    def time_one() -> None:
+        """Run the first row and forget its outputs. Keeping them would change how the other rows are batched."""
+        (decoded,) = _decoded(members, todo[:1], queues, kept, settings)
+        for queue in wanting(todo[0], decoded):
+            queue.run([decoded.inputs[queue.kind]])
+
     if not lacking or any(reader.identity is None for reader, _ in lacking):
         shared = Pass()
     shared.before_loading(partial(rest, 0))
-    queues += [_Queue(reader.load(), cached, settings) for reader, cached in lacking]
+    queues += [_Queue(reader, cached, settings) for reader, cached in lacking]
     shared.start([queue.network.device for queue in queues])
     unit = max((queue.size for queue in queues), default=1)
-    shared.try_out(partial(_run_and_forget, members, todo[:1], queues, settings), len(todo), unit, partial(rest, 0))
+    shared.try_out(time_one, len(todo), unit, partial(rest, 0))
 
     on_progress(len(members) - len(todo), len(members))
-    with closing(_decoded(members, todo, queues, settings)) as decoded:
-        for done, (row, (record, inputs)) in enumerate(zip(todo, decoded, strict=True), 1):
-            pictures.record(row, record)
+    with closing(_decoded(members, todo, queues, kept, settings)) as all_decoded:
+        for done, (row, decoded) in enumerate(zip(todo, all_decoded, strict=True), 1):
+            pictures.record(row, decoded.record)
             if pictures.usable(row):
-                for place, prepared in inputs.items():
-                    queues[place].add(row, prepared)
+                kept.put(members[row].name, decoded)
+                for queue in wanting(row, decoded):
+                    queue.add(row, decoded.inputs[queue.kind])
             if done % settings.images_a_batch("cpu") == 0:
                 on_progress(len(members) - len(todo) + done, len(members))
             shared.after(done, len(todo) - done, unit, partial(rest, done))
@@ -260,7 +271,7 @@ def read_shard(
         cache.lookup(reader.kind, reader.identity, pictures.keys, rows)
         for reader, rows in zip(readers, lacking, strict=True)
     ]
-    _fill(members, pictures, readers, all_cached, settings, on_progress, Pass())
+    _fill(members, pictures, readers, all_cached, settings, on_progress, Pass(), KeptInputs())
 
 
 def read_images(
@@ -271,11 +282,12 @@ def read_images(
     on_progress: Callable[[int, int], None] = lambda *_: None,
     part: str = "dataset",
     shared: Pass | None = None,
+    kept_inputs: KeptInputs | None = None,
 ) -> Outputs:
     on_progress(len(members) if shared and shared.was_split else 0, len(members))
     pictures = _Pictures(members, cache, settings, part)
     all_cached = [cache.lookup(reader.kind, reader.identity, pictures.keys) for reader in readers]
-    _fill(members, pictures, readers, all_cached, settings, on_progress, shared or Pass())
+    _fill(members, pictures, readers, all_cached, settings, on_progress, shared or Pass(), kept_inputs or KeptInputs())
 
     kept = [row for row in range(len(members)) if pictures.usable(row)]
     arrays = {name: array[kept] for cached in (pictures.cached, *all_cached) for name, array in cached.arrays.items()}

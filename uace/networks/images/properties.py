@@ -33,10 +33,10 @@ def _has_dark_corners(grey: NDArray[np.float32]) -> bool:
     return bool(tiles[::15, ::15].max() < tiles[4:12, 4:12].mean() / 3)
 
 
-def _luma(picture: Image.Image) -> Image.Image:
+def _luma(picture: Image.Image, small: Image.Image) -> Image.Image:
     # Never upscale: the finest detail of an upscaled image is only rounding error.
     side = max(8, min(_SIDE, *picture.size) // 4 * 4)
-    return picture.resize((side, side), Image.Resampling.BILINEAR).convert("L")
+    return (small if side == _SIDE else picture.resize((side, side), Image.Resampling.BILINEAR)).convert("L")
 
 
 def _noise(luma: Image.Image) -> float:
@@ -67,7 +67,7 @@ def measure(picture: Image.Image) -> dict[str, float]:
     grey = np.asarray(small.convert("L"), np.float32)
     colours = np.asarray(small, np.float32)
     red, green, blue = np.log(colours.mean(axis=(0, 1)) + 1)
-    luma, strips = _luma(picture), (_has_strips(grey), _has_strips(grey.T))
+    luma, strips = _luma(picture, small), (_has_strips(grey), _has_strips(grey.T))
     return {
         "brightness": float(grey.mean()),
         "contrast": float(grey.std()),

@@ -11,7 +11,7 @@ from PIL import Image
 from uace.inputs.archive import Archive, Member
 from uace.limits import Limits
 from uace.networks.cache import Cache
-from uace.networks.images.decoding import picture_of
+from uace.networks.images.decoding import small_picture_of
 
 SIDE = 176
 _MOST_BYTES = 12_000
@@ -31,7 +31,7 @@ def make_thumbnails(dataset: Archive, pixels: Mapping[str, bytes], cache: Cache,
     """
 
     def make(member: Member) -> bytes:
-        image = picture_of(member, limits)
+        image = small_picture_of(member, SIDE, limits)
         attempts = (jpeg(image, SIDE, quality) for quality in (70, 40, 10))
         return next((content for content in attempts if len(content) <= _MOST_BYTES), b"")
 

@@ -16,6 +16,7 @@ from uace.inputs.activations import ActivationsFile
 from uace.inputs.admission.explanation import check_image_count
 from uace.inputs.archive import Member
 from uace.inputs.image_names import candidates, match_names
+from uace.networks import patch_features
 from uace.networks.cache import Cache
 from uace.networks.classifiers.predictions import ModelSource, Predictions
 from uace.networks.encoders.embeddings import EncoderChanged
@@ -86,7 +87,12 @@ def _from_model(source: ModelSource, inputs: Inputs, work: Work, stages: Stages)
 
     # Read `model.reader` only now, since the check may have changed the preprocessing.
     readers = [model.reader, *layer_readers]
-    results = run_networks(taken, readers, inputs, work, stages, class_names, has_labels=truth is not None)
+    if options.discover or options.edits:
+        model.kept.expect(model.reader.kind)
+    if not inputs.edits.masks and (options.discover or any(edit.needs_masks for edit in options.edits)):
+        model.kept.expect(patch_features.KIND, patch_features.prepare)
+    has_labels = truth is not None
+    results = run_networks(taken, readers, inputs, work, stages, class_names, has_labels=has_labels, kept=model.kept)
     rows = PerImage(
         features=finite(results.outputs, "features"),
         logits=finite(results.outputs, "logits"),

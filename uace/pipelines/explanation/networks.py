@@ -20,6 +20,7 @@ from uace.networks.encoders.concept_values import embed_examples, similarities
 from uace.networks.encoders.embeddings import DECOYS, Embeddings
 from uace.networks.images import properties
 from uace.networks.images.image_pass import Outputs, Reader, read_images
+from uace.networks.images.kept_inputs import KeptInputs
 from uace.pipelines.explanation.measurements import Origin
 from uace.pipelines.explanation.read import Inputs
 from uace.running.stages import Stages
@@ -45,6 +46,7 @@ def run_networks(
     class_names: Sequence[str],
     *,
     has_labels: bool,
+    kept: KeptInputs | None = None,
 ) -> NetworkResults:
     """Run the `readers` on the images, and the encoder if concepts or an audit's tags need it. Tags need labels."""
     options, settings, cache = work.options, work.settings, Cache.of(work)
@@ -57,7 +59,7 @@ def run_networks(
     def read_all(readers: list[Reader]) -> NetworkResults:
         readers = [*readers, *([properties.READER] if wants_tags else [])]
         progress, shared = partial(stages, "images"), stages.next_pass("images")
-        outputs = read_images(members, readers, cache, settings, progress, shared=shared)
+        outputs = read_images(members, readers, cache, settings, progress, shared=shared, kept_inputs=kept)
         check_image_count(len(outputs.names), "dataset")
         rows: dict[str, Any] = {name: outputs.arrays[name] for name in ("pixels", "grey", "colours")}
         if wants_tags:

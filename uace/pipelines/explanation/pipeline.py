@@ -4,6 +4,7 @@ from dataclasses import replace
 
 from uace.gates import gates
 from uace.inputs.files import Files
+from uace.networks.precision import with_one_precision
 from uace.pipelines.caller import Caller
 from uace.pipelines.explanation.cluster import cluster
 from uace.pipelines.explanation.discover import discover
@@ -24,6 +25,7 @@ from uace.running.work import Work
 
 def run(files: Files, work: Work, caller: Caller) -> Results:
     """Run the stages in order. `files` and the options must have passed admission."""
+    work = with_one_precision(work)
     stages = Stages(caller.on_progress, caller.sharing)
     stages("inputs")
 

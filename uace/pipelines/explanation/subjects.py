@@ -12,7 +12,7 @@ from uace.errors import UaceError
 from uace.inputs.counterparts import counterparts
 from uace.networks import patch_features
 from uace.networks.cache import Cache
-from uace.networks.images.decoding import picture_of
+from uace.networks.images.decoding import small_picture_of
 from uace.networks.images.image_pass import Outputs, Reader, read_images
 from uace.networks.images.thumbnails import SIDE, jpeg
 from uace.networks.subject_masks import LEAST_IN_ONE_PIECE, SubjectFinder, SubjectMask
@@ -38,6 +38,7 @@ class Subjects:
         self._members = [by_name[name] for name in measured.images]
         self._to_fit = np.lexsort(measured.rows.pixels.T)[:_IMAGES_TO_FIT]
         self._sent = inputs.edits.masks
+        self._kept = measured.model.kept if measured.model else None
         self._work = work
         self._stages = stages
         self._finder: SubjectFinder | None = None
@@ -90,7 +91,8 @@ class Subjects:
             trusted=not self.problem,
             examples=[member.name for member in shown],
         )
-        return described, [_drawn(picture_of(one, self._work.settings), self._made[one.name]) for one in shown]
+        pictures = [small_picture_of(member, SIDE, self._work.settings) for member in shown]
+        return described, [_drawn(picture, self._made[one.name]) for one, picture in zip(shown, pictures, strict=True)]
 
     @cached_property
     def _matched(self) -> dict[str, AnyMask]:
@@ -108,7 +110,9 @@ class Subjects:
         members = [self._members[row] for row in rows]
         progress = partial(self._stages, "masks")
         shared = self._stages.next_pass("images")
-        return read_images(members, [self._reader], Cache.of(self._work), self._work.settings, progress, shared=shared)
+        cache = Cache.of(self._work)
+        settings = self._work.settings
+        return read_images(members, [self._reader], cache, settings, progress, shared=shared, kept_inputs=self._kept)
 
     def _keep(self, found: Outputs) -> None:
         assert self._finder
@@ -118,6 +122,5 @@ class Subjects:
 
 def _drawn(picture: Image.Image, mask: SubjectMask) -> bytes:
     """Return a JPEG of the picture, in which all but the subject is tinted."""
-    picture.thumbnail((SIDE, SIDE))
     tinted = Image.blend(picture, Image.new("RGB", picture.size, "navy"), 0.65)
     return jpeg(Image.composite(picture, tinted, mask.picture(picture.size)), SIDE, 70)
