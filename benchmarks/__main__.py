@@ -15,15 +15,15 @@ from uace.contract.built_in_encoders import SIGLIP
 # By the page of the docs that they fill. A page's name stands for all of its studies.
 PAGES = {
     "evidence": "photographs drift side_by_side planted drivers calibration colours tags theory coco_tables birds",
-    "audits": "swaps findings audit_cost",
+    "audits": "swaps findings",
     "app": "pages",
     "gates": "decisions sequential",
     "reliance": "shortcuts coverage",
     "probes": "copies cluster_coverage",
     "repair": "swap_repairs repairs",
-    "edits": "watermarks edit_cost",
+    "edits": "watermarks",
     "attributions": "heat_maps shapley surrogates betting",
-    "speed": "nightly estimator scale archives polling crowding soak runtimes precision workers many_workers gpu",
+    "speed": "audit_cost nightly precision estimator scale polling crowding workers many_workers gpu",
 }
 STUDIES = {study: page for page, studies in PAGES.items() for study in studies.split()}
 

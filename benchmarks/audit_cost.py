@@ -1,32 +1,25 @@
-"""A whole audit through a service, against the encoder's pass over the same images."""
+"""The time and the memory of `uace explain` as an audit, from the start of the command until it ends."""
 
+import io
+import json
+import os
+import sys
 import time
 from pathlib import Path
 
+import numpy as np
 import safetensors.torch
 import timm
 import torch
+from PIL import Image
 
-from benchmarks.rig import apart, hardware, listing, medians, production, time_job
+from benchmarks.rig import apart, hardware, medians
 from benchmarks.shared import Setup, picture, scratch, table
 from benchmarks.shortcuts import zipped
-from uace import Client
-from uace.stats.columns import blocks
 
 IMAGES = 200
-_RESNET, _SIGLIP = "resnet18.a1_in1k", "google/siglip-base-patch16-224"
-
-
-def _encoder_pass(files: list[bytes]) -> float:
-    """Time decoding and embedding, with the weights loaded beforehand."""
-    from transformers import AutoImageProcessor, SiglipVisionModel
-
-    model, prepare = SiglipVisionModel.from_pretrained(_SIGLIP).eval(), AutoImageProcessor.from_pretrained(_SIGLIP)
-    started = time.perf_counter()
-    with torch.no_grad():
-        for some in blocks(len(files), 32):
-            model(**prepare(images=[picture(file) for file in files[some]], return_tensors="pt"))
-    return time.perf_counter() - started
+_RESNET = "resnet18.a1_in1k"
+_MODEL = {"architecture": f"timm:{_RESNET}", "preprocess": "architecture", "class_names": ["Abyssinian", "Bengal"]}
 
 
 def _checkpoint(folder: Path, seed: int) -> Path:
@@ -36,31 +29,49 @@ def _checkpoint(folder: Path, seed: int) -> Path:
     return path
 
 
-def _round(setup: Setup, folder: Path) -> dict[str, float]:
-    cats = list(setup.files("pets/images.zip").items())
-    timed, others = dict(cats[::2][:IMAGES]), dict(cats[1::40])
-    model = {"architecture": f"timm:{_RESNET}", "preprocess": "architecture", "class_names": ["Abyssinian", "Bengal"]}
-    options = {"model": model}
-    dataset = zipped(folder / "timed.zip", timed)
-    with production(default_encoder="siglip-b-16") as stack, Client(stack.url) as client:
-        time_job(stack, options, model=_checkpoint(folder, 0), dataset=zipped(folder / "others.zip", others))
-        first, second = (time_job(stack, options, model=_checkpoint(folder, at), dataset=dataset) for at in (1, 2))
-        use = client.report(second.id).provenance.cache
-    print(listing(first.stages), listing(second.stages), sep="\n", flush=True)
-    embedded = use["image_embeddings"].misses + use["vocabulary"].misses
-    encoder = apart(_encoder_pass, list(timed.values()), tuned=True)
-    return {"encoder": encoder, "first": first.seconds, "second": second.seconds, "embedded": embedded}
+def as_from_a_phone(path: Path, files: dict[str, bytes]) -> Path:
+    """Enlarge each photograph to 12 megapixels, with grain that makes its file as large as a phone's."""
+    grain = np.random.default_rng(0).integers(12, size=(3000, 4000, 1), dtype=np.uint8)
+    enlarged = {}
+    for name, file in files.items():
+        pixels = np.asarray(
+            picture(file).point(lambda level: min(level, 243)).resize((4000, 3000), Image.Resampling.BOX)
+        )
+        packed = io.BytesIO()
+        Image.fromarray(pixels + grain).save(packed, "JPEG", quality=90)
+        enlarged[name] = packed.getvalue()
+    return zipped(path, enlarged)
+
+
+def audit(model: Path, dataset: Path, cache: Path, **variables: str) -> dict[str, float]:
+    """Run the command, and return its seconds and its peak memory in gigabytes."""
+    command = [str(Path(sys.executable).with_name("uace")), "explain", "--model", str(model), "--dataset", str(dataset)]
+    command += ["--options", json.dumps({"model": _MODEL})]
+    started = time.perf_counter()
+    process = os.posix_spawn(command[0], command, os.environ | {"UACE_CACHE_DIR": str(cache)} | variables)
+    _, status, usage = os.wait4(process, 0)
+    assert status == 0
+    return {"seconds": time.perf_counter() - started, "gigabytes": usage.ru_maxrss / 1e6}
 
 
 def run(setup: Setup) -> str:
-    with scratch() as folder:
-        found = medians([_round(setup, Path(folder)) for _ in range(setup.runs)])
-    lines = {
-        "encoder": "The encoder's pass",
-        "first": "An audit, with the vocabulary embedded before",
-        "second": f"An audit of a new checkpoint, which embedded {found['embedded']:.0f} images and texts",
-    }
-    rows = [[name, f"{found[key]:.0f}", found[key] / found["encoder"]] for key, name in lines.items()]
-    return f"{hardware(setup.runs)}\n" + table(
-        [f"{IMAGES} cats, ResNet-18 and SigLIP", "Seconds", "Over the pass"], rows
-    )
+    cats = dict(list(setup.files("pets/images.zip").items())[::2][:IMAGES])
+    rounds = []
+    with scratch() as name:
+        folder = Path(name)
+        small = zipped(folder / "small.zip", cats)
+        large = apart(as_from_a_phone, folder / "large.zip", cats)  # A child's peak memory starts from its parent's.
+        first, second = (_checkpoint(folder, seed) for seed in (1, 2))
+        for at in range(setup.runs):
+            caches = folder / str(at)
+            rounds.append(
+                {
+                    "First audit": audit(first, small, caches / "small"),
+                    "A new checkpoint": audit(second, small, caches / "small"),
+                    "First audit, in float32": audit(first, small, caches / "full", UACE_ENCODER_PRECISION="float32"),
+                    "First audit, at 12 megapixels": audit(first, large, caches / "large"),
+                }
+            )
+    found = {case: medians([one[case] for one in rounds]) for case in rounds[0]}
+    rows = [[case, round(took["seconds"]), took["gigabytes"]] for case, took in found.items()]
+    return f"{hardware(setup.runs)}\n" + table(["Audit", "Seconds", "Peak GB"], rows, 1)

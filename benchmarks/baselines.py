@@ -19,6 +19,7 @@ from PIL import Image
 from torch import Tensor
 from torch.utils.data import DataLoader, default_collate
 
+from uace.contract.built_in_encoders import BUILT_IN, SIGLIP
 from uace.stats.columns import Floats
 
 ALIGNMENT_STEPS = 2000
@@ -41,30 +42,31 @@ def _batches(dataset: Path, prepare: Callable[[Image.Image], Tensor]) -> Iterato
             yield torch.stack([prepare(Image.open(file).convert("RGB")) for file in files])
 
 
-def plain_loop(checkpoint: Path, encoder: Path, dataset: Path, concepts: Sequence[str]) -> tuple[Seconds, Floats]:
-    """Baseline A: fp32, batches of 32, each network with its own decoding, and texts at 77 tokens.
+def plain_loop(checkpoint: Path, dataset: Path, concepts: Sequence[str]) -> Seconds:
+    """ResNet-18 in timm and SigLIP in transformers: float32, batches of 32, and each network with its own decoding.
 
-    Imports are not counted, and it estimates and stores nothing. Returns the similarities too.
+    Imports are not counted, and it estimates and stores nothing.
     """
+    from transformers import AutoProcessor, SiglipModel
+
     seconds: Seconds = {}
+    repository = BUILT_IN[SIGLIP].repository
     with torch.no_grad():
         with _timed(seconds, "loading"):
             classifier = timm.create_model("resnet18.a1_in1k").eval()
             classifier.load_state_dict(safetensors.torch.load_file(checkpoint))
-            clip, prepare = open_clip.create_model_from_pretrained(f"local-dir:{encoder}")
-            clip.eval()
-        with _timed(seconds, "classifier"):
-            for batch in _batches(
-                dataset, timm.data.create_transform(**timm.data.resolve_model_data_config(classifier))
-            ):
+            for_classifier = timm.data.create_transform(**timm.data.resolve_model_data_config(classifier))
+            siglip: Any = SiglipModel.from_pretrained(repository).eval()
+            processor = AutoProcessor.from_pretrained(repository)
+        with _timed(seconds, "images"):
+            for batch in _batches(dataset, for_classifier):
                 classifier(batch)
-        with _timed(seconds, "image encoder"):
-            pixels = _batches(dataset, prepare)
-            images = torch.cat([clip.encode_image(batch, normalize=True) for batch in pixels])
-        with _timed(seconds, "text encoder"):
-            tokens = open_clip.tokenize(list(concepts)).split(32)
-            texts = torch.cat([clip.encode_text(batch, normalize=True) for batch in tokens])
-    return seconds, (images @ texts.T).numpy()
+            for batch in _batches(dataset, lambda image: processor(images=image, return_tensors="pt").pixel_values[0]):
+                siglip.get_image_features(batch)
+        with _timed(seconds, "concepts"):
+            for tokens in processor(text=list(concepts), padding="max_length", return_tensors="pt").input_ids.split(32):
+                siglip.get_text_features(tokens)
+    return seconds
 
 
 def loader_loop(checkpoint: Path, encoder: Path, dataset: Path, runs: int, *, half: bool) -> list[float]:

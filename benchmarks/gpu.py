@@ -1,19 +1,20 @@
 """The image pass on a GPU against a DataLoader loop, and a job's numbers against the CPU's. It needs no network."""
 
+import json
 import statistics
+import zipfile
 from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+import open_clip
 import safetensors.torch
 import timm
 import torch
 from joblib import cpu_count
 
-from benchmarks.archives import photographs
 from benchmarks.baselines import loader_loop
-from benchmarks.nightly import OPTIONS, random_encoder
 from benchmarks.rig import apart
 from benchmarks.shared import Setup, scratch, table
 from uace.contract.options import Options
@@ -27,11 +28,33 @@ from uace.stats.columns import Floats
 from uace.storage.blobs import identify
 from uace_service.settings import ServiceSettings
 
+OPTIONS = {"model": {"architecture": "timm:resnet18.a1_in1k"}, "encoder": "timed"}
 MANY = 10_000
 # SigLIP's image tower is a ViT-B/16.
 ENCODERS = {"ViT-B/32": "ViT-B-32-quickgelu", "ViT-B/16": "ViT-B-16"}
 PRECISIONS = ("float32", "float16")
 Paths = dict[Part, Path]
+
+
+def photographs(setup: Setup, folder: Path, count: int) -> Path:
+    """COCO's photographs, each further round cropped by a pixel so that none is a duplicate."""
+    pictures = list(setup.pictures("coco/images.zip").values())
+    with zipfile.ZipFile(folder / "images.zip", "w") as archive:
+        for at in range(count):
+            picture = pictures[at % len(pictures)]
+            with archive.open(f"{at:05}.jpg", "w") as member:
+                picture.crop((at // len(pictures), 0, *picture.size)).save(member, "JPEG", quality=90)
+    return folder / "images.zip"
+
+
+def random_encoder(folder: Path, architecture: str = "ViT-B-32-quickgelu") -> Path:
+    """By default, ViT-B/32 as OpenAI's is built. Its speed does not depend on its weights."""
+    torch.manual_seed(0)
+    config = open_clip.get_model_config(architecture)
+    folder.mkdir()
+    (folder / "open_clip_config.json").write_text(json.dumps({"model_cfg": config}))
+    safetensors.torch.save_file(open_clip.CLIP(**config).state_dict(), folder / "open_clip_model.safetensors")
+    return folder
 
 
 def _explain(paths: Paths, encoder: Path, options: dict[str, Any], **settings: Any) -> Results:

@@ -7,10 +7,11 @@
 set -euo pipefail
 cd "$(dirname "$0")/.."
 
-WHEELS="alembic amqp annotated-types billiard celery click-didyoumean click-plugins click-repl fastapi fastapi-offline
-ftfy httptools kombu mako obstore open-clip-torch opentelemetry-api platformdirs prompt-toolkit psycopg psycopg-binary
-pydantic pydantic-core pydantic-settings pyro-api pyro-ppl python-dotenv python-multipart redis sqlalchemy
-standardwebhooks starlette typing-inspection tzlocal uvicorn vine wcwidth"
+WHEELS="alembic amqp annotated-types billiard celery click-didyoumean click-plugins click-repl defusedxml fastapi
+fastapi-offline ftfy httptools hypothesis kombu mako obstore open-clip-torch opentelemetry-api pi-heif platformdirs
+prompt-toolkit psycopg psycopg-binary pycocotools pydantic pydantic-core pydantic-settings pyro-api pyro-ppl
+python-dotenv python-multipart redis sortedcontainers sqlalchemy standardwebhooks starlette tenacity typing-inspection
+tzlocal uvicorn vine wcwidth"
 
 if [ "${1:-}" = pack ]; then
     rm -rf gpu-kit

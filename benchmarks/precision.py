@@ -36,7 +36,9 @@ def _row(name: str, job: Callable[[], uace.Explanation]) -> list[object]:
     full, half = _in_both(job)
     comparison = half.compare(full)
     flags = [one.to_dataframe().set_index(["class_index", "concept"])["significant"] for one in (full, half)]
-    findings = [{(found.kind, found.concept, found.class_index) for found in one.report.findings} for one in (full, half)]
+    findings = [
+        {(found.kind, found.concept, found.class_index) for found in one.report.findings} for one in (full, half)
+    ]
     return [
         name,
         comparison.drift,
@@ -73,11 +75,17 @@ def _verdicts(pairs: Pairs, folder: Path) -> list[object]:
         given: dict[str, Any] = {"transform": TRANSFORM, "class_names": pairs.classes, "concepts": [pairs.concept]}
         for confounding in MODELS.values():
             model = train(known[pairs.draw(training, confounding, rng).astype(int), training], pairs.labels[training])
-            job = partial(uace.explain, model=model, dataset=zipped(folder / "probe.zip", files), progress=False, **given)
+            job = partial(
+                uace.explain, model=model, dataset=zipped(folder / "probe.zip", files), progress=False, **given
+            )
             rule = {"expect": "not_relied_on", "concept": pairs.concept, **named}
             full, half = (one.gate([rule]).verdict for one in _in_both(job))
             counts["same" if full == half else f"{full} became {half}"] += 1
-    return [f"`{pairs.concept}`", counts.pop("same", 0), ", ".join(f"{n} {what}" for what, n in counts.items()) or "none"]
+    return [
+        f"`{pairs.concept}`",
+        counts.pop("same", 0),
+        ", ".join(f"{n} {what}" for what, n in counts.items()) or "none",
+    ]
 
 
 def run(setup: Setup) -> str:

@@ -13,8 +13,6 @@ from pathlib import Path
 from typing import Any, TypeVar
 from unittest.mock import patch
 
-from threadpoolctl import threadpool_info
-
 from benchmarks.servers import Deployment, Postgres
 from benchmarks.shared import scratch
 from uace import Client
@@ -24,12 +22,12 @@ _T = TypeVar("_T")
 
 
 def hardware(runs: int) -> str:
-    processor = re.search(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text())
+    described = Path("/proc/cpuinfo").read_text()
+    processor = re.search(r"model name\s*: (.*)", described)
     name = processor[1] if processor else "an unnamed processor"
     taken = f"Medians of {runs} runs" if runs > 1 else "One run"
-    kernels = {library["architecture"] for library in threadpool_info() if library["internal_api"] == "openblas"}
-    blas = f" OpenBLAS runs its {' and '.join(sorted(kernels))} kernels." if kernels else ""
-    return f"{taken} on {os.cpu_count()} cores of {name}, with no GPU.{blas}\n"
+    bfloat16 = "with" if re.search("(avx512|amx)_bf16", described) else "without"
+    return f"{taken} on {os.cpu_count()} cores of {name}, {bfloat16} bfloat16 instructions and with no GPU.\n"
 
 
 def apart(function: Callable[..., _T], *arguments: Any, tuned: bool = False) -> _T:

@@ -12,7 +12,7 @@ from benchmarks.shared import Setup, scratch, table
 from benchmarks.shortcuts import zipped
 from uace import Client
 
-IMAGES = 500
+IMAGES = 512
 
 
 def run(setup: Setup) -> str:

@@ -1,8 +1,8 @@
 """A job's progress, on a terminal, in a notebook or in a log."""
 
-import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from time import monotonic
 
 from rich import progress
 from rich.console import Console
@@ -23,14 +23,14 @@ class _Describer:
         last = self._last
         if (now.stage, now.total) != (last.stage, last.total) or now.done < last.done:
             self._first = now
-            self._started = time.monotonic()
+            self._started = monotonic()
         self._last = now
         if not now.total:
             return now.title
         text = f"{now.title}: {now.done:,} of {now.total:,}{' MB' if now.stage == 'downloading' else ''}"
         if not self._first.done < now.done < now.total:
             return text
-        left = (time.monotonic() - self._started) * (now.total - now.done) / (now.done - self._first.done)
+        left = (monotonic() - self._started) * (now.total - now.done) / (now.done - self._first.done)
         return f"{text}, about {left:.0f} s left" if left < 100 else f"{text}, about {left / 60:.0f} min left"
 
 
@@ -54,9 +54,9 @@ def progress_bar(console: Console) -> Iterator[Callable[[Progress], None]]:
             # rich stops the clock and the spinner of a task that is complete, so never let it be.
             bar.update(task, description=text, completed=now.done, total=now.total + 1e-6)
             is_new = now.stage not in printed_at
-            is_due = is_new or (now.total and time.monotonic() - printed_at[now.stage] > _SECONDS_BETWEEN_LINES)
+            is_due = is_new or (now.total and monotonic() - printed_at[now.stage] > _SECONDS_BETWEEN_LINES)
             if is_due and not can_draw:
-                printed_at[now.stage] = time.monotonic()
+                printed_at[now.stage] = monotonic()
                 console.print(f"  {text}")
 
         yield show

@@ -3,6 +3,7 @@
 import hashlib
 import io
 import json
+import re
 import zipfile
 from pathlib import Path
 
@@ -171,9 +172,10 @@ def test_siglips_similarities_are_those_of_plain_transformers(production, resnet
     pictures = [Image.open(io.BytesIO(files[name])).convert("RGB") for name in found["images"]]
     assert found["similarities"].shape == (24, 7)
     expected = plain_similarities(siglip.repository, pictures, texts, revision=siglip.revision)
-    np.testing.assert_allclose(found["similarities"], expected, atol=1e-4, rtol=0)
+    precision = "bfloat16" if re.search("(avx512|amx)_bf16", Path("/proc/cpuinfo").read_text()) else "float32"
+    np.testing.assert_allclose(found["similarities"], expected, atol=2e-3 if precision == "bfloat16" else 1e-4, rtol=0)
     weights = "2c63cb7d1f2e95ba501893cbb8faeb4ea9a3af295498d35097126228659c2af8"
-    assert report["provenance"]["encoder"] == {"name": SIGLIP, "weights_sha256": weights, "precision": "float32"}
+    assert report["provenance"]["encoder"] == {"name": SIGLIP, "weights_sha256": weights, "precision": precision}
     assert min(concept["auc"] for concept in report["concepts"] if concept["name"] in labels) > 0.95
 
 

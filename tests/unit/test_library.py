@@ -348,7 +348,9 @@ def test_a_plot_shows_each_effect_with_its_interval(from_arrays):
 
 def test_it_is_saved_in_each_format_and_shows_itself(from_arrays, tmp_path, capsys):
     explanation = from_arrays(options={"gates": [{"expect": "faithful", "min_r2": 0.5}]})
-    assert re.search(r"estimating.*judging.*Warning \(common_logit\)", capsys.readouterr().err, re.DOTALL)
+    assert re.search(
+        r"Weighing the concepts.*Judging the rules.*Warning \(common_logit\)", capsys.readouterr().err, re.DOTALL
+    )
     for suffix in ("json", "csv", "html"):
         explanation.save(tmp_path / f"new/report.{suffix}")
     assert json.loads((tmp_path / "new/report.json").read_bytes()) == explanation.report.model_dump(mode="json")

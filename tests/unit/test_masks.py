@@ -10,11 +10,12 @@ from PIL import Image, ImageOps
 from pycocotools import mask as coco_mask
 from pycocotools.coco import COCO
 
-from tests.support.samples import encoded, refusal, tarred, zipped
+from tests.support.samples import TINY_MODEL, encoded, refusal, tarred, work_of, zipped
 from uace.contract.edits import Edit
 from uace.edits.mask_pictures import with_background
 from uace.edits.object_masks import draw_mask
 from uace.inputs.counterparts import counterparts
+from uace.inputs.image_names import candidates
 from uace.inputs.masks import check_object, open_mask_files, read_masks
 from uace.inputs.masks_shapes import Outlines
 from uace.settings import Settings
@@ -365,3 +366,12 @@ def test_masks_in_a_folder_beside_each_class_are_matched():
 )
 def test_a_name_that_could_mean_two_is_refused(images, offered):
     assert "do not pair off" in refusal(counterparts, images, offered, "masks").detail
+
+
+def test_admission_matches_the_masks_once_for_all_edits(monkeypatch, tiny_checkpoint, scene_files):
+    calls = []
+    monkeypatch.setattr("uace.inputs.counterparts.candidates", lambda *names: calls.append(1) or candidates(*names))
+    files = {f"once/{name}": file for name, file in scene_files.items()}
+    edits = [{"name": f"erased {at}", "kind": "erase"} for at in range(50)]
+    work_of({"model": TINY_MODEL, "edits": edits}, model=tiny_checkpoint, dataset=zipped(files), masks=zipped(files))
+    assert len(calls) == 2  # By whole names, and by names without their extensions.

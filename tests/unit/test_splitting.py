@@ -36,10 +36,10 @@ def through_shards(files, work, between=lambda: None):
     while isinstance(outcome := job_process._run_job(work, PIPE), Split):
         splits.append(outcome)
         assert outcome.progress.done + sum(task["steps"] for task in outcome.tasks) == outcome.progress.total
+        work = replace(work, spent=work.spent.plus(outcome.spent))
         for task in reversed(outcome.tasks):
             with job_process._ShardRunner() as worker:
                 work = replace(work, spent=work.spent.plus(worker.run(replace(work, task=task), PIPE).spent))
-        work = replace(work, spent=work.spent.plus(outcome.spent))
         between()
     return outcome, splits
 
@@ -89,6 +89,19 @@ def test_shards_read_their_own_images_and_give_the_same_bits(
     assert no_network_in_a_turn == [2, 1, 1]  # The texts, and the image that set the pace.
     assert_same(results, quiet, 0)
     assert results.provenance.cache == quiet.provenance.cache
+
+
+def test_a_split_job_keeps_the_precision_of_its_first_worker(tmp_path, monkeypatch, tiny_checkpoint, scene_files):
+    given = {"model": tiny_checkpoint, "dataset": zipped(scene_files), "concepts": b"red\ndots"}
+    quiet = run(OPTIONS, {"batch_size": 8, "encoder_precision": "bfloat16"}, **given)
+    files, work = work_of(OPTIONS, EAGER | {"data_dir": tmp_path}, **given)
+    first_worker = iter(["bfloat16"] * 2)
+    monkeypatch.setattr("uace.networks.precision.precision_for", lambda *_: next(first_worker, "float32"))
+    results, splits = through_shards(files, work)
+
+    assert stages_of(splits) == ["images"]
+    assert results.provenance.encoder.precision == "bfloat16"
+    assert_same(results, quiet, 0)
 
 
 def test_shards_make_masks_and_find_their_donors(

@@ -1,5 +1,7 @@
 """`make embeddings`: embed the texts that every job shares, and write them into the package."""
 
+from typing import Any
+
 from uace.audit.vocabulary import all_texts
 from uace.contract.built_in_encoders import SIGLIP
 from uace.contract.options import Options
@@ -20,7 +22,7 @@ def main() -> None:
 
     settings = Settings(encoders={}, device="cpu", encoder_precision="float32")
     texts = texts_to_ship()
-    embedded = {}
+    embedded: dict[str, Any] = {}
     for places, embeddings in Encoder(SIGLIP, settings).embed_texts(texts):
         embedded |= {texts[place]: row for place, row in zip(places, embeddings.numpy(), strict=True)}
     files = Source.of(SIGLIP, settings).digests()
