@@ -5,6 +5,7 @@ import pytest
 from PIL import Image
 
 from tests.support import audits, tiny_encoders
+from uace.compare.changes import Pair
 from uace.contract.built_in_encoders import CLIP, SIGLIP
 from uace.networks import precision
 from uace.settings import Settings
@@ -56,4 +57,7 @@ def test_a_comparison_across_precisions_raises_no_alarm(monkeypatch):
     assert comparison.intervals
     assert (comparison.changes, comparison.reliance_changes, comparison.findings) == ([], [], [])
     assert comparison.not_compared is None
+    assert not jobs[0].to_dataframe()["effect"].equals(jobs[1].to_dataframe()["effect"])
+    changes = Pair(jobs[1]._job, jobs[0]._job).concept_changes([0, 1], [0, 1, 2], "logit", 0.05)
+    np.testing.assert_allclose(changes.change, 0, atol=1e-12)
     assert jobs[1].gate([{"expect": "unchanged", "concept": "watermark"}], baseline=jobs[0]).verdict != "fail"

@@ -174,6 +174,11 @@ class Pair:
         ours, theirs = np.array(list(self.images.items()), np.intp).reshape(-1, 2).T
         return ours, theirs
 
+    @property
+    def _precisions_differ(self) -> bool:
+        ours, theirs = (job.summary.provenance.encoder for job in (self.this, self.other))
+        return bool(ours and theirs and ours.precision != theirs.precision)
+
     def measured_on(self, concept: int) -> MeasuredOn:
         return "annotations" if concept in self.annotated else "similarities"
 
@@ -225,6 +230,11 @@ class Pair:
         """Read both jobs' values of these concepts, from annotations where both have them."""
         ours = self.this.values(concepts, self.annotated)
         theirs = self.other.values([self.concepts[at] for at in concepts], {self.concepts[at] for at in self.annotated})
+        if self._precisions_differ:
+            # A paired interval is narrow enough to show the encoder's rounding, so a shared image gets one value.
+            rows, their_rows = self.shared_rows
+            similar = np.flatnonzero([at not in self.annotated for at in concepts])
+            theirs[np.ix_(their_rows, similar)] = ours[np.ix_(rows, similar)]
         if not within_class:
             return [Correlation(ours), Correlation(theirs)]
         are_noisy = np.array([at not in self.annotated for at in concepts])
