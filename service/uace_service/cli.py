@@ -1,10 +1,7 @@
 """The operator's commands. They join `uace` through an entry point, so this module must be quick to import."""
 
 import os
-import signal
 import socket
-import time
-from contextlib import suppress
 from pathlib import Path
 from typing import Annotated
 
@@ -12,6 +9,7 @@ import typer
 
 from uace.cli.display import messages
 from uace_service.embedded import embedded, listen
+from uace_service.stop_signals import stop_on_signals
 
 Host = Annotated[str, typer.Option(help="The address to listen on.")]
 Port = Annotated[int, typer.Option(min=0, max=65535, help="0 takes a free port.")]
@@ -41,13 +39,12 @@ def serve(
     host: Host = "127.0.0.1", port: Port = 8000, data_dir: DataDir = None, allow_anonymous: Anonymous = False
 ) -> None:
     """Run the API and one worker on SQLite, with no other servers."""
-    signal.signal(signal.SIGINT, signal.default_int_handler)  # A shell starts background jobs with it ignored.
+    stopping = stop_on_signals()
     set_environment(data_dir, allow_anonymous=allow_anonymous)
-    with suppress(KeyboardInterrupt), embedded(host, port, os.environ) as service:
+    with embedded(host, port, os.environ, stopping) as service:
         messages.print(f"Serving on {service.url} (try {service.url}/docs). Ctrl-C stops it.")
-        while True:
+        while not stopping.wait(0.5):
             service.check()
-            time.sleep(0.5)
 
 
 @commands.command()
@@ -78,7 +75,7 @@ def migrate(data_dir: DataDir = None) -> None:
 
 @commands.command()
 def check(data_dir: DataDir = None) -> None:
-    """Exit with 0 if the database, the broker and the storage can be reached from here."""
+    """Exit with 0 if the database, the broker and the storage can be reached from here, and the disks have room."""
     set_environment(data_dir)
     from uace_service import operations
 

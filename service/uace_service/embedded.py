@@ -4,7 +4,7 @@ import signal
 import socket
 import subprocess
 import sys
-import time
+import threading
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
@@ -39,14 +39,14 @@ class Service:
 
 
 def _migrate(environment: Mapping[str, str]) -> None:
-    done = subprocess.run(_uace("migrate"), env=environment, capture_output=True, text=True)
+    done = subprocess.run(_uace("migrate"), env=environment, capture_output=True, text=True, start_new_session=True)
     if done.returncode:
         sys.stderr.write(done.stderr)
         raise UaceError("service_stopped", "The database could not be prepared.")
 
 
 @contextmanager
-def embedded(host: str, port: int, environment: Mapping[str, str]) -> Iterator[Service]:
+def embedded(host: str, port: int, environment: Mapping[str, str], stopping: threading.Event) -> Iterator[Service]:
     """Migrate, then run the API and one worker. Both stop when this process does, even by `kill -9`."""
     environment = {"UACE_LOG_FORMAT": "text", **environment}
     with ExitStack() as stack:
@@ -68,9 +68,8 @@ def embedded(host: str, port: int, environment: Mapping[str, str]) -> Iterator[S
                     pass_fds=descriptors,
                     start_new_session=True,
                 )
-        while not _answers(service.url):
+        while not (_answers(service.url) or stopping.wait(0.1)):
             service.check()
-            time.sleep(0.1)
         yield service
 
 

@@ -1,4 +1,4 @@
-"""The `UACE_*` environment variables of a service, beyond the library's. `docs/operations.md` describes each."""
+"""The `UACE_*` environment variables of a service, beyond the library's."""
 
 import base64
 import hmac
@@ -10,6 +10,7 @@ from pydantic import (
     ByteSize,
     Field,
     NonNegativeFloat,
+    NonNegativeInt,
     PositiveFloat,
     PositiveInt,
     SecretStr,
@@ -23,31 +24,105 @@ from uace.settings import Settings
 
 
 class ServiceSettings(Settings):
-    database_url: str | None = None
-    broker_url: str | None = None
-    sentinel_master: str = "mymaster"
-    path_prefix: Annotated[
-        str, Field(pattern=r"^(/[A-Za-z0-9._~-]+)*/?$"), AfterValidator(lambda path: path.rstrip("/"))
-    ] = ""
+    database_url: str | None = Field(
+        None,
+        description="The Postgres database, as `postgresql://user:password@host/name`. "
+        "If it is not set, the service uses SQLite in the data folder.",
+    )
+    broker_url: str | None = Field(
+        None,
+        description="The Redis server that wakes the workers, as a `redis://`, `rediss://` or `sentinel://` URL. "
+        "If it is not set, the service uses a second SQLite file in the data folder.",
+    )
+    sentinel_master: str = Field("mymaster", description="The name by which Redis Sentinel knows the broker.")
+    path_prefix: Annotated[str, AfterValidator(lambda path: path.rstrip("/"))] = Field(
+        "",
+        pattern=r"^(/[A-Za-z0-9._~-]+)*/?$",
+        description="The path under which a reverse proxy serves the API, such as `/uace`.",
+    )
 
-    require_keys: bool = False
-    allow_anonymous: bool = False
-    input_prefixes: Annotated[list[str], NoDecode] = []
-    input_regions: dict[str, str] = {}
-    webhook_hosts: Annotated[list[str], NoDecode] = []
-    webhook_secret: Annotated[SecretStr, Field(validate_default=True)] = SecretStr("")
-    log_format: Literal["json", "text"] = "json"
+    require_keys: bool = Field(
+        False, description="Require an API key for every request, even before the first key has been created."
+    )
+    allow_anonymous: bool = Field(
+        False, description="Answer requests from other machines while there are no API keys."
+    )
+    metrics_owner: str = Field(
+        "operator", description="The owner whose API keys may read `/metrics`. Other owners' keys are refused there."
+    )
+    input_prefixes: Annotated[list[str], NoDecode] = Field(
+        [], description="The `s3://bucket/folder` prefixes that `options.inputs` may read from, separated by commas."
+    )
+    input_regions: dict[str, str] = Field(
+        {},
+        description="The region of each input bucket that is not in `AWS_REGION`, "
+        'as JSON: `{"my-bucket": "eu-west-1"}`.',
+    )
+    webhook_hosts: Annotated[list[str], NoDecode] = Field(
+        [],
+        description="The hosts that webhooks may be sent to, separated by commas. "
+        "Write `host` for ports 80 and 443, or `host:port`.",
+    )
+    webhook_secret: SecretStr = Field(
+        SecretStr(""),
+        validate_default=True,
+        description="The secret that signs webhooks: `whsec_` followed by the output of `openssl rand -base64 32`. "
+        "To rotate it, give the old and the new one, separated by a comma.",
+    )
+    log_format: Literal["json", "text"] = Field(
+        "json", description="The format of the log on stderr. `uace serve` uses `text` unless you set this."
+    )
 
-    warm_seconds: NonNegativeFloat = 3600
-    lease_seconds: Annotated[float, Field(ge=2)] = 15
-    max_attempts: PositiveInt = 3
-    parallel_reads: PositiveInt = 3
-    stall_seconds: PositiveFloat = 60
+    warm_seconds: NonNegativeFloat = Field(
+        3600,
+        description="How long an idle worker keeps its job process, with its imports and its last encoder loaded.",
+    )
+    share_processes: bool = Field(
+        False,
+        description="Let one job process run the jobs of different owners, one after another. "
+        "This saves a few seconds at each change of owner, so turn it on if the owners trust each other.",
+    )
+    lease_seconds: float = Field(
+        15, ge=2, description="How long a worker may be silent before its job or shard is given to another worker."
+    )
+    max_attempts: PositiveInt = Field(
+        3, description="How many times a job, or any one of its shards, may crash before the job fails."
+    )
+    parallel_reads: PositiveInt = Field(
+        3,
+        description="How many reports, gates and comparisons one API process computes at once. "
+        "One owner may use all but one of these slots.",
+    )
+    stall_seconds: PositiveFloat = Field(
+        60, description="How long a client may send or read nothing before its connection is closed."
+    )
 
-    max_queued_jobs: PositiveInt = 1000
-    max_open_reads: PositiveInt = 32
-    max_job_seconds: PositiveFloat = 12 * 3600
-    max_job_memory_bytes: ByteSize = ByteSize(16 * GB)
+    max_queued_jobs: PositiveInt = Field(
+        1000, description="How many jobs one owner may have waiting. Jobs that wait for their shards count too."
+    )
+    max_owner_bytes: ByteSize = Field(
+        ByteSize(500 * GB),
+        description="The storage quota of each owner. "
+        "It covers uploads, the copies of images that split jobs make, and the owner's part of the cache.",
+    )
+    max_open_reads: PositiveInt = Field(
+        32,
+        description="How many reports, gates and comparisons one owner may have running or waiting in one API process.",
+    )
+    max_job_seconds: PositiveFloat = Field(
+        12 * 3600,
+        description="The time limit of a job. "
+        "For a split job it covers all shards, and the current wait for a worker to take one.",
+    )
+    max_job_memory_bytes: ByteSize = Field(
+        ByteSize(16 * GB),
+        description="The resident memory that a job may use. Jobs that take turns on one worker share this limit.",
+    )
+    max_paused_jobs: NonNegativeInt = Field(
+        2,
+        description="How many long jobs one worker may pause, to give a turn to owners who have no worker. "
+        "With 0, a job keeps its worker until it ends or is split.",
+    )
 
     @field_validator("input_prefixes", mode="before")
     @classmethod

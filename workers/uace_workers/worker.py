@@ -10,12 +10,14 @@ from contextlib import suppress
 
 from celery import signals
 from celery.exceptions import SecurityWarning
+from celery.worker import state
 
 from uace_service import logs, process, reconciler
 from uace_service.backend import open_backend
 from uace_service.broker import QUEUES, TASK
 from uace_service.lifeline import stop_with_parent
 from uace_service.settings import ServiceSettings
+from uace_service.stop_signals import stop_on_signals
 from uace_service.store import counters, database
 from uace_service.store.database import OUTAGE
 from uace_service.store.schema import check_schema
@@ -30,7 +32,7 @@ def work(*, embedded: bool) -> None:
     backend = open_backend(ServiceSettings.load())
     check_schema(backend.db)
     process.start_logging(backend.settings, embedded=embedded)
-    stopping = threading.Event()
+    stopping = stop_on_signals(also=lambda: setattr(state, "should_stop", 0))  # Celery then exits with this code.
     launcher = Launcher(backend.settings.warm_seconds)
 
     def beat(name: str) -> None:
@@ -50,7 +52,6 @@ def work(*, embedded: bool) -> None:
 
     celery = backend.broker.celery
     celery.task(name=TASK)(compute)
-    signals.worker_shutting_down.connect(lambda **_: stopping.set(), weak=False)
     signals.setup_logging.connect(lambda **_: None, weak=False)  # With a receiver, Celery leaves logging alone.
     if embedded:
         stop_with_parent()
@@ -67,6 +68,7 @@ def work(*, embedded: bool) -> None:
         without_gossip=True,
         without_heartbeat=True,
     )
+    worker.install_platform_tweaks = lambda _: None  # It would install Celery's signal handlers, which take locks.
     threading.Thread(target=beat, args=[uuid.uuid4().hex], daemon=True).start()
     if backend.settings.cache_dir and not embedded:  # That folder may be on a disk that no API can reach.
         reconciler.run_periodically(reconciler.clean_cache, backend, reconciler.CLEAN_UP_SECONDS, stopping)
