@@ -30,6 +30,11 @@ class Settings(BaseSettings, Limits):
     data_dir: Path = Path("uace-data")
     storage_url: str | None = None
     retention_days: PositiveFloat | None = None
+    reserve_bytes: ByteSize | None = Field(
+        None,
+        description="How much of a disk uploads, copies and the cache must leave free, so that jobs can still end and "
+        "be deleted. If it is not set, the reserve is 5% of the disk, and at most 1 GB.",
+    )
 
     encoders: dict[str, str] = {}
     default_encoder: str = SIGLIP

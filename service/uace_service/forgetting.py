@@ -7,18 +7,18 @@ has stopped a deleted job, and every minute in case either run was interrupted.
 
 from collections import defaultdict
 
-from uace.running.splitting import SHARD_IMAGES
 from uace.storage import cache_upkeep
+from uace.storage.blobs import SHARD_IMAGES
 from uace.storage.cache_upkeep import CacheName, is_from_earlier_release, short_ids
 from uace_service.backend import Backend
-from uace_service.store import artifacts, jobs, marks
+from uace_service.store import artifacts, jobs, marks, spare_room
 
 
 def forget_unused(backend: Backend, owner: str = "") -> None:
     """Delete the cache files, shard images and marks that no job needs: one owner's, or by default everyone's."""
-    marks.forget_unused(backend.db, owner)
     _forget_cached(backend, owner)
     _forget_shard_images(backend, owner)
+    marks.forget_unused(backend.db, owner)  # Last, because on a full disk it needs the room that the others make.
 
 
 def _forget_cached(backend: Backend, owner: str) -> None:
@@ -46,16 +46,19 @@ def _forget_shard_images(backend: Backend, owner: str) -> None:
 
 
 def delete_job(backend: Backend, owner: str, job_id: str) -> None:
-    jobs.delete(backend.db, backend.blobs, owner, job_id)
-    forget_unused(backend, owner)
+    with spare_room.borrowed(backend.db):
+        jobs.delete(backend.db, backend.blobs, owner, job_id)
+        forget_unused(backend, owner)
 
 
 def purge(backend: Backend, owner: str) -> None:
     """Remove the owner's jobs, files, marks and cache, but not the owner's API keys."""
     for job_id in jobs.ids_of(backend.db, owner):
-        jobs.delete(backend.db, backend.blobs, owner, job_id)
-    marks.forget_unused(backend.db, owner)
-    artifacts.remove_all(backend.db, backend.blobs, owner)
+        with spare_room.borrowed(backend.db):
+            jobs.delete(backend.db, backend.blobs, owner, job_id)
+    with spare_room.borrowed(backend.db):
+        artifacts.remove_all(backend.db, backend.blobs, owner)
+        marks.forget_unused(backend.db, owner)
     cache = cache_upkeep.open_cache(backend.settings)
     for entry in cache.entries(f"{cache_upkeep.PREFIX}/{owner}"):
         cache.delete(entry.key)

@@ -8,15 +8,16 @@ from uace.errors import UaceError
 from uace_service import forgetting, process
 from uace_service.backend import Backend, open_backend
 from uace_service.settings import ServiceSettings
-from uace_service.store import jobs, keys, schema
+from uace_service.store import jobs, keys, schema, spare_room
 
 
 def _open(*, upgrade: bool = False) -> Backend:
     backend = open_backend(ServiceSettings.load())
-    if upgrade:
-        schema.migrate(backend.db)
-        backend.broker.declare()
-    schema.check_schema(backend.db)
+    with spare_room.borrowed(backend.db):  # The first connection to SQLite creates a file.
+        if upgrade:
+            schema.migrate(backend.db)
+            backend.broker.declare()
+        schema.check_schema(backend.db)
     return backend
 
 

@@ -11,9 +11,11 @@ from contextlib import contextmanager
 
 from uace.running.splitting import ROLES
 from uace.storage import cache_upkeep
+from uace.storage.blobs import copied_bytes
+from uace_service import quota
 from uace_service.backend import Backend
 from uace_service.forgetting import forget_unused
-from uace_service.store import artifacts, counters, jobs, leases, turns
+from uace_service.store import artifacts, counters, jobs, leases, spare_room, turns, waiting
 from uace_service.store.database import OUTAGE, ping
 from uace_service.webhooks import deliver_webhooks
 
@@ -23,7 +25,7 @@ log = logging.getLogger(__name__)
 
 
 class LeaseKeeper:
-    """Requeues work whose lease has expired.
+    """Requeues work whose lease has expired, and fails split jobs that have waited past their time limit.
 
     Workers cannot renew during a database outage, so after one, or after a start, this waits for a whole lease period.
     """
@@ -37,8 +39,10 @@ class LeaseKeeper:
         except OUTAGE:
             self._reachable_since = time.monotonic()
             raise
-        if time.monotonic() - self._reachable_since > backend.settings.lease_seconds + _TICK_SECONDS:
+        up_seconds = time.monotonic() - self._reachable_since
+        if up_seconds > backend.settings.lease_seconds + _TICK_SECONDS:
             leases.requeue_expired(backend.db, backend.settings)
+            waiting.fail_overdue(backend.db, backend.settings, up_seconds)
 
 
 def republish(backend: Backend) -> None:
@@ -53,20 +57,27 @@ def republish(backend: Backend) -> None:
 
 
 def clean_cache(backend: Backend) -> None:
+    def room_of(owner: str) -> int:
+        return quota.left_by_uploads(backend, owner) - copied_bytes(backend.blobs, owner)
+
     forget_unused(backend)
-    cache_upkeep.trim(cache_upkeep.open_cache(backend.settings), backend.settings)
+    cache_upkeep.trim(cache_upkeep.open_cache(backend.settings), backend.settings, room_of)
 
 
 def clean_up(backend: Backend) -> None:
     days = backend.settings.retention_days
     retention_seconds = None if days is None else days * 86400
-    if retention_seconds is not None:
-        jobs.expire(backend.db, backend.blobs, retention_seconds)
-    artifacts.expire(backend.db, backend.blobs, retention_seconds)
+    spare_room.keep(backend.db)
+    with spare_room.borrowed(backend.db):
+        if retention_seconds is not None:
+            jobs.expire(backend.db, backend.blobs, retention_seconds)
+        artifacts.expire(backend.db, backend.blobs, retention_seconds)
     clean_cache(backend)
     backend.blobs.sweep()
     backend.broker.sweep()
     counters.forget_workers(backend.db)
+    backend.check_database_room()  # Erasing needs room. Without it, this ends the clean-up with a warning.
+    jobs.erase_deleted(backend.db)
 
 
 def run_periodically(task: Callable[[Backend], None], backend: Backend, seconds: float, stop: threading.Event) -> None:

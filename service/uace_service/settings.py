@@ -44,9 +44,7 @@ class ServiceSettings(Settings):
     require_keys: bool = Field(
         False, description="Require an API key for every request, even before the first key has been created."
     )
-    allow_anonymous: bool = Field(
-        False, description="Answer requests from other machines while there are no API keys."
-    )
+    allow_anonymous: bool = Field(False, description="Answer requests from other machines while there are no API keys.")
     metrics_owner: str = Field(
         "operator", description="The owner whose API keys may read `/metrics`. Other owners' keys are refused there."
     )

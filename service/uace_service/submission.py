@@ -13,7 +13,7 @@ from uace.contract.parts import Part
 from uace.errors import UaceError
 from uace.names import is_a_name
 from uace.storage.blobs import key_of
-from uace_service import logs, webhooks
+from uace_service import logs, quota, webhooks
 from uace_service.backend import Backend
 from uace_service.kinds import KINDS
 from uace_service.s3_inputs import fetch_input
@@ -48,17 +48,14 @@ def submit(
 
     if options.webhook is not None:
         webhooks.check_url(options.webhook, backend.settings)
-    rules = options.gates if isinstance(options, Options) else []
-    for baseline in {rule.baseline for rule in rules if rule.baseline}:
-        listing.check_baseline(backend.db, owner, baseline)
+    jobs.check_baselines(backend.db, owner, options)
     with ExitStack() as stack:
         for part, reference in options.inputs.items():
             contents[part] = _resolve(backend, owner, part, reference)
             stack.enter_context(contents[part].file)
         files = {part: content.file for part, content in contents.items()}
         options = KINDS[kind].admit(files, options, backend.settings)
-        for content in contents.values():
-            artifacts.stage(backend.db, backend.blobs, owner, content)
+        quota.stage(backend, owner, contents.values())
         submission = jobs.Submission(
             owner=owner,
             kind=kind,

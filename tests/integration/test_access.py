@@ -33,6 +33,12 @@ def test_every_route_but_health_needs_a_key(locked):
     assert response.status_code == 200 or response.headers["www-authenticate"] == "Bearer"
 
 
+def test_only_the_operator_reads_the_metrics(locked):
+    assert problem(locked.http.get("/metrics", headers=bearer(locked.keys["ann"])), 403)["code"] == "operator_only"
+    operator = locked.run("keys", "create", "operator").stdout.strip()
+    assert "uace_queue_depth" in locked.http.get("/metrics", headers=bearer(operator)).text
+
+
 def test_the_key_is_checked_before_the_body_is_read(locked):
     with socket.create_connection(("127.0.0.1", locked.port), timeout=20) as connection:
         head = "POST /explanations HTTP/1.1\r\nHost: localhost\r\nContent-Type: multipart/form-data; boundary=x\r\n"

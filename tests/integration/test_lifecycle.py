@@ -1,9 +1,12 @@
 """Processes that stop, die and come back."""
 
 import io
+import itertools
 import shutil
 import signal
 import sqlite3
+import subprocess
+import sys
 import threading
 import time
 from contextlib import closing
@@ -58,6 +61,42 @@ def test_serve_leaves_no_process_and_resumes_its_jobs(tmp_path, stop):
         until(lambda: all(map(gone, family)), seconds=20)
 
 
+@pytest.mark.parametrize("command", ["serve", "worker"])
+def test_a_busy_process_stops_cleanly_under_a_storm_of_signals(tmp_path, command):
+    with Stack(tmp_path) as stack:
+        stack.start(worker=command == "serve")
+        process = stack.api if command == "serve" else stack.spawn("worker")
+        job_id = stack.submit(**slow_job())
+        stack.wait(job_id, lambda job: job["attempt"])
+        family = psutil.Process(process.pid).children(recursive=True)
+        deadline = time.monotonic() + 30
+        for stop in itertools.cycle([signal.SIGTERM, signal.SIGTERM, signal.SIGINT, signal.SIGHUP]):
+            process.send_signal(stop)
+            time.sleep(0.00005)
+            if process.poll() is not None or time.monotonic() > deadline:
+                break
+        assert (process.returncode, all(map(gone, family))) == (0, True)
+        with stack.backend.db.connect() as connection:
+            assert connection.exec_driver_sql("SELECT status, crashes FROM jobs").all() == [("queued", 0)]
+
+
+SIGNALS_INSIDE_THE_EVENTS_LOCK = """
+import signal
+from uace_service.stop_signals import stop_on_signals
+
+stopping = stop_on_signals()
+with stopping._cond:  # Where `Event.wait` and `Event.set` are when a signal interrupts them.
+    signal.raise_signal(signal.SIGTERM)
+    signal.raise_signal(signal.SIGTERM)
+print(stopping.wait(20))
+"""
+
+
+def test_a_signal_handler_takes_no_lock():
+    done = subprocess.run([sys.executable, "-c", SIGNALS_INSIDE_THE_EVENTS_LOCK], capture_output=True, timeout=30)
+    assert done.stdout == b"True\n"
+
+
 def test_outages_cost_no_attempt_and_crashes_end_at_the_cap(tmp_path, postgres):
     with Stack(tmp_path, postgres, lease_seconds=3, max_attempts=2) as stack:
         job_id = stack.start().submit(**slow_job())
@@ -65,6 +104,7 @@ def test_outages_cost_no_attempt_and_crashes_end_at_the_cap(tmp_path, postgres):
 
         postgres.stop()
         assert problem(stack.http.get(f"/explanations/{job_id}"), 503)["code"] == "database_unavailable"
+        assert "database" in problem(stack.http.get("/readyz?for=traffic"), 503)["detail"]
         stack.worker.send_signal(signal.SIGSTOP)  # So that the reconciler meets the lapsed lease first.
         time.sleep(3.5)
         postgres.start()
@@ -83,6 +123,7 @@ def test_outages_cost_no_attempt_and_crashes_end_at_the_cap(tmp_path, postgres):
         assert "signal 9" in error["detail"]
 
         assert "broker" in problem(stack.http.get("/readyz"), 503)["detail"]
+        assert stack.http.get("/readyz?for=traffic").is_success
         unannounced = stack.submit(**parts())
         stack.redis.start()
         assert stack.wait(unannounced)["status"] == "succeeded"
@@ -115,7 +156,7 @@ def test_what_a_warm_child_holds_fails_no_job(tmp_path, scene_files, tiny_checkp
         tight = replace(backend, settings=backend.settings.model_copy(update={"max_job_memory_bytes": 400e6}))
         light = stack.submit(**parts())
         run_next_job(tight, children, threading.Event())
-        child = children.take()
+        child = children.take("local")
         assert [stack.job(job_id)["status"] for job_id in (with_torch, light)] == ["succeeded"] * 2
         assert not any("torch" in area.path for area in psutil.Process(child.process.pid).memory_maps())
 

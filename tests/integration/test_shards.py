@@ -3,6 +3,7 @@
 import json
 import os
 import signal
+from dataclasses import replace
 from unittest.mock import patch
 
 import pytest
@@ -10,7 +11,7 @@ import sqlalchemy as sa
 import yaml
 
 from benchmarks.servers import program, until
-from tests.support.samples import ROOT, TINY_MODEL, encoded, parts, run, tarred, work_of
+from tests.support.samples import ROOT, TINY_MODEL, encoded, parts, refusal, run, tarred, work_of, zipped
 from tests.support.servers import Stack, call
 from uace import UaceError
 from uace.contract.jobs import Progress
@@ -18,7 +19,7 @@ from uace.demo import scenes
 from uace.running.splitting import ShardDone, Split, WorkDone
 from uace_service import reconciler
 from uace_service.settings import ServiceSettings
-from uace_service.store import jobs, leases, listing, shards, tables, turns
+from uace_service.store import jobs, leases, listing, shards, tables, turns, waiting
 from uace_service.store.artifacts import Content
 from uace_service.store.database import now
 
@@ -121,6 +122,52 @@ def test_split_jobs_take_turns_and_one_whose_shards_are_done_goes_on_first(backe
     assert [take(backend, "estimates").id for _ in range(2)] == [short, later]
 
 
+def test_a_split_job_says_what_it_waits_for_and_its_wait_counts_towards_its_time_limit(backend):
+    db, job_id = backend.db, split(backend, 1)
+    settings = backend.settings.model_copy(update={"max_job_seconds": 100})
+
+    def after_waiting(seconds, up_seconds=1000):
+        with db.begin() as connection:
+            connection.execute(tables.jobs.update().values(active_at=now(-seconds)))
+        waiting.fail_overdue(db, settings, up_seconds)
+        job = listing.get(db, "local", job_id)
+        return job.status, job.waiting_for
+
+    assert after_waiting(90) == ("running", "networks")
+    assert after_waiting(500, up_seconds=90) == ("running", "networks")  # The service was stopped for the rest.
+    shard = take(backend)
+    assert after_waiting(500) == ("running", None)
+    shards.succeed(db, shard, ShardDone(10, WorkDone(seconds={"images": 50})))
+    assert waiting.waiting_jobs(db)[0].waited_seconds < 40
+    assert after_waiting(40) == ("running", "estimates")
+    assert after_waiting(60) == ("failed", None)
+    assert take(backend) is None
+
+
+def test_a_job_with_no_worker_for_its_shards_shows_in_the_metrics_and_ends(tmp_path, tiny_checkpoint, scene_files):
+    with Stack(tmp_path, worker_role="estimates", lease_seconds=2, max_job_seconds=20) as stack:
+        given = {"model": tiny_checkpoint, "dataset": zipped(scene_files), "concepts": b"red"}
+        job_id = stack.start().submit({"model": TINY_MODEL, "encoder": "demo"}, **given)
+        assert stack.wait(job_id, lambda job: job["waiting_for"] or job["error"])["waiting_for"] == "networks"
+        metrics = dict(line.rsplit(" ", 1) for line in stack.http.get("/metrics").text.splitlines())
+        assert (metrics['uace_jobs_waiting{role="networks"}'], float(metrics["uace_queue_age_seconds"]) > 0) == (
+            "1.0",
+            True,
+        )
+        assert "waiting for a worker with the role networks" in stack.http.get(f"/app/jobs/{job_id}").text
+        error = stack.wait(job_id, seconds=60)["error"]
+        assert (error["code"], "`networks`" in error["detail"]) == ("time_limit", True)
+
+
+def test_split_jobs_count_towards_the_queue_limit(backend):
+    backend = replace(backend, settings=backend.settings.model_copy(update={"max_queued_jobs": 2}))
+    jobs.claim(backend.db, queue(backend), backend.settings)
+    split(backend, 2)
+    split(backend, 2)
+    assert refusal(queue, backend).code == "queue_full"
+    queue(backend, "other")
+
+
 def test_a_shards_lost_message_is_sent_again_to_its_own_queue(backend):
     split(backend, 2)
     leases.release(backend.db, take(backend))
@@ -135,22 +182,22 @@ def test_workers_with_roles_share_a_job_and_one_that_is_killed_loses_its_shard(t
     with Stack(tmp_path, postgres, lease_seconds=4, worker_role="estimates") as stack:
         db = stack.start().backend.db
 
-        def waiting(stage):
+        def shards_of(stage):
             with db.connect() as connection:
                 rows = connection.execute(sa.select(tables.shards)).all()
             return [row for row in rows if row.task and row.task["stage"] == stage]
 
         job_id = stack.submit(options, **given)
-        until(lambda: waiting("concepts"))
+        until(lambda: shards_of("concepts"))
         assert "uace_shards_queued 1.0" in stack.http.get("/metrics").text
         assert stack.wait(stack.submit(**parts()))["status"] == "succeeded"  # It needs no network, and does not wait.
 
         stack.environment["UACE_WORKER_ROLE"] = "networks"
         doomed = stack.spawn("worker")
-        until(lambda: waiting("concepts") == [])
+        until(lambda: shards_of("concepts") == [])
         (child,) = [child for child in stack.children() if child.ppid() == doomed.pid]
         child.suspend()  # So that it is surely in mid-shard when it dies.
-        until(lambda: any(row.holder for row in waiting("images")))
+        until(lambda: any(row.holder for row in shards_of("images")))
         assert len(list((tmp_path / "data/files/shards").rglob("*-*-*"))) >= 2
         os.kill(doomed.pid, signal.SIGKILL)
         child.kill()

@@ -252,7 +252,7 @@ def test_deletion_never_takes_a_file_from_a_concurrent_submission(backend):
 
 def test_retention_removes_old_jobs_and_files_but_not_what_is_waiting(backend):
     old, waiting = queue(backend, seed=1), queue(backend, seed=2)
-    artifacts.upload(backend.db, backend.blobs, "ann", artifacts.Content.of(io.BytesIO(b"for later")))
+    artifacts.keep(backend.db, backend.blobs, "ann", artifacts.Content.of(io.BytesIO(b"for later")))
     jobs.succeed(backend.db, jobs.claim(backend.db, old, backend.settings), RESULTS, results.write)
     change(backend, tables.artifacts, used_at=now(-3 * 86400))
     change(backend, tables.jobs, finished_at=sa.case((tables.jobs.c.id == old, now(-3 * 86400))))

@@ -20,7 +20,7 @@ from uace.pipelines.caller import Caller
 from uace.running.splitting import Split
 from uace.running.work import Work
 from uace.settings import Settings
-from uace.storage.blobs import Folder, identify, key_of, open_blobs
+from uace.storage.blobs import Folder, copied_bytes, identify, key_of, open_blobs
 from uace_workers import job_process
 
 OPTIONS = {"model": TINY_MODEL | {"class_names": scenes.SHAPES}, "encoder": "demo"}
@@ -182,6 +182,26 @@ def test_a_small_job_or_one_with_no_shared_cache_is_not_split(tmp_path, tiny_che
     settings |= {"cache_dir": tmp_path / "own"} if "cache_dir" in settings else {}
     given = {"model": tiny_checkpoint, "dataset": zipped(scene_files), "concepts": b"red"}
     assert through_shards(*work_of(OPTIONS, settings, **given))[1] == []
+
+
+def test_copies_of_images_count_towards_the_quota_and_go_when_their_pass_ends(tmp_path, tiny_checkpoint, scene_files):
+    def split_with(room_bytes, dataset):
+        given = {"model": tiny_checkpoint, "dataset": dataset, "concepts": b"red"}
+        shutil.rmtree(tmp_path / "files/cache", ignore_errors=True)
+        files, work = work_of(OPTIONS, EAGER | {"data_dir": tmp_path}, **given)
+        return through_shards(files, replace(work, room_bytes=room_bytes), lambda: copies.append(copied()))[1]
+
+    def copied():
+        return copied_bytes(blobs, "local")
+
+    blobs, copies = open_blobs(Settings(data_dir=tmp_path)), []
+    size = sum(map(len, scene_files.values()))
+    blobs.put("shards/local/another-job/1-1-0", io.BytesIO(bytes(1000)))
+    assert refusal(split_with, size + 999, tarred(scene_files, "gz")).code == "quota_exceeded"
+    assert split_with(size + 1000, tarred(scene_files, "gz"))
+    assert (copies, copied()) == ([size + 1000], 1000)
+    assert split_with(1000, zipped(scene_files))
+    assert blobs.entries("cache") == []  # The other job's copy leaves no room for it.
 
 
 def test_a_role_needs_the_shared_cache(monkeypatch, tmp_path):

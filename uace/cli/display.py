@@ -13,7 +13,7 @@ from uace.cli.summaries import MARKS
 from uace.client.client import Client
 from uace.contract.attributions import AttributionReport
 from uace.contract.decisions import Gate
-from uace.contract.jobs import Encoder, Failure, Job
+from uace.contract.jobs import Encoder, Failure, Job, Progress
 from uace.contract.report import Notice
 from uace.errors import UaceError
 from uace.progress import progress_bar
@@ -62,12 +62,19 @@ def span(interval: tuple[float, float] | None) -> str:
 def follow(client: Client, job_id: str, timeout: float | None = None) -> Job:
     """Wait for the job, and show its progress."""
     with progress_bar(messages) as show:
-        return client.wait(job_id, timeout=timeout, on_progress=lambda job: show(job.progress))
+        return client.wait(job_id, timeout=timeout, on_progress=lambda job: show(_progress_of(job)))
+
+
+def _progress_of(job: Job) -> Progress:
+    if not job.waiting_for:
+        return job.progress
+    stage = f"{job.progress.stage} (waiting for a worker with the role {job.waiting_for})"
+    return job.progress.model_copy(update={"stage": stage})
 
 
 def show_jobs(jobs: Sequence[Job]) -> None:
     for job in jobs:
-        state = f"running: {job.progress.stage}" if job.status == "running" else job.status
+        state = f"running: {_progress_of(job).stage}" if job.status == "running" else job.status
         state += "".join(f", {words}" for words in (job.verdict, job.assumption) if words)
         results.print(f"{job.id}  {job.created_at:%Y-%m-%d %H:%M} UTC  {state:<24} {job.name or ''}".rstrip())
         if job.error:

@@ -83,6 +83,8 @@ class Job(Answer):
     tags: dict[str, str]
     status: Status
     progress: Progress
+    waiting_for: str | None = None
+    """The role of the worker that a split job waits for, `networks` or `estimates`. Null while any part of it runs."""
     attempt: int
     """How many times a worker has started the job."""
     created_at: datetime

@@ -35,7 +35,7 @@ from uace.networks.versions import NETWORK_LIBRARIES, installed
 from uace.running.work import Work
 from uace.settings import Settings
 from uace.storage import cache_upkeep
-from uace.storage.blobs import Entry
+from uace.storage.blobs import Entry, copied_bytes, open_blobs
 from uace.storage.cache_upkeep import CacheName, short_ids
 
 Arrays = Mapping[str, NDArray[Any]]
@@ -82,19 +82,26 @@ class Cache:
     """One owner's part of the cache. Files written without `inputs` belong to no job, and stay until evicted."""
 
     def __init__(
-        self, owner: str, settings: Settings, writer: str = "", inputs: Mapping[Part, str] | None = None
+        self,
+        owner: str,
+        settings: Settings,
+        writer: str = "",
+        inputs: Mapping[Part, str] | None = None,
+        room_bytes: float = math.inf,
     ) -> None:
         self._owner = owner
         self._settings = settings
         self._writer = writer
         self._inputs = inputs or {}
+        self._most_bytes = min(settings.cache_bytes, room_bytes)
+        self._room_bytes = room_bytes
         self._blobs = cache_upkeep.open_cache(settings)
 
     @classmethod
     def of(cls, work: Work[Any]) -> "Cache":
         """Open the cache for a job. Rows that the job's current attempt wrote, on any worker, do not count as hits."""
         writer = digest(f"{work.id} {work.attempt}".encode()).hex()[:12] if work.id else ""
-        return cls(work.owner, work.settings, writer, None if work.is_local else work.inputs)
+        return cls(work.owner, work.settings, writer, None if work.is_local else work.inputs, work.room_bytes)
 
     def lookup(
         self, kind: str, identity: object, keys: Sequence[bytes], lacking: Sequence[bool] | None = None
@@ -175,7 +182,7 @@ class Cache:
         packed = io.BytesIO()
         np.savez(packed, allow_pickle=False, **arrays)
         content = b"".join(keys) + packed.getvalue()
-        if len(content) > self._settings.cache_bytes:
+        if len(content) > self._most_bytes:
             return
         name = CacheName(place.identity, len(keys), place.sources, writer, digest(content).hex())
         key = f"{place.folder}/{name}"
@@ -187,9 +194,15 @@ class Cache:
         """Evict old files on the first write, then after each 1% of the size limit, since eviction lists all files."""
         place = repr((self._settings.cache_dir, self._settings.storage_url, self._settings.data_dir))
         _untrimmed[place] = _untrimmed.get(place, math.inf) + written
-        if _untrimmed[place] > self._settings.cache_bytes / 100:
+        if _untrimmed[place] > self._most_bytes / 100:
             _untrimmed[place] = 0
-            cache_upkeep.trim(self._blobs, self._settings)
+            cache_upkeep.trim(self._blobs, self._settings, self._room_of)
+
+    def _room_of(self, owner: str) -> float:
+        """Return the quota's room for an owner's cache. A job knows only its own, and the service trims the others."""
+        if owner != self._owner or math.isinf(self._room_bytes):
+            return math.inf
+        return self._room_bytes - copied_bytes(open_blobs(self._settings), owner)
 
 
 def _split_keys(index: bytes) -> list[bytes]:

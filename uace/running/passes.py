@@ -14,12 +14,12 @@ from typing import Any
 
 from uace.contract.jobs import Progress
 from uace.contract.model import Preprocessing
+from uace.errors import UaceError
 from uace.inputs.archive import Member
-from uace.running.splitting import SHARD_IMAGES
 from uace.running.tasks import Task, locate, pack
 from uace.running.work import Work
 from uace.stats.columns import blocks
-from uace.storage.blobs import Blobs, key_of
+from uace.storage.blobs import SHARD_IMAGES, Blobs, copied_bytes, key_of
 
 _FEWEST_SHARDS = 4
 _MOST_SHARDS = 2000
@@ -67,6 +67,29 @@ class SplitContext:
     def next_pass(self, stage: str) -> "Pass":
         self.passes += 1
         return Pass(self, stage, self.passes)
+
+    @property
+    def copies(self) -> str:
+        """The storage prefix of the job's copies of images. Each name below it starts with the attempt's number."""
+        return f"{SHARD_IMAGES}/{self.work.owner}/{self.work.id}"
+
+    def delete_copies(self) -> None:
+        """Delete the images that were copied for earlier passes. Call this when none of the job's shards is left."""
+        for entry in self.blobs.entries(self.copies):
+            # A worker that has lost its lease must not delete those of the attempt that replaced it.
+            if int(entry.key.rpartition("/")[2].partition("-")[0]) <= self.work.attempt:
+                self.blobs.delete(entry.key)
+
+    def check_quota(self, members: Sequence[Member]) -> None:
+        """Raise unless the owner's quota has room for the copies that shards would need of these images."""
+        size = sum(member.size for member in members if not member.locate)
+        if size and size > (room := self.work.room_bytes - copied_bytes(self.blobs, self.work.owner)):
+            detail = (
+                f"To share the job among workers, {size:,} bytes of its images must be copied, and your storage quota "
+                f"has {max(room, 0):,} left (UACE_MAX_OWNER_BYTES). Send a zip, which needs no copy, wait for your "
+                "other jobs to end, or delete some."
+            )
+            raise UaceError("quota_exceeded", detail, "dataset")
 
 
 @dataclass
@@ -128,6 +151,7 @@ class Pass:
             raise self._split(sharing, rest(), done * wanted / seconds, unit)
 
     def _split(self, sharing: SplitContext, rest: RemainingItems, size: float, unit: int) -> SplitRequested:
+        sharing.check_quota(rest.members)
         work = sharing.work
         count = len(rest.each)
         tasks = list[Task]()
@@ -138,7 +162,7 @@ class Pass:
             key = key_of(work.owner, work.inputs.get("dataset", ""))
             images = locate(members)
             if len(images) < len(members):
-                key = f"{SHARD_IMAGES}/{work.owner}/{work.id}/{work.attempt}-{self.number}-{len(tasks)}"
+                key = f"{sharing.copies}/{work.attempt}-{self.number}-{len(tasks)}"
                 images = pack(members, sharing.blobs, key)
             steps = len(each) * rest.steps_each
             task = Task(

@@ -11,8 +11,6 @@ from uace.contract.jobs import Progress
 # A worker's role says what it may claim: `estimates` for jobs themselves, and `networks` for their shards.
 Role = Literal["estimates", "networks"]
 ROLES: tuple[Role, ...] = get_args(Role)
-# The storage prefix, followed by owner and job, for copies of images that a shard cannot read by byte range.
-SHARD_IMAGES = "shards"
 
 
 class WorkDone(BaseModel):

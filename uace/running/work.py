@@ -1,5 +1,6 @@
 """A job as plain data, which the supervisor can send to another process."""
 
+import math
 from dataclasses import dataclass, field
 from typing import Any, Generic
 
@@ -29,5 +30,7 @@ class Work(Generic[_Options]):
     """For a job that was split, the work of its earlier runs and its shards."""
     task: dict[str, Any] | None = None
     """The shard to compute, or None to run the job itself."""
+    room_bytes: float = math.inf
+    """What the owner's uploads leave of the storage quota, for the cache and for copies of images."""
     is_local: bool = False
     """Whether it runs in a user's own process. What it caches then belongs to no job, so no service deletes it."""

@@ -1,6 +1,5 @@
 """Uploaded files and the cache, kept by owner and content in a folder or an S3 bucket."""
 
-import errno
 import fcntl
 import io
 import logging
@@ -22,6 +21,7 @@ from uace.contract import artifact_ids
 from uace.errors import UaceError
 from uace.settings import Settings
 from uace.storage.permissions import PrivateFolder, data_folder, storage_folder
+from uace.storage.room import check_room, is_full_disk
 
 _S3_RETRIES = {"max_retries": 3, "retry_timeout": timedelta(seconds=30)}
 # By default a whole download must end within 30 s. Here it only has to make progress. These are set as environment
@@ -29,6 +29,8 @@ _S3_RETRIES = {"max_retries": 3, "retry_timeout": timedelta(seconds=30)}
 _S3_TIMEOUTS = {"AWS_TIMEOUT": "1day", "AWS_READ_TIMEOUT": "60s"}
 # Byte ranges are fetched in one request if the gap between them, such as an archive's header, is at most this.
 _S3_GAP = 4096
+# The storage prefix, followed by owner and job, for copies of images that a shard cannot read by byte range.
+SHARD_IMAGES = "shards"
 log = logging.getLogger(__name__)
 
 
@@ -47,7 +49,7 @@ def blob_errors() -> Iterator[None]:
     try:
         yield
     except OSError as error:
-        if error.errno not in (errno.ENOSPC, errno.EDQUOT):
+        if not is_full_disk(error):
             raise
         detail = "The server's disk is full. Delete old jobs, or ask the operator to free space, and try again."
         raise UaceError("storage_full", detail) from error
@@ -74,11 +76,12 @@ class Entry:
 
 
 class Folder:
-    def __init__(self, root: Path, within: PrivateFolder) -> None:
+    def __init__(self, root: Path, within: PrivateFolder, settings: Settings) -> None:
         """`within` is `root` or a folder above it, whose permissions keep other users out."""
         self._root = root
         self._incoming = root / "incoming"
         self._within = within
+        self._settings = settings
         within.restrict()
 
     def put(self, key: str, file: BinaryIO) -> None:
@@ -86,6 +89,7 @@ class Folder:
         target = self._root / key
         for folder in (target.parent, self._incoming):
             self._within.make_folder(folder)
+        check_room(self._incoming, file.seek(0, os.SEEK_END), self._settings)
         file.seek(0)
         with NamedTemporaryFile(dir=self._incoming, delete=False) as partial:
             try:
@@ -126,9 +130,16 @@ class Folder:
     def delete(self, key: str) -> None:
         (self._root / key).unlink(missing_ok=True)
 
-    def check(self) -> None:
+    def check_readable(self) -> None:
         self._within.make_folder(self._incoming)
-        TemporaryFile(dir=self._incoming).close()
+        os.scandir(self._incoming).close()
+
+    def check(self) -> None:
+        """Raise unless a file can be stored. An empty file would prove nothing, since it fits on a full disk."""
+        self.check_readable()
+        check_room(self._incoming, 0, self._settings)
+        with TemporaryFile(dir=self._incoming) as file:
+            file.write(os.urandom(4096))
 
     def sweep(self) -> None:
         """Delete the partly written files that killed processes left behind."""
@@ -188,9 +199,12 @@ class Bucket:
     def delete(self, key: str) -> None:
         self._store.delete(key)
 
-    def check(self) -> None:
+    def check_readable(self) -> None:
         self._store.list_with_delimiter()
-        self.put("incoming/check", io.BytesIO())
+
+    def check(self) -> None:
+        self.check_readable()
+        self.put("incoming/check", io.BytesIO(b"check"))
         self.delete("incoming/check")
 
     def sweep(self) -> None:
@@ -200,13 +214,18 @@ class Bucket:
 Blobs = Folder | Bucket
 
 
+def copied_bytes(blobs: Blobs, owner: str) -> int:
+    """Return the size of the images that the owner's split jobs have copied."""
+    return sum(entry.size for entry in blobs.entries(f"{SHARD_IMAGES}/{owner}"))
+
+
 def open_blobs(settings: Settings) -> Blobs:
     url = settings.storage_url
     if url is None:
-        return Folder(settings.data_dir / "files", data_folder(settings.data_dir))
+        return Folder(settings.data_dir / "files", data_folder(settings.data_dir), settings)
     if url.startswith("s3://"):
         return Bucket(url)
     if "://" in url.removeprefix("file://"):
         raise UaceError("invalid_settings", "UACE_STORAGE_URL must be a folder or an s3:// URL.")
     root = Path(url.removeprefix("file://"))
-    return Folder(root, storage_folder(root))
+    return Folder(root, storage_folder(root), settings)

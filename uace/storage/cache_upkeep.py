@@ -1,9 +1,12 @@
 """The cache's location, file names and eviction. `uace.networks.cache` reads and writes its contents."""
 
+import math
 import re
 import time
-from collections.abc import Iterable
+from collections import Counter
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
+from functools import cache
 
 from uace.settings import Settings
 from uace.storage.blobs import Blobs, Folder, open_blobs
@@ -55,19 +58,26 @@ def open_cache(settings: Settings) -> Blobs:
         return open_blobs(settings)
     # Trimming deletes whatever it finds, so it gets a folder of its own under the one that a user names.
     root = settings.cache_dir.expanduser() / "uace"
-    return Folder(root, storage_folder(root))
+    return Folder(root, storage_folder(root), settings)
 
 
-def trim(blobs: Blobs, settings: Settings) -> None:
-    """Evict the least recently used files until the rest fit.
+def trim(blobs: Blobs, settings: Settings, room_of: Callable[[str], float] = lambda _: math.inf) -> None:
+    """Evict the least recently used files until the rest fit, both in the cache and in the `room_of` their owner.
 
     Also delete those past retention, those in the old form, and those that a killed process left half written.
     """
     oldest = time.time() - settings.retention_days * 86400 if settings.retention_days else 0
     blobs.sweep()
+    room_of = cache(room_of)
     total = 0
+    by_owner: Counter[str] = Counter()
     for entry in sorted(blobs.entries(PREFIX), key=lambda entry: -entry.written):
         if is_from_earlier_release(entry.key):
+            blobs.delete(entry.key)
+            continue
+        owner = entry.key.split("/")[1]
+        by_owner[owner] += entry.size
+        if by_owner[owner] > room_of(owner):
             blobs.delete(entry.key)
             continue
         total += entry.size

@@ -83,7 +83,7 @@ def _remove_permissions(path: Path, permissions: int) -> None:
 
 
 def sqlite_files(name: str) -> tuple[str, ...]:
-    return (name, f"{name}-wal", f"{name}-shm", f"{name}-journal")
+    return (name, f"{name}-wal", f"{name}-shm", f"{name}-journal", f"{name}-spare")
 
 
 def data_folder(path: Path) -> PrivateFolder:

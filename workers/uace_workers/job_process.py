@@ -97,6 +97,8 @@ def _run_job(work: Work[Any], supervisor: Connection) -> Outcome | Split:
     with ExitStack() as stack:
         files = dict(_StoredFiles(work, blobs, stack))
         sharing = SplitContext(work, blobs)
+        if work.attempt > 1 or work.spent.passes:
+            sharing.delete_copies()
         caller = Caller(lambda now: clock(now.stage, now.done, now.total), _baseline_opener(work, stack), None, sharing)
         try:
             outcome = _run_pipeline(files, work, caller)

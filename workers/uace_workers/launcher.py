@@ -1,6 +1,7 @@
 """Starting the child process that computes jobs, and keeping it warm, with its imports and encoder, between jobs."""
 
 import multiprocessing
+import signal
 import subprocess
 import sys
 import threading
@@ -14,6 +15,9 @@ class Child:
     def __init__(self) -> None:
         self.pipe, theirs = multiprocessing.Pipe()
         self.is_fresh = True
+        self.owner: str | None = None
+        """The owner whose files it has opened, if the launcher keeps owners apart."""
+        self._is_paused = False
         with theirs:
             # -P keeps a `uace_workers` folder in the current directory from being imported. A session of its own
             # keeps Ctrl-C from the child, which would count as a crash.
@@ -25,6 +29,11 @@ class Child:
                 start_new_session=True,
             )
 
+    def set_paused(self, is_paused: bool) -> None:
+        if is_paused != self._is_paused:
+            self.process.send_signal(signal.SIGSTOP if is_paused else signal.SIGCONT)
+            self._is_paused = is_paused
+
     def stop(self) -> None:
         with self.pipe, self.process:
             self.process.kill()
@@ -35,26 +44,36 @@ class Launcher:
 
     def __init__(self, warm_seconds: float) -> None:
         self._warm_seconds = warm_seconds
-        self._idle: list[Child] = []
+        self._idle: Child | None = None
         self._timer = threading.Timer(0, self.stop)
-        self._lock = threading.Lock()
+        self._lock = threading.RLock()
 
-    def take(self) -> Child:
-        self._timer.cancel()
+    def take(self, owner: str | None = None) -> Child:
+        """Return the idle child, or a new one if that has died or has worked for an owner other than `owner`."""
         with self._lock:
-            if self._idle and self._idle[0].process.poll() is None:
-                return self._idle.pop()
-        self.stop()
-        return Child()
+            child = self._idle
+            if child and child.process.poll() is None and child.owner in (None, owner):
+                self._idle = None
+            else:
+                child = None
+            self.stop()
+        child = child or Child()
+        child.owner = owner
+        return child
 
     def keep(self, child: Child) -> None:
         child.is_fresh = False
-        self._idle.append(child)
-        self._timer = threading.Timer(min(self._warm_seconds, threading.TIMEOUT_MAX), self.stop)
-        self._timer.daemon = True
-        self._timer.start()
+        child.set_paused(False)
+        with self._lock:
+            self.stop()
+            self._idle = child
+            self._timer = threading.Timer(min(self._warm_seconds, threading.TIMEOUT_MAX), self.stop)
+            self._timer.daemon = True
+            self._timer.start()
 
     def stop(self) -> None:
         with self._lock:
-            while self._idle:
-                self._idle.pop().stop()
+            self._timer.cancel()
+            if self._idle:
+                self._idle.stop()
+                self._idle = None

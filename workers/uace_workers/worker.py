@@ -1,4 +1,4 @@
-"""The process behind `uace worker`: a Celery worker that runs one job, or one shard of a job, at a time."""
+"""The process behind `uace worker`: a Celery worker that computes one job, or one shard of a job, at a time."""
 
 import gc
 import logging
@@ -12,13 +12,13 @@ from celery import signals
 from celery.exceptions import SecurityWarning
 from celery.worker import state
 
-from uace_service import logs, process, reconciler
+from uace_service import process, reconciler
 from uace_service.backend import open_backend
 from uace_service.broker import QUEUES, TASK
 from uace_service.lifeline import stop_with_parent
 from uace_service.settings import ServiceSettings
 from uace_service.stop_signals import stop_on_signals
-from uace_service.store import counters, database
+from uace_service.store import counters, database, spare_room
 from uace_service.store.database import OUTAGE
 from uace_service.store.schema import check_schema
 from uace_workers.launcher import Launcher
@@ -30,7 +30,8 @@ log = logging.getLogger(__name__)
 @process.command
 def work(*, embedded: bool) -> None:
     backend = open_backend(ServiceSettings.load())
-    check_schema(backend.db)
+    with spare_room.borrowed(backend.db):  # The first connection to SQLite creates a file.
+        check_schema(backend.db)
     process.start_logging(backend.settings, embedded=embedded)
     stopping = stop_on_signals(also=lambda: setattr(state, "should_stop", 0))  # Celery then exits with this code.
     launcher = Launcher(backend.settings.warm_seconds)
@@ -46,9 +47,7 @@ def work(*, embedded: bool) -> None:
         try:
             run_next_job(backend, launcher, stopping)
         except OUTAGE as error:
-            log.warning("The database failed, so the reconciler will queue the job again: %s", error)
-        finally:
-            logs.context.set({})
+            log.warning("The database failed, so the reconciler will announce the job again: %s", error)
 
     celery = backend.broker.celery
     celery.task(name=TASK)(compute)

@@ -10,11 +10,12 @@ from uace.contract.jobs import Artifact
 from uace.contract.options import ARTIFACT_ID
 from uace.errors import UaceError
 from uace.storage.blobs import blob_errors
+from uace_service import quota
 from uace_service.backend import Backend
 from uace_service.routes import forms
 from uace_service.routes.access import BackendOf, Owner
 from uace_service.routes.problems import declare
-from uace_service.store import artifacts
+from uace_service.store import artifacts, spare_room
 
 router = APIRouter(prefix="/artifacts", tags=["artifacts"], responses=declare(401, 403, 422, 503))
 
@@ -31,7 +32,8 @@ async def upload_artifact(request: Request, response: Response, backend: Backend
         if not isinstance(upload := form.get("file"), UploadFile):
             raise UaceError("missing_part", "The `file` part is missing. With curl, `-F file=@path`.", "file")
         content = await run_in_threadpool(artifacts.Content.of, upload.file)
-        await run_in_threadpool(artifacts.upload, backend.db, backend.blobs, owner, content)
+        await run_in_threadpool(quota.stage, backend, owner, [content])
+        await run_in_threadpool(artifacts.keep, backend.db, backend.blobs, owner, content)
     response.headers["Location"] = f"{backend.settings.path_prefix}/artifacts/{content.id}"
     return Artifact(id=content.id, size=content.size)
 
@@ -53,6 +55,6 @@ def check_artifact(id: str, backend: BackendOf, owner: Owner) -> Response:
 @router.delete("/{id}", status_code=204, responses=declare(404, 409))
 def delete_artifact(id: str, backend: BackendOf, owner: Owner) -> None:
     """Remove a file that no job has as an input."""
-    with blob_errors():
+    with blob_errors(), spare_room.borrowed(backend.db):
         _check_exists(backend, owner, id)
         artifacts.delete(backend.db, backend.blobs, owner, id)

@@ -7,6 +7,8 @@ misspelt or repeated part.
 import io
 from collections.abc import AsyncIterator, Collection, Mapping
 from contextlib import asynccontextmanager
+from pathlib import Path
+from tempfile import gettempdir
 from typing import Annotated, Any, TypeVar
 
 from fastapi import Query, Request
@@ -17,6 +19,7 @@ from starlette.types import Message
 from uace.errors import UaceError, describe_errors, quote_some
 from uace.inputs.text import read_text
 from uace.storage.blobs import blob_errors
+from uace.storage.room import check_room
 from uace_service.settings import ServiceSettings
 
 _MAX_OPTIONS_BYTES = 4_000_000
@@ -61,6 +64,7 @@ async def read_form(
                 f"The request is over {settings.max_upload_bytes:,} bytes (UACE_MAX_UPLOAD_BYTES). "
                 "Send smaller files, or send each alone with `POST /artifacts`.",
             )
+        check_room(Path(gettempdir()), size - received, settings)  # The form's files are spooled there.
 
     async def receive() -> Message:
         """Receive the body in large pieces, because writing each one to disk has to queue for the thread pool."""
@@ -74,8 +78,8 @@ async def read_form(
                 received += len(body)
                 return {**message, "body": bytes(body)}
 
-    check_size(int(request.headers.get("content-length", 0)))
     with blob_errors():
+        check_size(int(request.headers.get("content-length", 0)))
         limited = Request(request.scope, receive)
         async with limited.form(max_files=20, max_fields=20, max_part_size=_MAX_OPTIONS_BYTES) as form:
             parts: dict[str, UploadFile | str] = {}

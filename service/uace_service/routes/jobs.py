@@ -87,7 +87,7 @@ def _router(name: str, kind: JobKind) -> APIRouter:
         job = jobs.cancel(backend.db, owner, listing.get(backend.db, owner, id, name).id)
         return job.under(backend.settings.path_prefix)
 
-    @router.delete("/{id}", name=f"delete_{name}", status_code=204, responses=declare(404))
+    @router.delete("/{id}", name=f"delete_{name}", status_code=204, responses=declare(404, 409))
     def delete(id: str, backend: BackendOf, owner: Owner) -> None:
         """Stop the job if need be, and remove it with its results and the files that only it has."""
         with blob_errors():

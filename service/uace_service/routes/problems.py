@@ -22,11 +22,13 @@ _STATUS = {
     "malformed_request": 400,
     "unauthorized": 401,
     "forbidden_origin": 403,
+    "operator_only": 403,
     "stale_form": 403,
     "not_found": 404,
     "method_not_allowed": 405,
     "already_finished": 409,
     "artifact_in_use": 409,
+    "baseline_in_use": 409,
     "measurements_missing": 409,
     "report_not_ready": 409,
     "upload_too_large": 413,
@@ -37,6 +39,7 @@ _STATUS = {
     "database_unavailable": 503,
     "not_ready": 503,
     "storage_unavailable": 503,
+    "quota_exceeded": 507,
     "storage_full": 507,
 }
 _HEADERS = {401: {"WWW-Authenticate": "Bearer"}, 429: {"Retry-After": "30"}, 503: {"Retry-After": "5"}}

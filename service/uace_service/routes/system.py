@@ -1,6 +1,8 @@
 """The routes that concern no single job: health checks, the list of encoders, and deleting an owner's data."""
 
-from fastapi import APIRouter
+from typing import Annotated, Literal
+
+from fastapi import APIRouter, Query
 
 from uace.contract.jobs import EncoderList, Health
 from uace.inputs.admission.encoders import list_encoders
@@ -18,7 +20,7 @@ def get_encoders(backend: BackendOf, _: Owner) -> EncoderList:
     return EncoderList(items=list_encoders(backend.settings))
 
 
-@router.delete("/owner/data", status_code=204, responses=declare(401, 403, 503))
+@router.delete("/owner/data", status_code=204, responses=declare(401, 403, 409, 503))
 def purge_data(backend: BackendOf, owner: Owner) -> None:
     """Remove all of your jobs, files and cache entries. Your keys stay."""
     with blob_errors():
@@ -31,8 +33,17 @@ async def check_alive() -> Health:
     return Health()
 
 
-@router.get("/readyz", responses=declare(503))
-def check_ready(backend: BackendOf) -> Health:
-    """The database, the broker and the storage are reachable."""
-    backend.check()
+@router.get("/readyz", responses=declare(422, 503))
+def check_ready(
+    backend: BackendOf,
+    purpose: Annotated[
+        Literal["traffic"] | None,
+        Query(alias="for", description="`traffic` is for a load balancer: it ignores the broker and a full disk."),
+    ] = None,
+) -> Health:
+    """The database, the broker and the storage are reachable, and the disks have room."""
+    if purpose == "traffic":
+        backend.check_for_traffic()
+    else:
+        backend.check()
     return Health()

@@ -4,6 +4,7 @@ A cleanup deletes a file only while it holds the lock on the file's row. A submi
 checks that the file exists. So a cleanup never removes a file from a job that is being submitted.
 """
 
+from collections.abc import Collection
 from dataclasses import dataclass
 from typing import BinaryIO
 
@@ -11,6 +12,7 @@ import sqlalchemy as sa
 
 from uace.errors import UaceError
 from uace.storage.blobs import Blobs, identify, key_of
+from uace_service.store import owners
 from uace_service.store.database import insert, now
 from uace_service.store.tables import artifacts, job_inputs
 
@@ -44,11 +46,35 @@ def _write(blobs: Blobs, owner: str, content: Content) -> None:
         blobs.put(key_of(owner, content.id), content.file)
 
 
-def stage(db: sa.Engine, blobs: Blobs, owner: str, content: Content) -> None:
-    """Store an upload: first its row, so that a cleanup can find it, then the slow write, outside any transaction."""
+def stored_bytes(connection: sa.Connection, owner: str) -> int:
+    return int(connection.scalar(sa.select(sa.func.sum(artifacts.c.size)).where(artifacts.c.owner == owner)) or 0)
+
+
+def stage(db: sa.Engine, blobs: Blobs, owner: str, contents: Collection[Content], quota: int, other_bytes: int) -> None:
+    """Store uploads, unless the new ones would take the owner's files and `other_bytes` over the quota.
+
+    The rows come first, so that a cleanup and the next upload can see them. The slow writes are in no transaction.
+    """
+    sizes = {content.id: content.size for content in contents}
+    known = sa.select(artifacts.c.id).where(artifacts.c.owner == owner, artifacts.c.id.in_(sizes))
     with db.begin() as connection:
-        _record(connection, owner, content, keep=False)
-    _write(blobs, owner, content)
+        owners.lock(connection, owner)
+        new_ids = list(sizes.keys() - set(connection.scalars(known)))
+        needed = sum(sizes[artifact_id] for artifact_id in new_ids)
+        if needed and (used := stored_bytes(connection, owner) + other_bytes) + needed > quota:
+            detail = (
+                f"These files have {needed:,} new bytes, and you already use {used:,} of your storage quota of "
+                f"{quota:,}. Delete old jobs or artifacts, or ask the operator to raise UACE_MAX_OWNER_BYTES."
+            )
+            raise UaceError("quota_exceeded", detail)
+        for content in contents:
+            _record(connection, owner, content, keep=False)
+    try:
+        for content in contents:
+            _write(blobs, owner, content)
+    except OSError:
+        release(db, blobs, owner, new_ids)  # So that a refused request takes neither disk space nor quota.
+        raise
 
 
 def hold(connection: sa.Connection, blobs: Blobs, owner: str, content: Content, *, keep: bool) -> None:
@@ -57,8 +83,8 @@ def hold(connection: sa.Connection, blobs: Blobs, owner: str, content: Content, 
     _write(blobs, owner, content)
 
 
-def upload(db: sa.Engine, blobs: Blobs, owner: str, content: Content) -> None:
-    stage(db, blobs, owner, content)
+def keep(db: sa.Engine, blobs: Blobs, owner: str, content: Content) -> None:
+    """Keep a staged file for reuse, so that it outlives the jobs that name it."""
     with db.begin() as connection:
         hold(connection, blobs, owner, content, keep=True)
 

@@ -61,6 +61,9 @@ def connect(settings: ServiceSettings) -> sa.Engine:
     @sa.event.listens_for(engine, "connect")
     def configure(connection: SqliteConnection, _: object) -> None:
         connection.execute("PRAGMA journal_mode = WAL")
+        # Keep the write-ahead log short, so that a full disk needs little room to empty it.
+        connection.execute("PRAGMA wal_autocheckpoint = 100")
+        connection.execute("PRAGMA journal_size_limit = 500000")
         connection.execute("PRAGMA foreign_keys = ON")
         connection.execute("PRAGMA secure_delete = ON")  # A deleted job's thumbnails must not stay in free pages.
 
@@ -69,10 +72,20 @@ def connect(settings: ServiceSettings) -> sa.Engine:
 
 def close(db: sa.Engine) -> None:
     """Disconnect. SQLite's write-ahead log is first moved into the database's file, so that a copy of it is whole."""
-    if db.dialect.name == "sqlite":
+    checkpoint(db)
+    db.dispose()
+
+
+def checkpoint(db: sa.Engine) -> None:
+    """Move SQLite's write-ahead log into the database's file, and free the log's space."""
+    if sqlite_path(db):
         with db.connect() as connection:
             connection.exec_driver_sql("PRAGMA wal_checkpoint(TRUNCATE)")
-    db.dispose()
+
+
+def sqlite_path(db: sa.Engine) -> Path | None:
+    """Return the database's file, or None for Postgres."""
+    return Path(str(db.url.database)) if db.dialect.name == "sqlite" else None
 
 
 def _pinging(engine: sa.Engine) -> sa.Engine:
@@ -157,9 +170,20 @@ def _sqlite_clock(element: _Clock, compiler: SQLCompiler, **arguments: Any) -> s
     return f"strftime('%Y-%m-%d %H:%M:%f', 'now', printf('%f seconds', {seconds}))"
 
 
+def is_full(error: Exception) -> bool:
+    """Return whether one of the `OUTAGE` exceptions was caused by a full disk."""
+    cause = getattr(error, "orig", None)
+    if getattr(cause, "sqlstate", None) == "53100":
+        return True
+    return getattr(cause, "sqlite_errorname", None) in ("SQLITE_FULL", "SQLITE_IOERR_SHMSIZE")
+
+
+def full_error() -> UaceError:
+    return UaceError("storage_full", "The database's disk is full. Delete old jobs, or ask the operator to free space.")
+
+
 def outage_error(error: Exception) -> UaceError:
     """Turn one of the `OUTAGE` exceptions into an error for the user."""
-    cause = getattr(error, "orig", None)
-    if getattr(cause, "sqlstate", None) == "53100" or getattr(cause, "sqlite_errorname", None) == "SQLITE_FULL":
-        return UaceError("storage_full", "The database's disk is full. Ask the operator to free space.")
+    if is_full(error):
+        return full_error()
     return UaceError("database_unavailable", "The database did not answer. Try again shortly.")

@@ -2,6 +2,7 @@
 
 import uuid
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from typing import TypeVar
@@ -10,21 +11,23 @@ import sqlalchemy as sa
 
 from uace.contract.decisions import Gate
 from uace.contract.jobs import ACTIVE, Job, Progress, WebhookState
-from uace.contract.options import JobOptions
+from uace.contract.options import JobOptions, Options
 from uace.contract.parts import Part
 from uace.contract.report import Provenance
 from uace.errors import UaceError
 from uace.results.records import Outcome
 from uace.storage.blobs import Blobs
 from uace_service.settings import ServiceSettings
-from uace_service.store import artifacts, counters, leases, listing, summaries
-from uace_service.store.database import first_row, insert, now
+from uace_service.store import artifacts, counters, leases, listing, owners, spare_room, summaries
+from uace_service.store.database import OUTAGE, first_row, is_full, now
 from uace_service.store.leases import Claim
-from uace_service.store.tables import job_inputs, job_tags, jobs, owners
+from uace_service.store.tables import job_inputs, job_tags, jobs, shards
 
 _Outcome = TypeVar("_Outcome", bound=Outcome)
 # The fields of a gate that are also columns of its job.
 _VERDICT = {"verdict", "assumption"}
+# The owner of deleted jobs whose rows are still to be erased. No real owner can have this name.
+_NOBODY = "(deleted)"
 
 
 @dataclass(frozen=True)
@@ -44,12 +47,11 @@ def create(db: sa.Engine, blobs: Blobs, submission: Submission, settings: Servic
     owner = submission.owner
     options = submission.options
     with db.begin() as connection:
-        # Lock the owner's row, so that concurrent submissions cannot both pass the key check or the queue limit.
-        lock = insert(connection, owners).values(name=owner)
-        connection.execute(lock.on_conflict_do_update(index_elements=["name"], set_={"name": owner}))
+        owners.lock(connection, owner)
         if earlier := listing.replay(connection, owner, submission.idempotency_key, submission.fingerprint):
             return earlier, False
         listing.check_queue_limit(connection, owner, settings)
+        check_baselines(connection, owner, options)
 
         job_id = str(uuid.uuid4())
         values = {
@@ -81,6 +83,12 @@ def create(db: sa.Engine, blobs: Blobs, submission: Submission, settings: Servic
     return listing.to_job(row), True
 
 
+def check_baselines(db: sa.Engine | sa.Connection, owner: str, options: JobOptions) -> None:
+    rules = options.gates if isinstance(options, Options) else []
+    for baseline in {rule.baseline for rule in rules if rule.baseline}:
+        listing.check_baseline(db, owner, baseline)
+
+
 def claim(db: sa.Engine, job_id: str, settings: ServiceSettings) -> Claim | None:
     """Start an attempt at a queued job. Return None if it is not queued, so that claiming it twice is harmless."""
     update = jobs.update().where(jobs.c.id == job_id, jobs.c.status == "queued")
@@ -107,6 +115,7 @@ def succeed(
         if not lease:
             return
         write(lease.connection, claim.id, outcome)
+        spare_room.check_room_to_commit(lease.connection)
         done = Progress(stage="done", done=1, total=1).model_dump()
         verdict = outcome.gate.model_dump(include=_VERDICT) if outcome.gate else {}
         lease.update_job(status="succeeded", progress=done, lease_until=None, finished_at=now(), **verdict)
@@ -126,7 +135,7 @@ def _success_counts(provenance: Provenance, gate: Gate | None) -> counters.Count
 
 def cancel(db: sa.Engine, owner: str, job_id: str) -> Job:
     listing.get(db, owner, job_id)  # Raises unless the job is this owner's.
-    with db.begin() as connection:
+    with spare_room.borrowed(db), db.begin() as connection:
         leases.end_job(connection, job_id, "cancelled")
     job = listing.get(db, owner, job_id)
     if job.status != "cancelled":
@@ -150,15 +159,47 @@ def set_gate(db: sa.Engine, owner: str, job_id: str, gate: Gate | None) -> None:
 
 
 def delete(db: sa.Engine, blobs: Blobs, owner: str, job_id: str) -> None:
-    """Remove a job in any state. Its worker stops at the next renewal."""
+    """Remove a job in any state, unless an unfinished job has it as a baseline. Its worker stops at the next renewal.
+
+    SQLite needs as much free space to erase a result as it took to write it. If that is lacking, the job is only taken
+    from its owner, which frees its files. `erase_deleted` removes its rows when there is room.
+    """
+    try:
+        _take_from_owner(db, blobs, owner, job_id, jobs.delete())
+    except OUTAGE as error:
+        if not is_full(error):
+            raise
+        hidden = {"owner": _NOBODY, "status": "cancelled", "idempotency_key": None, "webhook_due_at": None}
+        _take_from_owner(db, blobs, owner, job_id, jobs.update().values(hidden))
+        spare_room.shrink_log(db)
+
+
+def _take_from_owner(db: sa.Engine, blobs: Blobs, owner: str, job_id: str, change: sa.Delete | sa.Update) -> None:
+    """Apply the change to the job's row, and remove the files that only this job had."""
     with db.begin() as connection:
+        owners.lock(connection, owner)
+        if waiting := listing.baselines_in_use(connection, owner).get(job_id):
+            detail = f"Job {waiting} has this job as its baseline, and has not ended. Wait for it, or cancel it."
+            raise UaceError("baseline_in_use", detail, "id")
         inputs = listing.inputs_of(connection, job_id)
-        connection.execute(jobs.delete().where(listing.owned(owner, job_id)))
+        if connection.execute(change.where(listing.owned(owner, job_id))).rowcount:
+            for table in (job_inputs, shards):
+                connection.execute(table.delete().where(table.c.job_id == job_id))
     artifacts.release(db, blobs, owner, list(inputs.values()))
 
 
+def erase_deleted(db: sa.Engine) -> None:
+    """Remove the rows of the jobs that were deleted on a full disk."""
+    for job_id in ids_of(db, _NOBODY):
+        try:
+            with db.begin() as connection:
+                connection.execute(jobs.delete().where(jobs.c.id == job_id))
+        finally:
+            spare_room.shrink_log(db)
+
+
 def exists(db: sa.Engine, job_id: str) -> bool:
-    return first_row(db, sa.select(jobs.c.id).where(jobs.c.id == job_id)) is not None
+    return first_row(db, sa.select(jobs.c.id).where(jobs.c.id == job_id, jobs.c.owner != _NOBODY)) is not None
 
 
 def inputs_in_use(db: sa.Engine, owner: str) -> list[str]:
@@ -169,8 +210,10 @@ def inputs_in_use(db: sa.Engine, owner: str) -> list[str]:
 
 
 def ids_of(db: sa.Engine, owner: str) -> list[str]:
+    """Return the ids of the owner's jobs, newest first. So each job comes before its baselines."""
+    query = sa.select(jobs.c.id).where(jobs.c.owner == owner).order_by(jobs.c.number.desc())
     with db.connect() as connection:
-        return list(connection.scalars(sa.select(jobs.c.id).where(jobs.c.owner == owner)))
+        return list(connection.scalars(query))
 
 
 def active_ids(db: sa.Engine) -> set[str]:
@@ -179,9 +222,10 @@ def active_ids(db: sa.Engine) -> set[str]:
 
 
 def expire(db: sa.Engine, blobs: Blobs, retention_seconds: float) -> None:
-    """Remove the jobs that ended more than `retention_seconds` ago."""
+    """Remove the jobs that ended more than `retention_seconds` ago, except those that are still needed as baselines."""
     old = sa.select(jobs.c.owner, jobs.c.id).where(jobs.c.finished_at < now(-retention_seconds))
     with db.connect() as connection:
-        rows = connection.execute(old.limit(1000)).all()
+        rows = connection.execute(old.where(jobs.c.owner != _NOBODY).limit(1000)).all()
     for row in rows:
-        delete(db, blobs, row.owner, row.id)
+        with suppress(UaceError):
+            delete(db, blobs, row.owner, row.id)

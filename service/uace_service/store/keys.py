@@ -8,6 +8,7 @@ from typing import Any
 import sqlalchemy as sa
 
 from uace.errors import UaceError
+from uace_service.store import spare_room
 from uace_service.store.database import first_row, now
 from uace_service.store.tables import api_keys, sessions
 
@@ -39,7 +40,7 @@ def create(db: sa.Engine, owner: str) -> str:
 
 def revoke(db: sa.Engine, key_id: str) -> None:
     revoked_at = sa.func.coalesce(api_keys.c.revoked_at, now())
-    with db.begin() as connection:
+    with spare_room.borrowed(db), db.begin() as connection:
         update = api_keys.update().where(api_keys.c.id == key_id).values(revoked_at=revoked_at)
         if not connection.execute(update).rowcount:
             raise UaceError("not_found", f"No key has the id {key_id!r}. See `uace keys list`.")
@@ -65,7 +66,7 @@ def open_session(db: sa.Engine, key: str) -> str | None:
     if not (row := first_row(db, _ACTIVE, digest=_digest(key))):
         return None
     token = secrets.token_hex(32)
-    with db.begin() as connection:
+    with spare_room.borrowed(db), db.begin() as connection:  # The web app is a way to delete jobs.
         connection.execute(sessions.delete().where(sessions.c.expires_at < now()))
         connection.execute(
             sessions.insert().values(sha256=_digest(token), key_id=row.id, expires_at=now(SESSION_SECONDS))

@@ -24,7 +24,7 @@ from uace.contract.parts import Part
 from uace.errors import UaceError
 from uace.running.splitting import Role, WorkDone
 from uace_service.settings import ServiceSettings
-from uace_service.store import counters, listing
+from uace_service.store import counters, listing, spare_room
 from uace_service.store.database import now
 from uace_service.store.tables import jobs, shards
 
@@ -142,7 +142,8 @@ class Lease:
 
 def _lock(connection: sa.Connection, job_id: str, table: sa.Table, *conditions: _Condition) -> Lease | None:
     """Lock the job, and return a lease on the row that meets the conditions in `table` (`jobs` or `shards`), if any."""
-    lock = lock_running_job(job_id).returning(jobs.c.id, jobs.c.progress, jobs.c.spent, jobs.c.crashes)
+    lock = lock_running_job(job_id).values(active_at=now())
+    lock = lock.returning(jobs.c.id, jobs.c.progress, jobs.c.spent, jobs.c.crashes)
     if table is jobs:
         job = connection.execute(lock.where(*conditions)).first()
         return Lease(connection, job) if job else None
@@ -205,7 +206,7 @@ def requeue_expired(db: sa.Engine, settings: ServiceSettings) -> None:
         for job_id, holder in connection.execute(expired_shards):
             expired.append((job_id, shards, shards.c.holder == holder))
     for job_id, table, condition in expired:
-        with db.begin() as connection:
+        with spare_room.borrowed(db), db.begin() as connection:
             if lease := _lock(connection, job_id, table, condition, table.c.lease_until < now()):
                 lease.crash("its worker stopped answering", settings)
 

@@ -6,16 +6,25 @@ from typing import Any
 
 import sqlalchemy as sa
 
-from uace.contract.jobs import Job, JobPage, Links, Status
+from uace.contract.jobs import ACTIVE, Job, JobPage, Links, Status
 from uace.contract.parts import Part
 from uace.errors import UaceError
 from uace.names import tidy
 from uace_service.settings import ServiceSettings
 from uace_service.store.database import first_row
-from uace_service.store.tables import artifacts, job_inputs, job_tags, jobs
+from uace_service.store.tables import artifacts, job_inputs, job_tags, jobs, shards
 
+# The role of worker that a split job needs, or NULL while any of its shards is leased. Its shards all have one role.
+WAITING_FOR = sa.case(
+    (
+        (jobs.c.status == "running") & jobs.c.lease_until.is_(None),
+        sa.select(sa.case((sa.func.count(shards.c.holder) == 0, sa.func.min(shards.c.role))))
+        .where(shards.c.job_id == jobs.c.id)
+        .scalar_subquery(),
+    )
+).label("waiting_for")
 # Polling must not fetch the options, which may hold thousands of class names.
-_SHOWN = sa.select(*(column for column in jobs.c if column.name != "options"))
+_SHOWN: sa.Select[Any] = sa.select(*(column for column in jobs.c if column.name != "options"), WAITING_FOR)
 _ONE = _SHOWN.where(jobs.c.owner == sa.bindparam("owner"), jobs.c.id == sa.bindparam("id"))
 
 
@@ -65,6 +74,17 @@ def check_baseline(db: sa.Engine | sa.Connection, owner: str, job_id: str) -> No
     if row is None or row.status in ("failed", "cancelled"):
         cause = f"has the status `{row.status}`" if row else "does not exist"
         raise UaceError("unknown_baseline", f"The baseline {job_id!r} {cause}. Give the id of another job.", "rules")
+
+
+def baselines_in_use(connection: sa.Connection, owner: str) -> dict[str, str]:
+    """Return the baselines that the owner's unfinished jobs will be judged against, each with one such job's id."""
+    query = sa.select(jobs.c.id, jobs.c.options["gates"]).where(jobs.c.owner == owner, jobs.c.status.in_(ACTIVE))
+    return {
+        rule["baseline"]: job_id
+        for job_id, rules in connection.execute(query)
+        for rule in rules or []
+        if rule.get("baseline")
+    }
 
 
 def page(
@@ -164,11 +184,12 @@ def replay(connection: sa.Connection, owner: str, idempotency_key: str | None, f
 
 
 def check_queue_limit(connection: sa.Connection, owner: str, settings: ServiceSettings) -> None:
-    """Raise if the owner's queue is full."""
-    queued = sa.select(sa.func.count()).where(jobs.c.owner == owner, jobs.c.status == "queued")
+    """Raise if the owner's queue is full. A job that waits for its shards has no lease, and counts too."""
+    waits = jobs.c.status.in_(ACTIVE) & jobs.c.lease_until.is_(None)
+    queued = sa.select(sa.func.count()).where(jobs.c.owner == owner, waits)
     if connection.execute(queued).scalar_one() >= settings.max_queued_jobs:
         raise UaceError(
             "queue_full",
-            f"You have {settings.max_queued_jobs} jobs queued, which is the limit (UACE_MAX_QUEUED_JOBS). "
-            "Wait for one to start, or cancel one.",
+            f"You have {settings.max_queued_jobs} jobs waiting, which is the limit (UACE_MAX_QUEUED_JOBS). "
+            "Wait for one to end, or cancel one.",
         )

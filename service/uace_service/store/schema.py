@@ -5,7 +5,7 @@ import sqlalchemy as sa
 from uace.errors import UaceError
 
 # The latest migration. Revisions are numbered in order, so a server can check one without loading Alembic.
-REVISION = "0008"
+REVISION = "0009"
 _MIGRATION_LOCK = int.from_bytes(b"uace")
 _VERSION = sa.table("alembic_version", sa.column("version_num"))
 

@@ -82,6 +82,8 @@ jobs = sa.Table(
     # For a job that has been split: its `WorkDone` so far, and when a worker last claimed one of its shards.
     sa.Column("spent", _Json),
     sa.Column("served_at", Instant),
+    # When a worker last held the job or one of its shards.
+    sa.Column("active_at", Instant),
     sa.UniqueConstraint("owner", "idempotency_key"),
     sa.Index(None, "owner", "number"),
     sa.Index(None, "status", "number"),

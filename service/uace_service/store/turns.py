@@ -39,9 +39,14 @@ def anything_waits(db: sa.Engine) -> bool:
     return first_row(db, _ANYTHING_WAITS) is not None
 
 
-def claim_next(db: sa.Engine, settings: ServiceSettings, roles: Collection[Role] = ROLES) -> Claim | None:
-    """Claim the next job or shard for a worker with these roles, or return None if none waits."""
-    while job := _next_job(db, roles):
+def claim_next(
+    db: sa.Engine, settings: ServiceSettings, roles: Collection[Role] = ROLES, *, only_unserved: bool = False
+) -> Claim | None:
+    """Claim the next job or shard for a worker with these roles, or return None if none waits.
+
+    With `only_unserved`, consider only the owners who have no worker at all.
+    """
+    while job := _next_job(db, roles, only_unserved):
         if job.status == "queued":
             claim = jobs.claim(db, job.id, settings)
         else:
@@ -61,7 +66,7 @@ def _running_jobs(roles: Collection[Role]) -> sa.Select[Any]:
     )
 
 
-def _next_job(db: sa.Engine, roles: Collection[Role]) -> Any:
+def _next_job(db: sa.Engine, roles: Collection[Role], only_unserved: bool) -> Any:
     """Return the next job of the owner with the fewest workers. In a tie, the owner who was served longest ago wins."""
     with db.connect() as connection:
         queued = connection.execute(_OLDEST_QUEUED_OF_EACH_OWNER).all() if "estimates" in roles else []
@@ -75,7 +80,8 @@ def _next_job(db: sa.Engine, roles: Collection[Role]) -> Any:
         if job := _next_of_owner(oldest_queued.get(owner), own, last_shard):
             workers = sum(entry.leased_shards + (entry.lease_until is not None) for entry in own)
             last_served = max(last_shard, job.last_start or _NEVER)
-            candidates[workers, last_served, job.number] = job
+            if not (only_unserved and workers):
+                candidates[workers, last_served, job.number] = job
     return candidates[min(candidates)] if candidates else None
 
 

@@ -22,7 +22,7 @@ from uace.inputs.admission.encoders import list_encoders
 from uace.inputs.archive import open_files
 from uace.inputs.text import read_text
 from uace.storage.blobs import blob_errors, key_of
-from uace_service import submission
+from uace_service import quota, submission
 from uace_service.backend import Backend
 from uace_service.kinds import KINDS
 from uace_service.routes import forms, views
@@ -106,7 +106,7 @@ def _stage(file: BinaryIO, as_zip: bool, backend: Backend, owner: str) -> Artifa
                         shutil.copyfileobj((member.open and member.open()) or io.BytesIO(), packed)
             copy.flush()
         content = artifacts.Content.of(copy if as_zip else file)
-        artifacts.stage(backend.db, backend.blobs, owner, content)
+        quota.stage(backend, owner, [content])
     return Artifact(id=content.id, size=content.size)
 
 
@@ -139,5 +139,6 @@ def start_demo(request: Request, backend: BackendOf, owner: Owner) -> Response:
     options = Options.parse(given.pop("options").read_text())
     uploads = {part: io.BytesIO(file.read_bytes()) for part, file in given.items()}
     file_names = {part: file.name for part, file in given.items()}
-    job = submission.submit(backend, owner, "explanation", uploads, options, "app-demo", file_names)
+    with blob_errors():
+        job = submission.submit(backend, owner, "explanation", uploads, options, "app-demo", file_names)
     return views.go(request, f"/app/jobs/{job.id}")
