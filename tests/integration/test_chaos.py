@@ -3,6 +3,8 @@
 import json
 import os
 import random
+import signal
+import time
 from collections import Counter
 from contextlib import suppress
 
@@ -13,14 +15,16 @@ import pytest
 
 from benchmarks.servers import Postgres, free_port, until
 from tests.support.audits import FACETS
+from tests.support.disks import fill, small_disk
 from tests.support.samples import CONCEPTS, TINY_MODEL, means, parts, planted, run, zipped
 from tests.support.servers import Stack, gone
 from uace.demo import scenes
 from uace.report.reports import ReportReader, Selection, render_json
 from uace.results.finished import JobInMemory
+from uace_service.store import keys
 from uace_service.store.database import OUTAGE
 
-JOBS = int(os.environ.get("CHAOS_JOBS", 14))
+JOBS = int(os.environ.get("CHAOS_JOBS", 18))
 # The audits are then split, into shards of eight images.
 SPLIT = {"shard_seconds": 1e-6, "batch_size": 8}
 # The database itself records each time that a job ends, however the service behaves.
@@ -40,6 +44,10 @@ class Faults:
         self.apis = [stack.api, stack.start_api(port=self.ports[1])]
         self.workers = [stack.worker, stack.spawn("worker")]
         self.jobs, self.children_seen = [], []
+        self.keys = [keys.create(stack.backend.db, owner) for owner in ("ann", "bob")]
+
+    def act_as_owner_of(self, number):
+        self.stack.http.headers["Authorization"] = f"Bearer {self.keys[number // 15 % 2]}"
 
     def busy_child(self):
         child = self.rng.choice(until(self.stack.children, tolerate=[psutil.Error]))
@@ -50,12 +58,39 @@ class Faults:
         with suppress(psutil.NoSuchProcess):
             self.busy_child().kill()
 
-    def kill_worker(self):
-        at = until(
+    def busy_worker(self):
+        return until(
             lambda: [[worker.pid for worker in self.workers].index(self.busy_child().ppid())], tolerate=[psutil.Error]
         )[0]
+
+    def kill_worker(self):
+        at = self.busy_worker()
         self.workers[at].kill()
         self.workers[at] = self.stack.spawn("worker")
+
+    def signal_twice(self):
+        worker = self.workers[self.busy_worker()]
+        worker.send_signal(signal.SIGTERM)
+        time.sleep(self.rng.uniform(0, 0.001))
+        worker.send_signal(self.rng.choice([signal.SIGTERM, signal.SIGINT]))
+        assert worker.wait(60) == 0
+        self.revive()
+
+    def fill_disk(self):
+        """Fill the storage's disk under the running jobs, and free it again after two seconds."""
+        filler = fill(self.stack.backend.settings.data_dir)
+
+        def status(method, path, **request):
+            def answer():
+                self.revive()
+                return self.stack.http.request(method, path, **request).status_code
+
+            return until(answer, tolerate=[httpx.TransportError])
+
+        until(lambda: status("GET", "/readyz?for=traffic") == 200)
+        assert (status("GET", "/readyz"), status("POST", "/artifacts", files={"file": b"more"})) == (503, 507)
+        time.sleep(2)
+        filler.unlink()
 
     def kill_api(self):
         at = self.rng.randrange(2)
@@ -95,6 +130,7 @@ class Faults:
             assert response.status_code in (202, 503), response.text
             return response.json().get("id")
 
+        self.act_as_owner_of(number)
         self.jobs.append(until(attempt, tolerate=[httpx.TransportError]))
 
 
@@ -126,7 +162,10 @@ def test_every_accepted_job_ends_once_with_the_numbers_of_a_quiet_run(tmp_path, 
 
     rng, postgres = random.Random(0), Postgres()
     try:
-        with Stack(tmp_path, postgres, lease_seconds=3, max_attempts=20, warm_seconds=5, **SPLIT) as stack:
+        with (
+            small_disk(tmp_path / "data", 200),
+            Stack(tmp_path, postgres, lease_seconds=3, max_attempts=20, warm_seconds=5, **SPLIT) as stack,
+        ):
             faults = Faults(stack.start(), postgres, rng)
             with stack.backend.db.begin() as connection:
                 connection.exec_driver_sql(ENDINGS)
@@ -138,6 +177,8 @@ def test_every_accepted_job_ends_once_with_the_numbers_of_a_quiet_run(tmp_path, 
                 "restart_redis",
                 "restart_postgres",
                 "deliver_twice",
+                "signal_twice",
+                "fill_disk",
             ]
             schedule = [kind for _ in range(JOBS) for kind in rng.sample(kinds, len(kinds))][: JOBS // 2]
 
@@ -167,6 +208,7 @@ def test_every_accepted_job_ends_once_with_the_numbers_of_a_quiet_run(tmp_path, 
             until(lambda: stack.http.get("/readyz").is_success, tolerate=[httpx.TransportError])
             for number, job_id in enumerate(faults.jobs):
                 options, given = job(number)
+                faults.act_as_owner_of(number)
                 if options:
                     assert_same_audit(stack.report(job_id), run(options, **given))
                     continue

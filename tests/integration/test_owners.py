@@ -113,13 +113,15 @@ def test_deleting_another_job_keeps_an_attributions_finished_shards(backend, tin
 @pytest.mark.parametrize(("share_processes", "count"), [(False, 2), (True, 1)])
 def test_each_owner_gets_a_new_process_unless_the_operator_opts_out(backend, share_processes, count):
     backend, launcher, used = with_settings(backend, share_processes=share_processes), Launcher(600), []
+    keep = launcher.keep
+    launcher.keep = lambda child: used.append(child) or keep(child)
     for owner in ("ann", "ann", "bob"):
         job_id = queue(backend, owner)
         run_next_job(backend, launcher, threading.Event())
         assert listing.get(backend.db, owner, job_id).status == "succeeded"
-        used += [child for child in psutil.Process().children() if "uace_workers.job_process" in child.cmdline()]
+    assert (len(used), used[0] is used[1], len(set(used))) == (3, True, count)
+    assert [child.process.poll() is None for child in used] == [share_processes, share_processes, True]
     launcher.stop()
-    assert (len(used), used[0] == used[1], len(set(used))) == (3, True, count)
 
 
 def test_turns_go_round_and_the_last_to_arrive_leaves_when_memory_is_short():

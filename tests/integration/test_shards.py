@@ -11,7 +11,7 @@ import sqlalchemy as sa
 import yaml
 
 from benchmarks.servers import program, until
-from tests.support.samples import ROOT, TINY_MODEL, encoded, parts, refusal, run, tarred, work_of, zipped
+from tests.support.samples import ROOT, TINY_MODEL, encoded, parts, refusal, run, tarred, work_of
 from tests.support.servers import Stack, call
 from uace import UaceError
 from uace.contract.jobs import Progress
@@ -144,16 +144,13 @@ def test_a_split_job_says_what_it_waits_for_and_its_wait_counts_towards_its_time
     assert take(backend) is None
 
 
-def test_a_job_with_no_worker_for_its_shards_shows_in_the_metrics_and_ends(tmp_path, tiny_checkpoint, scene_files):
-    with Stack(tmp_path, worker_role="estimates", lease_seconds=2, max_job_seconds=20) as stack:
-        given = {"model": tiny_checkpoint, "dataset": zipped(scene_files), "concepts": b"red"}
-        job_id = stack.start().submit({"model": TINY_MODEL, "encoder": "demo"}, **given)
-        assert stack.wait(job_id, lambda job: job["waiting_for"] or job["error"])["waiting_for"] == "networks"
+def test_a_job_with_no_worker_for_its_shards_shows_in_the_metrics_and_ends(tmp_path):
+    with Stack(tmp_path, lease_seconds=2, max_job_seconds=5) as stack:
+        job_id = split(stack.start(worker=False).backend, 2)
+        assert stack.job(job_id)["waiting_for"] == "networks"
         metrics = dict(line.rsplit(" ", 1) for line in stack.http.get("/metrics").text.splitlines())
-        assert (metrics['uace_jobs_waiting{role="networks"}'], float(metrics["uace_queue_age_seconds"]) > 0) == (
-            "1.0",
-            True,
-        )
+        assert metrics['uace_jobs_waiting{role="networks"}'] == "1.0"
+        assert float(metrics["uace_queue_age_seconds"]) > 0
         assert "waiting for a worker with the role networks" in stack.http.get(f"/app/jobs/{job_id}").text
         error = stack.wait(job_id, seconds=60)["error"]
         assert (error["code"], "`networks`" in error["detail"]) == ("time_limit", True)
