@@ -151,7 +151,7 @@ def test_a_job_with_no_worker_for_its_shards_shows_in_the_metrics_and_ends(tmp_p
         metrics = dict(line.rsplit(" ", 1) for line in stack.http.get("/metrics").text.splitlines())
         assert metrics['uace_jobs_waiting{role="networks"}'] == "1.0"
         assert float(metrics["uace_queue_age_seconds"]) > 0
-        assert "waiting for a worker with the role networks" in stack.http.get(f"/app/jobs/{job_id}").text
+        assert "Waiting for a worker with the role networks" in stack.http.get(f"/app/jobs/{job_id}").text
         error = stack.wait(job_id, seconds=60)["error"]
         assert (error["code"], "`networks`" in error["detail"]) == ("time_limit", True)
 

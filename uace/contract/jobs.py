@@ -45,11 +45,38 @@ class Problem(Failure):
     status: int
 
 
+_STAGE_TITLES = {
+    "queued": "Waiting for a worker",
+    "starting": "Starting",
+    "inputs": "Opening the files",
+    "model": "Loading the model",
+    "downloading": "Downloading a network",
+    "encoder": "Loading the encoder",
+    "concepts": "Reading the concepts",
+    "images": "Looking at the images",
+    "masks": "Finding the subjects",
+    "edits": "Editing the images",
+    "repairing": "Repairing the model",
+    "estimating": "Weighing the concepts",
+    "training": "Training on the background images",
+    "attributing": "Hiding regions",
+    "thumbnails": "Making thumbnails",
+    "searching": "Searching for shortcuts",
+    "judging": "Judging the rules",
+    "storing": "Saving the results",
+}
+
+
 class Progress(Answer):
     stage: str
     done: int
     total: int
     """0 when the stage has no steps to count."""
+
+    @property
+    def title(self) -> str:
+        """The stage in words."""
+        return _STAGE_TITLES.get(self.stage, self.stage)
 
 
 class Links(Answer):
@@ -97,6 +124,13 @@ class Job(Answer):
     """What a stored `pass` took on trust, through the removed key `assume_present`. Null in a new verdict."""
     webhook: WebhookState | None = None
     links: Links
+
+    @property
+    def shown_progress(self) -> Progress:
+        """The progress to show a person: the job's own, or what it waits for."""
+        if self.waiting_for:
+            return Progress(stage=f"Waiting for a worker with the role {self.waiting_for}", done=0, total=0)
+        return self.progress
 
     def under(self, prefix: str) -> "Job":
         """Return the job with this path before each of its links."""
