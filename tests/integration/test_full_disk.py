@@ -1,6 +1,7 @@
 """A service whose database and files are on a disk that fills."""
 
 import os
+import re
 import shutil
 
 import pytest
@@ -55,17 +56,16 @@ def test_on_a_full_disk_jobs_end_checks_fail_and_deletion_works(tmp_path, disk):
         artifact = upload(stack, 1000).json()["id"]
         (child,) = until(stack.children)
         child.suspend()
-        running, queued = stack.submit(**parts(planted(n=3000))), stack.submit(**parts())
+        running, queued = stack.submit(**parts()), stack.submit(**parts())
         stack.wait(running, lambda job: job["attempt"])
 
         filler = fill(disk)
+        assert http.post(f"/explanations/{queued}/cancel").json()["status"] == "cancelled"
+        fill(disk)
         assert problem(upload(stack, 1000), 507)["code"] == "storage_full"
         assert "disk is full" in problem(http.get("/readyz"), 503)["detail"]
         assert "disk is full" in stack.run("check").stderr
         assert http.get("/readyz?for=traffic").is_success
-        assert http.post(f"/explanations/{queued}/cancel").json()["status"] == "cancelled"
-        fill(disk)
-        child.resume()
         assert stack.wait(running, seconds=60)["error"]["code"] == "storage_full"
         assert stack.report(done[0])["methods"]
 
@@ -86,6 +86,30 @@ def test_on_a_full_disk_jobs_end_checks_fail_and_deletion_works(tmp_path, disk):
         filler.unlink()
         assert http.get("/readyz").is_success
         assert stack.report(stack.submit(**parts()))["methods"]
+
+
+def test_a_result_that_does_not_fit_fails_its_job_and_queued_jobs_run_when_there_is_room(tmp_path, disk):
+    with Stack(tmp_path) as stack:
+        stack.start(worker=False)
+        until((disk / "uace.db-spare").exists)
+        log = tmp_path / "log"
+        large = stack.submit(**parts(planted(n=5000, k=100), [f"c{k}" for k in range(100)]))
+        filler = fill(disk)
+        os.truncate(filler, filler.stat().st_size - 1_500_000)
+        worker = stack.spawn("worker")
+        assert stack.wait(large)["error"]["code"] == "storage_full"
+        until(lambda: shutil.disk_usage(disk).free > 1_200_000)  # The failed write keeps no space.
+
+        worker.terminate()
+        worker.wait(30)
+        queued = stack.submit(**parts())
+        spare_room.shrink_log(stack.backend.db)
+        fill(disk)
+        logged = len(log.read_text())
+        stack.spawn("worker")
+        until(lambda: re.search(r'"logger": "(celery|uace_workers)[^\n]*disk is full', log.read_text()[logged:]))
+        filler.unlink()
+        assert stack.wait(queued, seconds=60)["status"] == "succeeded"
 
 
 def test_a_result_larger_than_the_spare_file_is_deleted_at_once_and_erased_when_there_is_room(disk):

@@ -111,6 +111,7 @@ def _run(backend: Backend, claim: Claim, worker: _Worker, slot: Slot) -> None:
         ending = _Crash("its worker could not use its GPU") if has_broken_gpu else outcome
         _retry_through_outage(lambda: _record(backend, claim, ending), worker.stopping)
         if has_broken_gpu:  # Pause, so that one broken GPU does not use up the attempts of every queued shard.
+            worker.sharing.close()
             worker.stopping.wait(_BROKEN_GPU_PAUSE_SECONDS)
     except OUTAGE as error:
         log.warning("The database failed, so the reconciler will queue the job again: %s", error)
@@ -191,10 +192,13 @@ def _watch(
                 worker.sharing.close()
                 return None
             if time.monotonic() - renewed > _RENEW_SECONDS:
-                # Keep working through a database outage. If the lease expires, the next renewal finds out.
-                with suppress(*OUTAGE):
+                try:
                     if not leases.renew(backend.db, claim, progress, settings):
                         return None
+                except OUTAGE as error:
+                    # Keep working through any other outage. If the lease expires, the next renewal finds out.
+                    if is_full(error):
+                        return full_error()
                 renewed = time.monotonic()
     # A service manager signals every process at once, so at a shutdown the child may exit first.
     if worker.stopping.wait(0.2):

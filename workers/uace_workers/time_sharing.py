@@ -64,7 +64,7 @@ class TimeSharing:
                 self._turn_started = time.monotonic()
 
     def close(self) -> None:
-        """Take no more jobs, because the worker lacks the memory for them."""
+        """Take no more jobs, because the worker is short of memory or its GPU has failed."""
         self._is_closed = True
 
     def has_turn(self, slot: Slot) -> bool:
