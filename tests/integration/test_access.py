@@ -16,7 +16,7 @@ def locked(tmp_path_factory, postgres):
     """An API with no worker, two owners' keys, and a job from before there were any."""
     with Stack(tmp_path_factory.mktemp("locked"), postgres, max_queued_jobs=2) as stack:
         stack.start(worker=False).submit(**PARTS)
-        stack.keys = {owner: stack.run("keys", "create", owner).stdout.strip() for owner in ("ann", "bob")}
+        stack.keys = {owner: stack.run("keys", "create", owner).stdout.strip() for owner in ("ann", "bob", "operator")}
         yield stack
 
 
@@ -35,8 +35,7 @@ def test_every_route_but_health_needs_a_key(locked):
 
 def test_only_the_operator_reads_the_metrics(locked):
     assert problem(locked.http.get("/metrics", headers=bearer(locked.keys["ann"])), 403)["code"] == "operator_only"
-    operator = locked.run("keys", "create", "operator").stdout.strip()
-    assert "uace_queue_depth" in locked.http.get("/metrics", headers=bearer(operator)).text
+    assert "uace_queue_depth" in locked.http.get("/metrics", headers=bearer(locked.keys["operator"])).text
 
 
 def test_the_key_is_checked_before_the_body_is_read(locked):
@@ -47,7 +46,7 @@ def test_the_key_is_checked_before_the_body_is_read(locked):
 
 
 def test_one_owners_jobs_and_files_do_not_exist_for_another(locked):
-    ann, bob = (bearer(key) for key in locked.keys.values())
+    ann, bob = (bearer(locked.keys[owner]) for owner in ("ann", "bob"))
     job = locked.post(headers=ann, **PARTS).json()["links"]
     artifact_id = f"sha256:{hashlib.sha256(PARTS['activations']).hexdigest()}"
     artifact = f"/artifacts/{artifact_id}"
@@ -86,6 +85,7 @@ def test_retries_the_queue_limit_and_revocation(locked):
     assert locked.run("keys", "revoke", key_id).returncode == 0
     problem(locked.http.get("/explanations", headers=bearer(key)), 401)
     assert [line.split()[-1] for line in locked.run("keys", "list").stdout.splitlines()] == [
+        "active",
         "active",
         "active",
         "revoked",
