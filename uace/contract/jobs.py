@@ -110,6 +110,8 @@ class Job(Answer):
     tags: dict[str, str]
     status: Status
     progress: Progress
+    waiting_for: str | None = None
+    """The role of the worker that a split job waits for, `networks` or `estimates`. Null while any part of it runs."""
     attempt: int
     """How many times a worker has started the job."""
     created_at: datetime
@@ -122,6 +124,13 @@ class Job(Answer):
     """What a stored `pass` took on trust, through the removed key `assume_present`. Null in a new verdict."""
     webhook: WebhookState | None = None
     links: Links
+
+    @property
+    def shown_progress(self) -> Progress:
+        """The progress to show a person: the job's own, or what it waits for."""
+        if self.waiting_for:
+            return Progress(stage=f"Waiting for a worker with the role {self.waiting_for}", done=0, total=0)
+        return self.progress
 
     def under(self, prefix: str) -> "Job":
         """Return the job with this path before each of its links."""

@@ -1,4 +1,4 @@
-"""The process behind `uace worker`: a Celery worker that runs one job, or one shard of a job, at a time."""
+"""The process behind `uace worker`: a Celery worker that computes one job, or one shard of a job, at a time."""
 
 import gc
 import logging
@@ -10,13 +10,15 @@ from contextlib import suppress
 
 from celery import signals
 from celery.exceptions import SecurityWarning
+from celery.worker import state
 
-from uace_service import logs, process, reconciler
+from uace_service import process, reconciler
 from uace_service.backend import open_backend
 from uace_service.broker import QUEUES, TASK
 from uace_service.lifeline import stop_with_parent
 from uace_service.settings import ServiceSettings
-from uace_service.store import counters, database
+from uace_service.stop_signals import stop_on_signals
+from uace_service.store import counters, database, spare_room
 from uace_service.store.database import OUTAGE
 from uace_service.store.schema import check_schema
 from uace_workers.launcher import Launcher
@@ -28,9 +30,10 @@ log = logging.getLogger(__name__)
 @process.command
 def work(*, embedded: bool) -> None:
     backend = open_backend(ServiceSettings.load())
-    check_schema(backend.db)
+    with spare_room.borrowed(backend.db):  # The first connection to SQLite creates a file.
+        check_schema(backend.db)
     process.start_logging(backend.settings, embedded=embedded)
-    stopping = threading.Event()
+    stopping = stop_on_signals(also=lambda: setattr(state, "should_stop", 0))  # Celery then exits with this code.
     launcher = Launcher(backend.settings.warm_seconds)
 
     def beat(name: str) -> None:
@@ -44,13 +47,10 @@ def work(*, embedded: bool) -> None:
         try:
             run_next_job(backend, launcher, stopping)
         except OUTAGE as error:
-            log.warning("The database failed, so the reconciler will queue the job again: %s", error)
-        finally:
-            logs.context.set({})
+            log.warning("The database failed, so the reconciler will announce the job again: %s", error)
 
     celery = backend.broker.celery
     celery.task(name=TASK)(compute)
-    signals.worker_shutting_down.connect(lambda **_: stopping.set(), weak=False)
     signals.setup_logging.connect(lambda **_: None, weak=False)  # With a receiver, Celery leaves logging alone.
     if embedded:
         stop_with_parent()
@@ -67,6 +67,7 @@ def work(*, embedded: bool) -> None:
         without_gossip=True,
         without_heartbeat=True,
     )
+    worker.install_platform_tweaks = lambda _: None  # It would install Celery's signal handlers, which take locks.
     threading.Thread(target=beat, args=[uuid.uuid4().hex], daemon=True).start()
     if backend.settings.cache_dir and not embedded:  # That folder may be on a disk that no API can reach.
         reconciler.run_periodically(reconciler.clean_cache, backend, reconciler.CLEAN_UP_SECONDS, stopping)
