@@ -3,7 +3,7 @@ BIN := .venv/bin
 
 CONCEPTS ?= examples/concepts.txt
 
-.PHONY: install demo explain test test-integration test-all lint openapi embeddings pins
+.PHONY: install demo explain test test-integration test-all lint docs openapi embeddings pins
 
 install: .venv/installed
 
@@ -41,6 +41,11 @@ lint: install
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+# Write docs/reference from the code, and build the site in build/site.
+docs: install
+	$(BIN)/python -m tools.reference
+	$(BIN)/mkdocs build
 
 openapi: install
 	$(BIN)/python -m tests.routes.test_openapi

@@ -1,6 +1,5 @@
 """Each warning's effect on a gate."""
 
-import ast
 import io
 from dataclasses import replace
 
@@ -8,15 +7,14 @@ import numpy as np
 import pytest
 
 from tests.support.gating import confounded, in_memory, rule
-from tests.support.manual import DOCS
-from tests.support.samples import ROOT, TINY_MODEL, encoded, run, warning_codes, zipped
+from tests.support.samples import TINY_MODEL, encoded, run, warning_codes, zipped
 from uace import Rule
 from uace.contract.jobs import Notice
 from uace.contract.model import ModelUsed
 from uace.contract.report import ExpectedCheck, SkippedImage
+from uace.contract.warning_codes import WARNINGS
 from uace.demo import scenes
 from uace.gates.gates import judge
-from uace.results import doubts
 from uace.results.finished import JobInMemory
 
 BLOCKS_A_PASS = [
@@ -36,6 +34,7 @@ HARMLESS = [
     *("near_duplicates", "not_converged", "possible_heading", "preprocessing_found", "regions_untested"),
     *("settings_recorded", "settings_unused", "several_weights", "stopped_early", "title_ignored"),
     *("tolerance_not_met", "weak_control", "weak_explainer", "weights_unused", "concepts_not_readable"),
+    "groups_skipped",
 ]
 
 CASE = confounded(0)
@@ -65,39 +64,8 @@ def gate(job, rules=PASSING):
     return judge(job, [Rule.model_validate(given) for given in rules])
 
 
-def codes_in_the_source():
-    """Find the code of each `Notice`. Where that is a variable, find the values that its file gives it."""
-    for path in (path for top in ("uace", "service", "workers") for path in (ROOT / top).rglob("*.py")):
-        nodes = list(ast.walk(ast.parse(path.read_text())))
-        calls = [node for node in nodes if isinstance(node, ast.Call) and isinstance(node.func, ast.Name)]
-        for call in (call for call in calls if call.func.id == "Notice"):
-            code = next(keyword.value for keyword in call.keywords if keyword.arg == "code")
-            if isinstance(code, ast.Attribute):  # A copy of another notice.
-                continue
-            if isinstance(code, ast.Name):
-                found = list(values_of(code.id, nodes, calls))
-            else:
-                found = [code.body, code.orelse] if isinstance(code, ast.IfExp) else [code]
-            assert found, f"Write the code in {path} as a string, so that this test can find it"
-            yield from (constant.value for constant in found)
-
-
-def values_of(name, nodes, calls):
-    """Yield the first argument of each call of a function of `name`, and the first entries of a loop over it."""
-    for node in nodes:
-        if isinstance(node, ast.FunctionDef) and [argument.arg for argument in node.args.args[:1]] == [name]:
-            yield from (call.args[0] for call in calls if call.func.id == node.name)
-        elif isinstance(node, ast.For) and ast.unparse(node.target).startswith(f"({name},"):
-            yield from (entry.elts[0] for entry in node.iter.elts)
-
-
-def test_every_warning_code_has_an_effect():
-    listed = sorted(BLOCKS_A_PASS + BLOCKS_WITHOUT_EXPECTED + HARMLESS)
-    assert sorted(set(codes_in_the_source())) == listed
-    documented = DOCS["gates.md"].partition("### Doubts")[2].partition("###")[0]
-    assert [code for code in listed if f"`{code}`" in documented] == sorted(doubts.DOUBTS)
-    known = [*doubts.DOUBTS, *(code for codes in doubts.HARMLESS.values() for code in codes)]
-    assert sorted(known) == sorted([*listed, "groups_skipped"])  # Only stored jobs have that one.
+def test_every_warning_code_has_its_effect_tested_here():
+    assert sorted([*BLOCKS_A_PASS, *BLOCKS_WITHOUT_EXPECTED, *HARMLESS]) == sorted(WARNINGS)
 
 
 @pytest.mark.parametrize("code", [*BLOCKS_A_PASS, *BLOCKS_WITHOUT_EXPECTED, "one_that_nobody_listed"])

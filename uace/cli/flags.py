@@ -40,19 +40,19 @@ Baseline = Annotated[
 ]
 
 
-def read_json(argument: str, flag: str) -> Any:
+def read_json(argument: str, flag: str, code: str = "invalid_options") -> Any:
     inline = argument.lstrip()[:1] in ("{", "[", "")
     try:
         given = json.loads(argument if inline else Path(argument.removeprefix("@")).read_bytes())
         json.dumps(given, allow_nan=False)  # Python reads NaN and Infinity, which JSON does not have.
         return given
     except (ValueError, RecursionError) as error:
-        raise UaceError(f"invalid_{flag}", f"--{flag} is not valid JSON: {error}.") from error
+        raise UaceError(code, f"--{flag} is not valid JSON: {error}.") from error
 
 
 def read_rules(argument: str, baseline: str | None) -> list[dict[str, Any]]:
     """Read `--rules`, as a list or as `{"rules": [...]}`, and give `baseline` to `unchanged` rules that name none."""
-    given = read_json(argument, "rules")
+    given = read_json(argument, "rules", "invalid_rules")
     rules = given["rules"] if isinstance(given, dict) and given.keys() == {"rules"} else given
     if not rules or not isinstance(rules, list) or not all(isinstance(rule, dict) for rule in rules):
         raise UaceError("invalid_rules", '--rules must be {"rules": [...]}, with one rule or more.')
@@ -63,7 +63,7 @@ def read_rules(argument: str, baseline: str | None) -> list[dict[str, Any]]:
 
 def read_edits(argument: str) -> Any:
     """Read `--edits`, as a list or as `{"edits": [...]}`."""
-    given = read_json(argument, "edits")
+    given = read_json(argument, "edits", "invalid_edits")
     edits = given["edits"] if isinstance(given, dict) and given.keys() == {"edits"} else given
     if not edits or not isinstance(edits, list):
         raise UaceError("invalid_edits", '--edits must be {"edits": [...]}, with one edit or more.')

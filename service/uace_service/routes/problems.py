@@ -11,34 +11,13 @@ from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect
 from starlette.routing import Match
 
+from uace.contract.error_codes import HTTP_STATUS
 from uace.contract.jobs import Problem
 from uace.errors import UaceError, describe_errors
 from uace_service.routes import cookies, views
 from uace_service.store.database import OUTAGE, outage_error
 
 MEDIA_TYPE = "application/problem+json"
-# Any other code means that the request was invalid, and gets 422.
-_STATUS = {
-    "malformed_request": 400,
-    "unauthorized": 401,
-    "forbidden_origin": 403,
-    "stale_form": 403,
-    "not_found": 404,
-    "method_not_allowed": 405,
-    "already_finished": 409,
-    "artifact_in_use": 409,
-    "measurements_missing": 409,
-    "report_not_ready": 409,
-    "upload_too_large": 413,
-    "unsupported_media_type": 415,
-    "queue_full": 429,
-    "too_many_reads": 429,
-    "internal_error": 500,
-    "database_unavailable": 503,
-    "not_ready": 503,
-    "storage_unavailable": 503,
-    "storage_full": 507,
-}
 _HEADERS = {401: {"WWW-Authenticate": "Bearer"}, 429: {"Retry-After": "30"}, 503: {"Retry-After": "5"}}
 log = logging.getLogger(__name__)
 
@@ -82,7 +61,7 @@ def _methods(request: Request) -> list[str]:
 
 def _respond(request: Request, error: Exception) -> Response:
     failure = _translate(request, error)
-    status = _STATUS.get(failure.code, 422)
+    status = HTTP_STATUS.get(failure.code, 422)
     problem = Problem(
         title=HTTPStatus(status).phrase,
         status=status,

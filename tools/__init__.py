@@ -1,0 +1,1 @@
+"""Tools for developing uace. They are not shipped."""

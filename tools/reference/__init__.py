@@ -1,0 +1,1 @@
+"""Generates `docs/reference` from the descriptions in the code: `python -m tools.reference`."""
