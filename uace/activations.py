@@ -21,12 +21,17 @@ def write_activations(
     head: "nn.Module | None" = None,
     labels: Sequence[int] | None = None,
 ) -> None:
-    """Run `model`, in evaluation mode and on its own device, over `loader`, and save what uace needs of it.
+    """Run a PyTorch model on your images, and save its features and logits for a job's `activations`.
 
-    A batch is a tensor, a sequence that starts with one, or a mapping with `pixel_values` or `image`.
-    `images` names the files in the loader's order; an `ImageFolder` supplies them itself. `head` is the
-    module from features to logits: by default the last `Linear` to run, which must give the logits. `labels`
-    are the images' true classes, as indices of the logits, in the loader's order.
+    Args:
+        path: Where to write the file, such as "activations.npz".
+        model: The module. It runs in evaluation mode, on its own device.
+        loader: Batches of images. A batch is a tensor, a sequence that starts with one, or a mapping with
+            `pixel_values` or `image`.
+        images: The file names, in the loader's order. An `ImageFolder` supplies them itself.
+        class_names: The class names, in the model's order.
+        head: The module that turns features into logits. By default, the last `Linear` to run.
+        labels: The true classes as indices, in the loader's order.
     """
     import numpy as np
     import torch

@@ -22,10 +22,9 @@ _DEMANDS = {
 
 
 class UaceError(Exception):
-    """An error that the user can act on.
+    """The error that uace raises for bad input, a refused request or a failed job.
 
-    `code` is stable, `detail` gives the cause and the remedy, and `part` names the part of the
-    request that is at fault. It becomes a problem document, a job's `error` or a CLI message.
+    `code` is stable, `detail` gives the cause and the remedy, and `part` names the file or parameter at fault.
     """
 
     def __init__(self, code: str, detail: str, part: str | None = None) -> None:

@@ -38,26 +38,37 @@ def explain(
     progress: bool = True,
     **parts: Unpack[ExplanationParts],
 ) -> "Explanation":
-    """Explain a model in this process, with no server, database or broker. The numbers are those of a service.
+    """Audit or explain a model in this process. It gives the same numbers as a service.
 
-    It reads the `UACE_*` settings, and keeps embeddings in your cache folder. Bad input raises `UaceError`.
+    With no `concepts` and no `edits`, the job is an audit: read `report.findings`. Every file can be given as a path,
+    and some can be objects in memory. Bad input raises `UaceError`.
+
+    The `UACE_*` settings apply, except the limits on time and memory. Embeddings and a checkpoint's outputs are cached.
+    A module's outputs are not, because its code can change while its weights stay the same.
 
     Args:
-        model: A checkpoint's path, or a `torch.nn.Module` that ends in a linear layer. A module is copied, not changed.
-        dataset: A folder or archive, a list of PIL images or paths, a dict of them by name, or a torch `Dataset`.
-        concepts: A list of strings, or a path. With none, and no edits, the job is an audit: see `report.findings`.
-        annotations: A CSV's path, or a DataFrame with one row an image and one column a concept.
-        activations: Instead of `model`, the path of an .npz with its outputs.
+        model: A model file, or a `torch.nn.Module` that ends in a linear layer, with no softmax. A copy of the module
+            runs, in float32 and evaluation mode. Yours is not changed.
+        dataset: A folder or archive, a list of PIL images or paths, a dict of them by name, or a torch `Dataset` or
+            `DataLoader` that yields PIL images once its `transform` is taken off. Images with no names are called
+            `0.png`, `1.png` and so on. Those in memory must be opaque and have 8 bits. They are written to `TMPDIR`
+            first, so a folder is quicker for large photographs.
+        concepts: A list of strings, or a file.
+        annotations: A file, or a DataFrame with a column for each concept. It names the images in a column `image` or
+            in its index. For a dataset in memory, it may instead have one row for each image, in order.
+        activations: Instead of `model`, an `.npz` file with its outputs.
         examples: A folder or archive with a folder of images for each concept that they define.
-        labels: Each image's true class: a CSV's path, a DataFrame, a dict by image name, or a list in the order of a
-            dataset in memory. Folders that are named after the classes need none.
+        labels: Each image's true class: a file, a DataFrame with a column `label`, a Series, a dict by image name, or a
+            list in the order of a dataset in memory. Class folders need none. A `Dataset`'s targets are not read.
+        expected: A CSV file of your own outputs for a few images, which checks that the model was loaded correctly.
         materials: A folder or archive with the files that edits name.
         masks: For edits: a folder or archive of masks or boxes, or COCO JSON.
-        transform: For a module: the function from a PIL image to its input. By default, the `Dataset`'s own.
+        transform: For a module: your evaluation transform, from a PIL image to the model's input. By default, the
+            `Dataset`'s own. A random transform is refused. A model with one channel gets grey images.
         encoder: Short for `options["encoder"]`, such as "clip-vit-b-32".
-        class_names: Short for `options["model"]["class_names"]`: a list in the model's order, or a dict with indices.
+        class_names: A list in the model's order, or a dict such as `class_to_idx` or `id2label`.
         edits: Short for `options["edits"]`. With edits, `concepts` may be left out.
-        options: As for the API.
+        options: A dict or `uace.Options`, without `inputs` and `webhook`.
         progress: Whether to show progress and the report's warnings.
     """
     require_full_package("uace.explain")

@@ -18,13 +18,13 @@ def page() -> Iterator[str]:
     for title, errors in ERRORS.items():
         yield f"### {title}"
         yield _table(errors)
-    yield "## Doubts"
+    yield "## Blocking warnings"
     yield (
-        "A doubt is a warning that the job may not have measured your model, or not on your images. While a job has "
-        "one, a [rule](../gates.md) that would pass is inconclusive. Do what it says, and run the job again."
+        "These say that the job may not have measured your model, or not on your images. While a job has one, a "
+        "[rule](../gates.md) that would pass is inconclusive. They are listed in the field `doubts`."
     )
     yield _table(warnings.DOUBTS)
-    yield "The next ones are also cleared if the job reproduces your own outputs in [`expected`](../inputs.md)."
+    yield "The next ones stop blocking if the job reproduces your own outputs in [`expected`](../inputs.md)."
     yield _table(warnings.DOUBTS_WITHOUT_EXPECTED)
     yield "## Other warnings"
     yield "These are in the report's `warnings`, and change no verdict."

@@ -1,7 +1,7 @@
 """The page of the commands and their flags, from Typer."""
 
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, Literal, get_args, get_origin
 
 import typer
 
@@ -39,8 +39,8 @@ def _row(command: str, parameter: Any) -> list[str]:
     is_argument = parameter.param_type_name == "argument"
     name = (parameter.metavar or parameter.name.upper()) if is_argument else parameter.opts[0]
     meaning = described(parameter.help, f"{name} of {command}")
-    if choices := getattr(parameter.type, "choices", None):
-        meaning += f" One of {', '.join(map(literal, choices))}."
+    if get_origin(parameter.type_descriptor.annotation) is Literal:
+        meaning += f" Give {' or '.join(map(literal, get_args(parameter.type_descriptor.annotation)))}."
     if parameter.envvar:
         meaning += f" `{parameter.envvar}` sets it too."
     if parameter.required:

@@ -37,7 +37,11 @@ def _print_version(asked: bool) -> None:
 def _options(
     version: Annotated[bool, typer.Option("--version", callback=_print_version, help="Print the version.")] = False,
 ) -> None:
-    """Which concepts an image classifier relies on, and how sure that answer is."""
+    """Find out what an image classifier relies on, and how sure that answer is.
+
+    The exit code is 0 for success or a pass, 1 for a failed gate, 2 for an error or a timeout, and 3 for an
+    inconclusive gate. Progress goes to stderr.
+    """
 
 
 def main() -> None:

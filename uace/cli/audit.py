@@ -26,10 +26,15 @@ def audit(
     output: flags.ReportPath = Path("report.json"),
     result: flags.ResultPath = None,
     html: Annotated[Path, typer.Option(dir_okay=False, help="Where to save the HTML report.")] = Path("report.html"),
-    rules_out: Annotated[Path | None, typer.Option(dir_okay=False, help="Save the findings' rules here.")] = None,
+    rules_out: Annotated[
+        Path | None, typer.Option(dir_okay=False, help="Save rules here that check for the findings, for `uace gate`.")
+    ] = None,
     as_json: flags.Json = False,
 ) -> None:
-    """Find a model's shortcuts. It needs only --model, and a --dataset with a folder for each class."""
+    """Search a model for shortcuts.
+
+    Give it --model, and a --dataset with a folder for each class. It prints the findings and saves the report.
+    """
     flags.prepare_output(rules_out)
     report = run(request.files, request.options.model_copy(update={"discover": True}), url, output, html, result)
     print_json(report) if as_json else show_report(report, 5)

@@ -34,7 +34,7 @@ def gate(
     rules: flags.RulesJson = None,
     baseline: flags.Baseline = None,
     keep: Annotated[
-        bool, typer.Option("--keep", help="Store the answer as the job's verdict, for its report.")
+        bool, typer.Option("--keep", help="Store the result as the job's verdict, for its report.")
     ] = False,
     junit: Annotated[Path | None, typer.Option(dir_okay=False, help="Write JUnit XML here.")] = None,
     markdown: Annotated[Path | None, typer.Option(dir_okay=False, help="Write a Markdown summary here.")] = None,
@@ -42,7 +42,11 @@ def gate(
     url: flags.Url = flags.DEFAULT_URL,
     as_json: flags.Json = False,
 ) -> None:
-    """Judge a job once it has finished, by --rules or else its own. Exits 0 (pass), 1 (fail), 3 (inconclusive) or 2."""
+    """Judge a model by rules, and exit with the verdict.
+
+    This waits for the job, and uses the job's own rules unless you give --rules. The exit code is 0 for pass, 1 for
+    fail, 3 for inconclusive and 2 for an error.
+    """
     listed = flags.read_rules(rules or "[]", baseline) if rules is not None or baseline else None
     flags.prepare_output(junit, markdown)
     baselines = [name for rule in listed or [] if isinstance(name := rule.get("baseline"), str)]
@@ -68,14 +72,20 @@ def compare(
     other: Annotated[
         str, typer.Argument(metavar="OTHER", help="The file or job to compare with, such as production's.")
     ],
-    top: Annotated[int, typer.Option(min=1, help="How many changes at most.")] = 15,
-    target: Annotated[Literal["logit", "centred_logit"] | None, typer.Option(show_default="centred_logit")] = None,
+    top: Annotated[int, typer.Option(min=1, help="The most changes to list.")] = 15,
+    target: Annotated[
+        Literal["logit", "centred_logit"] | None,
+        typer.Option(help="The model output to compare.", show_default="centred_logit"),
+    ] = None,
     output: Annotated[Path | None, typer.Option(dir_okay=False, help="Also save it here, as an HTML page.")] = None,
     timeout: flags.Timeout = None,
     url: flags.Url = flags.DEFAULT_URL,
     as_json: flags.Json = False,
 ) -> None:
-    """Print what changed from OTHER to JOB, once both have finished: accuracy, reliance and correlations."""
+    """Print what changed from OTHER to JOB, in accuracy, reliance and correlations.
+
+    This waits until both jobs have finished.
+    """
     flags.prepare_output(output)
     with finished_jobs(url, [job_id, other], timeout) as jobs:
         comparison = jobs.compare(job_id, other, top=top, target=target)

@@ -21,7 +21,9 @@ _FILES = {"model": "model.safetensors", "dataset": "probe.zip", "concepts": "con
 @commands.command()
 def demo(
     folder: Annotated[Path, typer.Option(file_okay=False, help="Where to leave the files.")] = Path("uace-demo"),
-    encoder: Annotated[str | None, typer.Option(help="In place of the demo's own, such as siglip-b-16.")] = None,
+    encoder: Annotated[
+        str | None, typer.Option(help="An encoder to use instead of the demo's, such as siglip-b-16.")
+    ] = None,
 ) -> None:
     """Train a classifier that cheats, then catch it and repair it. Without --encoder, nothing is downloaded."""
     require_full_package("The demo")

@@ -19,7 +19,7 @@ def list_encoders(
     context: typer.Context,
     url: Annotated[str | None, typer.Option(envvar="UACE_URL", help="Ask this service, not this machine.")] = None,
 ) -> None:
-    """List the encoders, which tell how far an image shows a concept."""
+    """List the encoders, which score how well an image matches a concept."""
     if context.invoked_subcommand:
         return
     if url is None:
@@ -36,7 +36,7 @@ def list_encoders(
 
 @encoders.command()
 def fetch(
-    name: Annotated[str | None, typer.Argument(help="From `uace encoders`.", show_default="the default")] = None,
+    name: Annotated[str | None, typer.Argument(help="A name from `uace encoders`.", show_default="the default")] = None,
 ) -> None:
     """Download an encoder to this machine, and check that it works."""
     require_full_package("Fetching an encoder")

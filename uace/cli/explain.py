@@ -34,11 +34,15 @@ def explain(
     url: flags.OptionalUrl = None,
     output: flags.ReportPath = Path("report.json"),
     result: flags.ResultPath = None,
-    html: Annotated[Path | None, typer.Option(dir_okay=False, help="Save the HTML report too.")] = None,
-    top: Annotated[int | None, typer.Option(min=1, help="Also print the means of this many concepts a class.")] = None,
+    html: Annotated[Path | None, typer.Option(dir_okay=False, help="Also save the HTML report here.")] = None,
+    top: Annotated[int | None, typer.Option(min=1, help="Also print this many importances for each class.")] = None,
     as_json: flags.Json = False,
 ) -> None:
-    """Explain a model: print each class's drivers, and save the report."""
+    """Explain a model by your own concepts or edits.
+
+    This prints the results and saves the report. The saved report has up to a million importances, and beyond that
+    keeps each class's strongest. Ctrl-C cancels the job.
+    """
     report = run(request.files, request.options, url, output, html, result)
     print_json(report) if as_json else show_report(report, top or 5, with_means=bool(top))
     if report.gate:

@@ -15,9 +15,11 @@ from uace.saving import is_stream
 DEFAULT_URL = "http://127.0.0.1:8000"
 
 
-Url = Annotated[str, typer.Option(envvar="UACE_URL", help="The service. UACE_API_KEY holds the key.")]
-OptionalUrl = Annotated[str | None, typer.Option(envvar="UACE_URL", help="A service. Without it, the job runs here.")]
-ReportPath = Annotated[Path, typer.Option(dir_okay=False, help="Where to save the report.")]
+Url = Annotated[str, typer.Option(envvar="UACE_URL", help="The service's address. Put the API key in UACE_API_KEY.")]
+OptionalUrl = Annotated[
+    str | None, typer.Option(envvar="UACE_URL", help="A service's address. Without it, the job runs on this machine.")
+]
+ReportPath = Annotated[Path, typer.Option(dir_okay=False, help="Where to save the JSON report.")]
 JobId = Annotated[str, typer.Argument(metavar="ID", help="The job's id.", show_default=False)]
 JobOrFile = Annotated[str, typer.Argument(metavar="JOB", help="A result file, or a job's id.", show_default=False)]
 ResultPath = Annotated[
@@ -28,15 +30,19 @@ ResultPath = Annotated[
         show_default="result.uace beside the report, unless --url is given",
     ),
 ]
-Json = Annotated[bool, typer.Option("--json", callback=errors_as_json, help="Print the answer, or the error, as JSON.")]
+Json = Annotated[bool, typer.Option("--json", callback=errors_as_json, help="Print the result, or the error, as JSON.")]
 Timeout = Annotated[float | None, typer.Option(min=0, help="Seconds to wait for the job.", show_default="no limit")]
 
-Classes = Annotated[list[str] | None, typer.Option("--class", help="A name, or else an index. Repeatable.")]
-ClassIndices = Annotated[list[int] | None, typer.Option(help="For names that are numbers. Repeatable.")]
-Methods = Annotated[list[str] | None, typer.Option("--method", help="Repeatable.")]
-RulesJson = Annotated[str | None, typer.Option(help="A gate's rules: JSON, or a file of it.")]
+Classes = Annotated[list[str] | None, typer.Option("--class", help="A class to report, by name or index. Repeatable.")]
+ClassIndices = Annotated[
+    list[int] | None, typer.Option(help="A class to report by index, if the names are numbers. Repeatable.")
+]
+Methods = Annotated[
+    list[str] | None, typer.Option("--method", help="A method to report, such as uace or tcav. Repeatable.")
+]
+RulesJson = Annotated[str | None, typer.Option(help="The rules to judge the model by, as JSON or a JSON file.")]
 Baseline = Annotated[
-    str | None, typer.Option(help="A result file or a job's id, for `unchanged` rules that name none.")
+    str | None, typer.Option(help="The earlier result file or job that `unchanged` rules compare with.")
 ]
 
 

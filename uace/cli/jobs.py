@@ -20,13 +20,15 @@ Wait = Annotated[bool, typer.Option("--wait", help="Wait for the job, and exit w
 @takes_explanation
 def submit(
     request: Request,
-    idempotency_key: Annotated[str | None, typer.Option(help="The same key gives the same job again.")] = None,
+    idempotency_key: Annotated[
+        str | None, typer.Option(help="Makes a retry safe: the same key gives the same job.")
+    ] = None,
     wait: Wait = False,
     timeout: flags.Timeout = None,
     url: flags.Url = flags.DEFAULT_URL,
     as_json: flags.Json = False,
 ) -> None:
-    """Queue an explanation, and print its id."""
+    """Queue an audit or an explanation on a service, and print the job's id."""
     flags.refuse_files_as_baselines([rule.baseline for rule in request.options.gates])
     with Client(url) as client:
         job = client.submit(**request.files, options=request.options, idempotency_key=idempotency_key)
@@ -42,7 +44,7 @@ def attribute(
     url: flags.Url = flags.DEFAULT_URL,
     as_json: flags.Json = False,
 ) -> None:
-    """Queue the attribution of images to their regions, and print its id."""
+    """Queue a job that finds which regions of each image matter, and print its id."""
     with Client(url) as client:
         job = client.attribute(**request.files, options=request.options)
         _announce(client, job, timeout, wait=wait, as_json=as_json)
@@ -90,10 +92,14 @@ def cancel(job_id: flags.JobId, url: flags.Url = flags.DEFAULT_URL, as_json: fla
 
 @commands.command("list")
 def list_jobs(
-    status: Annotated[list[str] | None, typer.Option(help="Such as `succeeded`. Repeatable.")] = None,
-    tag: Annotated[list[str] | None, typer.Option(help="key or key=value. Repeatable.")] = None,
-    limit: Annotated[int, typer.Option(min=1, help="How many jobs at most.")] = 20,
-    kind: Annotated[str, typer.Option(help="Such as `attribution`, or `all`.")] = "explanation",
+    status: Annotated[
+        list[str] | None, typer.Option(help="Keep jobs with this status, such as succeeded. Repeatable.")
+    ] = None,
+    tag: Annotated[
+        list[str] | None, typer.Option(help="Keep jobs with this tag: key or key=value. Repeatable.")
+    ] = None,
+    limit: Annotated[int, typer.Option(min=1, help="The most jobs to list.")] = 20,
+    kind: Annotated[str, typer.Option(help="The kind of job: explanation, attribution or all.")] = "explanation",
     quiet: Annotated[bool, typer.Option("--quiet", help="Print only their ids.")] = False,
     url: flags.Url = flags.DEFAULT_URL,
     as_json: flags.Json = False,

@@ -25,12 +25,17 @@ _FORMATS: dict[str, Literal["json", "html", "csv"]] = {".json": "json", ".html":
 def report(
     job_id: flags.JobOrFile,
     output: Annotated[
-        Path | None, typer.Option(dir_okay=False, help="Save it as .html, .csv, .json, .npz, .safetensors or .uace.")
+        Path | None,
+        typer.Option(
+            dir_okay=False,
+            help="Save the report (.html, .csv, .json), the measurements (.npz), the repaired layer "
+            "(.safetensors) or the whole result (.uace).",
+        ),
     ] = None,
-    top: Annotated[str | None, typer.Option(help="How many concepts of each class, or `all`.")] = None,
+    top: Annotated[str | None, typer.Option(help="How many concepts to list for each class, or `all`.")] = None,
     classes: flags.Classes = None,
     class_index: flags.ClassIndices = None,
-    concept: Annotated[list[str] | None, typer.Option(help="Repeatable.")] = None,
+    concept: Annotated[list[str] | None, typer.Option(help="A concept to report. Repeatable.")] = None,
     methods: flags.Methods = None,
     url: flags.Url = flags.DEFAULT_URL,
     as_json: flags.Json = False,

@@ -17,15 +17,19 @@ from uace.contract.options import JobOptions, Options
 from uace.contract.parts import AttributionParts, ExplanationParts, describe
 from uace.errors import UaceError
 
-Architecture = Annotated[str | None, typer.Option(help="Such as timm:resnet18.a1_in1k.")]
+Architecture = Annotated[
+    str | None, typer.Option(help="The network that a state dict belongs to, such as timm:resnet18.")
+]
 ClassNames = Annotated[
-    str | None, typer.Option(help="The model's classes, in order: cat,dog or a file with one a line, or JSON.")
+    str | None, typer.Option(help="The class names in the model's order: cat,dog, or a text or JSON file.")
 ]
 PreprocessFlag = Annotated[
     str | None,
-    typer.Option(help="The model's preprocessing: JSON, a file of it, or `architecture` for the architecture's own."),
+    typer.Option(help="The model's preprocessing, as JSON or a JSON file. `architecture` means the usual one."),
 ]
-OptionsJson = Annotated[str | None, typer.Option(help="JSON, or a file of it. Flags override it.")]
+OptionsJson = Annotated[
+    str | None, typer.Option(help="Any job options, as JSON or a JSON file. Other flags override them.")
+]
 
 
 @dataclass(frozen=True)
@@ -82,11 +86,14 @@ def _explanation_options(
     preprocess: PreprocessFlag = None,
     class_names: ClassNames = None,
     encoder: Annotated[
-        str | None, typer.Option(help="A name from `uace encoders`.", show_default="siglip-b-16")
+        str | None,
+        typer.Option(
+            help="The encoder that scores the concepts. `uace encoders` lists them.", show_default="siglip-b-16"
+        ),
     ] = None,
     concept_source: Annotated[
         Literal["clip", "annotations"] | None,
-        typer.Option(help="Where concept values come from. `clip` is the encoder."),
+        typer.Option(help="Whether the encoder (`clip`) or your annotations measure the concepts."),
     ] = None,
     classes: flags.Classes = None,
     class_index: flags.ClassIndices = None,
@@ -97,17 +104,24 @@ def _explanation_options(
         str | None, typer.Option(help="A column of the labels or metadata, such as patient_id, that groups images.")
     ] = None,
     methods: flags.Methods = None,
-    edits: Annotated[str | None, typer.Option(help="Changes to make to each image: JSON, or a file of it.")] = None,
-    facets: Annotated[str | None, typer.Option(help="More words for an audit to search by: JSON, or a file.")] = None,
+    edits: Annotated[str | None, typer.Option(help="Edits to apply to each image, as JSON or a JSON file.")] = None,
+    facets: Annotated[
+        str | None, typer.Option(help="More concepts for an audit to search for, as JSON or a JSON file.")
+    ] = None,
     repair: Annotated[
-        list[str] | None, typer.Option(help="An edit, concept or finding to refit the last layer against. Repeatable.")
+        list[str] | None,
+        typer.Option(help="Retrain the last layer to ignore this edit, concept or finding. Repeatable."),
     ] = None,
     options: OptionsJson = None,
     rules: flags.RulesJson = None,
     baseline: flags.Baseline = None,
-    sequential: Annotated[bool, typer.Option("--sequential", help="Stop once the rules are decided.")] = False,
-    name: Annotated[str | None, typer.Option(help="A label for the job.")] = None,
-    tag: Annotated[list[str] | None, typer.Option(help="key=value. Repeatable.")] = None,
+    sequential: Annotated[
+        bool, typer.Option("--sequential", help="Stop early, once every rule has passed or failed.")
+    ] = False,
+    name: Annotated[str | None, typer.Option(help="A name for the job.")] = None,
+    tag: Annotated[
+        list[str] | None, typer.Option(help="A tag to find the job by later, as key=value. Repeatable.")
+    ] = None,
 ) -> Options:
     return read_options(
         Options,

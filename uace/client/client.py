@@ -49,8 +49,8 @@ def _selection(top: Top | None, classes: Sequence[str | int], concepts: Sequence
 class Client:
     """A client of the service at `url`. A refusal, a failed job or a lost connection raises `UaceError`.
 
-    `api_key` defaults to the environment's `UACE_API_KEY`. A request that meets a lost connection, a
-    full queue or a service that is restarting is repeated up to `retries` times.
+    `api_key` defaults to `UACE_API_KEY`. `timeout` is the seconds allowed for a request. After a lost connection, a
+    full queue or a restart of the service, a request is repeated up to `retries` times.
     """
 
     def __init__(self, url: str, *, api_key: str | None = None, timeout: float = 300, retries: int = 4) -> None:
@@ -65,6 +65,7 @@ class Client:
         self.close()
 
     def close(self) -> None:
+        """Close the connections. A `with` block does this for you."""
         self._transport.close()
 
     def submit(
@@ -75,11 +76,11 @@ class Client:
         idempotency_key: str | None = None,
         **parts: Unpack[ExplanationParts],
     ) -> Job:
-        """Queue an explanation of `model` on `dataset` by `concepts`, and any other parts of the API.
+        """Queue an audit or an explanation.
 
-        Each part is a path. `concepts` may also be a list, `annotations` a DataFrame, and `dataset` images in memory,
-        as for `uace.explain`. A folder is sent as a zip, and a file that the service has is not sent again.
-        `model` may be a PyTorch module with its `transform`, which is sent as `uace.export` writes it.
+        The files are given as for `uace.explain`. A folder is sent as a zip without its hidden files, and a file that
+        the service already has is not sent again. If `model` is a PyTorch module, it is exported with its `transform`
+        first, as by `uace.export`.
         """
         parsed = options if isinstance(options, Options) else Options.parse(dict(options or {}))
         module = module_in(parts, transform)
@@ -152,9 +153,11 @@ class Client:
             params["cursor"] = page.next_cursor
 
     def cancel(self, job_id: str) -> Job:
+        """Stop a queued or running job."""
         return Job.model_validate_json(self._of_job("POST", job_id, "/cancel"))
 
     def delete(self, job_id: str) -> None:
+        """Delete a job, with its results and the files that no other job has."""
         self._of_job("DELETE", job_id)
 
     def wait(
@@ -204,6 +207,7 @@ class Client:
         return Report.model_validate_json(self._send("GET", f"/explanations/{_quoted(job_id)}/report", params=params))
 
     def attribution(self, job_id: str) -> AttributionReport:
+        """Fetch the report of an attribution."""
         return AttributionReport.model_validate_json(self._send("GET", f"/attributions/{_quoted(job_id)}/report"))
 
     def image(
@@ -219,7 +223,7 @@ class Client:
         test: Literal["x_skit"] | None = None,
         given: Sequence[str] = (),
     ) -> ImageConcepts:
-        """Fetch the Shapley values of an explanation's concepts for one of its probe images."""
+        """Fetch how much each concept adds to the model's output for one of a job's images."""
         params = _selection(top, classes, concepts) | {
             "surrogate": surrogate,
             "game": game,
@@ -264,7 +268,7 @@ class Client:
         return EncoderList.model_validate_json(self._send("GET", "/encoders")).items
 
     def gate(self, job_id: str, rules: Sequence[Rule | Mapping[str, Any] | None], *, keep: bool = False) -> Gate:
-        """Judge a job that has succeeded. A verdict of `fail` raises nothing. `keep` stores it with the job."""
+        """Judge a job that has succeeded. A verdict of `fail` raises nothing. `keep` stores the verdict in the job."""
         given = [rule for rule in rules if rule is not None]
         listed = [rule.model_dump(exclude_unset=True) if isinstance(rule, Rule) else dict(rule) for rule in given]
         try:

@@ -21,21 +21,37 @@ class Check(Answer):
     """The result of a rule for one class. Only the numbers that it was judged on are set."""
 
     verdict: Verdict
+    """The verdict for this class."""
     reason: str
+    """Why, in words."""
     class_index: int | None = None
+    """The class's index. Null for a check of the whole model."""
     class_name: str | None = None
+    """The class's name."""
     concept: str | None = None
+    """The concept or edit that was checked."""
     effect: float | None = None
+    """The reliance or effect that was judged."""
     effect_interval: Interval | None = None
+    """Its confidence interval, widened for the number of checks in the gate."""
     change: float | None = None
+    """For `unchanged`: the difference from the baseline."""
     change_interval: Interval | None = None
+    """Its confidence interval, widened likewise."""
     e_value: float | None = None
+    """For `detected`: the test's e-value."""
     rank: int | None = None
+    """For `in_top`: the concept's rank."""
     r2: float | None = None
+    """For `faithful`: the R² on held-out images."""
     agreement: float | None = None
+    """For `faithful`: the share of held-out images on which the concepts predict the model's class."""
     control_effect: float | None = None
+    """For an edit: the effect of its control, a similar change without the edit's meaning."""
     accuracy: float | None = None
+    """For `accurate`: the accuracy."""
     accuracy_interval: Interval | None = None
+    """Its confidence interval, widened likewise."""
     has_concept: bool | None = None
     """For `accurate`: whether the check is of the class's images with the concept, or of those without."""
     more_images: int | None = None
@@ -43,47 +59,59 @@ class Check(Answer):
 
 
 class Presence(Answer):
-    """How it is known that the probe set holds the concept."""
+    """How the job knows which images show the concept."""
 
     source: Literal["annotations", "named_images", "pixels", "assumed", "unknown"]
-    """Only a stored verdict can have `assumed`."""
+    """Where that knowledge comes from. Only a verdict that an earlier release stored can have `assumed`."""
     present: int | None = None
+    """How many independent images show the concept."""
     absent: int | None = None
-    """`present` and `absent` count independent images."""
+    """How many do not."""
 
 
 class RuleResult(Answer):
+    """The verdict on one rule."""
+
     rule: dict[str, Any]
     """The rule as it was given."""
     title: str
     """The rule in words."""
     verdict: Verdict
+    """The worst verdict among its checks."""
     reason: str
+    """Why, in words."""
     counts: dict[Verdict, int]
     """How many of the rule's checks have each verdict."""
     target: str | None = None
+    """The model output that was judged: `logit` or `centred_logit`."""
     basis: Basis | None = None
-    """What a rule about reliance was judged on. Null for other rules, and where the job has neither."""
+    """For a rule about reliance: `edit` if it was judged on edited images, and `within_class` if by comparing images of
+    one class. Null for other rules, and if the job allows neither."""
     measured_on: MeasuredOn | None = None
+    """Where the concept's values came from. `similarities` are the encoder's scores."""
     presence: Presence | None = None
+    """How the job knows that the images show the concept."""
     checks: list[Check]
-    """The worst first, and 50 at most."""
+    """The result for each class, the worst first, and 50 at most."""
 
 
 class Gate(Answer):
+    """The verdict on a model, by a list of rules."""
+
     doubts: list[Notice] = []
-    """Signs that the job did not measure your model, or not on your images. While there is one, no rule passes."""
+    """The job's blocking warnings. While there is one, no rule passes."""
     id: str
     """The id of the job that was judged."""
     verdict: Verdict
     """`fail` if any rule fails, else `inconclusive` if any is, else `pass`."""
     assumption: str | None = None
-    """What a stored pass took on trust, through the removed key `assume_present`. Null in a new verdict."""
+    """Null, except in a `pass` that an earlier release stored with `assume_present`, where it says what was assumed."""
     confidence: float
     """The confidence that all intervals hold at once."""
     intervals: int
     """How many intervals the confidence was corrected for (Bonferroni)."""
     rules: list[RuleResult]
+    """The verdict on each rule, in the order given."""
     kept_at: datetime | None = None
     """When `keep` stored this as the job's verdict. Null if it comes from `options.gates`, or was not stored."""
 
@@ -114,93 +142,133 @@ class Gate(Answer):
 
 
 class Change(Answer):
+    """A significant change in the correlation between a concept and a class's output."""
+
     class_index: int
+    """The class's index in this job."""
     class_name: str
+    """The class's name."""
     concept: str
+    """The concept."""
     direction: Literal["rose", "fell"]
+    """Which way the effect moved, from the other job to this one."""
     effect: float
+    """The effect in this job."""
     other_effect: float
+    """The effect in the other job."""
     change: float
     """`effect` minus `other_effect`."""
     change_interval: Interval
+    """The confidence interval of `change`, corrected for multiple tests."""
     measured_on: MeasuredOn
+    """Where the concept's values came from."""
     small: bool = False
-    """The change is under the default tolerance of a rule."""
+    """Whether the change is within a rule's default tolerance."""
 
 
 class ClassChanges(Answer):
     index: int
+    """The class's index in this job."""
     name: str
+    """The class's name."""
     drift: float | None
+    """How far the class's ranking of concepts moved. Null unless both jobs explain it."""
     total: int
     """How many concepts changed, before `top` cuts them."""
     changes: list[Change]
-    """The largest first."""
+    """Its changes, the largest first."""
 
 
 class RelianceChange(Answer):
+    """A significant change in how much a class relies on a concept or an edit."""
+
     class_index: int
+    """The class's index in this job."""
     class_name: str
+    """The class's name."""
     concept: str
     """The concept, or the edit's name."""
     basis: Basis
+    """`edit` if it was measured on edited images, and `within_class` if by comparing images of one class."""
     reliance: float
+    """The reliance in this job."""
     other_reliance: float
+    """The reliance in the other job."""
     change: float
+    """`reliance` minus `other_reliance`."""
     change_interval: Interval
+    """The confidence interval of `change`, corrected for multiple tests."""
     small: bool
-    """The change is under the default tolerance of a rule."""
+    """Whether the change is within a rule's default tolerance."""
 
 
 class AccuracyChange(Answer):
     class_name: str | None
-    """Null for all images together."""
+    """The class, or null for all images together."""
     accuracy: float
+    """The accuracy in this job."""
     other_accuracy: float
+    """The accuracy in the other job."""
     change: float
+    """`accuracy` minus `other_accuracy`."""
     change_interval: Interval
+    """The confidence interval of `change`."""
 
 
 class Disagreement(Answer):
     image: str
+    """The image's name."""
     label: str | None
+    """Its true class. Null without labels."""
     predicted: str
+    """This model's prediction."""
     other_predicted: str
+    """The other model's prediction."""
     distance: float
-    """How much probability the two models place differently (total variation), from 0 to 1."""
+    """How far the two models' probabilities differ, from 0 to 1: their total variation distance or, for multi-label
+    models, the largest difference."""
 
 
 class Difference(Answer):
     what: str
-    """A path in `provenance`, or `classes`, `concepts` or `rules` for those that only one job has."""
+    """What differs: a path in `provenance`, or `classes`, `concepts` or `rules` for those that only one job has."""
     this: Any
+    """Its value in this job."""
     other: Any
+    """Its value in the other job."""
 
 
 class Comparison(Answer):
+    """What changed from another job to this one."""
+
     doubts: list[Notice] = []
-    """Both jobs' doubts, as in a gate. While there is one, a change may not be the model's."""
+    """The blocking warnings of both jobs. While there is one, a change may not be the model's."""
     summary: str = ""
     """One sentence on what changed."""
     not_compared: str | None = None
     """Why concepts that both jobs have were left out, such as different encoders."""
     id: str
+    """This job's id."""
     other: str
+    """The other job's id."""
     target: str
+    """The model output that was compared: `logit` or `centred_logit`."""
     confidence: float
     """The probability that a list has no false alarm. Each list is corrected for multiple tests separately."""
     accuracy: AccuracyChange | None = None
-    """Null unless both jobs have labels."""
+    """The change in overall accuracy. Null unless both jobs have labels."""
     class_accuracies: list[AccuracyChange] = []
     """The classes whose accuracy changed significantly, the largest change first."""
     findings: list[Finding] | None = None
     """What this model relies on more, or less, than the other. Null unless both jobs are audits."""
     reliance_total: int = 0
+    """How many changes of reliance there are, before `top` cuts the list."""
     reliance_changes: list[RelianceChange] = []
     """The changes of edits' effects and of reliance within class, the largest first."""
     images: list[Disagreement] = []
     """The shared images on which the two models differ most."""
     intervals: int
+    """How many pairs of a class and a concept were tested for `changes`."""
     paired_images: int
     """How many images both jobs have."""
     drift: float | None
@@ -210,11 +278,15 @@ class Comparison(Answer):
     over the classes.
     """
     drift_method: str | None
+    """The method whose rankings `drift` compares."""
     total: int
+    """How many changes of effect there are, before `top` cuts the list."""
     changes: list[Change]
     """The largest changes of `effect`, the correlation, over all classes."""
     classes: list[ClassChanges]
+    """The changes of effect again, class by class."""
     differences: list[Difference]
+    """How the two jobs' inputs and settings differ."""
 
     def to_dataframe(self, measure: Literal["effect", "reliance"] = "effect") -> "pandas.DataFrame":
         """Return one row for each listed change of this measure, the largest first. It needs pandas."""

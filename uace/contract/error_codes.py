@@ -155,7 +155,7 @@ ERRORS = {
             422,
         ),
         "cannot_repair": ErrorCode(
-            "The job lacks something that a repair needs, or the finding is a leak in the probe set.",
+            "The job lacks something that a repair needs, or the finding is a leak in the dataset.",
             "Add what the message asks for.",
             422,
         ),
@@ -200,7 +200,7 @@ ERRORS = {
         ),
     },
     "The other files": {
-        "invalid_dataset": ErrorCode("`dataset` cannot be read as a set of probe images.", _SEE_INPUTS, 422),
+        "invalid_dataset": ErrorCode("`dataset` cannot be read as a set of images.", _SEE_INPUTS, 422),
         "invalid_concepts": ErrorCode("`concepts` cannot be read as a list of concepts.", _SEE_INPUTS, 422),
         "invalid_annotations": ErrorCode(
             "`annotations` cannot be read as a value for each image and concept.", _SEE_INPUTS, 422
@@ -226,7 +226,7 @@ ERRORS = {
         ),
         "image_mismatch": ErrorCode(
             "The image names in two parts cannot be paired one to one.",
-            "Give every probe image one row, under its path in the dataset.",
+            "Give every image one row, under its path in the dataset.",
             422,
         ),
         "too_few_images": ErrorCode(

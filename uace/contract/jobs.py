@@ -22,8 +22,10 @@ class Answer(BaseModel):
 
 
 class Failure(Answer):
+    """An error."""
+
     code: str
-    """A stable name for the error. The set of codes is open-ended."""
+    """A stable name for the error. Later releases may add codes."""
     detail: str
     """The cause and the remedy."""
     part: str | None = None
@@ -31,18 +33,23 @@ class Failure(Answer):
 
 
 class Notice(Answer):
-    """A warning or a doubt: the job succeeded, but read its numbers with this in mind."""
+    """A warning: the job succeeded, but read its numbers with this in mind."""
 
     code: str
+    """A stable name for the warning."""
     detail: str
+    """What happened, and what to do."""
 
 
 class Problem(Failure):
-    """An RFC 9457 problem document."""
+    """The body of an error response, as in RFC 9457."""
 
     type: str = "about:blank"
+    """Always `about:blank`. Use `code` to tell errors apart."""
     title: str
+    """The HTTP status in words."""
     status: int
+    """The HTTP status."""
 
 
 _STAGE_TITLES = {
@@ -69,9 +76,12 @@ _STAGE_TITLES = {
 
 class Progress(Answer):
     stage: str
+    """What the job is doing, such as `queued`, `images`, `edits` or `done`. It is for display, and may change between
+    releases."""
     done: int
+    """How many of the stage's steps are done."""
     total: int
-    """0 when the stage has no steps to count."""
+    """How many steps the stage has. 0 if it has none to count."""
 
     @property
     def title(self) -> str:
@@ -80,13 +90,22 @@ class Progress(Answer):
 
 
 class Links(Answer):
+    """The paths of a job's routes. Those that its kind lacks are null."""
+
     self: str
+    """The job itself."""
     report: str
+    """Its report as JSON."""
     cancel: str
+    """The route that cancels it."""
     report_html: str | None = None
+    """Its report as a page."""
     report_csv: str | None = None
+    """Its report as a table."""
     gate: str | None = None
+    """The route that judges it by rules."""
     measurements_npz: str | None = None
+    """Its values for each image."""
 
     @classmethod
     def of(cls, kind: str, job_id: str) -> "Links":
@@ -98,30 +117,46 @@ class Links(Answer):
 
 class WebhookState(Answer):
     status: Literal["pending", "delivered", "failed"] = "pending"
+    """Whether the webhook has been delivered."""
     attempts: int = 0
+    """How many times the service has tried."""
     error: str | None = None
     """What went wrong in the last attempt."""
 
 
 class Job(Answer):
+    """A job in a service, and how far it has got."""
+
     id: str
+    """The job's id."""
     kind: str = "explanation"
+    """The kind of job. An audit is an `explanation`."""
     name: str | None
+    """The name from its options."""
     tags: dict[str, str]
+    """The tags from its options."""
     status: Status
+    """Whether the job has run. This says nothing about the model: see `verdict`."""
     progress: Progress
+    """How far it has got."""
     attempt: int
     """How many times a worker has started the job."""
     created_at: datetime
+    """When it was submitted."""
     started_at: datetime | None
+    """When a worker started it. Null until then."""
     finished_at: datetime | None
+    """When it ended. Null until then."""
     error: Failure | None
+    """Why it failed. Null unless it did."""
     verdict: Verdict | None = None
     """The verdict of `options.gates`, once the job has succeeded, or of a gate that was kept with it."""
     assumption: str | None = None
-    """What a stored `pass` took on trust, through the removed key `assume_present`. Null in a new verdict."""
+    """Null, except in a `pass` that an earlier release stored with `assume_present`, where it says what was assumed."""
     webhook: WebhookState | None = None
+    """The state of its webhook. Null if it has none."""
     links: Links
+    """Where to go next."""
 
     def under(self, prefix: str) -> "Job":
         """Return the job with this path before each of its links."""
@@ -130,26 +165,37 @@ class Job(Answer):
 
 
 class JobPage(Answer):
+    """One page of a list of jobs."""
+
     items: list[Job]
+    """The jobs, newest first."""
     next_cursor: str | None
     """Pass it as `cursor` for the next page. Null on the last page."""
 
 
 class Artifact(Answer):
+    """An uploaded file."""
+
     id: str
     """`sha256:…`, for use in `options.inputs`."""
     size: int
+    """Its size in bytes."""
 
 
 class Encoder(Answer):
     name: str
+    """The name to give as the option `encoder`."""
     description: str
+    """What the encoder is."""
     default: bool
+    """Whether jobs that name no encoder use this one."""
 
 
 class EncoderList(Answer):
     items: list[Encoder]
+    """The encoders that the service offers."""
 
 
 class Health(Answer):
     status: Literal["ok"] = "ok"
+    """Always `ok`. A service that is not ready answers with an error."""

@@ -27,87 +27,105 @@ COLUMNS = [
 
 
 class Evidence(Answer):
-    """Names of probe images, by which to check that a concept means what you meant."""
+    """The names of some images, with which you can check that the encoder understands a concept as you do."""
 
     most: list[str]
+    """The images that match the concept best."""
     least: list[str]
+    """The images that match it worst."""
     ambiguous: list[str]
     """The images nearest to halfway between the lowest and the highest match."""
 
 
 class Concept(Answer):
+    """One concept of the job, and how well it can be measured."""
+
     name: str
+    """The concept, as written in your list."""
     alignment: float
-    """cos α: how well the classifier's features predict the concept, out of sample, from 0 to 1."""
+    """How well the model's features predict the concept on held-out images, from 0 to 1. The paper's cos α."""
     noise: float
-    """ε: the uncertainty of the concept's activation, which sets the strength of its prior."""
+    """The uncertainty of the concept's values. A noisier concept's importance is shrunk more. The paper's ε."""
     auc: float | None = None
-    """How well its similarities tell the images annotated with it from the rest: 0.5 is chance. Null without both."""
+    """How well the encoder's scores separate the images annotated with the concept from the rest, where 0.5 is chance.
+    Null unless the job has both scores and annotations."""
     evidence: Evidence
+    """Example images."""
 
 
 class Weight(Answer):
     mean: float
-    """A shrunk weight, comparable only within one concept list and method."""
+    """The importance: a regression weight that is shrunk towards zero. Compare it only within one concept list and
+    method."""
     variance: float | None
+    """The variance of `mean`. Null for a method that gives none."""
     credible_interval: tuple[float, float] | None
-    """95% of the posterior. Not a confidence interval for a true weight."""
+    """The central 95% of the posterior of `mean`. It is not a confidence interval."""
     score: float
-    """`mean` over its posterior standard deviation; for a point estimator, `mean`."""
+    """`mean` divided by its posterior standard deviation, which the ranking uses. For a method with no posterior,
+    `mean` itself."""
     rank: int
     """1 is the highest score among all concepts. Ties are alphabetical."""
     significant: bool | None
-    """The interval excludes zero, with no correction for multiplicity, and the concept beats any decoys."""
+    """Whether the interval excludes zero and the concept beats the decoys, if there are any. This is not corrected for
+    multiple tests, except for `skit` and `c_skit`, where it is the test's result."""
     effect: float | None = None
-    """U-ACE only: the unshrunk standardised slope of the target on this alone, from -1 to 1."""
+    """For `uace`: the correlation between the concept and the class's output, from -1 to 1. It does not depend on the
+    other concepts."""
     effect_interval: tuple[float, float] | None = None
-    """A 95% confidence interval (HC3)."""
+    """The 95% confidence interval of `effect`."""
 
 
 class _Named(Answer):
     concept: str
+    """The concept's name."""
 
 
 class Importance(Weight, _Named):
+    """What one method says about one concept and one class."""
+
     selected: bool
-    """The weight survives sparsification."""
+    """Whether the concept stays when weak concepts are dropped to make the explanation sparse."""
     p_value: float | None = None
-    """For `tcav`, against random concepts and corrected for their number. For the betting tests, uncorrected."""
+    """For `tcav`, the p-value against random concepts, corrected for multiple tests. For `skit` and `c_skit`, the
+    uncorrected p-value."""
     e_value: float | None = None
-    """The betting tests' final wealth. Null for a concept that was not tested."""
+    """For `skit` and `c_skit`: the evidence against independence. Null if the concept was not tested."""
     rejection_time: int | None = None
-    """How many images it took for the wealth to reach 1/`level`."""
+    """For `skit` and `c_skit`: how many images it took for the e-value to reach 1/`level`."""
     reliance: float | None = None
-    """The slope of `effect` within true classes, on annotations where there are any. Null without labels."""
+    """Like `effect`, but comparing only images of the same true class. It uses annotations where there are any. Null
+    without labels."""
     reliance_interval: tuple[float, float] | None = None
-    """A 95% confidence interval (HC3). Null, too, if the concept does not vary within a class."""
+    """The 95% confidence interval of `reliance`. Null if the concept varies within no class."""
     beats_decoys: bool | None = None
-    """Whether its effect or its reliance is above the level of unrelated words. Null if the job scored none."""
+    """Whether its effect or reliance is larger than those of unrelated words. Null if the job scored no decoys."""
     driver: int | None = None
-    """The number, from 1, of the entry of the class's `drivers` that holds the concept."""
+    """Which of the class's `drivers` holds the concept, counting from 1. Null if none does."""
     driver_probability: float | None = None
     """The probability that it is that driver's true concept."""
 
 
 class Driver(Answer):
-    """A 95% credible set: one of these concepts drives the class, beyond the small weights that all concepts have."""
+    """A group of similar concepts, one of which drives the class's output with 95% probability."""
 
     concepts: list[str]
-    """The likeliest first."""
+    """The candidates, the likeliest first."""
     probabilities: list[float]
     """For each concept, the probability that it is the one."""
     weight: float
-    """The rise of the target, in standard deviations, for one standard deviation of the concept."""
+    """How many standard deviations the output rises when the concept rises by one standard deviation."""
     weight_interval: Interval
-    """95% of the weight's posterior."""
+    """The 95% credible interval of `weight`."""
 
 
 class DecoyLevels(Answer):
     """How large a class's numbers get for words that have nothing to do with the images."""
 
     effect: float
+    """The size that a concept's `effect` must exceed to beat the decoys."""
     reliance: float | None
-    """Null without labels."""
+    """The same for `reliance`. Null without labels."""
 
 
 class _Members(Answer):
@@ -120,38 +138,49 @@ class Group(Weight, _Members):
 
 
 class Interaction(Answer):
+    """Two concepts that matter more together than apart."""
+
     concepts: tuple[str, str]
+    """The two concepts."""
     strength: float
-    """What the two add to the target only together: the mean size of their Shapley interaction index."""
+    """The mean absolute Shapley interaction index of the pair."""
 
 
 class ClassResult(Answer):
+    """One method's explanation of one class."""
+
     index: int
+    """The class's position among the model's outputs, from 0."""
     name: str
+    """The class's name."""
     r2: float | None
-    """The R² on held-out images. Null when the target is constant."""
+    """How well the concepts predict the class's output on held-out images (R²). Null if the output is constant."""
     explained: bool
     """False when the concepts do not predict this class: its importances then say nothing."""
     predicted: int | None = None
-    """For how many probe images the model predicts it. Null in a report that predates the count."""
+    """For how many images the model predicts this class. Null in reports of early releases."""
     total: int
     """How many importances match the request before `top` cuts them."""
     truncated: bool
+    """Whether `top` left some importances out."""
     hyperparameters: dict[str, float | None]
+    """The values that the method used for this class, such as the strength of its regularisation."""
     importances: list[Importance]
+    """One entry for each concept, in order of `rank`."""
     drivers: list[Driver] | None = None
-    """U-ACE only, the largest weight first. Empty if no single concept stands out. Null in a job that predates them."""
+    """For `uace`: the concepts that stand out, the largest weight first. Empty if none does, and null in reports of
+    early releases. Filters never shorten this list or `headline`."""
     headline: list[Importance] = []
     """The few concepts to read first: each driver's likeliest, then those with a clear reliance, then the highest
-    scores. Each beats the decoys, and its weight, effect and reliance do not disagree in sign."""
+    scores. Each beats the decoys, and its importance, effect and reliance agree in sign."""
     opposite: str | None = None
-    """In a model with two classes, the other's name, if what raises one lowers the other."""
+    """For a model with two classes: the other class's name, if what raises one lowers the other."""
     decoys: DecoyLevels | None = None
-    """Null unless an encoder scored the concepts."""
+    """The levels that unrelated words reach. Null unless an encoder scored the concepts."""
     groups: list[Group] = []
-    """Only jobs that predate `drivers` have them. `top` cuts them too."""
+    """Groups of near-synonyms. Only reports of releases before `drivers` have any."""
     interactions: list[Interaction] = []
-    """`tree` only: the strongest pairs, the strongest first."""
+    """For `tree`: the pairs of concepts that interact, the strongest first."""
 
     def rows(self, method: str) -> Iterator[tuple[Any, ...]]:
         """Yield the class's importances as rows of `COLUMNS`."""
@@ -178,59 +207,79 @@ class Fidelity(Answer):
     r2: float | None
     """The mean of the classes' R²."""
     agreement: float
-    """The share of images with the same top-1 class. For one logit, or a multi-label model, that of equal signs."""
+    """The share of images on which the concepts predict the same class as the model. For a model with one logit or
+    several labels, the share of equal decisions."""
 
 
 class MethodResult(Answer):
+    """The results of one method."""
+
     status: Literal["succeeded", "failed"]
+    """Whether the method could be fitted."""
     error: Failure | None = None
+    """Why it failed. Null if it succeeded."""
     fidelity: Fidelity | None = None
+    """How well its explanation reproduces the model. Null if the method cannot say."""
     classes: list[ClassResult] = []
+    """One entry for each reported class."""
 
 
 class Agreement(Answer):
     """How far two methods agree, averaged over the reported classes that both explain."""
 
     methods: tuple[str, str]
+    """The two methods."""
     classes: int
+    """How many classes both explain."""
     rank_distance: float | None
-    """The mean difference in rank, divided by the number of concepts, over either method's top 20.
-
-    It is 0 for the same ranking.
-    """
+    """The mean difference in rank over either method's top 20 concepts, divided by the number of concepts. It is 0 for
+    the same ranking."""
     kendall_tau: float | None
+    """The rank correlation of the two methods' scores, from -1 to 1."""
     top_10_overlap: float | None
+    """The share of the top ten concepts that the two have in common."""
 
 
 class EncoderUsed(Answer):
     name: str
+    """The encoder's name."""
     weights_sha256: str
-    """The digest of the weights file or, for shards, of their digests in order."""
+    """The SHA-256 of its weights file. For weights in several files, that of their digests in order."""
     precision: str = "float32"
+    """The floating-point type in which it ran."""
 
 
 class CacheUse(Answer):
     hits: int
+    """How many values were read from the cache."""
     misses: int
+    """How many had to be computed."""
 
 
 class SkippedImage(Answer):
     name: str
+    """The image's path in the dataset."""
     reason: str
+    """Why it was left out."""
 
 
 class ImagesUsed(Answer):
     used: int
+    """How many images the job used."""
     independent: int | None = None
-    """How many clusters the images form: copies, or images of one patient, count once. Null in an older report."""
+    """How many of them are independent. Copies, or the images of one patient, count once. Null in reports of early
+    releases."""
     skipped: list[SkippedImage]
+    """The images that were left out."""
 
 
 class ExpectedCheck(Answer):
     """How closely the job reproduced the outputs in `expected`."""
 
     images: int
+    """How many images were checked."""
     read_as: Literal["logits", "probabilities", "log_probabilities"]
+    """What your values turned out to be."""
     gap: float
     """The largest difference beyond rounding, as a share of the logits' spread. Over 0.01, the job fails."""
 
@@ -241,88 +290,111 @@ class Stopping(Answer):
     images: int
     """How many images it took, usable or not."""
     available: int
+    """How many images the dataset has."""
     error_share: float
     """The share of the error rate that belongs to this stop. Gates and comparisons widen their intervals by it."""
 
 
 class Provenance(Answer):
     # Any key is read, so that a client outlives the parts that it knows.
+    """What the job ran on, and how."""
+
     inputs: Annotated[dict[str, str], Field(json_schema_extra={"propertyNames": {"enum": [*get_args(Part)]}})]
     """The artifact id, which is the SHA-256, of each part."""
     options: dict[str, Any]
     """The options with every default filled in."""
     model: ModelUsed | None
-    """Null when `activations` stood in for the model."""
+    """The model as it was loaded. Null if the job had `activations` instead."""
     encoder: EncoderUsed | None
-    """Null when no encoder ran."""
+    """The encoder that scored the concepts. Null if none ran."""
     images: ImagesUsed
+    """The images that were used and skipped."""
     expected: ExpectedCheck | None = None
-    """The check of the part `expected`, or else of the outputs in a file from `uace.export`. Null with neither."""
+    """The check against your outputs in `expected`, or else against those in a file from `uace.export`. Null with
+    neither."""
     sequential: Stopping | None = None
+    """Where a `sequential` job stopped. Null for other jobs."""
     versions: dict[str, str]
+    """The versions of uace and of the libraries that it used."""
     device: str
+    """The device on which the networks ran."""
     seconds: dict[str, float]
     """How long each stage took."""
     cache: dict[str, CacheUse] = {}
-    """What was reused and computed: `classifier_outputs`, `edited_outputs`, `image_embeddings`, `text_embeddings`,
-    `decoys`, and in an audit `vocabulary` and `image_properties`."""
+    """How much was reused, for each kind of cached value, such as `classifier_outputs` and `image_embeddings`."""
 
 
 class MetadataValue(Answer):
     """The images that have one value of a metadata column. Intervals are 95%, and allow for clusters."""
 
     value: str
+    """The value, in its commonest spelling."""
     concept: str
     """Its name in findings, rules and `repair`, such as `site=A`."""
     images: int
+    """How many images have it."""
     commonest_class: str
+    """The commonest true class among them."""
     commonest_class_images: int
-    """How many of the images are of that class. Values that differ in their classes may differ in accuracy for that."""
+    """How many of the images are of that class. Accuracy may differ between values just because their classes do."""
     accuracy: float
+    """The model's accuracy on these images."""
     accuracy_interval: Interval
+    """The confidence interval of `accuracy`."""
     reliance: float | None = None
-    """The slope within class against the column's other values, for the class whose score it moves most.
-
-    Null if the value does not vary within a class.
-    """
+    """The reliance on this value, against the column's other values, of the class whose output it moves most. Null if
+    the value varies within no class."""
     reliance_interval: Interval | None = None
-    """Not corrected for the choice of the class."""
+    """The confidence interval of `reliance`. It is not corrected for the choice of the class."""
     reliance_class: str | None = None
+    """The class that `reliance` is about."""
 
 
 class MetadataColumn(Answer):
     name: str
+    """The column's heading."""
     unknown: int
     """How many images have no value. They count neither as having a value nor as lacking it."""
     values: list[MetadataValue]
+    """One entry for each value."""
 
 
 class Report(Answer):
+    """The report of an audit or an explanation."""
+
     schema_version: Literal[1] = 1
+    """The version of this format."""
     doubts: list[Notice] = []
-    """Signs that the job did not measure your model, or not on your images. While there is one, no rule passes."""
+    """The blocking warnings: signs that the job did not measure your model, or not on your images. While there is one,
+    no rule passes."""
     id: str
+    """The job's id."""
     findings: list[Finding] = []
     """The audit's findings, the most serious first."""
     discovery: Discovery | None = None
-    """Null if the job did not search."""
+    """What the audit searched. Null if the job is not an audit."""
     concepts: list[Concept]
+    """The concepts, each with example images."""
     methods: dict[str, MethodResult]
-    """Empty in a job with no concepts."""
+    """Each method's results, under its name. Empty in a job with no concepts."""
     agreement: list[Agreement]
+    """How far each pair of methods agrees."""
     performance: Performance | None = None
-    """Null without labels."""
+    """The model's accuracy and mistakes. Null without labels."""
     metadata: list[MetadataColumn] = []
     """In an audit with labels: accuracy and reliance by columns such as `site` or `sex`."""
     edits: list[EditResult] = []
+    """How the model responded to each edit."""
     subject_masks: SubjectMasks | None = None
-    """Null unless the job made its own masks."""
+    """The masks of the images' subjects, if the job made its own."""
     repair: Repair | None = None
-    """The answer to `options.repair`."""
+    """The result of `options.repair`. Null without one."""
     gate: Gate | None = None
-    """The answer to `options.gates`."""
+    """The verdict on `options.gates`, or one that was kept with the job later. Null with neither."""
     warnings: list[Notice]
+    """Anything to keep in mind when you read the numbers."""
     provenance: Provenance
+    """The inputs, options and versions that gave this report."""
 
     def to_dataframe(self) -> "pandas.DataFrame":
         """Return one row for each importance, with the columns of `report.csv`. It needs pandas."""

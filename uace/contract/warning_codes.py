@@ -12,8 +12,8 @@ class WarningCode:
     advice: str
 
 
-# A doubt is a sign that the job did not measure the user's model, or not on their images. It keeps every rule from
-# passing. The first kind is settled when the job reproduces the user's own outputs.
+# A doubt, or blocking warning, is a sign that the job did not measure the user's model, or not on their images.
+# It keeps every rule from passing. The first kind is settled when the job reproduces the user's own outputs.
 DOUBTS_WITHOUT_EXPECTED = {
     "accuracy_near_chance": WarningCode(
         "The model is hardly more accurate than guessing, so it may have been loaded wrongly.",
@@ -159,7 +159,7 @@ ABOUT_EVIDENCE = {
         "Fewer than 20 images differ from most of their class in an annotated concept, so its reliance is uncertain.",
         "Add such images, or measure the concept with an edit.",
     ),
-    "few_images": WarningCode("The probe set has fewer than 100 independent images.", "Add more."),
+    "few_images": WarningCode("The dataset has fewer than 100 independent images.", "Add more."),
     "stopped_early": WarningCode(
         "A `sequential` job stopped once its rules were decided, so the report covers only some of the images.",
         "For a full report, turn `sequential` off.",

@@ -26,7 +26,10 @@ router = APIRouter(prefix="/artifacts", tags=["artifacts"], responses=declare(40
     openapi_extra=forms.describe({"file": "Any input."}, ["file"]),
 )
 async def upload_artifact(request: Request, response: Response, backend: BackendOf, owner: Owner) -> Artifact:
-    """Store a file. Its id is its SHA-256, for use in `options.inputs`."""
+    """Upload a file to use in many jobs.
+
+    Give its id, which is its SHA-256, in `options.inputs`. The file outlives the jobs that use it.
+    """
     async with forms.read_form(request, ["file"], backend.settings) as form:
         if not isinstance(upload := form.get("file"), UploadFile):
             raise UaceError("missing_part", "The `file` part is missing. With curl, `-F file=@path`.", "file")
@@ -44,7 +47,7 @@ def _check_exists(backend: Backend, owner: str, artifact_id: str) -> None:
 
 @router.head("/{id}", response_class=Response, responses=declare(404))
 def check_artifact(id: str, backend: BackendOf, owner: Owner) -> Response:
-    """200 if the file is here, so that it need not be sent again."""
+    """Check whether the service has a file, so that you need not send it again."""
     with blob_errors():
         _check_exists(backend, owner, id)
     return Response()
@@ -52,7 +55,7 @@ def check_artifact(id: str, backend: BackendOf, owner: Owner) -> Response:
 
 @router.delete("/{id}", status_code=204, responses=declare(404, 409))
 def delete_artifact(id: str, backend: BackendOf, owner: Owner) -> None:
-    """Remove a file that no job has as an input."""
+    """Delete an uploaded file that no job uses."""
     with blob_errors():
         _check_exists(backend, owner, id)
         artifacts.delete(backend.db, backend.blobs, owner, id)

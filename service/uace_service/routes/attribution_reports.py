@@ -23,11 +23,14 @@ def _read(backend: Backend, owner: str, job_id: str) -> tuple[Job, Attributions]
 
 @router.get("/{id}/report", response_model=AttributionReport)
 async def get_attribution_report(id: str, backend: BackendOf, owner: Owner, reading: Reading) -> Response:
-    """The job's results. 409 until it has succeeded."""
+    """Get an attribution's report as JSON.
+
+    The answer is 409 until the job has succeeded.
+    """
     return await reading.answer(lambda: _read(backend, owner, id)[1].report)
 
 
 @router.get("/{id}/report.html", response_class=HTMLResponse)
 async def get_attribution_html(id: str, backend: BackendOf, owner: Owner, reading: Reading) -> Response:
-    """The job's results as one self-contained page."""
+    """Get an attribution's heat maps as one page that works offline."""
     return HTMLResponse(await reading.run(lambda: render_attribution(*_read(backend, owner, id))))

@@ -32,9 +32,12 @@ async def judge_explanation(
     backend: BackendOf,
     owner: Owner,
     reading: Reading,
-    keep: Annotated[bool, Query(description="Store the answer as the job's gate and verdict.")] = False,
+    keep: Annotated[bool, Query(description="Store the result as the job's verdict.")] = False,
 ) -> Response:
-    """Judge the job by these rules. The answer is 200 whatever the verdict."""
+    """Judge a job by rules.
+
+    The answer is 200 whatever the verdict.
+    """
     rules = (await forms.read_json(request, GateRequest, "rules")).rules
 
     def judge() -> Gate:
@@ -52,10 +55,10 @@ async def compare_explanations(
     top: forms.TopQuery = "25",
     target: Annotated[
         Literal["logit", "centred_logit"] | None,
-        Query(description="By default `centred_logit`, unless a model has one logit."),
+        Query(description="The output to compare. By default `centred_logit`, if both models allow it."),
     ] = None,
 ) -> Response:
-    """The effects that rose or fell from the job `other` to this one, by more than their uncertainty."""
+    """List what changed significantly from the job `other` to this one."""
     most = forms.parse_top(top)
     pieces = await reading.run(lambda: comparison.comparison_json(reading.job(id), reading.job(other), target, most))
     return StreamingResponse(reading.stream(pieces), media_type="application/json")
@@ -63,5 +66,5 @@ async def compare_explanations(
 
 @router.get("/{id}/compare/{other}/report.html", response_class=HTMLResponse)
 async def get_comparison_html(id: str, other: str, reading: Reading) -> Response:
-    """The comparison as one self-contained page."""
+    """Get the comparison as one page that works offline."""
     return HTMLResponse(await reading.run(lambda: render_comparison(reading.job(id), reading.job(other))))

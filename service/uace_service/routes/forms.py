@@ -23,8 +23,10 @@ _MAX_OPTIONS_BYTES = 4_000_000
 _BYTES_A_WRITE = 2_000_000
 _Model = TypeVar("_Model", bound=BaseModel)
 
-Cursor = Annotated[str | None, Query(pattern=r"^[0-9]{1,18}$", description="A `next_cursor`.")]
-TopQuery = Annotated[str, Query(pattern=r"^(all|[1-9][0-9]{0,8})$", description="How many of each class, or `all`.")]
+Cursor = Annotated[str | None, Query(pattern=r"^[0-9]{1,18}$", description="The last page's `next_cursor`.")]
+TopQuery = Annotated[
+    str, Query(pattern=r"^(all|[1-9][0-9]{0,8})$", description="How many concepts to list for each class, or `all`.")
+]
 
 
 def parse_top(top: str) -> int | None:
@@ -39,7 +41,10 @@ def describe(files: Mapping[str, str], required: list[str], options: str | None 
     schema = {"type": "object", "properties": properties, "required": required, "additionalProperties": False}
     form: dict[str, Any] = {"schema": schema}
     if options:
-        properties["options"] = {"$ref": f"#/components/schemas/{options}"}
+        properties["options"] = {
+            "$ref": f"#/components/schemas/{options}",
+            "description": "The job's options, as JSON.",
+        }
         form["encoding"] = {"options": {"contentType": "application/json"}}
     return {"requestBody": {"required": True, "content": {"multipart/form-data": form}}}
 

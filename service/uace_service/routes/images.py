@@ -22,19 +22,32 @@ async def get_image_concepts(
     reading: Reading,
     classes: Annotated[
         list[str],
-        Query(default_factory=list, alias="class", max_length=20, description="By default the highest logit's."),
+        Query(default_factory=list, alias="class", max_length=20, description="By default, the top class."),
     ],
-    class_index: Annotated[list[int], Query(default_factory=list, max_length=20)],
-    concept: Annotated[list[str], Query(default_factory=list, description="By default the leading ones.")],
+    class_index: Annotated[
+        list[int],
+        Query(default_factory=list, max_length=20, description="Classes by index, if their names are numbers."),
+    ],
+    concept: Annotated[
+        list[str], Query(default_factory=list, description="The concepts to list. By default, the strongest.")
+    ],
     given: Annotated[
         list[str],
         Query(default_factory=list, max_length=MOST_CONDITIONED, description="Concepts that the test holds fixed."),
     ],
-    surrogate: Literal["uace", NonlinearMethod] = "uace",
-    game: Literal["marginal", "conditional"] = "marginal",
-    test: Literal["x_skit"] | None = None,
+    surrogate: Annotated[
+        Literal["uace", NonlinearMethod], Query(description="Which of the job's methods stands in for the model.")
+    ] = "uace",
+    game: Annotated[
+        Literal["marginal", "conditional"],
+        Query(description="`marginal` credits only concepts with a weight, and `conditional` correlated ones too."),
+    ] = "marginal",
+    test: Annotated[Literal["x_skit"] | None, Query(description="Also test the concepts for significance.")] = None,
     top: forms.TopQuery = "25",
 ) -> Response:
-    """A probe image's Shapley value for each concept, under the surrogate of one of the job's methods."""
+    """Get how much each concept adds to the model's output for one image.
+
+    `name` is the image's path in the dataset.
+    """
     question = Question(classes, class_index, concept, game, forms.parse_top(top), test is not None, given, surrogate)
     return await reading.answer(lambda: explain_image(reading.job(id), name, question))

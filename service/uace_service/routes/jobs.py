@@ -28,21 +28,26 @@ def _listing_routes(router: APIRouter, kind: str | None) -> None:
     def list_jobs(
         backend: BackendOf,
         owner: Owner,
-        status: Annotated[list[Status], Query(default_factory=list, description="Any of these.")],
+        status: Annotated[list[Status], Query(default_factory=list, description="Keep jobs with any of these.")],
         tag: Annotated[
             list[Text],
-            Query(default_factory=list, max_length=50, description="All of these: `key` or `key=value`."),
+            Query(
+                default_factory=list, max_length=50, description="Keep jobs with all of these: `key` or `key=value`."
+            ),
         ],
         cursor: forms.Cursor = None,
-        limit: Annotated[int, Query(ge=1, le=500)] = 50,
+        limit: Annotated[int, Query(ge=1, le=500, description="The most jobs on one page.")] = 50,
     ) -> JobPage:
-        """Your jobs, newest first."""
+        """List your jobs, newest first."""
         page = listing.page(backend.db, owner, status, tag, cursor, limit, kind)
         return page.model_copy(update={"items": [job.under(backend.settings.path_prefix) for job in page.items]})
 
     @router.get("/{id}", name=f"get_{kind or 'job'}", responses=declare(404))
     async def get(id: str, waiter: Waiting) -> Job:
-        """The job's status and progress, with `Retry-After` until it ends."""
+        """Get a job's status and progress.
+
+        Until the job ends, the answer has a `Retry-After` header.
+        """
         return await waiter.settle(await waiter.get(id, kind))
 
 
@@ -62,10 +67,13 @@ def _router(name: str, kind: JobKind) -> APIRouter:
         waiter: Waiting,
         idempotency_key: Annotated[
             str | None,
-            Header(pattern=r"^[ -~]{1,255}$", description="A retry with the same key returns the same job."),
+            Header(pattern=r"^[ -~]{1,255}$", description="Makes a retry safe: the same key gives the same job."),
         ] = None,
     ) -> Job:
-        """Queue a job. `Location` is where to poll it. `options.inputs` can stand in for any file."""
+        """Queue a job.
+
+        The `Location` header says where to poll it. `options.inputs` can stand in for any file.
+        """
         async with forms.read_form(request, [*parts, "options"], backend.settings) as sent:
             options = kind.options.parse(forms.options_text(sent.get("options")))
             if stray := sorted(options.inputs.keys() - parts.keys()):
@@ -89,7 +97,10 @@ def _router(name: str, kind: JobKind) -> APIRouter:
 
     @router.delete("/{id}", name=f"delete_{name}", status_code=204, responses=declare(404))
     def delete(id: str, backend: BackendOf, owner: Owner) -> None:
-        """Stop the job if need be, and remove it with its results and the files that only it has."""
+        """Delete a job.
+
+        This stops it if it is running, and removes its results and the files that no other job has.
+        """
         with blob_errors():
             forgetting.delete_job(backend, owner, listing.get(backend.db, owner, id, name).id)
 

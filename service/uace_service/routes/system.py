@@ -14,20 +14,20 @@ router = APIRouter(tags=["service"])
 
 @router.get("/encoders", responses=declare(401, 403, 503))
 def get_encoders(backend: BackendOf, _: Owner) -> EncoderList:
-    """The names that `options.encoder` may take."""
+    """List the encoders that `options.encoder` can name."""
     return EncoderList(items=list_encoders(backend.settings))
 
 
 @router.delete("/owner/data", status_code=204, responses=declare(401, 403, 503))
 def purge_data(backend: BackendOf, owner: Owner) -> None:
-    """Remove all of your jobs, files and cache entries. Your keys stay."""
+    """Delete all of your jobs, files and cache entries. Your keys stay."""
     with blob_errors():
         forgetting.purge(backend, owner)
 
 
 @router.get("/healthz")
 async def check_alive() -> Health:
-    """The process is alive."""
+    """Check that the API's process is alive. This needs no key."""
     return Health()
 
 

@@ -48,7 +48,10 @@ async def _waiter(
     response: Response,
     backend: BackendOf,
     owner: Owner,
-    prefer: Annotated[str | None, Header(description=f"`wait=N`: up to {MOST_SECONDS} s for the job to end.")] = None,
+    prefer: Annotated[
+        str | None,
+        Header(description=f"With `wait=N`, wait for the job to end, for N seconds ({MOST_SECONDS} at most)."),
+    ] = None,
 ) -> Waiter:
     return Waiter(request, response, backend, owner)
 
