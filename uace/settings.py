@@ -1,8 +1,8 @@
-"""The `UACE_*` environment variables that a job's computation reads. `docs/operations.md` describes each."""
+"""The `UACE_*` environment variables that a job's computation reads."""
 
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Annotated, Literal, Self
+from typing import Literal, Self
 
 from pydantic import (
     ByteSize,
@@ -27,20 +27,69 @@ ANONYMOUS_OWNER = "local"
 class Settings(BaseSettings, Limits):
     model_config = SettingsConfigDict(env_prefix="UACE_", env_ignore_empty=True, frozen=True)
 
-    data_dir: Path = Path("uace-data")
-    storage_url: str | None = None
-    retention_days: PositiveFloat | None = None
+    data_dir: Path = Field(
+        default=Path("uace-data"),
+        description="The folder for a service's database, broker and files, where their own URLs are not set.",
+    )
+    storage_url: str | None = Field(
+        default=None,
+        description="Where a service keeps files: a folder, or `s3://bucket/prefix` with the usual `AWS_*` variables."
+        " For a local S3 server, set `AWS_ENDPOINT_URL` and `AWS_ALLOW_HTTP=true`.",
+    )
+    retention_days: PositiveFloat | None = Field(
+        default=None,
+        description="After how many days a service deletes finished jobs, and files and cache entries that nothing "
+        "uses. If it is not set, they are kept.",
+    )
 
-    encoders: dict[str, str] = {}
-    default_encoder: str = SIGLIP
-    mask_model: str = MASK_MODEL
-    device: Annotated[str, Field(pattern=r"^(auto|cpu|cuda(:\d+)?)$")] = "auto"
-    batch_size: PositiveInt | None = None
-    encoder_precision: Literal["auto", "float32", "bfloat16", "float16"] = "auto"
-    cache_dir: Path | None = None
-    cache_bytes: ByteSize = ByteSize(10 * GB)
-    shard_seconds: NonNegativeFloat = 15
-    worker_role: Literal["all", "estimates", "networks"] = "all"
+    encoders: dict[str, str] = Field(
+        default={},
+        description='More encoders, as JSON that maps each name to a folder or to `hf-hub:owner/name`: `{"mine": '
+        '"/models/clip"}`.',
+    )
+    default_encoder: str = Field(
+        default=SIGLIP,
+        description="The encoder for jobs that name none. A job's encoder is fixed when it is submitted.",
+    )
+    mask_model: str = Field(
+        default=MASK_MODEL,
+        description="The DINOv2 model that finds each image's subject: `hf-hub:owner/name@revision`, or a folder for "
+        "machines with no internet. `none` turns this off.",
+    )
+    device: str = Field(
+        default="auto",
+        pattern=r"^(auto|cpu|cuda(:\d+)?)$",
+        description="Where the networks run: `cpu`, `cuda`, or one GPU such as `cuda:1`. `auto` takes a GPU if there "
+        "is one. On a CPU, `OMP_NUM_THREADS` sets the number of threads.",
+    )
+    batch_size: PositiveInt | None = Field(
+        default=None,
+        description="How many images a network gets at once. If it is not set, 32 on a CPU and 128 on a GPU.",
+    )
+    encoder_precision: Literal["auto", "float32", "bfloat16", "float16"] = Field(
+        default="auto",
+        description="The precision of the encoder and the mask model: `float32`, `bfloat16` or `float16`. `auto` "
+        "takes `bfloat16` for the built-in SigLIP on a CPU with `avx512_bf16` or AMX, and otherwise "
+        "`float32`. Your classifier always runs in float32.",
+    )
+    cache_dir: Path | None = Field(
+        default=None,
+        description="A folder in which to keep the cache, under `uace/`. If it is not set, a service uses its storage"
+        " and a local run uses your user's cache folder.",
+    )
+    cache_bytes: ByteSize = Field(
+        default=ByteSize(10 * GB), description="The size of the cache of embeddings and model outputs. 0 turns it off."
+    )
+    shard_seconds: NonNegativeFloat = Field(
+        default=15,
+        description="How long one shard of a job should take. A pass over the images is split among workers if it "
+        "would take four shards or more. With 0, no job is split.",
+    )
+    worker_role: Literal["all", "estimates", "networks"] = Field(
+        default="all",
+        description="What a worker does: `all`, only the `networks` (for a machine with a GPU), or only the "
+        "`estimates`.",
+    )
 
     @classmethod
     def load(cls) -> Self:

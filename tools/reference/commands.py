@@ -13,9 +13,8 @@ from uace_workers import cli as workers
 
 def page() -> Iterator[str]:
     root = typer.main.get_group(app)
-    for operators in (service.commands, workers.commands):
-        root.commands |= typer.main.get_group(operators).commands
-    commands = dict(_below("uace", root))
+    groups = [root, typer.main.get_group(service.commands), typer.main.get_group(workers.commands)]
+    commands = {name: command for group in groups for name, command in _below("uace", group)}
     texts = {name: described(command.help, f"The command {name}") for name, command in commands.items()}
     yield "# Commands"
     yield described(root.help, "The command uace")

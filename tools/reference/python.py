@@ -52,7 +52,8 @@ def _describe(name: str, it: Any) -> Iterator[str]:
         yield f"```text\n{_signature(name, parameters, it)}\n```"
     yield text
     if meanings and parameters:
-        rows = [[f"`{one.name}`", described(meanings.get(one.name), f"{one.name} of {name}")] for one in parameters]
+        names = dict.fromkeys([*meanings, *(parameter.name for parameter in parameters)])
+        rows = [[f"`{key}`", described(meanings.get(key), f"The argument {key} of {name}")] for key in names]
         yield table(["Argument", "Meaning"], rows)
 
 

@@ -1,5 +1,6 @@
 """The pages of the options and of the answers, from the JSON schemas in the OpenAPI document."""
 
+import re
 from collections.abc import Iterator
 from typing import Any
 
@@ -15,7 +16,8 @@ class Schemas:
     def __init__(self, schemas: dict[str, Schema]) -> None:
         self._schemas = schemas
         self._options = self._reachable(_OPTIONS)
-        self._answers = [name for name in self._reachable([*_ANSWERS, *schemas]) if name not in self._options]
+        self._answers = self._reachable(_ANSWERS)
+        self._others = [name for name in schemas if name not in self._options + self._answers]
 
     def _reachable(self, roots: list[str]) -> list[str]:
         """List these schemas, each followed by those that it refers to."""
@@ -23,21 +25,23 @@ class Schemas:
 
         def visit(node: Any) -> None:
             if isinstance(node, dict) and "$ref" in node:
-                if (name := _name(node)) not in found:
+                if (name := _name(node)) not in found + roots:
                     found.append(name)
                     visit(self._schemas[name])
             elif isinstance(node, dict | list):
                 for child in node.values() if isinstance(node, dict) else node:
                     visit(child)
 
-        visit([{"$ref": root} for root in roots])
+        for root in roots:
+            found.append(root)
+            visit(self._schemas[root])
         return found
 
     def link(self, name: str) -> str:
         return link(name, "options.md" if name in self._options else "report.md")
 
     def type_of(self, schema: Schema) -> str:
-        """Describe a type in words, such as "list of string (at most 20)"."""
+        """Describe a type in words, such as "list of up to 20 strings"."""
         match schema:
             case {"$ref": _}:
                 return self.link(_name(schema))
@@ -48,21 +52,24 @@ class Schemas:
             case {"enum": values}:
                 return ", ".join(map(literal, values))
             case {"prefixItems": items}:
-                return f"list of {len(items)} {self.type_of(items[0])}"
+                return f"list of {len(items)} {self._plural(items[0])}"
             case {"items": item, "maxItems": most}:
-                return f"list of up to {most:,} {self.type_of(item)}"
+                return f"list of up to {most:,} {self._plural(item)}"
             case {"items": item}:
-                return f"list of {self.type_of(item)}"
+                return f"list of {self._plural(item)}"
             case {"additionalProperties": dict(value)}:
-                return f"object of {self.type_of(value)}"
+                return f"object of {self._plural(value)}"
             case {"patternProperties": values}:
-                return f"object of {self.type_of(*values.values())}"
+                return f"object of {self._plural(*values.values())}"
             case {"format": "date-time"}:
                 return "date and time"
             case {"format": "binary"}:
                 return "file"
         bounds = ", ".join(f"{sign} {schema[key]:,.10g}" for key, sign in _BOUNDS.items() if key in schema)
         return schema.get("type", "any") + (f" ({bounds})" if bounds else "")
+
+    def _plural(self, schema: Schema) -> str:
+        return re.sub(r"(^|or )(string|integer|number|list|object)\b", r"\1\2s", self.type_of(schema))
 
     def _sections(self, names: list[str], *, with_defaults: bool) -> Iterator[str]:
         for name in names:
@@ -81,7 +88,7 @@ class Schemas:
             yield table(["Key", "Type", "Default", "Meaning"], rows)
 
     def options_page(self) -> Iterator[str]:
-        yield "# Options"
+        yield "# Job options"
         yield (
             "A job's options are one JSON object. Send it as the part `options`, as `--options` on the command line, "
             "or as `options=` in Python. An unknown key is an error."
@@ -99,6 +106,8 @@ class Schemas:
         yield "A later release may add fields and codes, so ignore those that you do not know. No number is NaN."
         yield " · ".join(map(link, _ANSWERS))
         yield from self._sections(self._answers, with_defaults=False)
+        yield "## Other answers"
+        yield from self._sections(self._others, with_defaults=False)
 
 
 def default_of(schema: Schema, *, is_required: bool) -> str:

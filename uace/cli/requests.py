@@ -173,12 +173,14 @@ def _takes(parts: type, make_options: Callable[..., JobOptions]) -> Callable[[Co
     """
     part_flags = []
     for part, about in describe(parts).items():
-        text = about.description + (" Or a folder." if about.may_be_folder else "")
+        text = about.description + (" A folder works too." if about.may_be_folder else "")
         option = typer.Option(exists=True, dir_okay=about.may_be_folder, help=text)
         kind: Any = Path | None
         if part == "model":
             kind = str | None
-            option = typer.Option(callback=_exists_or_is_in_mlflow, metavar="PATH", help=f"{text} Or an MLflow URI.")
+            option = typer.Option(
+                callback=_exists_or_is_in_mlflow, metavar="PATH", help=f"{text} So does an MLflow URI."
+            )
         flag = Annotated[kind, option]
         part_flags.append(
             inspect.Parameter(part, inspect.Parameter.POSITIONAL_OR_KEYWORD, default=None, annotation=flag)

@@ -16,20 +16,18 @@ class About:
     """Whether the client takes a folder, which it sends as a zip."""
 
 
-_MODEL = About("A checkpoint, an ONNX file or a zipped model folder.", may_be_folder=True)
+_MODEL = About("The classifier: a checkpoint, an ONNX file or a zipped model folder.", may_be_folder=True)
 
 
 class ExplanationParts(TypedDict, total=False):
     model: Annotated[Given, _MODEL]
-    dataset: Annotated[Given, About("A zip or tar of probe images, or Parquet.", may_be_folder=True)]
-    concepts: Annotated[Given, About("Text with one concept a line, CSV, or a JSON array of strings.")]
-    annotations: Annotated[Given, About("Each image's concepts, from 0 to 1: CSV, xlsx, or COCO or Label Studio JSON.")]
+    dataset: Annotated[Given, About("The images, as a zip, a tar or Parquet.", may_be_folder=True)]
+    concepts: Annotated[Given, About("The concepts to rank: text with one on each line, CSV, or a JSON array.")]
+    annotations: Annotated[Given, About("Which concepts each image shows: CSV, xlsx, or COCO or Label Studio JSON.")]
     activations: Annotated[Given, About("Instead of `model`: an .npz with `features` and `logits`.")]
-    examples: Annotated[Given, About("A zip or tar with a folder of images for each concept that they define.", True)]
-    labels: Annotated[Given, About("A table of image names, labels and any metadata. Class folders need none.")]
-    expected: Annotated[
-        Given, About("A CSV of your own outputs for a few images. They check or find the preprocessing.")
-    ]
+    examples: Annotated[Given, About("Concepts defined by images: a zip or tar with a folder for each.", True)]
+    labels: Annotated[Given, About("A table of each image's class and metadata. Not needed with class folders.")]
+    expected: Annotated[Given, About("A CSV of your own outputs for a few images, to check or find the preprocessing.")]
     materials: Annotated[Given, About("A zip or tar with the files and folders that edits name.", True)]
     masks: Annotated[Given, About("For edits: a zip or tar of PNG masks, or of VOC or YOLO files; or COCO JSON.", True)]
 
