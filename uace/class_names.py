@@ -6,11 +6,13 @@ import json
 import re
 from typing import Any
 
+from uace.contract.parsing import MOST_VALUES
 from uace.errors import UaceError
 from uace.names import ordered_class_names, unquoted
 
-_INDEX_BEFORE = re.compile(r'"?(?P<index>\d{1,9})(\.0)?"?\s*[\s,;:|.)=]\s*(?P<name>\S.*)')
+_INDEX_BEFORE = re.compile(r'"?(?P<index>\d{1,9})(\.0)?"?(?:\s*+[,;:|.)=]|\s)\s*+(?P<name>\S.*)')
 _INDEX_AFTER = re.compile(r'(?P<name>.*[^\s,;:|=])[\s,;:|=]+"?(?P<index>\d{1,9})"?')
+_NOT_A_SIGN = re.compile(r"[\w\s]+")
 _MOST_TITLE_LINES = 5
 _HEADINGS = ("class", "classes", "class name", "class names", "class_name", "class_names", "label", "labels", "name")
 
@@ -20,8 +22,10 @@ def parse_class_names(text: str, source: str) -> list[str]:
 
     `source` is what an error calls the text.
     """
+    if max(text.count("\n"), text.count(",")) > MOST_VALUES:
+        raise _invalid(f"{source} has more than {MOST_VALUES:,} lines or commas. Check that it is the right list.")
     try:
-        is_literal = re.search(r"(?m)^\s*[\[{]", text)
+        is_literal = re.search(r"(?m)^[^\S\n]*+[\[{]", text)
         names = ordered_class_names(_literal(text), source) if is_literal else _from_lines(text, source)
     except (ValueError, SyntaxError, TypeError, csv.Error, RecursionError, MemoryError) as error:
         raise unreadable(source, error) from error
@@ -39,6 +43,9 @@ def _literal(text: str) -> Any:
     try:
         return json.loads(text)
     except ValueError:
+        # Python's parser takes hundreds of bytes for each sign.
+        if len(_NOT_A_SIGN.sub("", text)) > MOST_VALUES:
+            raise ValueError(f"it has more than {MOST_VALUES:,} brackets, commas and other signs") from None
         return ast.literal_eval(text.strip())
 
 

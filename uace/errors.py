@@ -3,8 +3,9 @@
 import re
 from collections.abc import Iterable, Mapping, Sequence
 from difflib import get_close_matches
+from heapq import nlargest
 from importlib.util import find_spec
-from itertools import groupby
+from itertools import groupby, pairwise
 from typing import Any
 
 # Where a value may have several types, Pydantic adds each type's name to the path of its error.
@@ -58,7 +59,13 @@ def quote_some(names: Sequence[str], most: int = 5) -> str:
 
 def suggest(name: str, known: Iterable[str]) -> str:
     """Return a sentence that offers the known names nearest to `name`, or an empty string when none is near."""
-    nearest = get_close_matches(name[:120], list(known))
+    pairs = set(pairwise(name[:120]))
+
+    def overlap(other: str) -> float:
+        return len(pairs.intersection(pairwise(other[:120]))) / (len(name[:120]) + len(other) + 1)
+
+    # difflib is slow, so it sees only the names that share the most pairs of letters.
+    nearest = get_close_matches(name[:120], nlargest(100, known, key=overlap))
     return f" Nearest: {quote_some(nearest)}." if nearest else ""
 
 

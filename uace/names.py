@@ -9,12 +9,18 @@ from typing import Any, Literal
 from uace.contract.rules import Rule
 from uace.errors import UaceError, quote_some, suggest
 
+LONGEST_PATH = 4096
 _INVISIBLE = re.compile("[\u00ad\u200b\u200e\u200f\u2060\ufeff]")
+
+
+def composed(text: str, form: Literal["NFC", "NFKC"]) -> str:
+    """Normalise Unicode. Text that is longer than any name or path is left alone: the cost can be quadratic."""
+    return unicodedata.normalize(form, text) if len(text) <= LONGEST_PATH else text
 
 
 def tidy(cell: str) -> str:
     """Normalise text to how it looks: composed accents, single spaces and no invisible characters."""
-    return " ".join(unicodedata.normalize("NFC", _INVISIBLE.sub("", cell)).split())
+    return " ".join(composed(_INVISIBLE.sub("", cell), "NFC").split())
 
 
 def unquoted(cell: str) -> str:

@@ -26,6 +26,7 @@ from uace_service.routes import (
     reports,
     system,
 )
+from uace_service.routes.forms import SubmissionThreads
 from uace_service.routes.read_limits import ReadLimiter
 
 
@@ -33,6 +34,7 @@ def create_app(backend: Backend) -> FastAPI:
     @asynccontextmanager
     async def lifespan(served: FastAPI) -> AsyncIterator[None]:
         served.state.read_limiter = ReadLimiter(backend.settings)
+        served.state.submission_threads = SubmissionThreads()
         with reconciler.running(backend):
             yield
 

@@ -1,10 +1,11 @@
-"""An idle timeout for connections whose client has stopped sending or reading. Slow progress never times out."""
+"""Limits on a connection: an idle timeout, which slow progress never reaches, and the size of a request's headers."""
 
 import asyncio
 
 from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
 
 _CHECKS_PER_TIMEOUT = 4
+_MOST_HEADER_BYTES = 1_000_000
 
 
 def protocol(stall_seconds: float) -> type[asyncio.Protocol]:
@@ -16,6 +17,8 @@ def protocol(stall_seconds: float) -> type[asyncio.Protocol]:
             super().connection_made(transport)
             self._idle_checks = 0
             self._unsent = 0
+            self._header_bytes = 0
+            self._is_in_headers = False
             self._next_check = self.loop.call_later(interval, self._check)
 
         def connection_lost(self, exc: Exception | None) -> None:
@@ -25,6 +28,18 @@ def protocol(stall_seconds: float) -> type[asyncio.Protocol]:
         def data_received(self, data: bytes) -> None:
             self._idle_checks = 0
             super().data_received(data)
+            # uvicorn would collect a URL and headers of any size.
+            self._header_bytes = self._header_bytes + len(data) if self._is_in_headers else 0
+            if self._header_bytes > _MOST_HEADER_BYTES:
+                self.send_400_response(f"The URL and headers are over {_MOST_HEADER_BYTES:,} bytes.")
+
+        def on_message_begin(self) -> None:
+            self._is_in_headers = True
+            super().on_message_begin()
+
+        def on_headers_complete(self) -> None:
+            self._is_in_headers = False
+            super().on_headers_complete()
 
         def resume_writing(self) -> None:
             self._idle_checks = 0

@@ -7,6 +7,7 @@ from pydantic import ConfigDict, Field, StrictInt, model_validator
 from uace.contract.jobs import Answer
 from uace.contract.methods import Name
 from uace.contract.options import JobOptions
+from uace.contract.parsing import entries
 from uace.contract.report import Notice, Provenance
 
 GameMethod = Literal["kernel", "permutation", "exact", "l_shapley", "c_shapley", "hierarchical"]
@@ -40,7 +41,7 @@ class AttributionOptions(JobOptions):
     background_samples: Annotated[StrictInt, Field(ge=1, le=256)] = 8
     """How many background images `marginal` averages over."""
     target: Target = "logit"
-    classes: Annotated[list[StrictInt | Name], Field(min_length=1, max_length=20)] | None = None
+    classes: Annotated[list[StrictInt | Name], entries(1, 20)] | None = None
     """By name or index. By default, each image's predicted class."""
     budget: Annotated[StrictInt, Field(ge=1)] | None = None
     """The limit on model calls for one image.

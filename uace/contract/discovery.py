@@ -6,12 +6,13 @@ from pydantic import AfterValidator, BeforeValidator, Field, StrictBool, field_v
 
 from uace.contract.jobs import Answer, Interval
 from uace.contract.methods import Name, Strict
+from uace.contract.parsing import entries
 
 FindingKind = Literal["reliance", "edit", "weak_group", "leak"]
 # What a finding of the kind `leak` can have as its `concept`.
 LEAKS = ("file format", "file shape", "compression", "sharpness and noise", "borders", "edge colour")
 MOST_TERMS = 2000
-Terms = Annotated[list[Name], Field(min_length=1, max_length=50)]
+Terms = Annotated[list[Name], entries(1, 50)]
 
 
 def _named_by_their_terms(given: Any) -> Any:
@@ -25,7 +26,9 @@ class Facet(Strict):
     An image's score for each is compared with its scores for the others, and for none of them.
     """
 
-    concepts: Annotated[dict[Name, Terms], Field(min_length=1), BeforeValidator(_named_by_their_terms)]
+    concepts: Annotated[
+        dict[Name, Terms], Field(min_length=1, max_length=MOST_TERMS), BeforeValidator(_named_by_their_terms)
+    ]
     """Each concept's terms, by its name. In a plain list, each term is a concept."""
     prompt: Name = "a photo with {}."
     """The text that the encoder embeds, with `{}` where a term goes."""
@@ -61,16 +64,26 @@ def _from_lists(given: Any) -> Any:
 
     if not isinstance(given, dict):
         return given
-    return {name: {"concepts": facet} if is_bare(facet) else facet for name, facet in given.items()}
-
-
-def _not_too_many(facets: dict[str, Facet]) -> dict[str, Facet]:
-    if (terms := sum(facet.terms + len(facet.none) for facet in facets.values())) > MOST_TERMS:
-        raise ValueError(f"the facets have {terms:,} terms; keep {MOST_TERMS:,} at most")
+    facets = {name: {"concepts": facet} if is_bare(facet) else facet for name, facet in given.items()}
+    # Count before validating, which would take long for far too many.
+    listed = [facet.get("concepts") for facet in facets.values() if isinstance(facet, dict)]
+    _check_terms(sum(len(concepts) for concepts in listed if isinstance(concepts, list | dict)))
     return facets
 
 
-Facets = Annotated[dict[Name, Facet], BeforeValidator(_from_lists), AfterValidator(_not_too_many)]
+def _check_terms(terms: int) -> None:
+    if terms > MOST_TERMS:
+        raise ValueError(f"the facets have {terms:,} terms; keep {MOST_TERMS:,} at most")
+
+
+def _not_too_many(facets: dict[str, Facet]) -> dict[str, Facet]:
+    _check_terms(sum(facet.terms + len(facet.none) for facet in facets.values()))
+    return facets
+
+
+Facets = Annotated[
+    dict[Name, Facet], Field(max_length=MOST_TERMS), BeforeValidator(_from_lists), AfterValidator(_not_too_many)
+]
 
 
 class SwapExample(Answer):

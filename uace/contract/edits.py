@@ -7,6 +7,7 @@ from typing import Annotated, Literal, Self
 from pydantic import AfterValidator, Field, StrictBool, StrictInt, model_validator
 
 from uace.contract.methods import Name, Strict
+from uace.contract.parsing import entries
 
 EditKind = Literal[
     "overlay",
@@ -168,4 +169,4 @@ def _each_name_once(edits: list[Edit]) -> list[Edit]:
     return edits
 
 
-Edits = Annotated[list[Edit], Field(max_length=50), AfterValidator(_each_name_once)]
+Edits = Annotated[list[Edit], entries(0, 50), AfterValidator(_each_name_once)]

@@ -4,6 +4,8 @@ from typing import TYPE_CHECKING, Annotated, Literal
 
 from pydantic import BaseModel, ConfigDict, Field
 
+from uace.contract.parsing import entries
+
 Text = Annotated[str, Field(max_length=500, pattern=r"^[^\x00-\x1f\x7f]*$")]
 Name = Annotated[Text, Field(min_length=1)]
 Penalty = Annotated[float, Field(ge=1e-9, le=1e9)]
@@ -59,7 +61,7 @@ class BayesMcOptions(Strict):
 
 
 class SkitOptions(Strict):
-    concepts: Annotated[list[Name], Field(min_length=1, max_length=100)] | None = None
+    concepts: Annotated[list[Name], entries(1, 100)] | None = None
     """Concepts to test, on all images. Otherwise the `leading` ones are picked on one half and tested on the other."""
     leading: Annotated[int, Field(ge=1, le=100)] = 10
     level: Annotated[float, Field(gt=0, le=0.5)] = 0.05
@@ -69,7 +71,7 @@ class SkitOptions(Strict):
 class ConditionalSkitOptions(SkitOptions):
     """Each concept is tested given the others, of which there can be 20 at most."""
 
-    concepts: Annotated[list[Name], Field(min_length=1, max_length=21)] | None = None
+    concepts: Annotated[list[Name], entries(1, 21)] | None = None
     leading: Annotated[int, Field(ge=1, le=21)] = 10
 
 

@@ -7,8 +7,10 @@ from pydantic.json_schema import SkipJsonSchema
 
 from uace.contract.jobs import Answer
 from uace.contract.methods import Name, Strict
+from uace.contract.parsing import entries
 
 Activation = Literal["relu", "gelu", "silu", "tanh", "leaky_relu", "elu", "hardswish", "sigmoid", "none"]
+MOST_CLASSES = 100_000
 Pixels = Annotated[int, Field(ge=1, le=4096)]
 
 
@@ -28,9 +30,9 @@ class Preprocess(Strict):
     """Whose rounding of the longer side and of the crop's position to follow. They can differ by one pixel."""
     exif_rotation: StrictBool | None = None
     """True, the default, turns an image upright by its EXIF orientation. False gives the model the stored pixels."""
-    mean: Annotated[list[Annotated[float, Field(ge=0, le=255)]], Field(min_length=1, max_length=3)] | None = None
+    mean: Annotated[list[Annotated[float, Field(ge=0, le=255)]], entries(1, 3)] | None = None
     """One value a channel, in `channel_order`, subtracted from pixels scaled to `pixel_range`."""
-    std: Annotated[list[Annotated[float, Field(gt=0, le=255)]], Field(min_length=1, max_length=3)] | None = None
+    std: Annotated[list[Annotated[float, Field(gt=0, le=255)]], entries(1, 3)] | None = None
     channel_order: Literal["rgb", "bgr", "grey"] | None = None
     """`grey` gives a model with three channels the same grey picture in each."""
     pixel_range: Literal[1, 255] | None = None
@@ -54,7 +56,7 @@ class Preprocess(Strict):
 class ModelOptions(Strict):
     architecture: Name | None = None
     """`timm:<name>[.<tag>]` or `torchvision:<name>[.<weights>]`. The suffix picks the preprocessing."""
-    class_names: Annotated[list[Name], Field(min_length=1)] | None = None
+    class_names: Annotated[list[Name], entries(1, MOST_CLASSES)] | None = None
     """One name for each logit, in the model's order."""
     weights_key: Name | None = None
     """Where the weights are in a checkpoint that holds several sets, such as `state_dict_ema`."""

@@ -2,23 +2,24 @@
 
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import ConfigDict, Field, StrictBool, StrictInt, ValidationError, field_validator
+from pydantic import ConfigDict, Field, StrictBool, StrictInt, field_validator
 
 from uace.contract.discovery import Facets
 from uace.contract.edits import Edits
 from uace.contract.methods import MethodName, MethodOptions, Name, Strict, Text
-from uace.contract.model import ModelOptions
+from uace.contract.model import MOST_CLASSES, ModelOptions
+from uace.contract.parsing import entries, parse
 from uace.contract.parts import Part
 from uace.contract.rules import Rules
-from uace.errors import UaceError, describe_errors
 
 ARTIFACT_ID = r"^sha256:[0-9a-f]{64}$"
+MOST_TAGS = 50
 Link = Annotated[str, Field(max_length=2000, pattern=r"^[^\x00-\x1f\x7f]*$")]
 TagKey = Annotated[str, Field(min_length=1, max_length=100, pattern=r"^[^\x00-\x1f\x7f=]*$")]
 
 
 class RepairOptions(Strict):
-    concept: Name | Annotated[list[Name], Field(min_length=1, max_length=20)]
+    concept: Name | Annotated[list[Name], entries(1, 20)]
     """What the refitted last layer should stop using: an edit, an annotated concept or a finding, or a list of them."""
 
     @property
@@ -30,9 +31,9 @@ class JobOptions(Strict):
     """What every kind of job takes."""
 
     name: Text | None = None
-    tags: Annotated[dict[TagKey, Text], Field(max_length=50)] = {}
+    tags: Annotated[dict[TagKey, Text], Field(max_length=MOST_TAGS)] = {}
     """Labels by which jobs can be listed."""
-    inputs: dict[Part, Link] = {}
+    inputs: Annotated[dict[Part, Link], Field(max_length=20)] = {}
     """An artifact id (`sha256:…`) or an `s3://` URL in place of a file part."""
     model: ModelOptions = ModelOptions()
     bit_depth: Annotated[StrictInt, Field(ge=8, le=16)] | None = None
@@ -44,11 +45,7 @@ class JobOptions(Strict):
     @classmethod
     def parse(cls, given: str | dict[str, Any]) -> Self:
         """Validate JSON text or a dict, with an error that is worded for users."""
-        try:
-            return cls.model_validate_json(given) if isinstance(given, str) else cls.model_validate(given)
-        except ValidationError as error:
-            detail = f"Correct the options. {describe_errors(error.errors())}"
-            raise UaceError("invalid_options", detail, "options") from error
+        return parse(cls, given, "options")
 
 
 class Options(JobOptions):
@@ -60,9 +57,9 @@ class Options(JobOptions):
     """By default `clip`, unless annotations are the only source that was sent."""
     encoder: Name = "siglip-b-16"
     """A name from `GET /encoders`. Left out, it is the one marked there as the default."""
-    prompt: Name | Annotated[list[Name], Field(min_length=1, max_length=100)] = "{}"
+    prompt: Name | Annotated[list[Name], entries(1, 100)] = "{}"
     """The text that the encoder embeds, with `{}` where the concept goes. A list's embeddings are averaged."""
-    classes: Annotated[list[StrictInt | Name], Field(min_length=1)] | None = None
+    classes: Annotated[list[StrictInt | Name], entries(1, MOST_CLASSES)] | None = None
     """The classes to report, by name or index. By default, all."""
     label_column: Name | None = None
     """The column of the labels or of the dataset's metadata that holds each image's class, such as `diagnosis`."""
@@ -70,7 +67,7 @@ class Options(JobOptions):
     """A column of the labels or metadata, such as `patient_id`, that says which images are not independent."""
     target: Literal["logit", "centred_logit"] = "logit"
     """`centred_logit` subtracts each image's mean logit, which changes no softmax prediction."""
-    methods: Annotated[list[MethodName], Field(min_length=1)] = ["uace"]
+    methods: Annotated[list[MethodName], entries(1, 100)] = ["uace"]
     """The methods to run. The job fails if the first one does."""
     method_options: MethodOptions = MethodOptions()
     edits: Edits = []

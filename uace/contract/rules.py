@@ -3,10 +3,10 @@
 from collections.abc import Sequence
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import BeforeValidator, ConfigDict, Field, StrictInt, ValidationError, model_validator
+from pydantic import BeforeValidator, ConfigDict, Field, StrictInt, model_validator
 
 from uace.contract.methods import MethodName, Name, Strict
-from uace.errors import UaceError, describe_errors
+from uace.contract.parsing import entries, parse
 
 Expectation = Literal[
     "not_relied_on",
@@ -23,7 +23,7 @@ Expectation = Literal[
 ANY = "*"
 TOLERANCE = 0.2
 Share = Annotated[float, Field(ge=0, le=1, strict=True)]
-Images = Annotated[list[Name], Field(min_length=1, max_length=200_000)]
+Images = Annotated[list[Name], entries(1, 200_000)]
 
 _PRESENCE = {"present", "absent"}
 _RELIANCE = {"concept", "tolerance", "target", *_PRESENCE}
@@ -56,9 +56,9 @@ class Rule(Strict):
     """
     concept: Name | None = None
     """The concept, or the name of the edit, to judge. `unchanged` also takes `*`, for every concept."""
-    group: Annotated[list[Name], Field(min_length=1, max_length=100)] | None = None
+    group: Annotated[list[Name], entries(1, 100)] | None = None
     """Instead of `concept`: several, judged by the sum of their standardised values."""
-    controls: Annotated[list[Name], Field(min_length=1, max_length=20)] | None = None
+    controls: Annotated[list[Name], entries(1, 20)] | None = None
     """Concepts to hold fixed."""
     tolerance: Share = TOLERANCE
     """The largest effect, or change of effect, that does not matter."""
@@ -147,16 +147,13 @@ def _unwrap(given: Any) -> Any:
     return _without_nulls(given["rules"] if isinstance(given, dict) and given.keys() == {"rules"} else given)
 
 
-Rules = Annotated[list[Rule], Field(max_length=100), BeforeValidator(_unwrap)]
+Rules = Annotated[list[Rule], entries(0, 100), BeforeValidator(_unwrap)]
 
 
 class GateRequest(Strict):
-    rules: Annotated[list[Rule], Field(min_length=1, max_length=100), BeforeValidator(_without_nulls)]
+    rules: Annotated[list[Rule], entries(1, 100), BeforeValidator(_without_nulls)]
 
 
 def parse_rules(rules: Sequence[Any]) -> list[Rule]:
     """Validate rules that did not come through the API."""
-    try:
-        return GateRequest.model_validate({"rules": rules}).rules
-    except ValidationError as error:
-        raise UaceError("invalid_rules", f"Correct the rules. {describe_errors(error.errors())}", "rules") from error
+    return parse(GateRequest, {"rules": rules}, "rules").rules

@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 
 from uace.errors import UaceError, quote_some
 from uace.inputs.concepts import NO_CONCEPTS, ConceptList
-from uace.inputs.image_names import normalise
+from uace.inputs.image_names import checked_path
 from uace.inputs.npy_lock import NPY_LOCK
 from uace.inputs.zips import DAMAGE, is_zip, open_zip
 from uace.limits import Limits
@@ -73,7 +73,7 @@ class ActivationsFile:
 
         self.class_names = self._list("class_names")
         images = self._list("images")
-        self.images = None if images is None else [normalise(name) for name in images]
+        self.images = None if images is None else [checked_path(name, "activations") for name in images]
         if repeated := [name for name, count in Counter(self.images).items() if count > 1]:
             raise _invalid(f"repeats {quote_some(repeated)} in `images`. Name each image with its folder.")
 

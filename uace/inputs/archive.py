@@ -20,7 +20,7 @@ from typing import IO, Any, BinaryIO, NamedTuple
 
 from uace.contract.report import Notice
 from uace.errors import UaceError, quote_some
-from uace.inputs.image_names import IMAGE_SUFFIXES, normalise
+from uace.inputs.image_names import IMAGE_SUFFIXES, checked_path
 from uace.inputs.zips import DAMAGE, is_zip, open_zip
 from uace.limits import Limits
 
@@ -152,7 +152,7 @@ def open_files(file: BinaryIO, limits: Limits, part: str) -> Iterator[list[Membe
 def open_members(file: BinaryIO, limits: Limits, part: str) -> Iterator[list[Member]]:
     with ExitStack() as stack:
         if is_zip(file):
-            members = _zip_members(stack.enter_context(open_zip(file, part, limits)), file)
+            members = _zip_members(stack.enter_context(open_zip(file, part, limits)), file, part)
         elif opener := decompressor(file):
             # A compressed stream has no random access, so decompress it into an anonymous temporary file.
             plain = stack.enter_context(TemporaryFile())
@@ -175,7 +175,7 @@ def _zip_span(file: BinaryIO, info: zipfile.ZipInfo) -> Span:
     return Span(info.header_offset + 30 + name + extras, info.compress_size, info.compress_type != zipfile.ZIP_STORED)
 
 
-def _zip_members(archive: zipfile.ZipFile, file: BinaryIO) -> list[Member]:
+def _zip_members(archive: zipfile.ZipFile, file: BinaryIO, part: str) -> list[Member]:
     members = []
     for info in archive.infolist():
         name, is_doubtful = info.filename, not info.flag_bits & _UTF8_FLAG
@@ -185,7 +185,7 @@ def _zip_members(archive: zipfile.ZipFile, file: BinaryIO) -> list[Member]:
         if not name.endswith(("/", "\\")):
             opener = partial(archive.open, info)
             locate = partial(_zip_span, file, info)
-            members.append(Member(normalise(name), info.file_size, opener, is_doubtful, locate=locate))
+            members.append(Member(checked_path(name, part), info.file_size, opener, is_doubtful, locate=locate))
     return members
 
 
@@ -223,7 +223,8 @@ def _tar_members(file: BinaryIO, limits: Limits, part: str) -> list[Member]:
                 opener = partial(archive.extractfile, info) if info.isfile() else None
                 is_doubtful = any("\udc80" <= character <= "\udcff" for character in info.name)
                 locate = None if info.issparse() else partial(Span, info.offset_data, info.size)
-                members.append(Member(normalise(info.name), info.size, opener, is_doubtful, locate=locate))
+                name = checked_path(info.name, part)
+                members.append(Member(name, info.size, opener, is_doubtful, locate=locate))
         # tarfile treats a truncated or damaged header as the end of the archive, which would silently drop images.
         file.seek(archive.offset)
         if file.read(tarfile.BLOCKSIZE) != bytes(tarfile.BLOCKSIZE):

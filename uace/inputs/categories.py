@@ -2,7 +2,6 @@
 
 import re
 import sys
-import unicodedata
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -16,7 +15,7 @@ from uace.errors import quote_some
 from uace.inputs.image_names import candidates, normalise
 from uace.inputs.table import LABEL_HEADINGS, ROW_NUMBER_HEADINGS, TARGET_HEADINGS, Row, Table, heading
 from uace.limits import Limits
-from uace.names import is_a_name, tidy
+from uace.names import composed, is_a_name, tidy
 from uace.stats.columns import Floats
 
 SEPARATOR = "="
@@ -25,7 +24,7 @@ MOST_NUMBERS = 10
 _LONGEST = 80
 _UNKNOWN = {"", "?", "-", "--", "na", "n/a", "<na>", "nan", "null", "unknown", "missing", "no answer"}
 _SPREADSHEET_ERROR = re.compile(r"#(N/A|[A-Z/0]+[!?])", re.IGNORECASE)
-_NUMBER = re.compile(r"[+-]?(\d+[.,]?\d*|\.\d+)(e[+-]?\d+)?%?", re.IGNORECASE)
+_NUMBER = re.compile(r"[+-]?(\d++[.,]?\d*|\.\d+)(e[+-]?\d+)?%?", re.IGNORECASE)
 # A heading is of one of these kinds if it has no other words but `_FILLERS`: `patient_id` is, and `patient_sex` is not.
 _FILLERS = {"id", "uid", "code", "name", "no", "nr", "num", "number", "idx", "index", "true", "is", "has", "instance"}
 _IDENTIFIERS = {"patient", "subject", "participant", "person", "case", "study", "series", "pid", "mrn", "accession"}
@@ -81,7 +80,7 @@ def spelling(cell: str) -> str:
     text = tidy(cell)
     if text.casefold() in _UNKNOWN or _SPREADSHEET_ERROR.fullmatch(text):
         return ""
-    if _NUMBER.fullmatch(plain := unicodedata.normalize("NFKC", text)):
+    if _NUMBER.fullmatch(plain := composed(text, "NFKC")):
         text = plain
     if re.fullmatch(r"-?\d(\.\d+)?[eE][+-]\d\d", text):
         text = str(float(text))
@@ -102,7 +101,7 @@ def is_an_output(name: str) -> bool:
 
 def _key(value: str) -> str:
     """Return what all spellings of a value share: `Male`, `male.` and `ｍａｌｅ` are one."""
-    return unicodedata.normalize("NFKC", value).casefold().removesuffix(".")
+    return composed(value, "NFKC").casefold().removesuffix(".")
 
 
 class ColumnReader:

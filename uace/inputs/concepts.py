@@ -6,17 +6,21 @@ import unicodedata
 from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass
-from itertools import chain
+from itertools import chain, islice
 from typing import BinaryIO
 
+from uace.contract.parsing import check_json
 from uace.contract.report import Notice
 from uace.errors import UaceError, quote_some
-from uace.inputs.text import DELIMITERS, find_header, read_text, rows
+from uace.inputs.text import DELIMITERS, LONGEST_CELL, find_header, read_text, rows, split_line
 from uace.limits import Limits
 from uace.names import tidy, unquoted
 
 MAX_LENGTH = 500
 _MOST_TITLE_ROWS = 5
+# Beside its concepts, a list may have titles, code fences, and descriptions that span lines.
+_SPARE_LINES = 50_000
+_FILLED_LINE = re.compile(rf'^[{DELIMITERS}" ]*+.+', re.MULTILINE)
 # What heads the other columns of a concept table. No image shows these.
 _OTHER_COLUMN = re.compile(
     r"(concept[ _])?(names?|id|index)|\w+_(names?|id)|"
@@ -56,8 +60,10 @@ def read_concepts(file: BinaryIO, limits: Limits) -> ConceptList:
     text = _without_fences(text, warnings)
     # "[person] walking" is a line of text. Any other text that starts with a bracket is treated as JSON.
     meant_as_json = re.match(r"\[(?![^\n\"',\]]+\][^\n])|\{", text)
-    entries = _from_json(text) if meant_as_json else _from_lines(_unmarked(text.split("\n"), warnings), warnings)
-    return concept_list(entries, limits, warnings)
+    if meant_as_json:
+        return concept_list(_from_json(text), limits, warnings)
+    lines = _unmarked(_filled_lines(text, limits), warnings)
+    return concept_list(_from_lines(lines, warnings), limits, warnings)
 
 
 def concept_list(entries: Iterable[str], limits: Limits, warnings: list[Notice]) -> ConceptList:
@@ -84,7 +90,9 @@ def concept_list(entries: Iterable[str], limits: Limits, warnings: list[Notice])
 
 def _without_fences(text: str, warnings: list[Notice]) -> str:
     """Return what is inside Markdown's code fences, as in a chatbot's answer. A lone fence is just dropped."""
-    pieces = _FENCE.split(text)
+    pieces = _FENCE.split(text, _SPARE_LINES)
+    if len(pieces) > _SPARE_LINES:
+        raise _invalid(f"has {_SPARE_LINES:,} code fences or more. Check that it is the right file.")
     if len(pieces) < 3:
         return "".join(pieces).strip()
     if outside := [piece.strip() for piece in pieces[::2] if piece.strip()]:
@@ -93,10 +101,21 @@ def _without_fences(text: str, warnings: list[Notice]) -> str:
     return "".join(pieces[1::2]).strip()
 
 
+def _filled_lines(text: str, limits: Limits) -> list[str]:
+    most = limits.max_concepts + _SPARE_LINES
+    lines = [line[0] for line in islice(_FILLED_LINE.finditer(text), most)]
+    if len(lines) == most:
+        limits.check_limit("max_concepts", most, "lines or more", "concepts")
+    if any(len(line) > LONGEST_CELL for line in lines):
+        raise _invalid(f"has a line of more than {LONGEST_CELL:,} characters. Write one concept a line.")
+    return lines
+
+
 def _from_json(text: str) -> list[str]:
+    check_json(text, "invalid_concepts", "concepts")
     try:
         entries = json.loads(text)
-    except (ValueError, RecursionError) as error:
+    except ValueError as error:
         raise _invalid(f'starts like JSON but is not ({error}). Write ["wing", "wheel"].') from error
     entries = entries.get("concepts", entries) if isinstance(entries, dict) else entries
     lists = list(entries.values()) if isinstance(entries, dict) else [entries]
@@ -129,7 +148,7 @@ def _unmarked(lines: list[str], warnings: list[Notice]) -> list[str]:
 
 def _from_lines(all_lines: list[str], warnings: list[Notice]) -> list[str]:
     lines = [line for line in all_lines if tidy(line).strip(DELIMITERS + '" ')]
-    header = find_header(lines[: _MOST_TITLE_ROWS + 1], lambda cell: cell in ("concept", "concepts"))
+    header = find_header(lines[: _MOST_TITLE_ROWS + 1], lambda cell: cell in ("concept", "concepts"), "concepts")
     # In a plain list, a later line such as "art, concept" is not a header, because no table row follows it.
     if header and header[0] and header[1] in lines[header[0]].strip(DELIMITERS + " "):
         header = header if any(header[1] in line for line in lines[header[0] + 1 :]) else None
@@ -138,7 +157,7 @@ def _from_lines(all_lines: list[str], warnings: list[Notice]) -> list[str]:
         if number:
             detail = f"Left out as a title above the header of the concept list: {quote_some(lines[:number])}."
             warnings.append(Notice(code="title_ignored", detail=detail))
-        width = len(next(rows([lines[number]], delimiter)))
+        width = len(split_line(lines[number], delimiter, "concepts"))
         lines = lines[number + 1 :]
         if width > 1:
             return _column(lines, delimiter, column, width)
@@ -152,7 +171,7 @@ def _from_lines(all_lines: list[str], warnings: list[Notice]) -> list[str]:
 
 def _column(lines: list[str], delimiter: str, column: int, width: int) -> list[str]:
     entries = []
-    for row in rows((line + "\n" for line in lines), delimiter):
+    for row in rows((line + "\n" for line in lines), delimiter, "concepts"):
         if len(row) <= column or "\n" in row[column] or "".join(row[width:]).strip():
             raise _invalid(f"has a row that does not fit its header: {quote_some(row)}. Check its quotes.")
         entries.append(row[column])
@@ -165,7 +184,7 @@ def _refuse_table(lines: list[str]) -> None:
     A concept may contain a comma, but the same number of commas on nearly every line indicates columns.
     """
     for delimiter in DELIMITERS:
-        table = [next(rows([line], delimiter)) for line in lines]
+        table = [split_line(line, delimiter, "concepts") for line in lines]
         filled = [sum(bool(cell.strip()) for cell in row) for row in table]
         # A spreadsheet pads a plain list with empty cells. They count as columns only under a header.
         widths = Counter(map(len, table) if filled and filled[0] > 1 else filled)

@@ -1,13 +1,15 @@
 """Matching the names that different inputs give to the same image."""
 
 import posixpath
+from bisect import bisect_left
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from functools import lru_cache
 
 from uace.errors import UaceError, quote_some, suggest
-from uace.names import tidy
+from uace.names import LONGEST_PATH, tidy
 
+MOST_FOLDERS = 100
 IMAGE_SUFFIXES = (
     *(".apng", ".avif", ".bmp", ".dcm", ".dicom", ".gif", ".heic", ".heif", ".hif", ".ima", ".j2k", ".jfif", ".jp2"),
     *(
@@ -37,6 +39,17 @@ def normalise(name: str) -> str:
     return "/".join(step for step in printable.replace("\\", "/").split("/") if step not in ("", "."))
 
 
+def checked_path(name: str, part: str) -> str:
+    """Normalise a path that `part` gives to a file. Raise if it is too long or too deep."""
+    if len(name) > LONGEST_PATH:
+        problem = f"of more than {LONGEST_PATH:,} characters"
+    elif (path := normalise(name)).count("/") > MOST_FOLDERS:
+        problem = f"that is more than {MOST_FOLDERS} folders deep"
+    else:
+        return path
+    raise UaceError(f"invalid_{part}", f"The `{part}` part has a path {problem}: {name[:60]!r}…. Shorten it.", part)
+
+
 def is_file_name(text: str) -> bool:
     return text.strip().casefold().endswith(IMAGE_SUFFIXES)
 
@@ -48,10 +61,11 @@ def stem(name: str) -> str:
     return last.rpartition(".")[0] if is_file_name(last) else last
 
 
-def _endings(name: str) -> list[str]:
-    """List a path's endings, the longest first: `a/b/c.png`, `b/c.png`, `c.png`."""
-    steps = name.split("/")
-    return ["/".join(steps[start:]) for start in range(len(steps))]
+def _endings(name: str) -> Iterator[str]:
+    """Yield a path's endings, the longest first: `b/c.png` and `c.png` for `a/b/c.png`."""
+    while "/" in name:
+        name = name.partition("/")[2]
+        yield name
 
 
 def candidates(wanted: Sequence[str], offered: Sequence[str]) -> list[list[int]]:
@@ -62,10 +76,11 @@ def candidates(wanted: Sequence[str], offered: Sequence[str]) -> list[list[int]]
     """
     exact = _Index(offered)
     folded = _Index([name.casefold() for name in offered])
-    return [
-        exact.find(name) or folded.find(name.casefold()) or folded.find(posixpath.splitext(name.casefold())[0])
-        for name in wanted
-    ]
+    found = {
+        name: exact.find(name) or folded.find(name.casefold()) or folded.find(posixpath.splitext(name.casefold())[0])
+        for name in set(wanted)
+    }
+    return [found[name] for name in wanted]
 
 
 def match_names(wanted: Sequence[str], offered: Sequence[str], part: str) -> list[int]:
@@ -111,13 +126,17 @@ def find_images(wanted: Sequence[str], names: Sequence[str], part: str, code: st
 class _Index:
     def __init__(self, names: Sequence[str]) -> None:
         self._whole: dict[str, list[int]] = defaultdict(list)
-        self._by_ending: dict[str, list[int]] = defaultdict(list)
         for place, name in enumerate(names):
             self._whole[name].append(place)
-            for ending in _endings(name):
-                self._by_ending[ending].append(place)
+        # Sorted backwards, the paths that share an ending are neighbours.
+        self._backwards = sorted(name[::-1] for name in self._whole)
 
     def find(self, name: str) -> list[int]:
         """Return the indices of exact matches, else of paths that end in `name`, else of its longest known suffix."""
-        candidates = [self._whole.get(name), self._by_ending.get(name), *map(self._whole.get, _endings(name))]
-        return next(filter(None, candidates), [])
+        shorter = filter(None, map(self._whole.get, _endings(name)))
+        return self._whole.get(name) or self._ending_in(name) or next(shorter, [])
+
+    def _ending_in(self, name: str) -> list[int]:
+        # "0" is the character after "/".
+        start, end = (bisect_left(self._backwards, name[::-1] + sign) for sign in "/0")
+        return sorted(place for path in self._backwards[start:end] for place in self._whole[path[::-1]])

@@ -4,7 +4,7 @@ import json
 from dataclasses import replace
 from typing import Any
 
-from uace.inputs.image_names import normalise
+from uace.inputs.image_names import checked_path
 from uace.inputs.masks_shapes import Outlines, Shape, box, coordinates, invalid_masks, stated_size
 
 
@@ -25,7 +25,7 @@ def _outlines(document: dict[str, Any]) -> list[Outlines]:
     names = {plain_id(category["id"]): str(category["name"]) for category in document.get("categories") or []}
     images = {
         plain_id(image["id"]): Outlines(
-            normalise(image["file_name"]), [], stated_size(image.get("width"), image.get("height"))
+            checked_path(image["file_name"], "masks"), [], stated_size(image.get("width"), image.get("height"))
         )
         for image in document["images"]
     }

@@ -12,7 +12,7 @@ from typing import IO, Any, BinaryIO
 
 from uace.errors import UaceError, quote_some
 from uace.inputs.archive import Member, open_range
-from uace.inputs.image_names import normalise
+from uace.inputs.image_names import checked_path
 from uace.inputs.table import LABEL_HEADINGS, heading
 from uace.inputs.zips import DAMAGE
 from uace.limits import Limits
@@ -57,7 +57,7 @@ def open_shards(shards: Sequence[BinaryIO | Member], limits: Limits, part: str) 
         if not places:
             raise _invalid(part, "has no rows.")
         unpacked.flush()
-        paths = [normalise(str(record["image"] or "")) for record in found.records]
+        paths = [checked_path(str(record["image"] or ""), part) for record in found.records]
         names = paths if all(paths) and len(set(paths)) == len(paths) else [f"row {at}" for at in range(len(paths))]
         for name, record, (start, size) in zip(names, found.records, places, strict=True):
             record["image"] = name

@@ -5,11 +5,12 @@ import re
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from functools import cached_property
 from itertools import chain, islice
 from typing import Self
 
 from uace.errors import UaceError, quote_some
-from uace.inputs.image_names import normalise
+from uace.inputs.image_names import checked_path
 from uace.names import tidy
 
 LABEL_HEADINGS = ("label", "labels", "class")
@@ -47,7 +48,7 @@ class Table:
     image_column: int
     delimiter: str = ","
 
-    @property
+    @cached_property
     def headings(self) -> list[str]:
         return list(map(heading, self.header))
 
@@ -80,7 +81,7 @@ class Table:
                     f"have {len(row)} cells in row {line} and {width} in the header. Fill every "
                     f"column, and put quotes around a cell that holds {self.delimiter!r}."
                 )
-            if not (image := normalise(row[names])):
+            if not (image := checked_path(row[names], self.part)):
                 raise self.invalid(f"have no image name in row {line}. Add it or remove the row.")
             is_empty = False
             yield line, image, [row[column] for column in columns]

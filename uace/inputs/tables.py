@@ -11,7 +11,16 @@ from uace.inputs.table import Row, Table, invalid_table, no_image_column
 from uace.inputs.table_layout import header_row, image_column
 from uace.inputs.tables_json import from_json
 from uace.inputs.tables_xlsx import open_workbook
-from uace.inputs.text import DELIMITERS, LINES_SEARCHED_FOR_HEADER, find_header, read_text, rows
+from uace.inputs.text import (
+    DELIMITERS,
+    LINES_SEARCHED_FOR_HEADER,
+    check_width,
+    find_header,
+    lines_of,
+    read_text,
+    rows,
+    split_line,
+)
 from uace.inputs.zips import is_zip
 from uace.limits import Limits
 
@@ -52,21 +61,22 @@ def open_table(file: BinaryIO, part: str, limits: Limits, images: Sequence[str] 
 
 
 def _from_text(stream: TextIO, part: str, images: Sequence[str]) -> Table:
-    top = list(islice(stream, LINES_SEARCHED_FOR_HEADER))
+    lines = lines_of(stream, part)
+    top = list(islice(lines, LINES_SEARCHED_FOR_HEADER))
     # CelebA's layout: a count, a header without the images' column, and cells between spaces.
     if len(top) > 2 and re.fullmatch(r"\d{1,9}", top[0].strip()) and top[2].split()[1:][-1:] in (["1"], ["-1"], ["0"]):
-        return Table(part, ["image", *top[1].split()], enumerate(map(str.split, chain(top[2:], stream)), 3), 0, " ")
-    if found := find_header(top, "image".__eq__):
+        cells = (check_width(line.split(), part) for line in chain(top[1:], lines))
+        return Table(part, ["image", *next(cells)], enumerate(cells, 3), 0, " ")
+    if found := find_header(top, "image".__eq__, part):
         delimiter = found[1]
     elif any(_JSON.match(line) or line.strip() in ("{", "[") for line in top):
         raise invalid_table(part, "have other text before their JSON. Remove it.")
     else:  # A tie goes against the comma, which is also a decimal sign.
         delimiter = max(reversed(DELIMITERS), key=lambda sign: sum(sign in line for line in top))
-    start = header_row([next(rows([line], delimiter), []) for line in top])
+    start = header_row([split_line(line, delimiter, part) for line in top])
 
     def from_the_header() -> Iterator[Row]:
-        stream.seek(0)
-        return enumerate(rows(islice(stream, start, None), delimiter), start + 1)
+        return enumerate(rows(islice(lines_of(stream, part), start, None), delimiter, part), start + 1)
 
     body = from_the_header()
     header = list(next(body, (0, []))[1])

@@ -18,6 +18,7 @@ from uace.limits import Limits
 _Shares = Mapping[str, float]
 _ANSWERS = {"yes": True, "true": True, "present": True, "no": False, "false": False, "absent": False}
 _QUESTIONS = ("choices", "taxonomy")
+_MOST_TAXONOMY_LEVELS = 100
 _UPLOAD_PREFIX = re.compile(r"^[0-9a-f]{8}-")
 
 
@@ -153,6 +154,8 @@ def _choices(results: list[dict[str, Any]]) -> Iterator[tuple[str, str]]:
         for kind in (kind for kind in kinds if kind in _QUESTIONS or kind.endswith("labels")):
             for choice in result["value"][kind]:
                 path = list(map(str, choice if isinstance(choice, list) else [choice]))
+                if len(path) > _MOST_TAXONOMY_LEVELS:
+                    raise ValueError(f"a taxonomy has more than {_MOST_TAXONOMY_LEVELS} levels")
                 for depth, step in enumerate(path):
                     yield " > ".join([str(result.get("from_name")), *path[:depth]]), step
 

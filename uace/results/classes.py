@@ -1,5 +1,6 @@
 """Resolving the class names and indices that a user gives, and naming a model's classes."""
 
+from collections import defaultdict
 from collections.abc import Sequence
 from typing import get_args
 
@@ -23,13 +24,31 @@ def find_class(wanted: str | int, names: dict[int, str], part: str) -> int:
         index for index, name in names.items() if name.casefold() == wanted.strip().casefold()
     ]
     if len(matches) > 1:
-        raise UaceError("ambiguous_class", f"Classes {matches} are all named {wanted!r}. Give an index.", part)
+        raise UaceError("ambiguous_class", f"Classes {matches[:20]} are all named {wanted!r}. Give an index.", part)
     if not matches and wanted.isdecimal() and len(wanted) < 10:
         return find_class(int(wanted), names, part)
     if not matches:
         hint = suggest(wanted, names.values()) or " Give an index or set `model.class_names`."
         raise UaceError("unknown_class", f"No class is named {wanted!r}.{hint}", part)
     return matches[0]
+
+
+def _find_all(wanted: Sequence[str | int], names: dict[int, str]) -> set[int]:
+    """Return the indices of many classes, without a search through all names for each."""
+    namesakes: dict[str, dict[int, str]] = defaultdict(dict)
+    for index, name in names.items():
+        for key in (name, name.casefold()):
+            namesakes[key][index] = name
+
+    def likely(entry: str | int) -> dict[int, str]:
+        if isinstance(entry, int):
+            return names
+        if found := namesakes.get(entry, {}) | namesakes.get(entry.strip().casefold(), {}):
+            return found
+        is_an_index = entry.isdecimal() and len(entry) < 10 and int(entry) in names
+        return {int(entry): names[int(entry)]} if is_an_index else names
+
+    return {find_class(entry, likely(entry), "options") for entry in dict.fromkeys(wanted)}
 
 
 def find_classes(texts: Sequence[str], indices: Sequence[int], names: dict[int, str]) -> list[int]:
@@ -108,7 +127,7 @@ def choose_classes(
     limits.check_limit("max_importances", logits * concepts, "importances (classes × concepts)", "concepts")
     names = name_classes(options.model, known_names, logits, options.target)
     by_index = dict(enumerate(names))
-    reported = sorted({find_class(entry, by_index, "options") for entry in options.classes or by_index})
+    reported = sorted(_find_all(options.classes, by_index)) if options.classes else list(by_index)
     nonlinear = [method for method in options.methods if method in get_args(NonlinearMethod)]
     if nonlinear and len(reported) > MOST_NONLINEAR_CLASSES:
         detail = f"`{nonlinear[0]}` fits a model for each class. Name {MOST_NONLINEAR_CLASSES} at most in `classes`."

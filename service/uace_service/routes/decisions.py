@@ -7,6 +7,7 @@ from fastapi.responses import HTMLResponse, StreamingResponse
 
 from uace.compare import comparison
 from uace.contract.decisions import Comparison, Gate
+from uace.contract.parsing import parse
 from uace.contract.rules import GateRequest
 from uace.gates import gates
 from uace.report.comparison_page import render_comparison
@@ -35,9 +36,10 @@ async def judge_explanation(
     keep: Annotated[bool, Query(description="Store the answer as the job's gate and verdict.")] = False,
 ) -> Response:
     """Judge the job by these rules. The answer is 200 whatever the verdict."""
-    rules = (await forms.read_json(request, GateRequest, "rules")).rules
+    body = await forms.read_body(request, "rules")
 
     def judge() -> Gate:
+        rules = parse(GateRequest, body, "rules").rules
         gate = gates.judge(reading.job(id), rules)
         return jobs.keep_gate(backend.db, owner, gate) if keep else gate
 

@@ -5,23 +5,27 @@ misspelt or repeated part.
 """
 
 import io
-from collections.abc import AsyncIterator, Collection, Mapping
-from contextlib import asynccontextmanager
+import os
+from collections import defaultdict
+from collections.abc import AsyncIterator, Callable, Collection, Mapping
+from contextlib import AsyncExitStack, asynccontextmanager
 from typing import Annotated, Any, TypeVar
 
+import anyio
 from fastapi import Query, Request
-from pydantic import BaseModel, ValidationError
 from starlette.datastructures import UploadFile
+from starlette.exceptions import HTTPException
 from starlette.types import Message
 
-from uace.errors import UaceError, describe_errors, quote_some
+from uace.errors import UaceError, quote_some
 from uace.inputs.text import read_text
 from uace.storage.blobs import blob_errors
 from uace_service.settings import ServiceSettings
 
 _MAX_OPTIONS_BYTES = 4_000_000
 _BYTES_A_WRITE = 2_000_000
-_Model = TypeVar("_Model", bound=BaseModel)
+_SUBMISSIONS_AN_OWNER = 2
+_T = TypeVar("_T")
 
 Cursor = Annotated[str | None, Query(pattern=r"^[0-9]{1,18}$", description="A `next_cursor`.")]
 TopQuery = Annotated[str, Query(pattern=r"^(all|[1-9][0-9]{0,8})$", description="How many of each class, or `all`.")]
@@ -76,8 +80,15 @@ async def read_form(
 
     check_size(int(request.headers.get("content-length", 0)))
     with blob_errors():
-        limited = Request(request.scope, receive)
-        async with limited.form(max_files=20, max_fields=20, max_part_size=_MAX_OPTIONS_BYTES) as form:
+        try:
+            limited = Request(request.scope, receive)
+            form = await limited.form(max_files=20, max_fields=20, max_part_size=_MAX_OPTIONS_BYTES)
+        except HTTPException as error:
+            if "maximum size" in error.detail:  # Starlette has no type for this error.
+                raise _too_large("options") from error
+            raise
+        async with AsyncExitStack() as stack:
+            stack.push_async_callback(form.close)
             parts: dict[str, UploadFile | str] = {}
             for name, value in form.multi_items():
                 if name not in known:
@@ -96,27 +107,37 @@ async def read_form(
 
 def options_text(part: UploadFile | str | None) -> str:
     if isinstance(part, UploadFile):
+        if part.file.seek(0, os.SEEK_END) > _MAX_OPTIONS_BYTES:
+            raise _too_large("options")
         with read_text(part.file, "options") as text:
-            part = text.read(_MAX_OPTIONS_BYTES)
+            part = text.read()
     return (part or "").removeprefix("\ufeff").strip() or "{}"
 
 
-async def read_json(request: Request, model: type[_Model], part: str) -> _Model:
-    """Parse the body as JSON into `model`, whatever the content type says: `curl -d` labels any body as a form."""
-    return parse_json(await read_body(request, part), model, part)
-
-
 async def read_body(request: Request, part: str) -> str:
+    """Return the body as text, whatever the content type says: `curl -d` labels any body as a form."""
     body = io.BytesIO()
     async for piece in request.stream():
         if body.tell() + body.write(piece) > _MAX_OPTIONS_BYTES:
-            raise UaceError("upload_too_large", f"The body is over {_MAX_OPTIONS_BYTES:,} bytes. Send less.", part)
+            raise _too_large(part)
     with read_text(body, part) as text:
         return text.read()
 
 
-def parse_json(content: str, model: type[_Model], part: str) -> _Model:
-    try:
-        return model.model_validate_json(content)
-    except ValidationError as error:
-        raise UaceError(f"invalid_{part}", f"Correct the {part}. {describe_errors(error.errors())}", part) from error
+def _too_large(part: str) -> UaceError:
+    detail = f"The size of the {part} is over the limit of {_MAX_OPTIONS_BYTES:,} bytes. Send less."
+    return UaceError("upload_too_large", detail, part)
+
+
+class SubmissionThreads:
+    """The threads that parse and check submissions.
+
+    Each owner has a few of their own, so a flood of submissions neither fills the thread pool that answers polls nor
+    delays another owner's submission.
+    """
+
+    def __init__(self) -> None:
+        self._limiters = defaultdict[str, anyio.CapacityLimiter](lambda: anyio.CapacityLimiter(_SUBMISSIONS_AN_OWNER))
+
+    async def run(self, owner: str, work: Callable[[], _T]) -> _T:
+        return await anyio.to_thread.run_sync(work, limiter=self._limiters[owner])

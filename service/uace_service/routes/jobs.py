@@ -1,9 +1,9 @@
 """Submitting, polling and removing jobs. Every kind has the same routes."""
 
+from collections.abc import Mapping
 from typing import Annotated
 
 from fastapi import APIRouter, Header, Query, Request, Response
-from fastapi.concurrency import run_in_threadpool
 from starlette.datastructures import UploadFile
 
 from uace.contract.jobs import Job, JobPage, Status
@@ -66,16 +66,18 @@ def _router(name: str, kind: JobKind) -> APIRouter:
         ] = None,
     ) -> Job:
         """Queue a job. `Location` is where to poll it. `options.inputs` can stand in for any file."""
-        async with forms.read_form(request, [*parts, "options"], backend.settings) as sent:
+
+        def queue(sent: Mapping[str, UploadFile | str]) -> Job:
             options = kind.options.parse(forms.options_text(sent.get("options")))
             if stray := sorted(options.inputs.keys() - parts.keys()):
                 raise UaceError("unknown_part", f"No {name} has a `{stray[0]}`. Take it out of `inputs`.", "options")
             files = {part: value for part in parts if isinstance(value := sent.get(part), UploadFile)}
             uploads = {part: upload.file for part, upload in files.items()}
             file_names = {part: upload.filename for part, upload in files.items() if upload.filename != part}
-            job = await run_in_threadpool(
-                submission.submit, backend, owner, name, uploads, options, idempotency_key, file_names
-            )
+            return submission.submit(backend, owner, name, uploads, options, idempotency_key, file_names)
+
+        async with forms.read_form(request, [*parts, "options"], backend.settings) as sent:
+            job = await request.app.state.submission_threads.run(owner, lambda: queue(sent))
         response.headers["Location"] = backend.settings.path_prefix + job.links.self
         return await waiter.settle(job)
 

@@ -8,15 +8,14 @@ import re
 from collections.abc import Collection, Mapping
 from typing import Any
 
-from pydantic import TypeAdapter, ValidationError
-
 from uace.class_names import parse_class_names
 from uace.contract.discovery import Facets
 from uace.contract.edits import Edits
-from uace.contract.options import JobOptions, Options
+from uace.contract.options import MOST_TAGS, JobOptions, Options
+from uace.contract.parsing import check_json, parse
 from uace.contract.parts import Part
 from uace.contract.rules import Rules
-from uace.errors import UaceError, describe_errors
+from uace.errors import UaceError
 
 # The keys of `model.preprocess` that have a field of their own, under the same name.
 _WORDS = ("crop_mode", "interpolation")
@@ -125,6 +124,7 @@ def _brief(value: Any) -> str:
 
 
 def _read_json(text: str, field: str) -> Any:
+    check_json(text, "invalid_options", field)
     try:
         return json.loads(text.removeprefix("\ufeff"))
     except (ValueError, RecursionError) as error:
@@ -140,9 +140,9 @@ def _checked_json(text: str, field: str, option_type: Any) -> Any:
     """Read a field's JSON. It is validated on its own, so that an error can be shown beside the field."""
     given = _unwrapped(_read_json(text, field), field)
     try:
-        TypeAdapter(option_type).validate_json(json.dumps(given))
-    except ValidationError as error:
-        raise UaceError("invalid_options", f"Correct the {field}. {describe_errors(error.errors())}", field) from error
+        parse(option_type, json.dumps(given), field)
+    except UaceError as error:
+        raise UaceError("invalid_options", error.detail, field) from error
     return given
 
 
@@ -153,6 +153,8 @@ def _tags(text: str) -> dict[str, str]:
         if tags.setdefault(key, value) != value:
             detail = f"The tag {key[:100]!r} is given twice, and a job has one value for it."
             raise UaceError("invalid_options", detail, "tags")
+        if len(tags) > MOST_TAGS:
+            raise UaceError("invalid_options", f"A job can have {MOST_TAGS} tags at most.", "tags")
     return tags
 
 

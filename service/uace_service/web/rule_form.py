@@ -5,14 +5,12 @@ import json
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from pydantic import TypeAdapter, ValidationError
-
+from uace.contract import parsing
 from uace.contract.decisions import Gate
 from uace.contract.rules import REMOVED_EXPECTATIONS, Rule, Rules
-from uace.errors import UaceError, describe_errors
+from uace.errors import UaceError
 from uace.results.finished import FinishedJob
 
-_RULES = TypeAdapter(Rules)
 # The kinds of rule that need no more than a concept, a class and one number.
 KINDS = {
     "not_relied_on": "The model does not rely on it",
@@ -24,10 +22,7 @@ KINDS = {
 
 
 def parse(text: str) -> list[Rule]:
-    try:
-        return _RULES.validate_json(text.strip() or "[]")
-    except ValidationError as error:
-        raise _invalid(f"Correct the rules. {describe_errors(error.errors())}") from error
+    return parsing.parse(Rules, text.strip() or "[]", "rules")
 
 
 def as_text(rules: Sequence[Rule]) -> str:

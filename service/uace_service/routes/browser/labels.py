@@ -3,9 +3,11 @@
 from typing import Annotated
 
 from fastapi import APIRouter, Query, Request, Response
-from pydantic import RootModel
+from pydantic import Field
 
-from uace_service.routes import forms, views
+from uace.contract.parsing import MOST_KEYS, parse
+from uace.names import LONGEST_PATH
+from uace_service.routes import views
 from uace_service.routes.access import BackendOf, Owner
 from uace_service.routes.browser.posts import FORM, Fields
 from uace_service.routes.browser.rules import go_to_draft, rules_of
@@ -15,10 +17,8 @@ from uace_service.web import labelling, marked_rules
 
 router = APIRouter(prefix="/app/jobs/{id}")
 Concept = Annotated[str, Query(max_length=1000)]
-
-
-class _SentMarks(RootModel[dict[str, bool | None]]):
-    """Marks by image name."""
+# Marks by image name.
+SentMarks = Annotated[dict[Annotated[str, Field(max_length=LONGEST_PATH)], bool | None], Field(max_length=MOST_KEYS)]
 
 
 @router.get("/label")
@@ -47,14 +47,13 @@ async def label_page(
 
 @router.post("/marks", dependencies=FORM)
 async def save_marks(id: str, backend: BackendOf, owner: Owner, reading: Reading, fields: Fields) -> dict[str, int]:
-    sent = forms.parse_json(fields.get("marks", ""), _SentMarks, "parameter").root
-
-    def save() -> None:
+    def save() -> int:
+        sent = parse(SentMarks, fields.get("marks", ""), "parameter")
         job = reading.job(id)
         marks.write(backend.db, owner, job, labelling.find_concept(job, fields.get("concept", "")), sent)
+        return len(sent)
 
-    await reading.run(save)
-    return {"saved": len(sent)}
+    return {"saved": await reading.run(save)}
 
 
 @router.post("/label", dependencies=FORM)

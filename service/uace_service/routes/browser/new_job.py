@@ -111,7 +111,12 @@ def _stage(file: BinaryIO, as_zip: bool, backend: Backend, owner: str) -> Artifa
 
 
 @router.post("/new", dependencies=FORM)
-def start_job(request: Request, backend: BackendOf, owner: Owner, fields: Fields) -> Response:
+async def start_job(request: Request, backend: BackendOf, owner: Owner, fields: Fields) -> Response:
+    job = await request.app.state.submission_threads.run(owner, lambda: _submit(backend, owner, fields))
+    return views.go(request, f"/app/jobs/{job.id}")
+
+
+def _submit(backend: Backend, owner: str, fields: dict[str, str]) -> Job:
     # The fields include an id of the page, so the same form sent again, as after Back, leads to the same job.
     key = "app-" + hashlib.sha256(json.dumps(fields, sort_keys=True).encode()).hexdigest()
     name = fields["kind"] if fields.get("kind") in KINDS else "explanation"
@@ -128,8 +133,7 @@ def start_job(request: Request, backend: BackendOf, owner: Owner, fields: Fields
     options = job_form.options_of(fields, KINDS[name].options, parts)
     file_names = {part: fields.get(f"{part}_name") for part in parts}
     with blob_errors():
-        job = submission.submit(backend, owner, name, uploads, options, key, file_names)
-    return views.go(request, f"/app/jobs/{job.id}")
+        return submission.submit(backend, owner, name, uploads, options, key, file_names)
 
 
 @router.post("/demo", dependencies=FORM)

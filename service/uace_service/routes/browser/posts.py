@@ -5,9 +5,12 @@ from typing import Annotated
 from urllib.parse import parse_qsl
 
 from fastapi import Depends, Request
+from fastapi.concurrency import run_in_threadpool
 
 from uace.errors import UaceError
 from uace_service.routes import cookies, forms
+
+_MOST_FIELDS = 200
 
 
 def _check(request: Request, sent: str) -> None:
@@ -21,7 +24,10 @@ def _check(request: Request, sent: str) -> None:
 
 
 async def _fields(request: Request) -> dict[str, str]:
-    fields = dict(parse_qsl(await forms.read_body(request, "form")))
+    body = await forms.read_body(request, "form")
+    if body.count("&") >= _MOST_FIELDS:
+        raise UaceError("malformed_request", f"The form has more than {_MOST_FIELDS} fields. Reload the page.")
+    fields = dict(await run_in_threadpool(parse_qsl, body))
     _check(request, fields.pop("csrf", ""))
     return fields
 
