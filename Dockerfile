@@ -1,6 +1,8 @@
 FROM python:3.11-slim
 
 ENV PIP_NO_CACHE_DIR=1 PYTHONUNBUFFERED=1 HF_HOME=/models UACE_DATA_DIR=/data
+# GKE mounts the GPU's driver here, and does not tell the linker. Elsewhere the folder is absent, which does no harm.
+ENV LD_LIBRARY_PATH=/usr/local/nvidia/lib64
 
 # On a GPU, some of torch's kernels are Triton's, which builds their launchers with a C compiler.
 RUN apt-get update && apt-get install --yes --no-install-recommends gcc libc6-dev && rm -rf /var/lib/apt/lists/*

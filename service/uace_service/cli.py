@@ -68,12 +68,15 @@ def api(
 
 
 @commands.command()
-def migrate(data_dir: DataDir = None) -> None:
+def migrate(
+    data_dir: DataDir = None,
+    wait: Annotated[bool, typer.Option("--wait", help="Before an upgrade, wait for all workers to stop.")] = False,
+) -> None:
     """Create or upgrade the database's tables."""
     set_environment(data_dir)
     from uace_service import operations
 
-    operations.migrate()
+    operations.migrate(wait=wait)
 
 
 @commands.command()

@@ -9,6 +9,7 @@ from uace_service import forgetting, process
 from uace_service.backend import Backend, open_backend
 from uace_service.settings import ServiceSettings
 from uace_service.store import jobs, keys, schema
+from uace_service.store.database import connect
 
 
 def _open(*, upgrade: bool = False) -> Backend:
@@ -28,7 +29,9 @@ def api(listener: socket.socket, *, embedded: bool) -> None:
 
 
 @process.command
-def migrate() -> None:
+def migrate(*, wait: bool) -> None:
+    if wait:
+        schema.wait_for_old_workers(connect(ServiceSettings.load()))
     _open(upgrade=True)
 
 

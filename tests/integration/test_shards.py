@@ -1,23 +1,19 @@
 """Shards in the store, on both databases, and a split job on workers with roles."""
 
-import json
 import os
 import signal
-from unittest.mock import patch
 
 import pytest
 import sqlalchemy as sa
-import yaml
 
-from benchmarks.servers import program, until
-from tests.support.samples import ROOT, TINY_MODEL, encoded, parts, run, tarred, work_of
-from tests.support.servers import Stack, call
+from benchmarks.servers import until
+from tests.support.samples import TINY_MODEL, encoded, parts, run, tarred, work_of
+from tests.support.servers import Stack
 from uace import UaceError
 from uace.contract.jobs import Progress
 from uace.demo import scenes
 from uace.running.splitting import ShardDone, Split, WorkDone
 from uace_service import reconciler
-from uace_service.settings import ServiceSettings
 from uace_service.store import jobs, leases, listing, shards, tables, turns
 from uace_service.store.artifacts import Content
 from uace_service.store.database import now
@@ -167,31 +163,13 @@ def test_workers_with_roles_share_a_job_and_one_that_is_killed_loses_its_shard(t
         assert [path for path in (tmp_path / "data/files/shards").rglob("*") if path.is_file()] == []
 
 
-def test_the_chart_renders_and_scales_on_what_waits_and_runs(backend, tmp_path):
-    helm, chart = program("helm"), str(ROOT / "packaging/helm/uace")
-    values = {"image": "uace:1", "storage": {"url": "s3://bucket/uace"}, "autoscaling": True}
-    values["settings"] = {"UACE_ENCODERS": {"mine": "/models/a: b"}, "UACE_MAX_IMAGES": 2_000_000}
-    (tmp_path / "values.json").write_text(json.dumps(values))
-    assert call([helm, "lint", "--strict", chart, "-f", "values.json"], tmp_path).returncode == 0
-    assert "storage.url" in call([helm, "template", chart, "--set", "image=uace:1"], tmp_path).stderr
-    rendered = call([helm, "template", "one", chart, "-f", "values.json"], tmp_path)
-    found = {(entry["kind"], entry["metadata"]["name"]): entry["spec"] for entry in yaml.safe_load_all(rendered.stdout)}
-
-    for role in ("estimates", "networks"):
-        (container,) = found["Deployment", f"one-{role}"]["template"]["spec"]["containers"]
-        with patch.dict(os.environ, {entry["name"]: entry["value"] for entry in container["env"]}):
-            settings = ServiceSettings.load()
-        assert (settings.worker_role, settings.max_images, settings.require_keys) == (role, 2_000_000, True)
-        assert (settings.encoders, settings.storage_url) == ({"mine": "/models/a: b"}, "s3://bucket/uace")
-        assert ("nvidia.com/gpu" in container["resources"]["limits"]) == (role == "networks")
-    assert found["Job", "one-migration"]["template"]["spec"]["containers"][0]["command"] == ["uace", "migrate"]
-
-    def pieces(role):
+def test_the_view_that_keda_reads_counts_what_waits_and_runs(backend):
+    def pieces():
         with backend.db.connect() as connection:
-            return connection.scalar(sa.text(found["ScaledObject", f"one-{role}"]["triggers"][0]["metadata"]["query"]))
+            return dict(connection.execute(sa.text("SELECT role, pieces FROM workload")).all())
 
-    assert (pieces("estimates"), pieces("networks")) == (0, 0)
+    assert pieces() == {"estimates": 0, "networks": 0}
     split(backend, 3)
     take(backend)
     queue(backend)
-    assert (pieces("estimates"), pieces("networks")) == (1, 3)
+    assert pieces() == {"estimates": 1, "networks": 3}

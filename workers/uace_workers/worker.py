@@ -2,6 +2,7 @@
 
 import gc
 import logging
+import subprocess
 import sys
 import threading
 import uuid
@@ -11,6 +12,7 @@ from contextlib import suppress
 from celery import signals
 from celery.exceptions import SecurityWarning
 
+from uace.errors import UaceError
 from uace_service import logs, process, reconciler
 from uace_service.backend import open_backend
 from uace_service.broker import QUEUES, TASK
@@ -25,10 +27,19 @@ from uace_workers.supervisor import roles_of, run_next_job
 log = logging.getLogger(__name__)
 
 
+def _check_gpu() -> None:
+    """Refuse to start without the GPU that was asked for, rather than fail every job."""
+    if subprocess.run([sys.executable, "-P", "-m", "uace_workers.gpu_check"], check=False).returncode:
+        detail = "The worker cannot use its GPU. Check the driver and LD_LIBRARY_PATH, or set UACE_DEVICE=cpu."
+        raise UaceError("device_unavailable", detail)
+
+
 @process.command
 def work(*, embedded: bool) -> None:
     backend = open_backend(ServiceSettings.load())
     check_schema(backend.db)
+    if backend.settings.device.startswith("cuda"):
+        _check_gpu()
     process.start_logging(backend.settings, embedded=embedded)
     stopping = threading.Event()
     launcher = Launcher(backend.settings.warm_seconds)

@@ -24,7 +24,8 @@ api:
   resources:
     requests: {cpu: 500m, memory: 1Gi}
 
-# With `autoscaling`, which needs KEDA, the queue decides between `min` and `max`. Without it there are `replicas`.
+# With `autoscaling`, which needs KEDA, the queue decides between `min` and `max`. Without it, or while KEDA cannot
+# query the database, there are `replicas`. KEDA needs the database's full host name: postgres.NAMESPACE.svc.cluster.local.
 autoscaling: false
 workers:
   estimates:
@@ -40,6 +41,7 @@ workers:
     replicas: 1
     min: 0
     max: 8
+    # A worker with a GPU gets UACE_DEVICE=cuda, and exits if it cannot use it.
     # For networks on CPUs, set the GPU's limit to null.
     resources:
       requests: {cpu: "4", memory: 8Gi}

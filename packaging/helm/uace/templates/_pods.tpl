@@ -28,12 +28,13 @@ volumes:
 {{- if . }}persistentVolumeClaim: {claimName: {{ . | quote }}}{{ else }}emptyDir: {}{{ end }}
 {{- end }}
 
-{{/* It ends in `env`, to which a caller may add. */}}
+{{/* Takes `root`, and `env` with any variables that replace those of `settings`. */}}
 {{- define "uace.container" -}}
-{{- if eq (empty .Values.storage.url) (empty .Values.storage.claimName) }}
+{{- $values := .root.Values }}
+{{- if eq (empty $values.storage.url) (empty $values.storage.claimName) }}
 {{- fail "Set one of storage.url and storage.claimName: all pods must see the same files." }}
 {{- end -}}
-image: {{ required "Set image to where you pushed the Dockerfile's image." .Values.image | quote }}
+image: {{ required "Set image to where you pushed the Dockerfile's image." $values.image | quote }}
 securityContext:
   allowPrivilegeEscalation: false
   capabilities: {drop: [ALL]}
@@ -43,10 +44,10 @@ volumeMounts:
   - {name: data, mountPath: /data}
   - {name: models, mountPath: /models}
 envFrom:
-  - secretRef: {name: {{ .Values.secretName | quote }}}
+  - secretRef: {name: {{ $values.secretName | quote }}}
 env:
-  - {name: UACE_STORAGE_URL, value: {{ .Values.storage.url | quote }}}
-  {{- range $name, $value := .Values.settings }}
+  {{- $env := dict "UACE_STORAGE_URL" $values.storage.url }}
+  {{- range $name, $value := mergeOverwrite $env (deepCopy $values.settings) (.env | default dict) }}
   - {name: {{ $name | quote }}, value: {{ kindIs "string" $value | ternary $value (toJson $value) | quote }}}
   {{- end }}
 {{- end }}

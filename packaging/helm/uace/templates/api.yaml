@@ -6,6 +6,11 @@ metadata:
   labels: {{- $labels | nindent 4 }}
 spec:
   replicas: {{ .Values.api.replicas }}
+  # All old pods stop at once, because they must not run on a migrated database. `Recreate` would do too, but under
+  # server-side apply an existing Deployment cannot be switched to it.
+  strategy:
+    type: RollingUpdate
+    rollingUpdate: {maxSurge: 0, maxUnavailable: 100%}
   selector:
     matchLabels: {{- $labels | nindent 6 }}
   template:
@@ -13,6 +18,11 @@ spec:
       labels: {{- $labels | nindent 8 }}
     spec:
       {{- include "uace.pod" . | nindent 6 }}
+      initContainers:
+        - name: migrate
+          command: [uace, migrate, --wait]
+          resources: {{ toJson .Values.api.resources }}
+          {{- include "uace.container" (dict "root" .) | nindent 10 }}
       containers:
         - name: api
           command: [uace, api, --host, 0.0.0.0]
@@ -26,10 +36,11 @@ spec:
           livenessProbe:
             httpGet: {path: /healthz, port: http}
             timeoutSeconds: 10
+          # This leaves out the broker: the API accepts jobs while Redis is down.
           readinessProbe:
-            httpGet: {path: /readyz, port: http}
+            httpGet: {path: "/readyz?for=traffic", port: http}
             timeoutSeconds: 10
-          {{- include "uace.container" . | nindent 10 }}
+          {{- include "uace.container" (dict "root" .) | nindent 10 }}
 ---
 apiVersion: v1
 kind: Service

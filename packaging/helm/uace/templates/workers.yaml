@@ -1,5 +1,12 @@
 {{- range $role, $workers := .Values.workers }}
 {{- $labels := include "uace.labels" (dict "root" $ "component" $role) }}
+{{- $env := dict "UACE_WORKER_ROLE" $role }}
+{{- /* With `auto`, a worker that cannot use its GPU would run on the CPU unnoticed. */}}
+{{- range $resource, $amount := ($workers.resources).limits }}
+{{- if and (regexMatch "^nvidia\\.com/(gpu|mig-)" $resource) $amount (ne (toString $amount) "0") }}
+{{- $_ := set $env "UACE_DEVICE" "cuda" }}
+{{- end }}
+{{- end }}
 ---
 apiVersion: apps/v1
 kind: Deployment
@@ -23,6 +30,12 @@ spec:
       shareProcessNamespace: true
       nodeSelector: {{ toJson $workers.nodeSelector }}
       tolerations: {{ toJson $workers.tolerations }}
+      initContainers:
+        # The API's pods migrate the database once the old workers have gone.
+        - name: wait-for-migration
+          command: [sh, -c, "until uace check; do sleep 5; done"]
+          resources: {{ toJson $workers.resources }}
+          {{- include "uace.container" (dict "root" $) | nindent 10 }}
       containers:
         - name: worker
           command: [uace, worker]
@@ -32,8 +45,7 @@ spec:
             exec: {command: [uace, check]}
             periodSeconds: 60
             timeoutSeconds: 30
-          {{- include "uace.container" $ | nindent 10 }}
-            - {name: UACE_WORKER_ROLE, value: {{ $role }}}
+          {{- include "uace.container" (dict "root" $ "env" $env) | nindent 10 }}
 {{- if $.Values.autoscaling }}
 ---
 apiVersion: keda.sh/v1alpha1
@@ -46,6 +58,10 @@ spec:
   minReplicaCount: {{ $workers.min }}
   maxReplicaCount: {{ $workers.max }}
   pollingInterval: 10
+  # While KEDA cannot query the database.
+  fallback:
+    failureThreshold: 3
+    replicas: {{ max 1 $workers.replicas }}
   triggers:
     - type: postgresql
       metadata:
