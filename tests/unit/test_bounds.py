@@ -11,6 +11,7 @@ from pydantic import TypeAdapter
 from tests.support.samples import lines, parts, refusal, tarred, work_of, zipped
 from uace import Options
 from uace.contract.attributions import AttributionOptions
+from uace.contract.methods import Strict
 from uace.contract.rules import GateRequest
 from uace.inputs.archive import open_archive
 from uace.inputs.concepts import read_concepts
@@ -127,3 +128,13 @@ def test_paths_match_by_their_endings(wanted, offered):
         return same or longer or [at for at, other in enumerate(offered) if other == ending]
 
     assert candidates(wanted, offered) == list(map(matches, wanted))
+
+
+def test_every_option_and_limit_has_a_description():
+    models = [Limits, Strict]
+    for model in models:
+        models += [] if model is Limits else model.__subclasses__()
+    ours = [model for model in models if model.__module__.startswith("uace.")]
+    fields = {f"{model.__name__}.{name}": field for model in ours for name, field in model.model_fields.items()}
+    assert "Rule.min_r2" in fields
+    assert [name for name, field in fields.items() if not field.description] == []

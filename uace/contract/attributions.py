@@ -28,34 +28,38 @@ class AttributionOptions(JobOptions):
     model_config = ConfigDict(json_schema_extra={"example": {"grid": [7, 7]}})
 
     method: ShapleyMethod = "kernel"
+    """How the Shapley values are computed or approximated. The default, `kernel`, is KernelSHAP and works with any
+    model."""
     grid: tuple[Cells, Cells] = (7, 7)
-    """[rows, columns], over the image as the model sees it."""
+    """The grid of regions, as `[rows, columns]`. It is laid over the image after resizing and cropping."""
     value: Value | None = None
-    """How a region is hidden.
-
-    By default it is the one that the method requires. If it requires none, it is `marginal` when there is a
-    `background`, and otherwise `baseline`.
-    """
+    """How a region is hidden. `baseline` fills it as the option `baseline` says, `marginal` fills it from `background`
+    images, `surrogate` predicts the output from the visible regions, and `dropped` removes a ViT's patches. Unless the
+    method requires one, the default is `marginal` if you send a `background`, and otherwise `baseline`."""
     baseline: Literal["mean", "blur", "reference"] | None = None
-    """The image's mean colour (the default), its blur, or the one image in `background`."""
+    """What fills a hidden region when `value` is `baseline`: the image's `mean` colour (the default), a `blur` of the
+    image, or `reference`, the one image in `background`."""
     background_samples: Annotated[StrictInt, Field(ge=1, le=256)] = 8
-    """How many background images `marginal` averages over."""
+    """How many background images to average over when `value` is `marginal`. The number of model calls grows with
+    it."""
     target: Target = "logit"
+    """The model output to explain: the class's `logit`, its `centred_logit` (minus the mean over classes), its
+    `probability`, or `kl`, which measures how well the visible regions preserve all of the predicted probabilities."""
     classes: Annotated[list[StrictInt | Name], entries(1, 20)] | None = None
-    """By name or index. By default, each image's predicted class."""
+    """The classes to explain, by name or index. By default, each image's predicted class."""
     budget: Annotated[StrictInt, Field(ge=1)] | None = None
-    """The limit on model calls for one image.
-
-    By default it is enough for 2,048 subsets of regions, or for the fewest that the method needs.
-    """
+    """The most model calls to spend on one image. The default is enough for 2,048 subsets of regions, or for the fewest
+    that the method needs if that is more."""
     tolerance: Annotated[float, Field(ge=0, le=1)] = 0.02
-    """Sampling stops early when every standard error is at most this share of the largest value."""
+    """Sampling stops early once every region's standard error is at most this fraction of the largest Shapley value."""
     radius: Literal[1, 2] = 1
-    """The radius, in cells, of the neighbourhoods of `l_shapley` and `c_shapley`."""
+    """For `l_shapley` and `c_shapley`: how many grid cells around a region count as its neighbourhood."""
     tested_regions: Annotated[StrictInt, Field(ge=0, le=20)] = 3
-    """How many of the strongest regions SHAP-XRT tests. With a one-pass method, none unless this is given."""
+    """How many of the strongest regions get a significance test (SHAP-XRT). `deep_lift`, `deep_shap`, `fast_shap` and
+    `vit_shapley` test none unless you set this."""
     training_budget: Annotated[StrictInt, Field(ge=512, le=65_536)] = 4096
-    """How many partly hidden `background` images an explainer or a surrogate learns from."""
+    """For `fast_shap`, `vit_shapley` and the `value` `surrogate`: how many partly hidden `background` images to train
+    on."""
 
     @property
     def is_one_pass(self) -> bool:

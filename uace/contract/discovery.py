@@ -29,13 +29,15 @@ class Facet(Strict):
     concepts: Annotated[
         dict[Name, Terms], Field(min_length=1, max_length=MOST_TERMS), BeforeValidator(_named_by_their_terms)
     ]
-    """Each concept's terms, by its name. In a plain list, each term is a concept."""
+    """The concepts to search for: a list of phrases, or each concept's name with its synonyms, as in `{"snow": ["snow",
+    "ice"]}`."""
     prompt: Name = "a photo with {}."
-    """The text that the encoder embeds, with `{}` where a term goes."""
+    """The text that the encoder compares with each image, with `{}` where a phrase goes."""
     none: Terms = ["a photo."]
-    """Whole texts for images that show none of the concepts."""
+    """Complete prompts that describe an image with none of these concepts."""
     context: StrictBool = True
-    """Whether its concepts should seldom matter to a class, as a setting or a watermark should not."""
+    """True if these concepts should not matter to the class, like a background or a watermark. False if they may belong
+    to the subject, like its colour. Findings about context are listed first."""
 
     @field_validator("prompt")
     @classmethod

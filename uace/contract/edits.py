@@ -70,44 +70,52 @@ _STRENGTHS: dict[EditKind, tuple[float, float, float, str]] = {
 
 
 class Edit(Strict):
-    """One change to each probe image. Sizes and places refer to the view: the image after its resize and crop."""
+    """One change to each probe image. Sizes and positions refer to the image after it is resized and cropped."""
 
     name: Name
-    """What rules call it, as their `concept`."""
+    """A name for the edit. The report shows it, and a rule refers to the edit by giving it as its `concept`."""
     kind: EditKind
+    """What the edit does. Each kind takes only some of the other keys."""
     file: Name | None = None
-    """For `overlay`: a picture in `materials`, usually a PNG with alpha."""
+    """For `overlay`: the path in `materials` of the picture to lay over each image, usually a PNG with transparency."""
     box: tuple[Fraction, Fraction, Fraction, Fraction] = (0, 0, 1, 1)
-    """For `overlay` and `cover`: the left, top, right and bottom, as fractions of the view."""
+    """For `overlay` and `cover`: the area to change, as `[left, top, right, bottom]` in fractions of the image."""
     part: SwapPart | Literal["subject"] | None = None
-    """For `swap`: what is taken from the donor image. For `cover`: `subject`, in place of `box`."""
+    """For `swap`: the part to take from an image of another class. For `cover`: `subject` covers the main object
+    instead of a `box`."""
     opacity: Fraction = 1
-    """For `overlay` and `text`: a factor on their alpha."""
+    """For `overlay` and `text`: the opacity, from 0 (invisible) to 1."""
     text: Name | None = None
-    """For `text`: the line to draw."""
+    """For `text`: the line of text to draw."""
     font: Name | None = None
-    """For `text`: a TrueType or OpenType file in `materials`. By default, DejaVu Sans."""
+    """For `text`: the path in `materials` of a TrueType or OpenType font. By default, DejaVu Sans."""
     size: PositiveFraction = 0.1
-    """For `text`: the font's size, as a fraction of the view's height."""
+    """For `text`: the font size, as a fraction of the image's height."""
     position: tuple[Fraction, Fraction] = (0.5, 0.5)
-    """For `text`: its centre, as fractions of the view from the left and from the top."""
+    """For `text`: where its centre goes, as `[x, y]` in fractions of the image, from the top left."""
     colour: Name | None = None
-    """A CSS name or `#rrggbb`. By default white for `text`, black for `border`, the view's mean colour for a
-    `cover` with a `box`, and otherwise grey. For `background`, it takes the place of `folder`."""
+    """The colour to draw or fill with, as a CSS name or `#rrggbb`. By default it is white for `text`, black for
+    `border`, the image's mean colour for a `cover` with a `box`, and otherwise grey. For `background`, give it instead
+    of `folder` for a plain background."""
     folder: Name | None = None
-    """A folder in `materials`: of scenes for `background`, or of edited copies for `pairs`."""
+    """A folder in `materials`. For `background` it holds the new backgrounds, and for `pairs` your own edited copy of
+    each image."""
     against: Name | None = None
-    """For `background`: a second folder of scenes to compare with, instead of the unedited image."""
+    """For `background`: a second folder of backgrounds. The two sets of backgrounds are then compared with each other,
+    instead of with the original image."""
     object: Annotated[StrictInt, Field(ge=0)] | Name | None = None
-    """For `background` and `erase`: a category's name or id, or a PNG mask's pixel value. By default, all."""
+    """For `background` and `erase`: which object in `masks` to keep or erase. Give a category's name or id, or its
+    pixel value in a PNG mask. By default, all objects."""
     partial: StrictBool = False
-    """Leave out the images that have no mask or edited copy, instead of failing."""
+    """For `background`, `erase` and `pairs`: skip the images that have no mask or edited copy, instead of failing the
+    job."""
     strength: Annotated[float, Field(strict=True)] | None = None
-    """For `grey`, the share of colour taken away (1); `hue`, degrees (180); `brightness`, a factor (0.5); `blur`,
-    pixels (2); `noise`, a share of the range (0.1); `jpeg`, the quality (10); `border`, a share of the side (0.05);
-    `zoom`, a factor (1.25); `shift`, a share of the side (0.1); `rotate`, degrees (10)."""
+    """How strong the edit is, with each default in brackets. `grey`: the share of colour removed (1). `hue` (180) and
+    `rotate` (10): degrees. `brightness` (0.5) and `zoom` (1.25): a factor. `blur`: the standard deviation in pixels
+    (2). `noise`: the standard deviation, where black to white is 1 (0.1). `jpeg`: the quality (10). `border` (0.05) and
+    `shift` (0.1): a fraction of the image's side."""
     direction: Literal["horizontal", "vertical"] = "horizontal"
-    """For `flip` and `shift`. A `horizontal` flip swaps left and right."""
+    """For `flip` and `shift`: the direction. A `horizontal` flip swaps left and right."""
 
     @model_validator(mode="after")
     def _has_the_keys_of_its_kind(self) -> Self:

@@ -18,25 +18,35 @@ class Preprocess(Strict):
     """The model's preprocessing in evaluation. A key that is left out comes from the file or the architecture."""
 
     size: Pixels | tuple[Pixels, Pixels] | None = None
-    """The side, or [height, width], of the model's input."""
+    """The size of the model's input in pixels: one number for a square, or `[height, width]`."""
     crop_pct: Annotated[float, Field(ge=0.25, le=2)] | None = None
-    """The image is resized to `size / crop_pct`, then cropped to `size`."""
+    """The share of the resized image that the centre crop keeps. `Resize(256)` and `CenterCrop(224)` is 0.875. Give 1
+    for no crop."""
     crop_mode: Literal["center", "squash", "border"] | None = None
-    """`center` resizes the shorter side, `squash` both sides, and `border` pads the shorter one."""
+    """How the image is resized. `center` resizes the shorter side and keeps the aspect ratio, `squash` resizes both
+    sides, and `border` pads the shorter side."""
     interpolation: Literal["nearest", "bilinear", "bicubic", "lanczos", "area"] | None = None
+    """The interpolation for resizing. `area` is OpenCV's `INTER_AREA`."""
     antialias: StrictBool | None = None
-    """True, the default, resizes as Pillow does. False resizes as OpenCV and Albumentations do."""
+    """True, the default, resizes with antialiasing, as Pillow and torchvision do. False resizes as OpenCV and
+    Albumentations do."""
     rounding: Literal["torchvision", "transformers", "albumentations"] | None = None
-    """Whose rounding of the longer side and of the crop's position to follow. They can differ by one pixel."""
+    """The library whose rounding of the resize and crop to follow, by default `torchvision`. They can differ by one
+    pixel."""
     exif_rotation: StrictBool | None = None
-    """True, the default, turns an image upright by its EXIF orientation. False gives the model the stored pixels."""
+    """True, the default, turns an image upright by its EXIF orientation. False gives the model the pixels as they are
+    stored, as `PIL.Image.open` does."""
     mean: Annotated[list[Annotated[float, Field(ge=0, le=255)]], entries(1, 3)] | None = None
-    """One value a channel, in `channel_order`, subtracted from pixels scaled to `pixel_range`."""
+    """The mean to subtract from the pixels: one value, or one for each channel in `channel_order`, on the scale of
+    `pixel_range`."""
     std: Annotated[list[Annotated[float, Field(gt=0, le=255)]], entries(1, 3)] | None = None
+    """The standard deviation to divide by after subtracting `mean`: one value, or one for each channel."""
     channel_order: Literal["rgb", "bgr", "grey"] | None = None
-    """`grey` gives a model with three channels the same grey picture in each."""
+    """The order of the colour channels, by default `rgb`. `grey` gives a three-channel model the same grey image in
+    each."""
     pixel_range: Literal[1, 255] | None = None
-    """White's value before `mean` and `std`. With 255, those are 0 and 1 unless they are given."""
+    """The value of white before `mean` and `std` are applied: 1 (the default) or 255. With 255, `mean` defaults to 0
+    and `std` to 1."""
 
     @model_validator(mode="after")
     def _in_the_range(self) -> Self:
@@ -55,21 +65,27 @@ class Preprocess(Strict):
 
 class ModelOptions(Strict):
     architecture: Name | None = None
-    """`timm:<name>[.<tag>]` or `torchvision:<name>[.<weights>]`. The suffix picks the preprocessing."""
+    """The network that a state dict belongs to, such as `timm:resnet18` or `torchvision:resnet50`. The name of
+    published weights, as in `timm:resnet18.a1_in1k`, also picks their preprocessing."""
     class_names: Annotated[list[Name], entries(1, MOST_CLASSES)] | None = None
-    """One name for each logit, in the model's order."""
+    """The names of the classes, in the order of the model's outputs."""
     weights_key: Name | None = None
-    """Where the weights are in a checkpoint that holds several sets, such as `state_dict_ema`."""
+    """The key of the weights to load from a checkpoint that holds several sets, such as `state_dict_ema`."""
     layer: Name | None = None
-    """For `tcav`: a module such as `layer3`. By default, the input of the last linear layer."""
+    """For `tcav`: the module at which to take gradients, such as `layer3`. By default, the input of the last linear
+    layer."""
     preprocess: Preprocess | Literal["architecture"] = Preprocess()
-    """The values, or `architecture` for the architecture's own. Needed unless the file or `expected` gives them."""
+    """How images are resized and normalised for the model. Give the values, or `"architecture"` for the architecture's
+    own. You need this unless the model's file records them or you send `expected`."""
     task: Literal["single_label", "multi_label"] | None = None
-    """With `multi_label`, each logit is a decision of its own. By default, as the model's config says."""
+    """Whether the model picks one class (`single_label`) or decides on each class separately (`multi_label`). By
+    default it is what the model's config says, or else `single_label`."""
     head_activation: Activation | None = None
-    """The activation function between the layers of a head that has several, which weights do not record."""
+    """For a classification head of several layers: the activation function between them, which the weights do not
+    record."""
     transform_input: StrictBool | None = None
-    """The argument of that name of torchvision's `googlenet` and `inception_v3`, which weights do not record."""
+    """For torchvision's `googlenet` and `inception_v3`: the `transform_input` argument that you built the model with,
+    which the weights do not record."""
 
     @field_validator("preprocess", mode="before")
     @classmethod

@@ -20,7 +20,8 @@ TagKey = Annotated[str, Field(min_length=1, max_length=100, pattern=r"^[^\x00-\x
 
 class RepairOptions(Strict):
     concept: Name | Annotated[list[Name], entries(1, 20)]
-    """What the refitted last layer should stop using: an edit, an annotated concept or a finding, or a list of them."""
+    """What the model should stop relying on: the name of an edit, an annotated concept or an audit's finding, or a list
+    of such names."""
 
     @property
     def concepts(self) -> list[str]:
@@ -31,16 +32,20 @@ class JobOptions(Strict):
     """What every kind of job takes."""
 
     name: Text | None = None
+    """A name for the job, shown in lists and reports."""
     tags: Annotated[dict[TagKey, Text], Field(max_length=MOST_TAGS)] = {}
-    """Labels by which jobs can be listed."""
+    """Key-value pairs by which you can filter the list of jobs, such as `{"branch": "main"}`."""
     inputs: Annotated[dict[Part, Link], Field(max_length=20)] = {}
-    """An artifact id (`sha256:…`) or an `s3://` URL in place of a file part."""
+    """Files to use without uploading them in this request. Each key is a part, such as `dataset`, and its value is the
+    id of an earlier upload (`sha256:…`) or an `s3://` URL."""
     model: ModelOptions = ModelOptions()
+    """How to load the model and prepare its images, where its file does not say."""
     bit_depth: Annotated[StrictInt, Field(ge=8, le=16)] | None = None
-    """How many bits the 16-bit images really use, such as 12. Their full scale follows from it."""
+    """For 16-bit images: how many of the bits are really used, such as 12. This sets the value that counts as white."""
     seed: Annotated[int, Field(ge=0, lt=2**32)] = 0
+    """The seed of all random choices, such as folds, samples and edits."""
     webhook: Link | None = None
-    """A URL to notify when the job ends. The operator must have allowed its host."""
+    """A URL that gets a POST request when the job ends. The operator must have allowed its host."""
 
     @classmethod
     def parse(cls, given: str | dict[str, Any]) -> Self:
@@ -54,34 +59,44 @@ class Options(JobOptions):
     model_config = ConfigDict(json_schema_extra={"example": {"name": "nightly"}})
 
     concept_source: Literal["clip", "annotations"] | None = None
-    """By default `clip`, unless annotations are the only source that was sent."""
+    """How to measure the concepts in each image: `clip` uses the image-text encoder, and `annotations` uses your own
+    table. The default is `clip`, unless annotations are the only source that was sent."""
     encoder: Name = "siglip-b-16"
-    """A name from `GET /encoders`. Left out, it is the one marked there as the default."""
+    """The image-text model, such as SigLIP or CLIP, that measures the concepts. `GET /encoders` lists the names, and
+    marks the one that is used if you leave this out."""
     prompt: Name | Annotated[list[Name], entries(1, 100)] = "{}"
-    """The text that the encoder embeds, with `{}` where the concept goes. A list's embeddings are averaged."""
+    """The text that the encoder compares with each image, with `{}` where the concept goes, as in `a photo of {}`. With
+    a list of prompts, their embeddings are averaged."""
     classes: Annotated[list[StrictInt | Name], entries(1, MOST_CLASSES)] | None = None
-    """The classes to report, by name or index. By default, all."""
+    """The classes to report, by name or index. By default, all of them."""
     label_column: Name | None = None
-    """The column of the labels or of the dataset's metadata that holds each image's class, such as `diagnosis`."""
+    """The column that holds each image's true class, such as `diagnosis`, in `labels` or in the dataset's metadata."""
     cluster_by: Name | None = None
-    """A column of the labels or metadata, such as `patient_id`, that says which images are not independent."""
+    """A column of `labels` or of the dataset's metadata, such as `patient_id`. Images with the same value are not
+    treated as independent, so confidence intervals allow for them."""
     target: Literal["logit", "centred_logit"] = "logit"
-    """`centred_logit` subtracts each image's mean logit, which changes no softmax prediction."""
+    """The model output to explain. `logit` is the class's logit. `centred_logit` first subtracts the image's mean logit
+    over all classes, which leaves out what cannot change a softmax prediction."""
     methods: Annotated[list[MethodName], entries(1, 100)] = ["uace"]
-    """The methods to run. The job fails if the first one does."""
+    """The methods that estimate each concept's importance. The job fails if the first one does; a later one's failure
+    is only reported."""
     method_options: MethodOptions = MethodOptions()
+    """The settings of each method, under its name."""
     edits: Edits = []
-    """Changes to make to each probe image, whose effect on the model is then measured."""
+    """Changes to apply to each probe image, such as adding a watermark. The job measures how the model's output
+    responds to each."""
     discover: StrictBool | None = None
-    """Search for shortcuts that nobody named. By default, only a job with no concepts and no edits does."""
+    """Run an audit, which searches for shortcuts without a concept list. By default, a job with no concepts and no
+    edits is an audit."""
     facets: Facets = {}
-    """More words to search by. One with the name of a built-in facet replaces it."""
+    """Your own groups of words for an audit to search for, such as `{"equipment": ["a chest drain", "an ECG lead"]}`. A
+    group with the name of a built-in one replaces it."""
     repair: RepairOptions | None = None
-    """Refit the model's last layer on the probe set. It needs labels."""
+    """Retrain the model's last layer on the probe images, so that it stops relying on a concept. This needs labels."""
     gates: Rules = []
-    """Rules to judge the job by when it succeeds."""
+    """Rules that the model must meet. They give the job a verdict: `pass`, `fail` or `inconclusive`."""
     sequential: StrictBool = False
-    """Take the images in a random order, and stop once every rule of `gates` has passed or failed."""
+    """Stop early: take the images in a random order, and stop as soon as every rule in `gates` has passed or failed."""
 
     @field_validator("prompt")
     @classmethod

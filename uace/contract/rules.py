@@ -49,37 +49,44 @@ class Rule(Strict):
     model_config = ConfigDict(serialize_by_alias=True, validate_by_name=True)  # In Python, `class` is `class_`.
 
     expect: Expectation
+    """What must be true for the rule to pass, such as `not_relied_on`. Each value takes only some of the other keys."""
     class_: StrictInt | Name | None = Field(None, alias="class")
-    """A name, an index or `*`: the rule must hold for every class. By default `*`.
-
-    Without it, `faithful`, and `accurate` with no concept, are about the whole model.
-    """
+    """The class that the rule is about, by name or index. With `*`, the default, it must hold for every class. If you
+    leave it out of `faithful`, or of `accurate` with no concept, the rule is about the whole model."""
     concept: Name | None = None
-    """The concept, or the name of the edit, to judge. `unchanged` also takes `*`, for every concept."""
+    """The concept or the edit that the rule is about. `unchanged` also takes `*`, for every concept."""
     group: Annotated[list[Name], entries(1, 100)] | None = None
-    """Instead of `concept`: several, judged by the sum of their standardised values."""
+    """For `important`, `positive` and `negative`: several concepts to judge together, instead of one `concept`. Their
+    standardised values are summed."""
     controls: Annotated[list[Name], entries(1, 20)] | None = None
-    """Concepts to hold fixed."""
+    """For `important`, `positive` and `negative`: other concepts to hold fixed while the effect is estimated."""
     tolerance: Share = TOLERANCE
-    """The largest effect, or change of effect, that does not matter."""
+    """The largest reliance or effect that counts as negligible. For `unchanged`, the largest change that does."""
     target: Literal["logit", "centred_logit"] | None = None
-    """By default `centred_logit`, unless the model has one logit."""
+    """The model output to judge. The default is `centred_logit`, the logit minus the image's mean logit, unless the
+    model has only one logit."""
     present: Images | None = None
-    """Probe images that show the concept."""
+    """The names of probe images that you know show the concept. Give `absent` too."""
     absent: Images | None = None
-    """Probe images that do not show the concept."""
+    """The names of probe images that you know do not show the concept. Give `present` too."""
     baseline: Name | None = None
-    """For `unchanged`: the id of the job to compare with. The command line also takes a result file."""
+    """For `unchanged`: the id of the earlier job to compare with. The command line also takes a result file."""
     measure: Literal["effect", "reliance"] | None = None
-    """For `unchanged`: what must not change. By default `reliance`. `effect` is the correlation over the probe set."""
+    """For `unchanged`: what must not change. `reliance`, the default, is how much the model uses the concept. `effect`
+    is the correlation between the concept and the model's output."""
     top: Annotated[StrictInt, Field(ge=1)] | None = None
-    """For `in_top`: how many ranks count as the top."""
+    """For `in_top`: the worst rank that still passes. With 5, the concept must be among the class's top five."""
     method: MethodName | None = None
-    """For ranks and fidelity, by default the job's first. For `detected`, `skit` or `c_skit`."""
+    """The method whose results are judged. For `in_top` and `faithful` the default is the job's first method.
+    `detected` needs `skit` or `c_skit`."""
     min_r2: Share | None = None
+    """For `faithful`: the lowest R² with which the concepts must predict the model's output on held-out images."""
     min_agreement: Share | None = None
+    """For `faithful`: the lowest share of held-out images on which the concepts must predict the same class as the
+    model."""
     min_accuracy: Share | None = None
-    """For `accurate`. With a `concept`, each class must reach it both with the concept and without."""
+    """For `accurate`: the lowest accuracy that passes, from 0 to 1. With a `concept`, each class must reach it both on
+    images with the concept and on images without."""
 
     @model_validator(mode="before")
     @classmethod
@@ -152,6 +159,7 @@ Rules = Annotated[list[Rule], entries(0, 100), BeforeValidator(_unwrap)]
 
 class GateRequest(Strict):
     rules: Annotated[list[Rule], entries(1, 100), BeforeValidator(_without_nulls)]
+    """The rules to judge the job by. The gate passes only if all of them pass."""
 
 
 def parse_rules(rules: Sequence[Any]) -> list[Rule]:
