@@ -41,6 +41,11 @@ class Settings(BaseSettings, Limits):
         description="After how many days a service deletes finished jobs, and files and cache entries that nothing "
         "uses. If it is not set, they are kept.",
     )
+    reserve_bytes: ByteSize | None = Field(
+        None,
+        description="How much of a disk uploads, copies and the cache must leave free, so that jobs can still end and "
+        "be deleted. If it is not set, the reserve is 5% of the disk, and at most 1 GB.",
+    )
 
     encoders: dict[str, str] = Field(
         default={},

@@ -62,12 +62,12 @@ def span(interval: tuple[float, float] | None) -> str:
 def follow(client: Client, job_id: str, timeout: float | None = None) -> Job:
     """Wait for the job, and show its progress."""
     with progress_bar(messages) as show:
-        return client.wait(job_id, timeout=timeout, on_progress=lambda job: show(job.progress))
+        return client.wait(job_id, timeout=timeout, on_progress=lambda job: show(job.shown_progress))
 
 
 def show_jobs(jobs: Sequence[Job]) -> None:
     for job in jobs:
-        state = f"running: {job.progress.stage}" if job.status == "running" else job.status
+        state = f"running: {job.shown_progress.stage}" if job.status == "running" else job.status
         state += "".join(f", {words}" for words in (job.verdict, job.assumption) if words)
         results.print(f"{job.id}  {job.created_at:%Y-%m-%d %H:%M} UTC  {state:<24} {job.name or ''}".rstrip())
         if job.error:

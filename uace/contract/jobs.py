@@ -139,6 +139,8 @@ class Job(Answer):
     """Whether the job has run. This says nothing about the model: see `verdict`."""
     progress: Progress
     """How far it has got."""
+    waiting_for: str | None = None
+    """The role of the worker that a split job waits for, `networks` or `estimates`. Null while any part of it runs."""
     attempt: int
     """How many times a worker has started the job."""
     created_at: datetime
@@ -157,6 +159,13 @@ class Job(Answer):
     """The state of its webhook. Null if it has none."""
     links: Links
     """Where to go next."""
+
+    @property
+    def shown_progress(self) -> Progress:
+        """The progress to show a person: the job's own, or what it waits for."""
+        if self.waiting_for:
+            return Progress(stage=f"Waiting for a worker with the role {self.waiting_for}", done=0, total=0)
+        return self.progress
 
     def under(self, prefix: str) -> "Job":
         """Return the job with this path before each of its links."""

@@ -14,7 +14,7 @@ from uace.results.records import Summary
 MOST_UNREADABLE = 0.02
 # What to send to clear a doubt, where its warning does not say so itself.
 _REMEDIES = {
-    "bit_depth_assumed": "Or send `expected` for one of those images, beside the model.",
+    "bit_depth_assumed": "Or send `expected` for one of those images, together with the model.",
     "classes_swapped": "Send the class names in the model's order, or corrected labels.",
     "labels_unused": "Send `labels`, or class names that match.",
     "absence_assumed": "Give each of those images a row, with an empty concept if it has none.",

@@ -97,11 +97,12 @@ def _router(name: str, kind: JobKind) -> APIRouter:
         job = jobs.cancel(backend.db, owner, listing.get(backend.db, owner, id, name).id)
         return job.under(backend.settings.path_prefix)
 
-    @router.delete("/{id}", name=f"delete_{name}", status_code=204, responses=declare(404))
+    @router.delete("/{id}", name=f"delete_{name}", status_code=204, responses=declare(404, 409))
     def delete(id: str, backend: BackendOf, owner: Owner) -> None:
         """Delete a job.
 
-        This stops it if it is running, and removes its results and the files that no other job has.
+        This stops it if it is running, and removes its results and the files that no other job has. The answer is 409
+        while an unfinished job has it as a baseline.
         """
         with blob_errors():
             forgetting.delete_job(backend, owner, listing.get(backend.db, owner, id, name).id)

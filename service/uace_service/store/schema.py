@@ -9,7 +9,7 @@ from uace.errors import UaceError
 from uace_service.store.database import now
 
 # The latest migration. Revisions are numbered in order, so a server can check one without loading Alembic.
-REVISION = "0008"
+REVISION = "0009"
 _MIGRATION_LOCK = int.from_bytes(b"uace")
 _VERSION = sa.table("alembic_version", sa.column("version_num"))
 _WORKERS = sa.table("workers", sa.column("seen_at"))
