@@ -96,7 +96,9 @@ class RegionTest(Answer):
     """A region's SHAP-XRT tests: one-sided, in the direction of its value, and not corrected for their number."""
 
     row: int
+    """The region's row, from 0 at the top."""
     column: int
+    """Its column, from 0 at the left."""
     p_value_alone: float
     """The p-value of adding this region alone to a background image."""
     p_value_given_rest: float
@@ -105,26 +107,34 @@ class RegionTest(Answer):
 
 class ClassAttribution(Answer):
     index: int
+    """The class's index."""
     name: str
+    """The class's name."""
     base_value: float
     """The target's value with no region present."""
     output: float
     """The target's value with all regions present."""
     values: Grid
+    """The Shapley value of each region, by row and column."""
     standard_errors: Grid | None
-    """The error from sampling coalitions. Null for the methods whose error is not random."""
+    """The sampling error of each value. Null for methods whose error is not random."""
     unattributed: float
     """`output` − `base_value` − the sum of the values."""
     tests: list[RegionTest]
+    """The significance tests of the strongest regions."""
 
 
 class ImageAttribution(Answer):
     name: str
+    """The image's name."""
     model_calls: int
-    """The model calls that the values took. Tests take `test_calls` more."""
+    """How many model calls the values took."""
     test_calls: int
+    """How many more the tests took."""
     stopped: Stop
+    """Why the method stopped: it was `complete`, it reached the `tolerance`, or its `budget` ran out."""
     classes: list[ClassAttribution]
+    """The values for each explained class."""
 
 
 class SurrogateFit(Answer):
@@ -133,6 +143,7 @@ class SurrogateFit(Answer):
     images: int
     """How many `background` images it learnt from."""
     held_out_images: int
+    """How many others it was checked on."""
     error: float
     """The root mean square error, in logits. It is never 0, because the hidden part holds information too."""
     masking_error: float
@@ -145,6 +156,7 @@ class ExplainerFit(Answer):
     images: int
     """How many `background` images it learnt from."""
     held_out_images: int
+    """How many others it was checked on."""
     model_calls: int
     """The cost of training and this check together, in the job that did them. Later jobs reuse the explainer."""
     correlation: float | None
@@ -156,31 +168,48 @@ class ExplainerFit(Answer):
 
 
 class ValueFunction(Answer):
+    """How regions were hidden, and which output was explained."""
+
     kind: Value
+    """The option `value` that was used."""
     baseline: str | None
+    """What filled a hidden region, if `kind` is `baseline`."""
     target: Target
+    """The output that was explained."""
     background: list[str]
     """The names of the images that stood in for absent regions."""
     surrogate: SurrogateFit | None = None
+    """How well the surrogate fits, if `kind` is `surrogate`."""
 
 
 class AttributionReport(Answer):
+    """Which regions of each image matter to the model."""
+
     schema_version: Literal[1] = 1
+    """The version of this format."""
     id: str
+    """The job's id."""
     method: str
+    """The method that ran."""
     value_function: ValueFunction
+    """How regions were hidden."""
     explainer: ExplainerFit | None = None
-    """For `fast_shap` and `vit_shapley`."""
+    """For `fast_shap` and `vit_shapley`: how well the trained explainer fits."""
     images: list[ImageAttribution]
+    """The results for each image."""
     warnings: list[Notice]
+    """Anything to keep in mind when you read the numbers."""
     provenance: Provenance
+    """The inputs, options and versions that gave this report."""
 
 
 class ConceptValue(Answer):
     concept: str
+    """The concept."""
     value: float
+    """Its Shapley value: how much it adds to the class's output for this image."""
     credible_interval: tuple[float, float] | None
-    """95% of the weight's posterior. Null in the conditional game, and for a nonlinear surrogate."""
+    """The 95% credible interval of `value`. Null in the conditional game, and for a nonlinear surrogate."""
     shown: Literal["more", "less"] | None = None
     """Whether this image shows the concept more or less than the average image.
 
@@ -191,10 +220,16 @@ class ConceptValue(Answer):
 
 
 class LocalTest(Answer):
+    """An `x_skit` test of whether a concept matters among images like this one."""
+
     concept: str
+    """The concept that was tested."""
     e_value: float
+    """The evidence that it matters."""
     p_value: float
+    """The p-value, not corrected for multiple tests."""
     rejection_time: int | None
+    """How many images it took to reject independence. Null if the test never did."""
     significant: bool
     """Whether the test is significant, at a false discovery rate of 5% among this class's tests."""
 
@@ -203,25 +238,39 @@ class ClassConcepts(Answer):
     """One class's concept values: `output` = `base_value` + the listed values + `other_concepts` + `unexplained`."""
 
     index: int
+    """The class's index."""
     name: str
+    """The class's name."""
     explained: bool
+    """False if the concepts do not predict this class, and then the values say nothing."""
     base_value: float
-    """The target's mean over the probe set. For `mlp` and `shapnet`, their prediction at the concepts' means."""
+    """The target's mean over the dataset. For `mlp` and `shapnet`, their prediction at the concepts' means."""
     output: float
+    """The model's output for this image."""
     values: list[ConceptValue]
-    """The largest in size first."""
+    """The concepts' values, the largest in size first."""
     other_concepts: float
+    """The sum of the values of the concepts that are not listed."""
     unexplained: float
     """The part of the target that the surrogate misses."""
     tests: list[LocalTest] | None = None
+    """The tests that `test` asked for. Null without it."""
 
 
 class ImageConcepts(Answer):
+    """How much each concept adds to the model's output for one image."""
+
     id: str
+    """The job's id."""
     name: str
+    """The image's name."""
     surrogate: str = "uace"
+    """The method whose fitted model stands in for the classifier."""
     game: Literal["marginal", "conditional"]
+    """How an absent concept is treated, as the request asked."""
     target: str
+    """The output that is explained."""
     model_calls: Literal[0] = 0
     """Always 0, since the surrogate stands in for the model."""
     classes: list[ClassConcepts]
+    """The values for each class."""

@@ -89,54 +89,66 @@ Facets = Annotated[
 
 
 class SwapExample(Answer):
-    """One image with a part of two donors: one of its own class, and one of another."""
+    """One image in which a part was replaced twice: from an image of its own class, and from one of another."""
 
     image: str
+    """The image that was edited."""
     own_donor: str
+    """The image of the same class that gave its part."""
     other_donor: str
+    """The image of another class that gave its part."""
     other_class: str
+    """The class of `other_donor`."""
     own_answer: str
-    """The model's answer with the part of `own_donor`."""
+    """The model's prediction with the part from `own_donor`."""
     other_answer: str
+    """Its prediction with the part from `other_donor`."""
     patch: tuple[float, float, float, float] | None = None
     """The box in which `other_donor` moves the score most, as fractions of the view. Null for lighting and texture."""
 
 
 class Finding(Answer):
+    """A shortcut, a weak group of images or a leak that an audit found."""
+
     kind: FindingKind
-    """`reliance` compares a class's images with the concept and without, and `edit` images before and after an edit.
-    A `weak_group` is a class with or without the concept, for which the model is less often right.
-    A `leak` is about the probe set: its labels can be predicted from something that cannot be the subject."""
+    """How it was found. `reliance` compares a class's images with the concept and without. `edit` compares images
+    before and after an edit. A `weak_group` is a class, with or without the concept, on which the model is less
+    accurate. A `leak` means that the dataset's labels can be predicted from something other than the subject."""
     concept: str
-    """The name of a tag or of an edit, or what leaks the labels."""
+    """The name of the concept or the edit, or what leaks the labels."""
     facet: str
+    """The group of concepts that it belongs to."""
     context: bool
     """True for what should seldom matter, such as setting, lighting or artefacts. False for a leak."""
     class_index: int
-    """For a model with one logit, 1 is its class and 0 is the rest."""
+    """The class's index. For a model with one logit, 1 is its class and 0 is the rest."""
     class_name: str
+    """The class's name."""
     effect: float
-    """On the scale of `reliance`. For a weak group, the class's accuracy with the concept less that without.
-    For a leak, the held-out AUC."""
+    """The size of the finding, on the scale of `reliance`. For a weak group, it is the class's accuracy with the
+    concept minus that without. For a leak, it is the held-out AUC."""
     effect_interval: Interval
     """A 95% confidence interval, not corrected for the search."""
     p_value: float
-    """Not corrected for the search."""
+    """The p-value of its test, not corrected for the search."""
     cost: float | None
-    """Accuracy where the concept points to the true class, less that where it points away. Null without labels."""
+    """The accuracy on images where the concept points to the true class, minus that where it points to another. Null
+    without labels."""
     images: list[str]
-    """Clear cases of the images that `summary` speaks of, or those that the edit moved most."""
+    """Clear examples of the images that `summary` describes, or those that the edit moved most."""
     other_images: list[str]
-    """Clear cases of the images that they are compared with. Empty for an edit."""
+    """Clear examples of the images that they are compared with. Empty for an edit."""
     also: list[str]
-    """Concepts and edits that were found too, and cannot be told from this one on these images."""
+    """Other concepts and edits that were found, and that these images cannot tell apart from this one."""
     other_classes: list[str]
     """Other classes that the concept moves in the same direction. If there are any, the rule covers every class,
     unless some had too few of their images edited."""
     summary: str
+    """The finding in words."""
     rule: dict[str, Any] | None
-    """A gate's rule that guards against it. Null for a leak, and if no model could pass on a probe set like this."""
+    """A rule that makes a gate check for it. Null for a leak, and if no model could pass it on such a dataset."""
     fix: str
+    """What you can do about it, in words."""
     swaps: list[SwapExample] = []
     """For a swap, the images that it moved most."""
 
@@ -145,6 +157,7 @@ class SubjectMasks(Answer):
     """The masks that were made because the job has no `masks`."""
 
     model: str
+    """The network that made them."""
     images: int
     """How many images got a mask."""
     in_one_piece: float
@@ -156,26 +169,36 @@ class SubjectMasks(Answer):
 
 
 class RegionMap(Answer):
+    """Which regions of the image matter to a class."""
+
     class_index: int
+    """The class's index."""
     class_name: str
+    """The class's name."""
     images: int
+    """How many images it is based on."""
     effects: list[list[float | None]]
     """By row and column of the view: the effect of covering that region, on the class's own images."""
 
 
 class Discovery(Answer):
-    """What was searched."""
+    """What an audit searched."""
 
     summary: str
+    """The search in words."""
     false_discovery_rate: float
+    """The share of findings that may be false alarms, on average."""
     tests: int
+    """How many statistical tests the audit ran."""
     terms: int
-    """How many terms of the vocabulary the images were tagged by."""
+    """How many phrases the images were scored against."""
     tags: list[str]
     """The concepts that enough images have, and enough lack, to be tested."""
     edits: list[str]
+    """The edits that were tested."""
     smallest_effect: float | None
     """The smallest effect that the typical test would detect with 80% power."""
     not_searched: list[str]
     """Sentences about what could not be looked for, and why."""
     regions: list[RegionMap]
+    """For each class, the effect of covering each region of the image."""

@@ -1,4 +1,4 @@
-"""The edits that a job applies to its probe images."""
+"""The edits that a job applies to its images."""
 
 import unicodedata
 from collections import Counter
@@ -70,7 +70,7 @@ _STRENGTHS: dict[EditKind, tuple[float, float, float, str]] = {
 
 
 class Edit(Strict):
-    """One change to each probe image. Sizes and positions refer to the image after it is resized and cropped."""
+    """One change to each image. Sizes and positions refer to the image after it is resized and cropped."""
 
     name: Name
     """A name for the edit. The report shows it, and a rule refers to the edit by giving it as its `concept`."""

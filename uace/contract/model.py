@@ -104,28 +104,39 @@ class ModelOptions(Strict):
 
 
 class Preprocessing(Answer):
-    size: tuple[int, int]
-    crop_pct: float
-    crop_mode: str
-    interpolation: str
-    mean: list[float]
-    std: list[float]
-    channel_order: str = Field(default="rgb", exclude_if=lambda order: order == "rgb")
-    """This key and those below are omitted when they have their default.
+    """The preprocessing that ran. The options' `Preprocess` explains each key."""
 
-    The usual preprocessing is then just timm's arguments.
-    """
+    size: tuple[int, int]
+    """The model's input size, as `[height, width]`."""
+    crop_pct: float
+    """The share of the resized image that the centre crop kept."""
+    crop_mode: str
+    """How the image was resized."""
+    interpolation: str
+    """The interpolation for resizing."""
+    mean: list[float]
+    """The mean that was subtracted from each channel."""
+    std: list[float]
+    """The standard deviation that each channel was divided by."""
+    channel_order: str = Field(default="rgb", exclude_if=lambda order: order == "rgb")
+    """The order of the channels. Left out if it is `rgb`."""
     pixel_range: int = Field(default=1, exclude_if=lambda top: top == 1)
+    """The value of white. Left out if it is 1."""
     antialias: bool = Field(default=True, exclude_if=bool)
+    """Whether resizing used antialiasing. Left out if it did."""
     rounding: str = Field(default="torchvision", exclude_if=lambda library: library == "torchvision")
+    """The library whose rounding was followed. Left out if it is `torchvision`."""
     exif_rotation: bool = Field(default=True, exclude_if=bool)
+    """Whether images were turned upright by their EXIF orientation. Left out if they were."""
 
 
 class ModelUsed(Answer):
     architecture: str
+    """The architecture that was built."""
     weights_key: str | None
     """Where the weights were found in the checkpoint. Null when they were at its top."""
     preprocess: Preprocessing | SkipJsonSchema[None]
-    """Always there in the API. It is None only from `uace.explain`, for a model in memory with its own `transform`."""
+    """The preprocessing that ran. It is None only from `uace.explain`, for a model in memory with its own
+    `transform`."""
     preprocess_source: Literal["file", "expected", "options", "published_weights"] | None = None
     """How the preprocessing is known. Null without `preprocess`, and in a report that predates this field."""

@@ -54,7 +54,7 @@ class JobOptions(Strict):
 
 
 class Options(JobOptions):
-    """The options of an explanation. Every key is optional."""
+    """The options of an audit or an explanation. Every key is optional."""
 
     model_config = ConfigDict(json_schema_extra={"example": {"name": "nightly"}})
 
@@ -83,7 +83,7 @@ class Options(JobOptions):
     method_options: MethodOptions = MethodOptions()
     """The settings of each method, under its name."""
     edits: Edits = []
-    """Changes to apply to each probe image, such as adding a watermark. The job measures how the model's output
+    """Changes to apply to each image, such as adding a watermark. The job measures how the model's output
     responds to each."""
     discover: StrictBool | None = None
     """Run an audit, which searches for shortcuts without a concept list. By default, a job with no concepts and no
@@ -92,7 +92,7 @@ class Options(JobOptions):
     """Your own groups of words for an audit to search for, such as `{"equipment": ["a chest drain", "an ECG lead"]}`. A
     group with the name of a built-in one replaces it."""
     repair: RepairOptions | None = None
-    """Retrain the model's last layer on the probe images, so that it stops relying on a concept. This needs labels."""
+    """Retrain the model's last layer on the images, so that it stops relying on a concept. This needs labels."""
     gates: Rules = []
     """Rules that the model must meet. They give the job a verdict: `pass`, `fail` or `inconclusive`."""
     sequential: StrictBool = False

@@ -46,6 +46,8 @@ REMOVED_EXPECTATIONS = ("not_important", "not_in_top", "not_detected")
 
 
 class Rule(Strict):
+    """One thing that must be true of a model for its gate to pass."""
+
     model_config = ConfigDict(serialize_by_alias=True, validate_by_name=True)  # In Python, `class` is `class_`.
 
     expect: Expectation
@@ -66,9 +68,9 @@ class Rule(Strict):
     """The model output to judge. The default is `centred_logit`, the logit minus the image's mean logit, unless the
     model has only one logit."""
     present: Images | None = None
-    """The names of probe images that you know show the concept. Give `absent` too."""
+    """The names of images that you know show the concept. Give `absent` too."""
     absent: Images | None = None
-    """The names of probe images that you know do not show the concept. Give `present` too."""
+    """The names of images that you know do not show the concept. Give `present` too."""
     baseline: Name | None = None
     """For `unchanged`: the id of the earlier job to compare with. The command line also takes a result file."""
     measure: Literal["effect", "reliance"] | None = None
@@ -158,6 +160,8 @@ Rules = Annotated[list[Rule], entries(0, 100), BeforeValidator(_unwrap)]
 
 
 class GateRequest(Strict):
+    """The body of a request to judge a job. `--rules` takes the same JSON."""
+
     rules: Annotated[list[Rule], entries(1, 100), BeforeValidator(_without_nulls)]
     """The rules to judge the job by. The gate passes only if all of them pass."""
 
