@@ -16,20 +16,20 @@ router = APIRouter(tags=["service"])
 
 @router.get("/encoders", responses=declare(401, 403, 503))
 def get_encoders(backend: BackendOf, _: Owner) -> EncoderList:
-    """The names that `options.encoder` may take."""
+    """List the encoders that `options.encoder` can name."""
     return EncoderList(items=list_encoders(backend.settings))
 
 
 @router.delete("/owner/data", status_code=204, responses=declare(401, 403, 409, 503))
 def purge_data(backend: BackendOf, owner: Owner) -> None:
-    """Remove all of your jobs, files and cache entries. Your keys stay."""
+    """Delete all of your jobs, files and cache entries. Your keys stay."""
     with blob_errors():
         forgetting.purge(backend, owner)
 
 
 @router.get("/healthz")
 async def check_alive() -> Health:
-    """The process is alive."""
+    """Check that the API's process is alive. This needs no key."""
     return Health()
 
 
@@ -41,7 +41,10 @@ def check_ready(
         Query(alias="for", description="`traffic` is for a load balancer: it ignores the broker and a full disk."),
     ] = None,
 ) -> Health:
-    """The database, the broker and the storage are reachable, and the disks have room."""
+    """Check that the database, the broker and the storage are reachable, and that the disks have room.
+
+    Use it for alerts, and `?for=traffic` for a load balancer or a readiness probe. It needs no key.
+    """
     if purpose == "traffic":
         backend.check_for_traffic()
     else:
