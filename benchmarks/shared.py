@@ -16,6 +16,8 @@ from uace.contract.methods import METHODS, MethodName, MethodOptions, NonlinearM
 from uace.methods.base import Estimate, Probe
 from uace.methods.registry import run_method
 from uace.methods.ridge import Ridge
+from uace.networks.precision import precision_for
+from uace.settings import Settings
 from uace.stats.columns import Flags, Floats, Indices, centre
 from uace.stats.ranking import alphabetical_places, places_by_score
 
@@ -25,8 +27,6 @@ VARIANTS: dict[str, tuple[MethodName, dict[str, Any]]] = {
 } | {
     "uace, paper": ("uace", {"tuning": "paper"}),
     "ycbm, bootstrap": ("ycbm", {"bootstrap": 20}),
-    **{f"ocbm, c {c}": ("ocbm", {"c": c}) for c in (0.1, 1, 10)},
-    **{f"ycbm, alpha {alpha}": ("ycbm", {"alpha": alpha}) for alpha in (0.0001, 0.001, 0.01)},
 }
 # The paper's line-up, with U-ACE under both tunings.
 MAIN = ("uace", "uace, paper", "ycbm", "ocbm", "tcav")
@@ -56,7 +56,7 @@ class Setup:
 
     @property
     def credit(self) -> str:
-        return f"Encoder: `{self.encoder}`."
+        return f"Encoder: `{self.encoder}`, in {precision_for(self.encoder, Settings())}."
 
 
 def picture(file: bytes) -> Image.Image:
@@ -65,6 +65,13 @@ def picture(file: bytes) -> Image.Image:
 
 def scratch() -> tempfile.TemporaryDirectory[str]:
     return tempfile.TemporaryDirectory(prefix="uace-study-")
+
+
+def zipped(path: Path, files: Mapping[str, bytes]) -> Path:
+    with zipfile.ZipFile(path, "w") as archive:
+        for name, content in files.items():
+            archive.writestr(name, content)
+    return path
 
 
 def with_head(probe: Probe) -> Probe:

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from benchmarks import betting as study
+from benchmarks.attributions import betting as study
 from tests.support.gating import NAMES, PROBE, gate, rule
 from tests.support.samples import CONCEPTS, cifar, finish, parts, problem
 from uace.shapley.exact import exact

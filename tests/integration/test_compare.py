@@ -7,7 +7,7 @@ import pytest
 import sqlalchemy as sa
 from scipy import stats
 
-from benchmarks.decisions import alarms
+from benchmarks.gates.decisions import alarms
 from tests.support.gating import DRIFTED, NAMES, PROBE, gate, judged, labels
 from tests.support.samples import CLASSES, CONCEPTS, cifar, finish, parts, planted, problem, refusal, run, work_of
 from uace import Options

@@ -7,6 +7,7 @@ import re
 import site
 import sys
 import zipfile
+from pathlib import Path
 from typing import get_args
 
 import numpy as np
@@ -157,6 +158,19 @@ def test_the_watermarks_region_and_concept_come_first(demo, embedded):
                 assert (result.name, result.values[0].concept) == ("square", "watermark")
                 # A test sees dependence, and in this probe set the two come together.
                 assert {test.concept for test in result.tests[:2]} == {"watermark", "square"}
+
+
+def test_the_guide_explains_an_image_by_concepts(demo, embedded, monkeypatch):
+    monkeypatch.chdir(demo[0] / "uace-demo")
+    scope = {}
+    exec(examples("attributions.md", "python")[0].replace("http://127.0.0.1:8000", embedded.url), scope)
+    first = scope["result"].values[0]
+    assert (scope["result"].name, first.concept, first.shown) == ("square", "watermark", "more")
+
+    options = json.loads(Path("options.json").read_text()) | json.loads(examples("attributions.md", "json")[0])
+    given = {"model": Path("model.safetensors"), "dataset": Path("probe.zip"), "concepts": Path("concepts.txt")}
+    report = embedded.report(embedded.submit(options | {"gates": []}, **given))
+    assert report["methods"]["tree"]["classes"][0]["interactions"] is not None
 
 
 def test_every_region_method_that_takes_the_model_puts_the_watermark_first(demo):

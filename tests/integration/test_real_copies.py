@@ -2,7 +2,7 @@
 
 import pytest
 
-from benchmarks import copies
+from benchmarks.clusters import copies
 from benchmarks.shared import Setup
 from tests.support.samples import shared
 

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from benchmarks import betting as study
+from benchmarks.attributions import betting as study
 from tests.support.samples import planted
 from uace.report.image_concepts import conditional_values
 from uace.shapley.exact import exact

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from benchmarks import cluster_coverage
+from benchmarks.clusters import cluster_coverage
 from uace.stats import columns
 from uace.stats.clusters import Clusters
 from uace.stats.edit_effect import edit_effects

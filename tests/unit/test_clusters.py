@@ -8,7 +8,7 @@ import pytest
 from PIL import Image
 from scipy.ndimage import gaussian_filter
 
-from benchmarks import copies
+from benchmarks.clusters import copies
 from tests.support.gating import confounded, in_memory, judged, rule
 from tests.support.samples import CONCEPTS, TINY_MODEL, encoded, lines, parts, refusal, run, work_of, zipped
 from uace.demo import scenes

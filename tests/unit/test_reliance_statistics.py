@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from benchmarks import coverage
+from benchmarks.reliance import coverage
 from uace.stats.clusters import Clusters
 from uace.stats.edit_effect import edit_effects
 from uace.stats.separation import best_cut, two_groups

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 from hypothesis import strategies as st
 
-from benchmarks.shapley import by_shap, network
+from benchmarks.attributions.shapley import by_shap, network
 from uace import AttributionOptions
 from uace.shapley import registry
 from uace.shapley.exact import exact

@@ -21,7 +21,7 @@ _PENALTY = 0.1
 _SIDE = 64
 # A piece is part of the subject if it is at least this share of the largest piece.
 _LEAST_PIECE = 1 / 4
-# Masks are trusted if on average this share of each is one piece. docs/edits.md has the values of several data sets.
+# Masks are trusted if on average this share of each is one piece. docs/evidence.md has the values of several data sets.
 LEAST_IN_ONE_PIECE = 0.8
 
 

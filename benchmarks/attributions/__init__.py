@@ -1,0 +1,1 @@
+"""How accurate are the Shapley values and the tests by betting?"""

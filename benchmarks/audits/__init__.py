@@ -1,0 +1,1 @@
+"""Does an audit find a shortcut that nobody named?"""

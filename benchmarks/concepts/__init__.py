@@ -1,0 +1,1 @@
+"""Do importances, drivers and effects name the right concepts?"""

@@ -1,0 +1,1 @@
+"""The photographs, planted shortcuts and networks that several studies share."""

@@ -1,0 +1,1 @@
+"""Do rules and comparisons give the right verdict?"""

@@ -1,0 +1,1 @@
+"""Does reliance tell an honest model from one that uses a shortcut?"""

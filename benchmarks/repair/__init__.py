@@ -1,0 +1,1 @@
+"""Does a repaired model do better on unseen images?"""

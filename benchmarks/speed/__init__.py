@@ -1,0 +1,1 @@
+"""How long do jobs take, and how does the service bear load?"""
