@@ -41,7 +41,7 @@ STUDIES = {study: f"benchmarks.{subject}.{study}:run" for subject, studies in SU
 
 def with_table(page: str, study: str, table: str) -> str:
     """Replace what stands between the study's marker and the next `<!-- end -->`."""
-    before, after = re.split(rf"(?<=<!-- {study} -->\n).*?(?=<!-- end -->)", page, flags=re.DOTALL)
+    before, after = re.split(rf"(?<=<!-- {study} -->\n).*?(?=<!-- end -->)", page, maxsplit=1, flags=re.DOTALL)
     return f"{before}{table}\n{after}"
 
 

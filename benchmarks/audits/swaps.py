@@ -59,7 +59,7 @@ def _planted_tables(results: pandas.DataFrame) -> str:
     def line(name: object, rows: pandas.DataFrame) -> list[object]:
         return [name, *(share(rows[column]) for column in ("found", "by swap", "alarm", "leak"))]
 
-    headings = ["Cheaters found", "Found by a swap", "Honest models with an alarm", "Probe sets with a leak"]
+    headings = ["Cheaters found", "Found by a swap", "Honest models with an alarm", "Datasets with a leak"]
     return (
         table(["Study", *headings], [line(*part) for part in results.groupby("study", sort=False)])
         + f"\nOf the cheaters whose true reliance is over {LEAST_EFFECT}, {share(results[results['leans']]['found'])} "

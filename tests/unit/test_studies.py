@@ -14,6 +14,7 @@ def test_the_evidence_page_has_one_pair_of_markers_for_each_study():
     assert markers[1::2] == ["end"] * len(STUDIES)
 
 
+@pytest.mark.filterwarnings("ignore::PendingDeprecationWarning:shap")
 @pytest.mark.parametrize("study", STUDIES)
 def test_each_study_imports(study):
     assert callable(resolve_name(STUDIES[study]))
