@@ -1,4 +1,4 @@
-# Put POSTGRES_PASSWORD, and any UACE_* settings, in a .env file beside this one: see docs/operations.md.
+# Put POSTGRES_PASSWORD, and any UACE_* settings, in a .env file beside this one: see docs/service.md.
 x-uace: &uace
   build: .
   init: true

@@ -1,4 +1,4 @@
-"""The commands of docs/backups.md, run on a busy service."""
+"""The backup commands of docs/service.md, run on a busy service."""
 
 import shlex
 import shutil
@@ -14,11 +14,13 @@ from tests.support.manual import examples
 from tests.support.samples import parts, planted, slow_job
 from tests.support.servers import Stack
 
+BLOCKS = [block for block in examples("service.md", "sh") if "$BACKUP" in block]
+
 
 def run_documented(block, stack, backup):
     for name in ("rsync", "sqlite3", "pg_dump"):
         program(name)
-    script = f'uace() {{ {shlex.join(UACE)} "$@"; }}\n{examples("backups.md", "sh")[block]}'
+    script = f'uace() {{ {shlex.join(UACE)} "$@"; }}\n{BLOCKS[block]}'
     environment = stack.environment | {"BACKUP": str(backup)}
     done = subprocess.run(["sh", "-eu", "-c", script], env=environment, capture_output=True, text=True)
     assert done.returncode == 0, done.stderr

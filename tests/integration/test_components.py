@@ -73,7 +73,7 @@ def proxied(tmp_path_factory, folder, bouncer, tls_redis):
     settings, port = {"database_url": bouncer, "broker_url": tls_redis, "path_prefix": "/uace/"}, free_port()
     with Stack(tmp_path_factory.mktemp("proxied"), **settings) as stack:
         stack.start(worker=False).spawn("worker")
-        location = examples("operations.md", "nginx")[0].replace("http://127.0.0.1:8000", stack.url)
+        location = examples("service.md", "nginx")[0].replace("http://127.0.0.1:8000", stack.url)
         kinds = ("client_body", "proxy", "fastcgi", "uwsgi", "scgi")
         (folder / "nginx.conf").write_text(
             f"daemon off; master_process off; pid {folder}/nginx.pid; events {{}} http {{ access_log off; "

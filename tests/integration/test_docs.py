@@ -32,7 +32,7 @@ def test_the_python_and_sql_examples_run(production, tmp_path, monkeypatch, scen
     assert scope["mlflow"].last_active_run().data.metrics["uace.r2"] == scope["fidelity"].r2
     assert "wing" in next(tmp_path.rglob("report.html")).read_text()
     with production.backend.db.connect() as connection:
-        rows = connection.execute(sa.text(examples("operations.md", "sql")[0]), {"id": scope["job"].id}).all()
+        rows = connection.execute(sa.text(examples("service.md", "sql")[0]), {"id": scope["job"].id}).all()
     assert {row[:2] for row in rows[:3]} == {("plane", "wing"), ("car", "wheel"), ("cat", "fur")}
 
 
