@@ -1,6 +1,6 @@
 """`result.uace`: a finished explanation as one file, with all that a report, a gate or a comparison needs.
 
-It is a zip of JSON, `.npy` arrays and JPEGs, and holds no pickle. `docs/results.md` lists its members. It is stored
+It is a zip of JSON, `.npy` arrays and JPEGs, and holds no pickle. `docs/gates.md` lists its members. It is stored
 data: a change of the format needs a new `FORMAT_VERSION`, and files of earlier versions must still open.
 """
 
