@@ -4,6 +4,7 @@ import io
 import json
 import os
 import re
+import shutil
 import site
 import sys
 import zipfile
@@ -14,14 +15,15 @@ import pytest
 import safetensors.torch
 import timm
 
+import uace
 from benchmarks.servers import program
 from tests.support.attributing import run as attribute
 from tests.support.manual import examples
-from tests.support.samples import ROOT, refusal, zipped
+from tests.support.page_runner import exit_codes, run_page
+from tests.support.samples import ROOT, parts, refusal, shared, zipped
 from tests.support.servers import call
 from uace import Client, Report
 from uace.contract.attributions import VALUE_OF, ShapleyMethod
-from uace.demo import scenes
 
 
 @pytest.fixture(scope="module")
@@ -51,10 +53,13 @@ def demo(tmp_path_factory):
     return tmp_path, done.stdout
 
 
+def path_with(demo):
+    return f"{demo[0]}/env/bin:{os.environ['PATH']}"
+
+
 def shell(script, folder, demo, stack, **environment):
-    path = f"{demo[0]}/env/bin:{os.environ['PATH']}"
     script = script.replace("http://127.0.0.1:8000", stack.url)
-    return call(["bash", "-e", "-c", script], folder, PATH=path, UACE_URL=stack.url, **environment)
+    return call(["bash", "-e", "-c", script], folder, PATH=path_with(demo), UACE_URL=stack.url, **environment)
 
 
 def test_the_demo_finds_the_watermark_and_its_curl_commands_repeat_it(demo, embedded):
@@ -78,46 +83,6 @@ def test_the_demo_goes_from_a_finding_to_a_passed_gate(demo):
     assert story == ["1. To the model", "Verdict: fail", "The repair for 'watermark' helps", "Verdict: pass"]
     # The demo's training differs a little between processors, so a narrow pass here would be no pass elsewhere.
     assert Report.model_validate_json((folder / "uace-demo/repaired.json").read_bytes()).performance.accuracy > 0.9
-
-
-def test_the_readme_blocks_the_cheat_and_ships_the_honest_model(demo, embedded):
-    (script,) = re.findall(r"```sh\n(cd uace-demo.*?)```", (ROOT / "README.md").read_text(), re.DOTALL)
-    done = shell(script, demo[0], demo, embedded)
-    assert done.returncode == 0, done.stderr
-    assert re.findall(r"Verdict: \w+|exit \d", done.stdout) == ["Verdict: pass", "Verdict: fail", "exit 1"]
-    assert re.search(r"─\s+\w+ +watermark +(edit|within class)", done.stdout), (
-        "the comparison names the watermark first"
-    )
-
-
-def test_the_readmes_own_model_commands(demo, embedded):
-    """On the demo's files, with its options in place of ResNet-18 and SigLIP."""
-    readme = re.sub(
-        r"--architecture \S+",
-        "--options options.json --output own.json",
-        (ROOT / "README.md").read_text().replace("--preprocess architecture ", ""),
-    )
-    (explain,) = re.findall(r"^uace explain.*?\n(?=```)", readme, re.DOTALL | re.MULTILINE)
-    assert "watermark" in shell(explain, demo[0] / "uace-demo", demo, embedded).stdout
-    (audit,) = re.findall(r"^uace audit.*?\n(?=```)", readme, re.DOTALL | re.MULTILINE)
-    audit = audit.replace("options.json", "audit-options.json --html own.html")
-    assert "with 'watermark'" in shell(audit, demo[0] / "uace-demo", demo, embedded).stdout
-    submit, poll, fetch = re.findall(r"^curl (?:.*\\\n)*.*", readme, re.MULTILINE)
-    submit = re.sub("'options=.*'", "options=@options.json", submit)
-    job = embedded.wait(json.loads(shell(submit, demo[0] / "uace-demo", demo, embedded).stdout)["id"])
-    polled, report = (json.loads(shell(line, demo[0], demo, embedded, ID=job["id"]).stdout) for line in (poll, fetch))
-    assert (polled["status"], report["id"]) == ("succeeded", job["id"])
-
-
-def test_the_ci_recipe_leaves_its_files_and_the_gates_exit_code(demo, embedded):
-    folder, script = demo[0] / "uace-demo", examples("pipelines.md", "sh")[1]
-    github = {"GITHUB_REF_NAME": "release", "GITHUB_SHA": "4f2a", "GITHUB_STEP_SUMMARY": "summary.md"}
-    released = shell(script.replace("model.safetensors", "honest.safetensors"), folder, demo, embedded, **github)
-    done = shell(script, folder, demo, embedded, **github | {"GITHUB_REF_NAME": "main"})
-    assert (released.returncode, done.returncode) == (0, 1)
-    assert "Differs: inputs.model" in done.stdout
-    assert "✕ fail" in (folder / "summary.md").read_text()
-    assert 'failures="1"' in (folder / "gate.xml").read_text()
 
 
 def test_a_probe_set_that_cannot_tell_never_passes(demo, embedded, tmp_path):
@@ -175,27 +140,76 @@ def test_every_region_method_that_takes_the_model_puts_the_watermark_first(demo)
     assert [name for name, found in values.items() if np.argmax(found) != np.size(found) - 1] == []
 
 
-def test_the_manuals_repair_loads_into_timm_and_passes_the_gate_on_new_images(demo, embedded, monkeypatch):
-    monkeypatch.chdir(folder := demo[0] / "uace-demo")
-    done = shell(examples("repair.md", "sh")[0], folder, demo, embedded)
-    assert (done.returncode, "The repair for 'watermark' helps." in done.stdout) == (1, True), done.stdout + done.stderr
-    model = timm.create_model("test_resnet", num_classes=3)
-    exec(examples("repair.md", "python")[0], {"model": model, "safetensors": safetensors})
-    safetensors.torch.save_file(model.state_dict(), "repaired.safetensors")
+@pytest.fixture
+def demo_files(demo, tmp_path):
+    """A copy of the folder that the demo leaves, for a page to write into."""
+    return shutil.copytree(demo[0] / "uace-demo", tmp_path / "uace-demo")
 
-    drawn, images = scenes.generate(300, seed=9, shortcut="square")
-    new = {f"{scene.shape}/{at}.png": image for at, (scene, image) in enumerate(zip(drawn, images, strict=True))}
-    options = json.loads((folder / "options.json").read_text()) | json.loads((folder / "edits.json").read_text())
+
+def test_the_readme_runs(demo, demo_files, embedded, tmp_path):
+    """`embedded` is `uace serve`. The reader's own model is an untrained ResNet-18, and their photographs are cats."""
+    model = timm.create_model("resnet18", num_classes=2)
+    safetensors.torch.save_file(model.state_dict(), tmp_path / "model.safetensors")
+    with zipfile.ZipFile(shared("pets/images.zip")) as pets:
+        for number, name in enumerate(pets.namelist()[:10]):
+            path = tmp_path / "photos" / ("cat", "dog")[number % 2] / f"{number}.jpg"
+            path.parent.mkdir(parents=True, exist_ok=True)
+            path.write_bytes(pets.read(name))
+    program("jq")
+    audited, fetched = run_page("README.md", tmp_path, url=embedded.url, PATH=path_with(demo))
+    assert exit_codes([audited, fetched]) == [0, 0]
+    assert uace.load(tmp_path / "result.uace").report.discovery.edits > 0
+    assert (tmp_path / "report.html").exists()
+    first = json.loads(fetched.stdout.splitlines()[-1])
+    assert (first["concept"], first["mean"] > 0, first["variance"] > 0) == ("watermark", True, True)
+
+
+def test_the_guide_to_audits_runs_and_its_repair_passes_the_gate_on_new_images(demo, demo_files, embedded):
+    model = timm.create_model("test_resnet", num_classes=3)
+    (demo_files / "report.repair.safetensors").unlink()
+    assert exit_codes(run_page("docs/audits.md", demo_files, scope={"model": model}, PATH=path_with(demo))) == [0, 0, 0]
+    assert json.loads((demo_files / "found.json").read_text())["rules"][0]["concept"] == "watermark"
+
+    safetensors.torch.save_file(model.state_dict(), repaired := demo_files / "repaired.safetensors")
+    options = json.loads((demo_files / "options.json").read_text()) | json.loads(examples("audits.md", "json")[1])
     with Client(embedded.url) as client:
-        job = client.submit(model="repaired.safetensors", dataset=new, materials="materials", options=options)
+        files = {"dataset": demo_files / "fresh.zip", "materials": demo_files / "materials"}
+        job = client.submit(model=repaired, **files, options=options)
         assert client.report(client.wait(job.id).id).gate.rules[0].verdict == "pass"
         assert refusal(client.repair, job.id).code == "not_found"
 
 
-def test_the_manuals_result_files_gate_a_model_with_no_service(demo):
-    path = f"{demo[0]}/env/bin:{os.environ['PATH']}"
-    done = call(["bash", "-e", "-c", examples("results.md", "sh")[0]], demo[0] / "uace-demo", PATH=path)
-    assert done.returncode == 0, done.stderr
-    verdicts = re.findall(r"Verdict: \w+|exit \d", done.stdout)
-    assert verdicts == ["Verdict: pass", "Verdict: fail", "exit 1", "Verdict: fail", "exit 1"]
-    assert "watermark" in (demo[0] / "uace-demo/new.html").read_text()
+@pytest.mark.filterwarnings("ignore")
+def test_the_guide_to_gates_ships_the_honest_model_and_blocks_the_other(demo, demo_files, embedded, monkeypatch):
+    monkeypatch.setenv("MLFLOW_TRACKING_URI", f"sqlite:///{demo_files}/mlflow.db")
+    monkeypatch.setenv("MLFLOW_DISABLE_TELEMETRY", "true")
+    for name, content in zip(("activations.npz", "concepts.txt"), parts().values(), strict=True):
+        (demo_files / name).write_bytes(content)
+    assert json.loads(examples("gates.md", "json")[0]) == json.loads((demo_files / "rules.json").read_text())
+    github = {"GITHUB_REF_NAME": "release", "GITHUB_SHA": "4f2a", "GITHUB_STEP_SUMMARY": "summary.md"}
+    with_service = examples("gates.md", "sh")[-1]
+    release = shell(
+        with_service.replace("model.safetensors", "honest.safetensors"), demo_files, demo, embedded, **github
+    )
+    assert release.returncode == 0, release.stderr
+
+    scope = {}
+    environment = github | {"GITHUB_REF_NAME": "main", "PATH": path_with(demo)}
+    finished = run_page("docs/gates.md", demo_files, url=embedded.url, scope=scope, **environment)
+    assert exit_codes(finished) == [0, 0, 1, 1]
+    assert re.findall(r"^exit \d", finished[1].stdout, re.MULTILINE) == ["exit 1", "exit 1"]
+    assert "inputs.model" in finished[3].stdout, "it is compared with the release"
+    assert all("watermark" in (demo_files / name).read_text() for name in ("gate.md", "summary.md", "report.html"))
+    assert 'failures="1"' in (demo_files / "gate.xml").read_text()
+    assert scope["mlflow"].last_active_run().data.tags["uace.verdict"] == "pass"
+
+
+def test_the_worked_example_tells_reliance_from_correlation(demo, demo_files):
+    assert exit_codes(run_page("docs/numbers.md", demo_files, PATH=path_with(demo))) == [0]
+    for name, relies in (("model", True), ("honest", False)):
+        report = uace.load(demo_files / f"{name}.uace").report
+        (square,) = report.methods["uace"].classes
+        watermark = next(entry for entry in square.importances if entry.concept == "watermark")
+        assert watermark.effect > 0.7
+        assert (watermark.reliance > 0.2, report.edits[0].classes[0].effect > 0.2) == (relies, relies)
+        assert any("watermark" in driver.concepts for driver in square.drivers) == relies

@@ -1,60 +1,42 @@
-"""The manual's examples run."""
+"""The manual's pages on real photographs, and its SQL example. test_demo.py runs the pages on the demo's files."""
 
-import io
-import os
 import shutil
-import sys
 import zipfile
-from pathlib import Path
 
 import pytest
 import sqlalchemy as sa
-from torchvision.transforms import ToTensor
 
 import uace
 from tests.support.manual import examples
-from tests.support.samples import ROOT, parts, shared, zipped
-from tests.support.servers import call
+from tests.support.page_runner import exit_codes, run_page
+from tests.support.samples import ROOT, parts, shared
 
 
-@pytest.mark.filterwarnings("ignore")
-def test_the_python_and_sql_examples_run(production, tmp_path, monkeypatch, scene_files, tiny_model):
-    monkeypatch.chdir(tmp_path)
-    monkeypatch.setenv("MLFLOW_TRACKING_URI", f"sqlite:///{tmp_path}/mlflow.db")
-    monkeypatch.setenv("MLFLOW_DISABLE_TELEMETRY", "true")
-    for name, content in zip(("activations.npz", "concepts.txt"), parts().values(), strict=True):
-        (tmp_path / name).write_bytes(content)
-    zipfile.ZipFile(io.BytesIO(zipped(scene_files))).extractall("probe")
-    scope = {"model": tiny_model, "transform": ToTensor()}
-    for example in examples("pipelines.md", "python"):
-        exec(example.replace("http://127.0.0.1:8000", production.url), scope)
-    assert (scope["gate"].verdict, len(scope["table"])) == ("pass", 18)
-    assert scope["mlflow"].last_active_run().data.metrics["uace.r2"] == scope["fidelity"].r2
-    assert "wing" in next(tmp_path.rglob("report.html")).read_text()
+def test_the_sql_example_runs(production):
+    job = production.wait(production.submit(**parts()))
     with production.backend.db.connect() as connection:
-        rows = connection.execute(sa.text(examples("operations.md", "sql")[0]), {"id": scope["job"].id}).all()
+        rows = connection.execute(sa.text(examples("operations.md", "sql")[0]), {"id": job["id"]}).all()
     assert {row[:2] for row in rows[:3]} == {("plane", "wing"), ("car", "wheel"), ("cat", "fur")}
 
 
-def test_the_tutorial_and_the_python_page_run_on_real_photographs(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    monkeypatch.setenv("MPLBACKEND", "agg")
-    with zipfile.ZipFile(shared("coco/images.zip")) as archive:
-        archive.extractall("photos", archive.namelist()[:45])
-    shutil.copytree(ROOT / "examples", "examples")
-    for name, text in zip(("edits.json", "rules.json"), examples("tutorial.md", "json"), strict=True):
-        (tmp_path / name).write_text(text)
-    script = "".join(examples("tutorial.md", "sh")).replace("make install && source .venv/bin/activate", "")
-    done = call(["bash", "-e", "-c", script], tmp_path, PATH=f"{Path(sys.executable).parent}:{os.environ['PATH']}")
-    by_command = uace.load("result.uace")
-    assert done.returncode == {"pass": 0, "fail": 1, "inconclusive": 3}[by_command.report.gate.verdict], done.stderr
-    assert [rule.basis for rule in by_command.report.gate.rules] == ["edit", "edit"]
+@pytest.mark.filterwarnings("ignore")
+def test_the_tutorial_finds_the_ruler_and_its_repair_passes_the_gate(tmp_path):
+    """The story rests on edits alone, so the demo's encoder stands in for SigLIP, which would double the time."""
+    shutil.unpack_archive(shared("pets/images.zip"), tmp_path / "pets")
+    shutil.copytree(ROOT / "examples", tmp_path / "examples")
+    finished = run_page("docs/tutorial.md", tmp_path, UACE_DEFAULT_ENCODER="demo")
+    assert exit_codes(finished) == [0, 0, 0, 1, 0, 0]
+    found = (tmp_path / "found.json").read_text()
+    assert ("edges swapped" in found, "zoomed in" in found) == (True, True)
+    assert uace.load(tmp_path / "result.uace").report.gate.verdict == "pass"
 
-    scope = {}
-    for example in examples("python.md", "python"):
-        exec(example, scope)
-    ours, theirs = (
-        result.to_dataframe().set_index(["class_name", "concept"]).sort_index()["effect"]
-        for result in (scope["explanation"], by_command)
-    )
-    assert ours.tolist() == pytest.approx(theirs.tolist(), abs=1e-3)
+
+def test_the_guide_to_concepts_runs(tmp_path):
+    with zipfile.ZipFile(shared("coco/images.zip")) as archive:
+        archive.extractall(tmp_path / "photos", archive.namelist()[:20])
+    shutil.copytree(ROOT / "examples", tmp_path / "examples")
+    explained, listed = run_page("docs/concepts.md", tmp_path)
+    assert exit_codes([explained, listed]) == [0, 0]
+    table = uace.load(tmp_path / "result.uace").to_dataframe()
+    assert (set(table["class_name"]), len(table)) == ({"airliner", "ballplayer"}, 2 * 119)
+    assert "mine" in listed.stdout
