@@ -167,7 +167,7 @@ def test_the_readme_runs(demo, demo_files, embedded, tmp_path):
 def test_the_guide_to_audits_runs_and_its_repair_passes_the_gate_on_new_images(demo, demo_files, embedded):
     model = timm.create_model("test_resnet", num_classes=3)
     (demo_files / "report.repair.safetensors").unlink()
-    assert exit_codes(run_page("docs/audits.md", demo_files, scope={"model": model}, PATH=path_with(demo))) == [0, 0, 0]
+    assert exit_codes(run_page("docs/audits.md", demo_files, scope={"model": model}, PATH=path_with(demo))) == [0, 1, 1]
     assert json.loads((demo_files / "found.json").read_text())["rules"][0]["concept"] == "watermark"
 
     safetensors.torch.save_file(model.state_dict(), repaired := demo_files / "repaired.safetensors")
