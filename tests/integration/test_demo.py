@@ -158,7 +158,7 @@ def test_the_readme_runs(demo, demo_files, embedded, tmp_path):
     program("jq")
     audited, fetched = run_page("README.md", tmp_path, url=embedded.url, PATH=path_with(demo))
     assert exit_codes([audited, fetched]) == [0, 0]
-    assert uace.load(tmp_path / "result.uace").report.discovery.edits > 0
+    assert uace.load(tmp_path / "result.uace").report.discovery.edits
     assert (tmp_path / "report.html").exists()
     first = json.loads(fetched.stdout.splitlines()[-1])
     assert (first["concept"], first["mean"] > 0, first["variance"] > 0) == ("watermark", True, True)
