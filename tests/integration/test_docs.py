@@ -12,6 +12,13 @@ from tests.support.page_runner import exit_codes, run_page
 from tests.support.samples import ROOT, parts, shared
 
 
+def test_a_page_runs_in_order_and_each_command_is_reported(tmp_path):
+    page = tmp_path / "page.md"
+    page.write_text("```python\nfrom pathlib import Path\nPath('a').write_text('b')\n```\n```sh\ncat a\nexit 3\n```\n")
+    finished = run_page(page, tmp_path)
+    assert (exit_codes(finished), finished[0].stdout) == ([3], "b")
+
+
 def test_the_sql_example_runs(production):
     job = production.wait(production.submit(**parts()))
     with production.backend.db.connect() as connection:

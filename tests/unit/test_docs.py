@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.support.page_runner import MAKE_LINES, blocks, check_json, exit_codes, run_page
+from tests.support.page_runner import MAKE_LINES, blocks, check_json, run_page
 from tests.support.samples import ROOT
 
 
@@ -26,13 +26,6 @@ def test_ci_covers_the_make_lines_that_the_pages_skip():
     assert "\nmake test\n" in (ROOT / ".ci/run").read_text()
     assert "\ntest: install\n" in makefile
     assert "\ndemo: install\n\t$(BIN)/uace demo\n\n" in makefile
-
-
-def test_a_page_runs_in_order_and_each_command_is_reported(tmp_path):
-    page = tmp_path / "page.md"
-    page.write_text("```python\nfrom pathlib import Path\nPath('a').write_text('b')\n```\n```sh\ncat a\nexit 3\n```\n")
-    finished = run_page(page, tmp_path)
-    assert (exit_codes(finished), finished[0].stdout) == ([3], "b")
 
 
 @pytest.mark.parametrize("block", ["```bash\nls\n```", "```\nls\n```", "```text\nls\n```", "- a\n  ```sh\n  ls\n  ```"])
