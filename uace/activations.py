@@ -47,7 +47,7 @@ def write_activations(
     if labels is not None:
         arrays["labels"] = np.asarray(labels)
         if arrays["labels"].shape != (count,) or arrays["labels"].dtype.kind not in "biu":
-            raise _unusable(f"The model gave {count} rows. Give as many `labels`, each a class's index.")
+            raise _unusable(f"The model gave {count} rows. Give one class index per row in `labels`.")
     with Path(path).open("wb") as file:
         np.savez(file, **arrays)
 

@@ -73,7 +73,9 @@ def _by_index(entries: list[str], source: str) -> list[str] | None:
         if sorted(names) == list(range(len(names))):
             return [names[index] for index in sorted(names)]
         if sorted(names) == list(range(1, len(names) + 1)) and list(names) != sorted(names):
-            raise _invalid(f"{source} has numbers that count from 1, out of order. Indices start at 0. Or give JSON.")
+            raise _invalid(
+                f"{source} has numbers that start at 1 and are out of order. Start the indices at 0, or give JSON."
+            )
     return None
 
 

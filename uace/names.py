@@ -59,13 +59,13 @@ def find_subject(
         return "tag", tag
     if edit is not None:
         detail = (
-            f"{rule.concept!r} is an edit, which `{rule.expect}` does not judge. Use `not_relied_on`, `relied_on`, "
-            "`accurate`, or `unchanged` with no `measure`."
+            f"{rule.concept!r} is an edit, which a rule that expects `{rule.expect}` cannot check. Use "
+            "`not_relied_on`, `relied_on`, `accurate`, or `unchanged` with no `measure`."
         )
     elif tag is not None:
         detail = (
-            f"{rule.concept!r} is one of discovery's tags, which `{rule.expect}` does not judge. Use `not_relied_on`, "
-            "`relied_on` or `accurate`, or put it in `concepts`."
+            f"{rule.concept!r} is a concept of the audit, which a rule that expects `{rule.expect}` cannot check. Use "
+            "`not_relied_on`, `relied_on` or `accurate`, or put it in `concepts`."
         )
     else:
         hint = suggest(rule.concept, [*edits, *concepts, *tags])

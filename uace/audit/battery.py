@@ -55,7 +55,11 @@ def _image_quality(side: int) -> list[StandardEdit]:
         StandardEdit(edit=edit, facet="image quality", context=is_ordinary, doing=doing)
         for edit, is_ordinary, doing in (
             (Edit(name="slight blur added", kind="blur", strength=0.7 * pixel), True, "Blurring the image slightly"),
-            (Edit(name="slight compression added", kind="jpeg", strength=70), True, "Saving the image as a usual JPEG"),
+            (
+                Edit(name="slight compression added", kind="jpeg", strength=70),
+                True,
+                "Saving the image as an ordinary JPEG",
+            ),
             (Edit(name="blur added", kind="blur", strength=2 * pixel), False, "Blurring the image heavily"),
             (Edit(name="compression added", kind="jpeg"), False, "Compressing the image heavily"),
         )
@@ -74,7 +78,10 @@ _FOR_ANY_JOB = [
     StandardEdit(edit=Edit(name="zoomed in", kind="zoom"), facet="framing", doing="Zooming in by a quarter"),
     StandardEdit(edit=Edit(name="border added", kind="border"), facet="artefacts", doing="Adding a border"),
     StandardEdit(
-        edit=Edit(name="colour removed", kind="grey"), facet="colour", context=False, doing="Taking the colour away"
+        edit=Edit(name="colour removed", kind="grey"),
+        facet="colour",
+        context=False,
+        doing="Converting the image to greyscale",
     ),
     StandardEdit(
         edit=Edit(name="mirrored", kind="flip"), facet="viewpoint", context=False, doing="Mirroring the image"

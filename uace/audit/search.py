@@ -52,27 +52,30 @@ def _gaps(scope: Scope, tags: list[ImageTag], by_tag: SearchLog, *, has_swaps: b
     gaps = list(job.summary.searched.gaps)
     if scarce := [job.label_names[index] for index in scope.view.classes if index not in scope.classes]:
         whose = "have" if job.labels is not None else "are predicted for"
-        gaps.append(f"Classes that {whose} under {LEAST_OF_A_CLASS} images were left out: {quote_some(scarce, 3)}.")
+        gaps.append(
+            f"Classes that {whose} fewer than {LEAST_OF_A_CLASS} images were left out: {quote_some(scarce, 3)}."
+        )
     if job.summary.searched.edits and not has_swaps:
         gaps.append(
-            "No parts could be swapped, which takes several images of two classes or more. So a shortcut that is in "
-            "every image of a class was not looked for."
+            "No swaps (such as of backgrounds) could be made, because they need several images from each of at least "
+            "two classes. So the audit did not look for shortcuts that appear in every image of a class."
         )
     if few := edit_tests.too_few_sampled(scope):
         gaps.append(
-            "Swaps, masks or regions were tried on too few images to find much for "
-            f"{quote_some([job.label_names[at] for at in few], 3)}. "
-            "Send more, with any masks, or name fewer classes in `options.classes`."
+            "The swaps, masks or covered regions were tested on too few images of "
+            f"{quote_some([job.label_names[at] for at in few], 3)}. Send more images, with their masks if you use "
+            "any, or list fewer classes in `options.classes`."
         )
     if rare := [tag.name for tag in job.image_tags if tag not in tags and tag_tests.is_common_context(tag, job)]:
         gaps.append(
-            f"Too few images differ from the rest of their class in {quote_some(rare)} to tell whether the model "
-            "leans on that. Add images that break the pattern."
+            f"The audit cannot tell whether the model relies on {quote_some(rare)}, because nearly all images of a "
+            "class are alike in that respect. Add images that break the pattern."
         )
     if faded := [name for name in dict.fromkeys(by_tag.faded) if name not in {lead.name for lead in by_tag.leads}]:
         gaps.append(
-            f"Scores follow {quote_some(faded)} within a class, but less so among images that otherwise look alike, "
-            "so that may only mark a kind of subject. An edit can settle it."
+            f"The model's scores are correlated with {quote_some(faded)} within a class, but less so among images "
+            "that otherwise look alike. So the model may be reacting to the kind of subject instead. Test it with an "
+            "edit."
         )
     return gaps
 
@@ -123,16 +126,19 @@ def _summary(findings: int, scope: Scope, tags: int, edits: int, regions: int, s
         return "Nothing could be searched, so this says nothing about the model."
     tried = []
     if scope.job.labels is not None:
-        tried.append(f"the {tags:,} of {len(searched.tags):,} concepts that vary in them")
+        tried.append(f"{tags:,} concepts (those of its {len(searched.tags):,} that vary in these images)")
     tried += [_some(count, noun) for count, noun in ((edits, "edit"), (regions, "region")) if count]
     listed = " and ".join(filter(None, [", ".join(tried[:-1]), tried[-1]]))
     found = _some(findings, "finding") if findings else "Nothing found"
     sentences = [
         f"{found} in {len(scope.job.images):,} images, for {_some(len(scope.classes), 'class')}.",
-        f"The search tried {listed}, at a false discovery rate of {FALSE_DISCOVERY_RATE:.0%}.",
+        f"The audit tested {listed}, at a false discovery rate of {FALSE_DISCOVERY_RATE:.0%}.",
     ]
     if not searched.suits_the_images:
-        sentences.append("The built-in words do not suit these images, so a shortcut may be found but not named.")
+        sentences.append(
+            "The built-in concepts do not suit these images, so the audit may find a shortcut without being able to "
+            "name it."
+        )
     elif smallest is not None:
-        sentences.append(f"For what it tried, it would usually find an effect of {smallest:.2f} or more.")
+        sentences.append(f"These tests would usually detect an effect of {smallest:.2f} or more.")
     return " ".join(sentences)

@@ -20,7 +20,7 @@ _PROPERTIES = {
     "saturation": ("image quality", "have little colour", "have strong colours"),
     "warmth": ("lighting", "are bluish", "are warm in colour"),
     "greenness": ("lighting", "are not greenish", "are greenish"),
-    "image size": ("image quality", "have few pixels", "have many pixels"),
+    "image size": ("image quality", "have a low resolution", "have a high resolution"),
     "aspect ratio": ("image quality", "are tall or square", "are wide"),
     "plain margins": ("artefacts", "have no border", "have a plain border"),
     "plain frame": ("artefacts", "have no frame", "have a plain frame on all four sides"),
@@ -65,7 +65,10 @@ def facets_for(options: Options) -> dict[str, Facet]:
     seen = {*_PROPERTIES, *standard_edits(Options(discover=True), has_masks=True)}
     for name in own:
         if (typed := tidy(name).casefold()) in seen:
-            detail = f"`facets` has {name!r} twice, or it names a standard edit or a property of the pixels. Rename it."
+            detail = (
+                f"`facets` has {name!r} twice, or that name belongs to a standard edit or a built-in image property. "
+                "Rename it."
+            )
             raise UaceError("invalid_options", detail, "options")
         seen.add(typed)
     kept = {

@@ -101,14 +101,17 @@ def _why_no_model_could_pass(lead: Lead, rule: dict[str, Any], scope: Scope) -> 
     known = lead.known
     clusters = scope.job.clusters
     if tag.sides and not tag.is_seen:
-        return f"the images do not fall into two groups by {lead.name!r}"
+        return f"{lead.name!r} does not split the images into two clear groups"
     if lead.kind == "weak_group":
         own = scope.view.own(lead.class_index) & known
         fewest = int(min(clusters.count_among(own & lead.present), clusters.count_among(own & ~lead.present)))
         if share_interval(fewest, fewest, FALSE_DISCOVERY_RATE / 2)[0] < rule["min_accuracy"]:
-            return f"{fewest} images are too few to show that a model is accurate on them"
+            return f"{fewest} images are too few for any model to pass an accuracy rule"
     elif (count := contrasts(lead.present[known], scope.view.true_classes[known], clusters[known])) < LEAST_CONTRASTS:
-        return f"only {count} images differ in it from most of their class, and a pass needs {LEAST_CONTRASTS}"
+        return (
+            f"only {count} images differ from most of their class in {lead.name!r}, and a rule needs "
+            f"{LEAST_CONTRASTS} to pass"
+        )
     return None
 
 
@@ -119,13 +122,13 @@ def _images(tag: ImageTag, is_of_the_rest: bool) -> str:
 
 
 def _reliance(lead: Lead, images: str, name: str) -> str:
-    way = "more" if lead.raises else "less"
+    way = "higher" if lead.raises else "lower"
     cost = (
-        f", and where that misleads it, accuracy is {100 * lead.cost:.0f} points lower"
+        f" Accuracy is {100 * lead.cost:.0f} points lower where this favours the wrong class."
         if lead.cost and lead.cost >= _LEAST_COST
         else ""
     )
-    return f"To the model, images {images} look {way} like {name!r} than others of their class do{cost}."
+    return f"The model gives a {way} {name!r} score to images {images} than to other images of the same class.{cost}"
 
 
 def _edit(lead: Lead, edit: StoredEdit, name: str, scope: Scope) -> str:
@@ -136,33 +139,36 @@ def _edit(lead: Lead, edit: StoredEdit, name: str, scope: Scope) -> str:
         rest = "the other class" if len(scope.job.label_names) == 2 else "the other classes"
         whole, hidden = lead.aucs
         return (
-            f"{doing}, the model still tells {name!r} from {rest}: its AUC is {hidden:.2f}, against {whole:.2f} on "
-            "the whole image. So it reads the class from the surroundings."
+            f"{doing}, the model can still tell {name!r} from {rest} (AUC {hidden:.2f}, against {whole:.2f} on the "
+            "whole image). So it recognises the class from the surroundings."
         )
-    way = "more" if lead.effect > 0 else "less"
+    moves = "raises" if lead.effect > 0 else "lowers"
     if edit.takes_away:
         others = ", more than covering the middle does" if edit.cell else ""
-        return f"{doing} makes images of {name!r} look {way} like their class to the model{others}."
-    flips = f", and changes {edit.outline.flip_rate:.0%} of its answers" if edit.outline.flip_rate else ""
-    return f"{doing} makes images look {way} like {name!r} to the model{flips}."
+        return f"{doing} {moves} the model's {name!r} score on images of that class{others}."
+    flips = f", and changes {edit.outline.flip_rate:.0%} of its predictions" if edit.outline.flip_rate else ""
+    return f"{doing} {moves} the model's {name!r} score{flips}."
 
 
 def _swap(lead: Lead, edit: StoredEdit, name: str, scope: Scope) -> str:
     part = edit.edit.part
     if len(scope.job.label_names) == 2:
-        swapped = f"With the {part} of an image of the other class"
+        swapped = f"When images get the {part} of an image of the other class"
     else:
-        swapped = f"When images of {name!r} and of other classes exchange their {part}"
+        swapped = f"When images of {name!r} and of other classes swap their {part}"
     before, after = accuracies(scope.view, edit, lead.class_index)
-    what = "accuracy" if scope.job.labels is not None else "agreement with the model's unedited answers"
+    what = "accuracy" if scope.job.labels is not None else "agreement with the model's original predictions"
     if before - after >= _LEAST_COST:
         sentence = f"{swapped}, {what} falls from {before:.0%} to {after:.0%}."
     else:
-        sentence = f"{swapped}, the model's scores move towards the donor's class, though {what} stays at {after:.0%}."
+        sentence = (
+            f"{swapped}, the model's scores move towards the class that the {part} came from, although {what} stays "
+            f"at {after:.0%}."
+        )
     if part in ("lighting", "texture"):
-        sentence += f" The {part} may be the subject's own, so look at the images."
+        sentence += f" The {part} may be a real feature of the subject, so check the images."
     if words := _words_that_fit(lead.class_index, scope):
-        sentence += f" The encoder sees {quote_some(words, 3)} in most images of one class, and in few others."
+        sentence += f" The encoder sees {quote_some(words, 3)} in most images of one class, but in few other images."
     return sentence
 
 
@@ -189,8 +195,8 @@ def _weak_group(lead: Lead, images: str, name: str, scope: Scope) -> tuple[str, 
     weak = right[own & is_weak]
     rest = right[own & ~is_weak]
     sentence = (
-        f"The model is right for {weak.sum():,} of {len(weak):,} images of {name!r} {images}, against "
-        f"{rest.sum():,} of {len(rest):,} others."
+        f"The model is correct on {weak.sum():,} of {len(weak):,} images of {name!r} {images}, compared with "
+        f"{rest.sum():,} of the {len(rest):,} other images of that class."
     )
     return sentence, round(float(weak.mean() + rest.mean()) / 2, 2)
 
@@ -205,22 +211,25 @@ def _change(lead: Lead, name: str) -> str:
     before = lead.now - lead.effect
     what = f"{lead.name!r} ({source.facet})" if isinstance(source, ImageTag) else f"the edit {lead.name!r}"
     way = "less" if _has_lessened(lead) else "more"
-    return f"For {name!r}, this model reacts {way} to {what} than the other does: {lead.now:.2f} against {before:.2f}."
+    return (
+        f"For {name!r}, this model reacts {way} to {what} than the baseline does: the effect went from {before:.2f} "
+        f"to {lead.now:.2f}."
+    )
 
 
 def _fix(lead: Lead, name: str, job: FinishedJob) -> str:
     if _has_lessened(lead) and abs(lead.now) <= TOLERANCE:
-        return "Nothing is needed. The rule guards against its return."
+        return "No fix is needed. Use the rule to check that the reliance does not come back."
     can_repair = job.labels is not None and np.bincount(job.labels, minlength=len(job.label_names)).min() >= FOLDS
     if lead.aucs:
-        return "Train on images whose surroundings do not go with the class, or crop them to the subject."
+        return "Train on images whose surroundings are not correlated with the class, or crop them to the subject."
     repair = ""
     if can_repair and not job.is_multi_label:
         repair = f", or refit the last layer with `repair` on {lead.name!r}"
     if lead.kind == "weak_group":
         return f"Train on more images of {name!r} like these{repair}."
     if isinstance(lead.source, ImageTag):
-        return f"Train on images in which {lead.name!r} does not go with the class{repair}."
+        return f"Train on images in which {lead.name!r} is not correlated with the class{repair}."
     if lead.source.outline.kind == "swap":
         return f"Train on images in which the classes do not differ in their {lead.source.edit.part}{repair}."
-    return f"Train with this edit on images of every class{repair}."
+    return f"Add this edit to your training augmentation, for every class{repair}."

@@ -61,5 +61,5 @@ def main() -> None:
         show_error(UaceError("file_error", str(error)))
     except Exception as error:  # Left to Python it would exit with 1, which means that a gate failed.
         traceback.print_exc()
-        show_error(UaceError("internal_error", f"The command met an unexpected {type(error).__name__}."))
+        show_error(UaceError("internal_error", f"The command failed with an unexpected {type(error).__name__}."))
     sys.exit(decisions.EXIT_CODES["error"])

@@ -45,4 +45,6 @@ def write_rules(report: Report, path: Path) -> None:
     """Save the findings' rules. Write the file even if there are none, so that no earlier audit's rules remain."""
     rules = [finding.rule for finding in report.findings if finding.rule][:_MOST_RULES]
     path.write_text(json.dumps({"rules": rules}, indent=2, ensure_ascii=False) + "\n", encoding="utf-8")
-    messages.print(f"Saved the findings' rules to {path}" if rules else f"No finding has a rule, so {path} has none.")
+    messages.print(
+        f"Saved the findings' rules to {path}" if rules else f"No finding suggests a rule, so {path} contains no rules."
+    )

@@ -19,7 +19,11 @@ def show_comparison(comparison: Comparison) -> None:
         for entry in (comparison.accuracy, *comparison.class_accuracies[:_FEW]):
             results.print(_accuracy(entry), style="" if entry.class_name else "bold")
     if comparison.findings is not None:
-        heading = "What this model learnt" if comparison.findings else "The audits' tags and edits show no change."
+        heading = (
+            "What the model learnt or unlearnt"
+            if comparison.findings
+            else "No change was found in what both audits searched."
+        )
         results.print(f"\n{heading}", style="bold")
         show_findings(comparison.findings)
     changes: list[RelianceChange | Change] = [*comparison.reliance_changes, *comparison.changes]
@@ -28,11 +32,13 @@ def show_comparison(comparison: Comparison) -> None:
     _show_changes("Effects (correlations) that changed", [change for change in comparison.changes if not change.small])
     _show_changes("Small changes", [change for change in changes if change.small][:_FEW])
     if changes:
-        results.print("These intervals are wider than 95% ones, because each list checks all of its changes at once.")
+        results.print(
+            "These intervals are wider than 95% intervals, because each list is corrected for multiple comparisons."
+        )
     results.print(
-        f"{comparison.total:,} of {comparison.intervals:,} effects changed by more than their uncertainty, and "
-        f"{comparison.reliance_total:,} measures of reliance. The jobs share {comparison.paired_images:,} images, and "
-        f"the drift is {places(comparison.drift)}."
+        f"Statistically significant changes: {comparison.total:,} of {comparison.intervals:,} effects, and "
+        f"{comparison.reliance_total:,} reliance values. The jobs share {comparison.paired_images:,} images. The "
+        f"drift (how far the concept rankings moved) is {places(comparison.drift)}."
     )
     if not comparison.accuracy:
         results.print("Accuracy and reliance within class were not compared: that needs labels in both jobs.")

@@ -24,7 +24,9 @@ def show_methods(report: Report, top: int | None, *, with_means: bool) -> None:
         results.print(f"\n{name}{quality}", style="bold")
         shown = _commonest(method.classes)
         if hidden := len(method.classes) - len(shown):
-            results.print(f"The report has {hidden} more classes, predicted no more often. Choose some with --class.")
+            results.print(
+                f"The report has {hidden} more classes. These are the most often predicted; choose others with --class."
+            )
         if len(shown) == 2 and shown[1].opposite:
             shown = shown[1:]
             results.print(f"What counts against {shown[0].name!r} counts for {shown[0].opposite!r}.")
@@ -32,13 +34,19 @@ def show_methods(report: Report, top: int | None, *, with_means: bool) -> None:
         for result in shown:
             if result.interactions:
                 pairs = (f"{' × '.join(pair.concepts)} ({pair.strength:.2g})" for pair in result.interactions[:_FEW])
-                results.print(f"Together, for {result.name}: {', '.join(pairs)}")
+                results.print(f"Concepts that matter together for {result.name}: {', '.join(pairs)}")
         if any(result.drivers for result in shown):
-            results.print("A driver stands out when all concepts are fitted together. Its probability is in brackets.")
+            results.print(
+                "A driver is a concept that clearly helps to predict the class's logit when all concepts are fitted "
+                "together. The percentage is the probability that it is the true driver."
+            )
         if with_means:
             _show_means(name, shown, top)
     if has_labels and report.methods:
-        results.print("`effect` is what comes with a class. `reliance` compares images of the same true class.")
+        results.print(
+            "`effect` is the concept's correlation with the class's logit. `reliance` is how far the concept moves "
+            "that logit among images of the same true class."
+        )
 
 
 def _commonest(classes: list[ClassResult]) -> list[ClassResult]:
@@ -70,7 +78,7 @@ def _headlines(classes: Sequence[ClassResult], *, has_labels: bool) -> Table:
         if not result.explained:
             rows.append(["(not explained)"])
         elif not result.headline or (result.drivers is not None and not result.headline[0].driver):
-            rows.append(["(no single concept stands out)"])
+            rows.append(["(no clear driver)"])
         for entry in result.headline:
             size = _with_interval(entry.effect, entry.effect_interval) if has_effects else f"{entry.mean:.3g}"
             reliance = [_with_interval(entry.reliance, entry.reliance_interval)] if has_labels else []
@@ -97,7 +105,11 @@ def _show_means(method: str, classes: Sequence[ClassResult], top: int | None) ->
         _add_class(table, result, rows or [["(not explained)"]])
     results.print(table, soft_wrap=False)
     if any(entry.significant for result in classes for entry in result.importances):
-        correction = "at the false discovery rate" if "skit" in method else "with no correction for multiplicity"
+        correction = (
+            "after controlling the false discovery rate"
+            if "skit" in method
+            else "with no correction for multiple comparisons"
+        )
         results.print(f"* significant, {correction}")
 
 

@@ -25,7 +25,10 @@ def demo(
 ) -> None:
     """Train a classifier that cheats, then catch it and repair it. Without --encoder, nothing is downloaded."""
     require_full_package("The demo")
-    messages.print("Training a shape classifier on scenes in which a watermark goes with squares, and an honest one.")
+    messages.print(
+        "Training a shape classifier on scenes in which a watermark is correlated with squares, and a second one "
+        "without that shortcut."
+    )
     from uace.running.process_tuning import tune_this_process
 
     tune_this_process()
@@ -78,7 +81,7 @@ def _gate_and_repair(folder: Path) -> None:
     (edit,), gate, repair = report.edits, report.gate, report.repair
     assert gate
     assert repair
-    results.print(f"\nAdding the watermark changes {edit.flip_rate:.0%} of the model's answers.")
+    results.print(f"\nAdding the watermark changes {edit.flip_rate:.0%} of the model's predictions.")
     show_gate(gate, results)
     _step("Repair: the same job refitted the last layer on the edited pairs")
     results.print(repair.summary)

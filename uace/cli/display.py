@@ -85,7 +85,7 @@ def show_encoders(encoders: Sequence[Encoder], here: Mapping[str, str] | None = 
 
 def show_doubts(doubts: Sequence[Notice], console: Console) -> None:
     for doubt in doubts:
-        console.print(f"Doubt ({doubt.code}): {doubt.detail}", style="bold yellow")
+        console.print(f"Blocking warning ({doubt.code}): {doubt.detail}", style="bold yellow")
 
 
 def show_gate(gate: Gate, console: Console) -> None:
@@ -105,7 +105,9 @@ def show_attribution(report: AttributionReport) -> None:
                 results.print(" ".join(f"{value:+7.3f}" for value in row))
     if (fit := report.explainer) and fit.correlation is not None:
         checked = f"On {fit.held_out_images} held-out images"
-        results.print(f"\n{checked}, such maps correlate with kernel's by {fit.correlation:.2f}.")
+        results.print(
+            f"\n{checked}, this method's maps have a correlation of {fit.correlation:.2f} with those of `kernel`."
+        )
     show_warnings(report.warnings)
 
 

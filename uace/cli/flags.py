@@ -57,7 +57,10 @@ def read_rules(argument: str, baseline: str | None) -> list[dict[str, Any]]:
     if not rules or not isinstance(rules, list) or not all(isinstance(rule, dict) for rule in rules):
         raise UaceError("invalid_rules", '--rules must be {"rules": [...]}, with one rule or more.')
     if baseline and not any(rule.get("expect") == "unchanged" for rule in rules):
-        raise UaceError("invalid_rules", "--baseline is for rules that expect `unchanged`, and there is none.")
+        raise UaceError(
+            "invalid_rules",
+            "--baseline is only used by rules that expect `unchanged`. Add such a rule, or leave the flag out.",
+        )
     return [{"baseline": baseline} | rule if baseline and rule.get("expect") == "unchanged" else rule for rule in rules]
 
 

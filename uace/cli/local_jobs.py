@@ -66,7 +66,7 @@ class LocalJobs:
             with Path(name).open("rb") as file:
                 return read_result(file, name)
         if self._client is None:
-            detail = f"{name!r} is no file. Give the path of a `result.uace`, or add --url if it is a job's id."
+            detail = f"{name!r} is not a file. Give the path of a `result.uace`, or add --url if it is a job's id."
             raise UaceError("unknown_baseline", detail, "rules")
         return read_result(io.BytesIO(self._client.result(name)), name)
 

@@ -15,11 +15,11 @@ def show_repair(repair: Repair) -> None:
     if repair.classes:
         results.print(_classes(repair), soft_wrap=False)
     if (hidden := len(repair.classes) - _MOST_CLASSES) > 0:
-        results.print(f"The report has {hidden:,} more classes, whose recall falls no further.")
+        results.print(f"The report has {hidden:,} more classes. These are the ones whose recall falls most.")
     if repair.edits:
         results.print(_edits(repair), soft_wrap=False)
     if repair.classes:
-        results.print("Each cell goes from the original layer to the repaired one, on held-out images.")
+        results.print("Each cell shows the value before and after the repair, on held-out images.")
 
 
 def _shares(before: float, after: float) -> str:

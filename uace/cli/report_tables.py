@@ -48,10 +48,10 @@ def show_findings(findings: Sequence[Finding]) -> None:
         results.print(f"\n{number}. {found.summary}", style="bold" if is_grave else "")
         facts = []
         if found.kind in ("reliance", "edit"):
-            facts.append(f"Effect {places(found.effect)} ({span(found.effect_interval)}).")
+            facts.append(f"Effect {places(found.effect)} (95% confidence interval {span(found.effect_interval)}).")
         facts += [f"The same holds for {quote_some(found.other_classes)}."] if found.other_classes else []
         facts += [f"Related: {quote_some(found.also)}."] if found.also else []
-        facts += [found.fix] if is_grave else ["That may be as it should be."]
+        facts += [found.fix] if is_grave else ["This may be legitimate behaviour, not a shortcut."]
         results.print(f"   {' '.join(facts)}")
 
 
@@ -60,9 +60,9 @@ def _show_performance(found: Performance) -> None:
     results.print(f"\nAccuracy {found.accuracy:.1%} ({low:.1%} to {high:.1%}) on {found.images:,} images", style="bold")
     if found.wrong:
         weakest = sorted(found.classes, key=lambda entry: entry.accuracy)[:_FEW]
-        results.print("  Weakest: " + ", ".join(f"{e.name} {e.accuracy:.0%} of {e.images:,}" for e in weakest))
+        results.print("  Weakest classes: " + ", ".join(f"{e.name} {e.accuracy:.0%} of {e.images:,}" for e in weakest))
         confusions = (f"{entry.label} as {entry.predicted} ({entry.images:,})" for entry in found.confusions[:_FEW])
-        results.print(f"  Mistaken most: {', '.join(confusions)}")
+        results.print(f"  Most common mistakes: {', '.join(confusions)}")
 
 
 def _show_metadata(columns: Sequence[MetadataColumn]) -> None:
@@ -88,9 +88,9 @@ def _show_metadata(columns: Sequence[MetadataColumn]) -> None:
             )
         table.add_section()
         if column.unknown:
-            notes.append(f"Images with no {column.name!r} are left out of its rows: {column.unknown:,}.")
+            notes.append(f"Images left out because they have no {column.name!r}: {column.unknown:,}.")
     if any(entry.reliance is None for column in columns for entry in column.values):
-        notes.append("A value has no reliance if it varies too little within a class to measure one.")
+        notes.append("Reliance is not shown for a value that varies too little within each class to measure it.")
     results.print(table, soft_wrap=False)
     for note in notes:
         results.print(note)

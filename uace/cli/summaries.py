@@ -24,7 +24,7 @@ def junit(gate: Gate) -> str:
     root = ElementTree.Element("testsuites", attributes)
     suite = ElementTree.SubElement(root, "testsuite", attributes, id=gate.id)
     for doubt in gate.doubts:
-        case = ElementTree.SubElement(suite, "testcase", classname="uace.gate", name=f"Doubt: {doubt.code}")
+        case = ElementTree.SubElement(suite, "testcase", classname="uace.gate", name=f"Blocking warning: {doubt.code}")
         ElementTree.SubElement(case, "error", type="doubt", message=doubt.detail)
     for number, rule in enumerate(gate.rules, 1):
         case = ElementTree.SubElement(suite, "testcase", classname="uace.gate", name=f"{number}. {rule.title}")
@@ -47,9 +47,9 @@ def markdown(gate: Gate) -> str:
     heading = [
         f"### uace gate: {MARKS[gate.verdict]} {_plain(gate.outcome)}",
         "",
-        *(f"**Doubt ({_plain(doubt.code)}):** {_plain(doubt.detail)}\n" for doubt in gate.doubts),
+        *(f"**Blocking warning ({_plain(doubt.code)}):** {_plain(doubt.detail)}\n" for doubt in gate.doubts),
         "| Verdict | Rule | Why |",
         "|---|---|---|",
     ]
-    footing = f"Job `{gate.id}`. Intervals hold together with {gate.confidence:.0%} confidence."
+    footing = f"Job `{gate.id}`. The confidence level is {gate.confidence:.0%} for all intervals together."
     return "\n".join([*heading, *rows, "", footing, ""])

@@ -38,7 +38,7 @@ class Transport:
         except (httpx.InvalidURL, UnicodeError) as error:
             raise UaceError("service_unreachable", f"The URL or the key is malformed: {error}") from error
         if parsed.scheme not in ("http", "https"):
-            raise UaceError("service_unreachable", f"{url!r} is no URL. Start it with http:// or https://.")
+            raise UaceError("service_unreachable", f"{url!r} is not a URL. Start it with http:// or https://.")
         self.close: Callable[[], None] = self._http.close
 
     def request(self, method: str, path: str, **arguments: Any) -> "httpx.Response":
@@ -71,7 +71,10 @@ class Transport:
             problem = Problem.model_validate_json(response.content)
             raise UaceError(problem.code, problem.detail, problem.part)
         if response.status_code == 413:
-            detail = f"A proxy before {self._http.base_url} refused the upload's size. Ask to have its limit raised."
+            detail = (
+                f"A proxy in front of {self._http.base_url} refused the upload as too large. Ask to have its limit "
+                "raised."
+            )
             raise UaceError("upload_too_large", detail)
         detail = f"{self._http.base_url} answered {response.status_code}. Is it the URL of a uace service?"
         raise UaceError("unexpected_response", detail)

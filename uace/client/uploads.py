@@ -115,8 +115,9 @@ def _with_image_column(table: Any, image_names: list[str] | None, part: Part) ->
         return table.assign(image=image_names)
     raise UaceError(
         f"invalid_{part}",
-        "The DataFrame does not say which image each row is of. Put the file names in a column `image`, or in its "
-        "index. For a dataset in memory, one row an image, in its order and numbered from 0, will do too.",
+        "The DataFrame does not say which image each row belongs to. Put the file names in a column `image`, or in "
+        "its index. For a dataset in memory, you can instead give one row per image, in the dataset's order and "
+        "numbered from 0.",
         part,
     )
 

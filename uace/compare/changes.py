@@ -130,8 +130,9 @@ class Pair:
         self.not_compared: str | None = None
         if self.unlike_values and self.concepts.keys() - self.annotated:
             self.not_compared = (
-                f"The jobs have different {self.unlike_values}, so a change in a concept's numbers would not be the "
-                "model's. Only concepts that both have annotations for can be compared. Run both jobs alike."
+                f"The jobs have different {self.unlike_values}, so a change in a concept's numbers may not come from "
+                "the model. Only concepts that both have annotations for can be compared. Run both jobs with the same "
+                "settings."
             )
             self.concepts = {at: theirs for at, theirs in self.concepts.items() if at in self.annotated}
         self.edits = self._shared_edits()

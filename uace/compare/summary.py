@@ -12,7 +12,7 @@ def summarise(found: Comparison, *, is_same_model: bool) -> str:
     elif found.reliance_total or found.total:
         sentence = f"no reliance or effect was found to have changed by {TOLERANCE} or more"
     else:
-        sentence = "no change was found beyond the uncertainty"
+        sentence = "no statistically significant change was found"
     if is_same_model:
         sentence = f"both jobs ran the same model, {'but' if changes else 'and'} {sentence}"
     if any(difference.what == "rules" for difference in found.differences):

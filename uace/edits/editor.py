@@ -73,7 +73,7 @@ class EditableImage:
 
     @property
     def converter(self) -> ViewConverter:
-        assert self._converter, "Only `pairs` runs without one."
+        assert self._converter, "Only an edit of the kind `pairs` can run without one."
         return self._converter
 
     @cached_property

@@ -69,14 +69,18 @@ def object_in(picture: Image.Image, value: int | str | None, background: _Colour
     """Select the object: the pixels with this `value`, else the opaque ones, else all but the background."""
     if picture.format == "JPEG":
         if value is not None:
-            raise Unreadable("it is a JPEG, which keeps no exact values for `object`; export it as PNG")
+            raise Unreadable(
+                "it is a JPEG, which does not keep the exact pixel values that `object` needs; export it as PNG"
+            )
         if (bright := _bright_half(picture)) is None:
             raise Unreadable("it is a JPEG that is not just a bright object on black; export it as PNG")
         return bright
     if value is not None:
         values = _values(picture)
         if values.ndim == 3:
-            raise Unreadable("it is in colour, so `object` names no value in it; save it in grey or with a palette")
+            raise Unreadable(
+                "it is in colour, so `object` cannot select a pixel value; save it in grey or with a palette"
+            )
         return black_and_white(values == value)
     if (alpha := _alpha(picture)) is not None:
         return black_and_white(alpha)

@@ -34,7 +34,11 @@ def notices(plan: EditPlan, facts: Arrays, images: Sequence[str]) -> Iterator[No
     if lacking.any():
         what = "mask" if edit.needs_masks else "edited copy"
         if edit.kind == "swap":
-            what = "mask, or no donor with one" if edit.needs_masks else "independent image of their class as a donor"
+            what = (
+                "mask, or no image with a mask to swap with"
+                if edit.needs_masks
+                else "other independent image of their class to swap with"
+            )
         detail = f"The edit {edit.name!r} leaves out {some(lacking)}, which have no {what}."
         yield Notice(code="edit_partial", detail=detail)
     if unchanged.any():
@@ -45,17 +49,20 @@ def notices(plan: EditPlan, facts: Arrays, images: Sequence[str]) -> Iterator[No
         yield Notice(code="weak_control", detail=_weak_control(edit, some(facts["weak_control"])))
     if facts["orientation_assumed"].any():
         detail = (
-            f"EXIF turns {some(facts['orientation_assumed'])}, and their masks fit either way. The edit {edit.name!r} "
-            "laid them on the upright images, which is wrong if they were drawn on the pixels as stored. Save these "
-            "images upright with no EXIF orientation, and send masks that lie on them."
+            f"{some(facts['orientation_assumed'])} have an EXIF rotation, and their masks fit both the rotated and "
+            f"the unrotated image. The edit {edit.name!r} applied the masks to the upright images, which is wrong if "
+            "they were drawn before the rotation. Save these images upright with no EXIF orientation, and send masks "
+            "that match them."
         )
         yield Notice(code="mask_orientation_assumed", detail=detail)
 
 
 def _weak_control(edit: Edit, images: str) -> str:
     cause = (
-        f"in {images} the object is so large that the same shape elsewhere covers over a quarter of it"
+        f"in {images} the object is so large that the control, which erases the same shape elsewhere, covers over a "
+        "quarter of it"
         if edit.kind == "erase"
-        else "its layer is so even, and covers so much of the view, that shuffling it changes little"
+        else "what the edit adds is so uniform, and covers so much of the image, that the control (a shuffled copy) "
+        "looks almost the same"
     )
-    return f"The `control_effect` of the edit {edit.name!r} means little: {cause}."
+    return f"The `control_effect` of the edit {edit.name!r} is unreliable: {cause}."

@@ -118,7 +118,7 @@ class ViewConverter:
             weights = np.linalg.pinv(brightest) @ matrix
             self._to_grey, matrix = weights / weights.sum(), brightest
         elif rank != 3:
-            raise NotAffine("it does not keep plain colours apart")
+            raise NotAffine("it gives different colours the same value")
         self._matrix = matrix.astype(np.float32)
         self._inverse = np.linalg.pinv(matrix).astype(np.float32)
         self._offset = offset.astype(np.float32)[:, None, None]
@@ -137,7 +137,7 @@ class ViewConverter:
             unseen = np.abs(rebuilt - self._planes(given)).max(axis=0) / np.abs(self._matrix).max()
             errors = np.abs(self._levels(given) - expected).max(axis=0) + unseen
             if not inside.any() or not (errors[inside] <= _TOLERANCE).all():
-                raise NotAffine("it does not map colours linearly, or not alike at every pixel")
+                raise NotAffine("it does not map colours linearly, or not in the same way at every pixel")
 
         # A low-contrast copy of an image must give a low-contrast copy of its view. Auto-contrast would not.
         vivid = _test_pattern(size)

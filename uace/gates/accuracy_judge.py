@@ -51,7 +51,10 @@ class AccuracyJudge(RuleJudge):
             marks = tag.marks
             may_fail = tag.is_credible
             if tag.measured_on == "similarities":
-                obstacle = "a few mistakes of the encoder would fill a rare group. Send `annotations`, or add an edit"
+                obstacle = (
+                    "the encoder decides which images have the concept, and a few of its mistakes could distort a "
+                    "small group. Send `annotations`, or add an edit"
+                )
         groups = self._groups(job.labels, marks)
         for group in sorted(groups, key=lambda group: group.right.value if group.right.images else 2):
             self._check(group, error_rate, obstacle, may_fail=may_fail)
@@ -100,16 +103,16 @@ class AccuracyJudge(RuleJudge):
         advise = partial(advice.for_accuracy, right, least, error_rate, kind)
         add = partial(self._add, group.index, obstacle=obstacle, has_concept=group.has_concept)
         if not right.images:
-            reason = f"No image is{whose}{side}" if group.is_of_the_rest else f"It has no images{side}"
+            reason = f"The dataset has no images{whose}{side}"
             add("inconclusive", reason, advise=advise)
             return
         low, high = right.interval(error_rate)
         verdict: Verdict = "pass" if low >= least else "fail" if high < least else "inconclusive"
-        finding = {"pass": "lies above", "fail": "lies below", "inconclusive": "reaches across"}[verdict]
+        finding = {"pass": "is entirely above", "fail": "is entirely below", "inconclusive": "includes"}[verdict]
         independent = "" if right.clusters.are_single else f" ({right.clusters.count:,} independent)"
         reason = (
-            f"The model is right for {right.hits:,} of {right.images:,} images{whose}{side}{independent}, and the "
-            f"interval, {low:.1%} to {high:.1%}, {finding} {100 * least:g}%"
+            f"The model is correct on {right.hits:,} of {right.images:,} images{whose}{side}{independent}. The "
+            f"confidence interval, {low:.1%} to {high:.1%}, {finding} the minimum of {100 * least:g}%"
         )
         add(
             "inconclusive" if verdict == "fail" and not may_fail else verdict,

@@ -23,7 +23,9 @@ class Advice:
     images: int | None = None
 
 
-_ON_THE_LIMIT = Advice("The estimate is so near the limit that no practical number of images would settle it")
+_ON_THE_LIMIT = Advice(
+    "The estimate is so close to the limit that no practical number of images would give a pass or a fail"
+)
 
 
 def narrowing(value: float, margin: float, tolerance: float) -> float:
@@ -38,7 +40,7 @@ def for_edit(value: float, margin: float, tolerance: float, images: int, least: 
     if (narrower_by := narrowing(value, margin, tolerance)) > _MOST_NARROWING:
         return _ON_THE_LIMIT
     more = max(math.ceil(images * narrower_by**2), least) - images
-    words = f"About {more:,} more images that the edit changes, of any class, would settle it"
+    words = f"To get a pass or a fail, add about {more:,} more images that the edit changes, of any class"
     return Advice(words, more) if more > 0 else None
 
 
@@ -46,14 +48,16 @@ def for_change(narrower_by: float, images: int) -> Advice:
     if narrower_by > _MOST_NARROWING:
         return _ON_THE_LIMIT
     more = math.ceil(images * (narrower_by**2 - 1))
-    return Advice(f"About {more:,} more images like these, the same in both jobs, would settle it", more)
+    return Advice(
+        f"To get a pass or a fail, add about {more:,} more images like these, the same ones to both jobs", more
+    )
 
 
 def within_class(
     narrower_by: float, present: Flags, labels: Indices, clusters: Clusters, names: Sequence[str], concept: str
 ) -> Advice | None:
     if narrower_by > _MOST_NARROWING:
-        return Advice(f"{_ON_THE_LIMIT.words}. An edit measures it more closely")
+        return Advice(f"{_ON_THE_LIMIT.words}. An edit would measure the reliance more precisely")
     classes, sizes = group_sizes(present, labels, clusters)
     more = images_to_add(sizes, narrower_by, LEAST_CONTRASTS - contrasts(present, labels, clusters))
     largest = [divmod(at, 2) for at in np.argsort(-more, axis=None, kind="stable").tolist() if more.flat[at]]
@@ -66,7 +70,11 @@ def within_class(
     total = int(more.sum())
     if not total:
         return None
-    return Advice(f"An edit would settle it, or about {total:,} more images: {', '.join(groups)}", total)
+    return Advice(
+        f"To get a pass or a fail, test the concept with an edit, or add about {total:,} more images: "
+        f"{', '.join(groups)}",
+        total,
+    )
 
 
 def for_accuracy(right: Share, least: float, error_rate: float, kind: str) -> Advice:
@@ -81,6 +89,8 @@ def for_accuracy(right: Share, least: float, error_rate: float, kind: str) -> Ad
         low, high = share_interval(round(share * size), size, error_rate)
         if low >= least or high < least:
             more = size - count
-            return Advice(f"{'About' if count else 'At least'} {more:,} more images {kind} would settle it", more)
+            return Advice(
+                f"To get a pass or a fail, add {'about' if count else 'at least'} {more:,} more images {kind}", more
+            )
         size += 1 + size // 20
     return _ON_THE_LIMIT

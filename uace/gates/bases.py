@@ -52,13 +52,16 @@ class Caveats:
     def objection(self, at: int, tolerance: float) -> str | None:
         """Return why the estimate for the class at this position must not count as small, or None."""
         if abs(self.own[at]) - self.own_margin[at] > tolerance:
-            return f"on the class's own images it is {self.own[at]:.2f}"
+            return f"on the images of this class alone it is {self.own[at]:.2f}"
         if self.is_sample and (reach := abs(self.own[at]) + self.own_margin[at]) > tolerance:
-            return f"on the class's own images, of which the job read only some, it could reach {reach:.2f}"
+            return (
+                "the job stopped early, and on the images of this class alone the value could be as high as "
+                f"{reach:.2f}"
+            )
         if self.sizes[at] > tolerance:
             return (
-                f"for single images it is {self.sizes[at]:.2f} on average, in ways that cancel. Use an edit that "
-                "moves all images one way"
+                f"individual images change by {self.sizes[at]:.2f} on average, in opposite directions that cancel "
+                "out. Use an edit that moves all images in the same direction"
             )
         return self.blind_spots[at]
 
@@ -129,8 +132,8 @@ class EditBasis:
     def _dilution(self, size: float) -> str | None:
         if 2 * size > self._tolerance:
             return (
-                f"single images move by {size:.2f} on average, and those that had such a scene already would hide "
-                "more. Give the edit `against`, a folder of the other kind of scene"
+                f"individual images change by {size:.2f} on average, and images that already had such a background "
+                "may hide a larger effect. Set the edit's `against` to a folder of the other kind of background"
             )
         return None
 
@@ -144,7 +147,7 @@ class EditBasis:
 
 def _too_few(counts: Indices) -> list[str | None]:
     return [
-        f"its sample has only {count} of the class's own images. Name the class in `options.classes`"
+        f"only {count} images of this class were edited. List the class in `options.classes`"
         if count < LEAST_OWN_CONTRASTS
         else None
         for count in counts.tolist()
@@ -168,7 +171,7 @@ def _removes_from_every_class(edit: StoredEdit) -> bool:
 
 def too_few_edited(edit: StoredEdit) -> str | None:
     if (count := edit.independent_images) < LEAST_IMAGES:
-        return f"the edit changed {count} independent images, and a pass needs {LEAST_IMAGES}"
+        return f"the edit changed only {count} independent images, and at least {LEAST_IMAGES} are needed"
     return None
 
 
@@ -187,11 +190,11 @@ class TagBasis:
         known = self.tag.known
         count = contrasts(self.tag.present[known], self.labels[known], self._job.clusters[known])
         if not count:
-            return "the concept never varies within a class"
+            return "in each class, either all images have the concept or none do"
         if count < LEAST_CONTRASTS:
             return (
-                f"only {count} images differ in the concept from most of their class, and a pass needs "
-                f"{LEAST_CONTRASTS}"
+                f"only {count} images are exceptions in their class (with the concept where most lack it, or the "
+                f"reverse), and at least {LEAST_CONTRASTS} are needed"
             )
         return None
 
@@ -203,8 +206,8 @@ class TagBasis:
         having = clusters.count_among(own & present[:, None])
         lacking = clusters.count_among(own & known & ~present[:, None])
         blind_spots = [
-            f"only {lack} of the class's own {have + lack:,} images lack the concept, so its need of it cannot show. "
-            f"Add {LEAST_OWN_CONTRASTS - lack} or more that lack it"
+            f"only {lack} of the {have + lack:,} images of this class lack the concept, which is too few to tell "
+            f"whether the model needs it. Add at least {LEAST_OWN_CONTRASTS - lack} more without it"
             if lack < min(have, LEAST_OWN_CONTRASTS)
             else None
             for have, lack in zip(having.tolist(), lacking.tolist(), strict=True)
@@ -226,6 +229,8 @@ class TagBasis:
         `reach` is the interval's end furthest from zero. `shrinkage` is how many times smaller those causes make it.
         """
         if reach <= self._tolerance < reach * shrinkage:
-            mistakes = " and no mistakes of the encoder" if self.tag.agreement < 1 else ""
-            return f"with the concept in half of the images{mistakes}, it could reach {reach * shrinkage:.2f}"
+            mistakes = " and the encoder made no mistakes" if self.tag.agreement < 1 else ""
+            return (
+                f"the value could be as high as {reach * shrinkage:.2f} if half of the images had the concept{mistakes}"
+            )
         return None

@@ -39,7 +39,10 @@ def judge(job: FinishedJob, rules: Sequence[Rule], *, lenient: bool = False) -> 
             reason = str(error)
             if not isinstance(error, UaceError):
                 log.exception("A rule could not be judged")
-                reason = f"Judging it met an unexpected {type(error).__name__}. The worker's log has the cause."
+                reason = (
+                    f"This rule could not be checked because of an unexpected {type(error).__name__}. The worker's "
+                    "log has the cause."
+                )
             counts: Counter[Verdict] = Counter(["inconclusive"])
             return Judged([Check(verdict="inconclusive", reason=reason)], counts)
 
@@ -92,7 +95,9 @@ def _result(job: FinishedJob, rule: Rule, judged: Judged, intervals: int) -> Rul
         where = f"class {first.class_name!r}" + (f" and {first.concept!r}" if rule.about_every_concept else "")
         reason = f"{judged.counts['pass']:,} of {total:,} checks pass. For {where}: {reason}"
     if intervals > 1 and (first.effect_interval or first.change_interval or first.accuracy_interval):
-        reason += f" The interval is wider than a 95% one, because the gate checks {intervals:,} at once."
+        reason += (
+            f" The interval is wider than a 95% interval, because the gate corrects for making {intervals:,} checks."
+        )
     return RuleResult(
         rule=rule.model_dump(mode="json", exclude_none=True),
         title=_title(rule, reports_all=len(job.summary.classes) == job.summary.logits),

@@ -15,15 +15,18 @@ from uace.stats.columns import Floats, standardise
 
 _COLLINEAR = 0.9
 _Wording = dict[Verdict, str]
-_SMALL: _Wording = {"pass": "lies within ±{}", "fail": "lies beyond ±{}", "inconclusive": "reaches across ±{}"}
-_LARGE: _Wording = {"pass": "lies beyond ±{}", "fail": "lies within ±{}", "inconclusive": "reaches across ±{}"}
+_WITHIN = "is entirely within the tolerance of ±{}"
+_OUTSIDE = "is entirely outside the tolerance of ±{}"
+_CROSSES = "crosses the tolerance of ±{}"
+_SMALL: _Wording = {"pass": _WITHIN, "fail": _OUTSIDE, "inconclusive": _CROSSES}
+_LARGE: _Wording = {"pass": _OUTSIDE, "fail": _WITHIN, "inconclusive": _CROSSES}
 _WORDING: dict[str, _Wording] = {
     "not_relied_on": _SMALL,
     "unchanged": _SMALL,
     "relied_on": _LARGE,
     "important": _LARGE,
-    "positive": {"pass": "lies above {}", "fail": "lies below {}", "inconclusive": "reaches across {}"},
-    "negative": {"pass": "lies below -{}", "fail": "lies above -{}", "inconclusive": "reaches across -{}"},
+    "positive": {"pass": "is entirely above {}", "fail": "is entirely below {}", "inconclusive": "includes {}"},
+    "negative": {"pass": "is entirely below -{}", "fail": "is entirely above -{}", "inconclusive": "includes -{}"},
 }
 
 
@@ -45,7 +48,10 @@ class IntervalJudge(RuleJudge):
 
     def _in_words(self, what: str, value: float, margin: float) -> str:
         finding = _WORDING[self._rule.expect][self._verdict(value, margin)].format(f"{self._rule.tolerance:g}")
-        return f"The {what} is {value:.2f}, and its interval, {value - margin:.2f} to {value + margin:.2f}, {finding}"
+        return (
+            f"The {what} is {value:.2f}. Its confidence interval, {value - margin:.2f} to {value + margin:.2f}, "
+            f"{finding}"
+        )
 
     def _add_interval(self, index: int, what: str, value: float, margin: float, **fields: Any) -> None:
         """Add a check of `value` ± `margin`. `what` is "effect" or "change", and `fields` are passed to `_add`."""
@@ -54,7 +60,7 @@ class IntervalJudge(RuleJudge):
             fields[f"{what}_interval"] = (value - margin, value + margin)
             self._add(index, self._verdict(value, margin), self._in_words(what, value, margin), **fields)
         else:
-            reason = f"The {what} is undefined: the logit or the concept does not vary enough on the probe set"
+            reason = f"The {what} is undefined: the logit or the concept does not vary enough in the dataset"
             self._add(index, "inconclusive", reason, **fields)
 
 
@@ -89,7 +95,8 @@ class EffectJudge(IntervalJudge):
         share = 1 - np.mean((concept - others @ np.linalg.lstsq(others, concept)[0]) ** 2)
         nearest = self._job.concepts[self._controls[np.abs(concept @ others).argmax()]]
         words = (
-            f"The controls, above all {nearest!r}, account for {share:.1%} of the concept's variation, so little is "
-            "left to judge. Take that control out, or add images in which the two vary apart"
+            f"The concepts in `controls`, mainly {nearest!r}, explain {share:.1%} of this concept's variance, so "
+            f"little is left to test. Remove {nearest!r} from `controls`, or add images that have one of the two "
+            "without the other"
         )
         return Advice(words) if share > _COLLINEAR else None

@@ -115,12 +115,18 @@ class RuleJudge(ABC):
     def _obstacle(self, labels: ConceptLabels | None = None, values: Floats | None = None) -> str | None:
         """Return why no check of this rule may pass, or None. A concept's `values` are checked against its `labels`."""
         if self.doubts:
-            return f"there is a doubt to clear first ({', '.join(dict.fromkeys(doubt.code for doubt in self.doubts))})"
+            return (
+                "a blocking warning must be fixed first "
+                f"({', '.join(dict.fromkeys(doubt.code for doubt in self.doubts))})"
+            )
         if too_few := self._too_few_images():
             return too_few
         found = [entry.concept for entry in self._job.summary.findings if entry.kind in ("reliance", "weak_group")]
         if self._edit and self._rule.expect != "relied_on" and place_of(self._edit.outline.name, found) is not None:
-            return "the audit has a finding on the images' own concept of that name, which the edit may not resemble"
+            return (
+                "the audit has a finding on a concept of the same name in the unedited images, and the edit may not "
+                "look like that concept"
+            )
         is_found = any(entry.concept == SUBJECT_HIDDEN for entry in self._job.summary.findings)
         if self._edit and self._rule.expect == "relied_on" and self._edit.outline.name == SUBJECT_HIDDEN and is_found:
             return "the audit found that the model still tells the classes apart with the subject hidden"
@@ -130,7 +136,7 @@ class RuleJudge(ABC):
 
     def _too_few_images(self) -> str | None:
         if (images := self._job.clusters.count) < LEAST_IMAGES:
-            return f"the probe set has {images} independent images, and a pass needs {LEAST_IMAGES}"
+            return f"the dataset has only {images} independent images, and at least {LEAST_IMAGES} are needed"
         return None
 
     def _labels(self) -> ConceptLabels:
@@ -159,9 +165,9 @@ class RuleJudge(ABC):
         """
         if verdict == "pass" and obstacle:
             verdict = "inconclusive"
-            reason = f"{reason}, but {obstacle}"
+            reason = f"{reason}. But the rule cannot pass, because {obstacle}"
         elif verdict == "inconclusive" and obstacle:
-            reason = f"{reason}, and {obstacle}"
+            reason = f"{reason}. The rule also cannot pass, because {obstacle}"
         is_listed = self._judged.counts[verdict] < CHECKS_LISTED
         if verdict == "inconclusive" and is_listed and advise and (advice := advise()):
             reason = f"{reason}. {advice.words}"

@@ -28,18 +28,18 @@ class RankJudge(RuleJudge):
                 self._cannot_judge(f"The method {method} does not explain the class", entry.class_index)
                 continue
             if "e_value" in (entry.columns.dtype.names or ()) and np.isnan(entry.columns["e_value"][concept]):
-                self._cannot_judge(f"The method {method} did not test it", entry.class_index)
+                self._cannot_judge(f"The method {method} did not test the concept", entry.class_index)
                 continue
             score = entry.columns["score"]
             rank = int(places_by_score(score, alphabet)[concept]) + 1
             verdict: Verdict = "pass" if rank <= top else "fail"
-            reason = f"Its rank under {method} is {rank}"
+            reason = f"The concept's rank under {method} is {rank}"
             # Ties are ranked alphabetically, and that must not decide a verdict.
             best = 1 + np.sum(score > score[concept])
             last = np.sum(score >= score[concept])
             if best <= top < last:
                 verdict = "inconclusive"
-                reason += f", in a tie from {best} to {last}"
+                reason += f", but ranks {best} to {last} are tied"
             self._add(entry.class_index, verdict, reason, obstacle=obstacle, rank=rank)
 
 
@@ -54,12 +54,15 @@ class BetJudge(RuleJudge):
         for entry in job.each_class(method, self._classes):
             e_value = or_none(entry.columns["e_value"][concept])
             if e_value is None:
-                reason = f"It was not tested: it must vary, and be in `method_options.{method}.concepts`"
+                reason = (
+                    "The concept was not tested. It must vary between images, and be listed in "
+                    f"`method_options.{method}.concepts`"
+                )
                 self._cannot_judge(reason, entry.class_index)
                 continue
             # A test can show a dependence, but never that there is none, so `detected` cannot fail.
             verdict: Verdict = "pass" if e_value >= 1 / error_rate else "inconclusive"
-            reason = f"The e-value of {method} is {e_value:.3g}, and this gate rejects at {1 / error_rate:.3g}"
+            reason = f"The e-value of {method} is {e_value:.3g}, and a pass needs at least {1 / error_rate:.3g}"
             self._add(entry.class_index, verdict, reason, obstacle=obstacle, e_value=e_value)
 
 

@@ -54,8 +54,8 @@ class RelianceJudge(IntervalJudge):
             found = [entry for some in blocks for entry in self._within_class(basis, some, error_rate)]
         else:
             self._cannot_judge(
-                f"The job has no labels, and no edit named {rule.concept!r}, so reliance cannot be told from "
-                f"coincidence. {SEND_LABELS}, or add such an edit to `options.edits`, and submit it again"
+                f"The job has no labels, and no edit named {rule.concept!r}, so reliance cannot be distinguished from "
+                f"correlation. {SEND_LABELS}, or add such an edit to `options.edits`, and submit it again"
             )
             return
         self._judged.target = target
@@ -78,16 +78,20 @@ class RelianceJudge(IntervalJudge):
             control_effect=found.control,
         )
         if not np.isfinite(value + margin):
-            why = f", since {found.not_small}" if found.not_small else ""
+            why = f", because {found.not_small}" if found.not_small else ""
             add("inconclusive", f"The {what} is undefined{why}")
             return
         verdict = self._verdict(value, margin)
         reason = self._in_words(what, value, margin)
         if self._edit:
-            control = "" if found.control is None else f"the control's effect is {found.control:.2f}, and "
-            reason += f" ({control}the flip rate is {self._edit.outline.flip_rate:.0%})"
+            control = "" if found.control is None else f", and the control effect is {found.control:.2f}"
+            reason += f". The edit flips {self._edit.outline.flip_rate:.0%} of the predictions{control}"
         if objection := found.not_small if abs(value) <= self._rule.tolerance else found.not_large:
-            reason += f", and {objection}" if verdict == "inconclusive" else f", but {objection}"
+            reason += (
+                f". In addition, {objection}"
+                if verdict == "inconclusive"
+                else f". But this is not conclusive, because {objection}"
+            )
             verdict = "inconclusive"
         add(verdict, reason, effect_interval=(value - margin, value + margin))
 
@@ -109,9 +113,11 @@ class RelianceJudge(IntervalJudge):
             # A model that the control moves as much may react to any disturbance. That neither passes nor fails.
             not_large = None
             if self._rule.expect == "relied_on" and abs(value) - margin > tolerance and not exceeds_control[at]:
-                not_large = "it is not clearly more than its control's. Use `pairs` that change nothing else"
+                not_large = (
+                    "the effect is not clearly larger than the control effect. Use `pairs` that change nothing else"
+                )
             if basis.is_by_class and value < 0:
-                not_large = "it is negative: the edit makes the class easier to tell from the rest"
+                not_large = "the effect is negative: the edit makes the class easier to tell from the rest"
             yield _ClassReliance(
                 index=targets.classes[at],
                 value=value,
@@ -130,14 +136,16 @@ class RelianceJudge(IntervalJudge):
             if too_rare := basis.too_rare(abs(value) + margin, basis.shrinkage):
                 not_small = not_small or too_rare
             elif self._rule.expect == "relied_on" and basis.tag.obstacle:
-                not_small = "that may be only because the encoder misses the concept"
+                not_small = "the value may be small only because the encoder misses the concept"
             yield _ClassReliance(
                 index=targets.classes[at],
                 value=value,
                 margin=margin,
                 advise=partial(self._advise_within_class, basis, value, margin),
                 not_small=not_small,
-                not_large=None if basis.tag.is_credible else "the similarities may be of something else",
+                not_large=None
+                if basis.tag.is_credible
+                else "the encoder may be detecting something other than the concept",
             )
 
     def _advise_within_class(self, basis: TagBasis, value: float, margin: float) -> advice.Advice | None:
@@ -145,7 +153,10 @@ class RelianceJudge(IntervalJudge):
         if basis.tag.obstacle:
             return None
         if abs(value) <= tolerance <= abs(value) * basis.shrinkage:
-            return advice.Advice("An edit would settle it, or a probe set with the concept in half of its images")
+            return advice.Advice(
+                "To get a pass or a fail, test the concept with an edit, or use a dataset in which half of the images "
+                "have it"
+            )
         scale = basis.shrinkage if abs(value) <= tolerance else 1
         return advice.within_class(
             advice.narrowing(value * scale, margin * scale, tolerance),

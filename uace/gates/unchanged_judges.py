@@ -24,9 +24,10 @@ OpenPair = Callable[[str], Pair]
 # The row of a class, and the column of a concept or an edit, in a table of `Changes`.
 _Cell = tuple[int, int]
 _Bases = tuple[EditBasis, EditBasis] | tuple[TagBasis, TagBasis]
-_RARE = "with the concept in half of the images, the change would be larger than the tolerance"
+_RARE = "the change would exceed the tolerance if half of the images had the concept"
 _UNSUPPORTED = (
-    "nothing shows that the encoder sees the concept. Annotate it in both jobs, or name the concepts that matter"
+    "no labelled images confirm that the encoder detects the concept. Annotate it in both jobs, or replace `*` with "
+    "the concepts that matter"
 )
 
 
@@ -48,8 +49,8 @@ class _UnchangedJudge(IntervalJudge):
         theirs = self._pair.other.clusters.count
         if min(ours, theirs) < LEAST_IMAGES:
             return (
-                f"by the clusters of both jobs, the probe set has {ours} independent images and the baseline's has "
-                f"{theirs}. A pass needs {LEAST_IMAGES} in each"
+                f"this job has {ours} independent images and the baseline has {theirs}, counting the clusters of both "
+                f"jobs. Each needs at least {LEAST_IMAGES}"
             )
         return None
 
@@ -153,7 +154,10 @@ class RelianceChangeJudge(_UnchangedJudge):
         job = self._job
         pair = self._pair
         if unlike := [job.summary.edits[at].name for at in self._edits if at not in pair.edits]:
-            return f"The baseline has no edit like {quote_some(unlike)}. Give both jobs the same edits and materials"
+            return (
+                f"The baseline has no edit that matches {quote_some(unlike)}. Give both jobs the same edits and "
+                "materials"
+            )
         dropped = [edit.name for at, edit in enumerate(pair.other.summary.own_edits) if at not in pair.edits.values()]
         if dropped and self._rule.about_every_concept:
             return f"The job lacks the baseline's edit {quote_some(dropped)}. Give both jobs the same edits"

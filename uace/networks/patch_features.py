@@ -33,14 +33,14 @@ def _or_unavailable() -> Iterator[None]:
     except (MemoryError, UaceError):
         raise
     except Exception as error:
-        detail = f"the network that makes them (UACE_MASK_MODEL) could not be loaded ({type(error).__name__})"
+        detail = f"the network that makes automatic ones (UACE_MASK_MODEL) could not be loaded ({type(error).__name__})"
         raise machines_fault(error) or UaceError("masks_unavailable", detail, "masks") from error
 
 
 def reader(settings: Settings, progress: Callable[[str, int, int], None]) -> Reader:
     """Return the reader, after downloading its weights if they are not on this machine."""
     if settings.mask_model == "none":
-        raise UaceError("masks_unavailable", "making them is turned off (UACE_MASK_MODEL)", "masks")
+        raise UaceError("masks_unavailable", "automatic ones are turned off (UACE_MASK_MODEL)", "masks")
     source = Source.at(settings.mask_model)
     with _or_unavailable():
         if not source.digests():

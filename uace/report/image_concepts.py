@@ -57,7 +57,9 @@ def explain_image(job: FinishedJob, name: str, question: Question) -> ImageConce
     step = max(1, NUMBERS_A_READ // len(job.images))
     named = find_concepts(question.concepts, job.concepts, "concept")
     if len(named) > _MOST_NAMED and (question.test or question.game == "conditional"):
-        raise UaceError("invalid_parameter", f"Name {_MOST_NAMED} concepts at most for this.", "concept")
+        raise UaceError(
+            "invalid_parameter", f"This request takes at most {_MOST_NAMED} concepts. Name fewer.", "concept"
+        )
     indices = find_classes(question.classes, question.class_indices, job.summary.classes)
     if not indices:
         reported = list(job.summary.classes)
@@ -171,7 +173,10 @@ def _tests(job: FinishedJob, y: Floats, row: int, named: list[int], given: Seque
             strength[some] = betting.local_strength(y, x, row, picking)
         tested = [at for at in np.argsort(-strength, kind="stable").tolist() if at not in conditions][:LEADING]
     if not tested or len(others) < 2 * betting.IMAGES_A_CONDITION * len(conditions):
-        detail = f"`given` must leave a concept to test, and {len(others)} images allow one in it for each twenty."
+        detail = (
+            "`given` has too many concepts. It must leave one to test, and may have one for every 20 of the "
+            f"{len(others)} other images."
+        )
         raise UaceError("invalid_parameter", detail, "given")
     rows = np.append(row, others)
     values = job.values([*tested, *conditions], set())[rows]

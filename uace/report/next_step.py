@@ -13,27 +13,33 @@ def next_step(summary: Summary, *, is_in_doubt: bool) -> str:
     gate = summary.gate
     findings = [finding for finding in summary.findings if finding.context]
     if is_in_doubt:
-        return "First clear each doubt above, and run the job again. Until then, these numbers may not be your model's."
+        return (
+            "First fix each blocking warning above, and run the job again. Until then, these numbers may not describe "
+            "your model."
+        )
     if gate and gate.verdict == "fail":
         failed = [result for result in gate.rules if result.verdict == "fail"]
         fixes = dict.fromkeys(_fix(result, summary.findings) for result in failed[:3])
         sentences = ["Do not ship this model.", *fixes]
         if summary.repair and summary.repair.helps:
-            sentences.append("Or take the repaired last layer, and judge the repaired model on other images.")
+            sentences.append("Or use the repaired last layer, and check the repaired model on other images.")
         return " ".join(sentences)
     if gate and gate.verdict == "inconclusive":
-        return "Do not take this for a pass. Each open rule says above what would settle it."
+        return "Do not treat this as a pass. Each inconclusive rule above says what is needed to decide it."
     if findings:
         return f"Check the finding on {findings[0].concept!r} against its images. {findings[0].fix}"
     if gate:
-        return "The model meets these rules on these images. What no rule asks about was not judged."
+        return "The model meets these rules on these images. Anything that the rules do not cover was not checked."
     if leaks := [finding for finding in summary.findings if finding.kind == "leak"]:
-        return f"No shortcut stood out, but the probe set leaks its labels. {leaks[0].fix}"
+        return f"No shortcut was found, but the dataset leaks its labels. {leaks[0].fix}"
     if summary.discovery:
-        return "No shortcut stood out. See what was searched before you rely on that."
+        return "No shortcut was found. Check what was searched, because the audit cannot find what it did not test."
     if unreadable_concepts(summary):
         return "Run the job again with `annotations`, or with `examples` of each concept. Or run an audit instead."
-    return "To ship or block the model, judge it by a rule. A concept can lead merely because it comes with a class."
+    return (
+        "To ship or block the model, check it with a rule. A concept can rank high only because it is correlated with "
+        "a class."
+    )
 
 
 def _fix(result: RuleResult, findings: list[Finding]) -> str:
@@ -48,11 +54,11 @@ def _fix(result: RuleResult, findings: list[Finding]) -> str:
             return found.fix
     named = quote_some(list(dict.fromkeys(classes)), 3)
     if expect in ("not_relied_on", "accurate") and result.basis == "edit":
-        return f"Train with the edit {concept!r} on images of every class."
+        return f"Add the edit {concept!r} to your training augmentation, for every class."
     if expect == "not_relied_on":
-        return f"Train on images in which {concept!r} does not go with the class."
+        return f"Train on images in which {concept!r} is not correlated with the class."
     if expect == "relied_on":
-        return f"Find out what the model uses instead of {concept!r}: an audit searches for it."
+        return f"Find out what the model uses instead of {concept!r}: run an audit to search for it."
     if expect == "accurate" and concept:
         return f"Train on more images of {named}, both with {concept!r} and without it."
     if expect == "accurate":

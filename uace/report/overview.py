@@ -15,13 +15,13 @@ from uace.results.finished import FinishedJob
 _OPPOSITES = {
     "not_relied_on": "The model relies on {}",
     "relied_on": "The model does not rely on {}",
-    "not_important": "The model's score goes with {}",
-    "important": "The model's score does not go with {}",
+    "not_important": "The model's score is correlated with {}",
+    "important": "The model's score is not correlated with {}",
     "positive": "The score does not rise enough with {}",
     "negative": "The score does not fall enough with {}",
-    "unchanged": "The model has changed on {}",
-    "in_top": "The leading concepts lack {}",
-    "not_in_top": "The leading concepts include {}",
+    "unchanged": "The model's response to {} has changed",
+    "in_top": "The top concepts do not include {}",
+    "not_in_top": "The top concepts include {}",
     "not_detected": "A dependence on {} was detected",
     "faithful": "The concepts reproduce the model too poorly",
     "accurate": "Accuracy is too low",
@@ -45,12 +45,12 @@ class Overview:
 def headline(result: RuleResult) -> str:
     """Return a rule's heading. Its title states what was expected, so a failed rule gets the opposite statement."""
     if result.verdict != "fail":
-        return result.title if result.verdict == "pass" else f"Not shown either way: {result.title}"
+        return result.title if result.verdict == "pass" else f"Could not be decided: {result.title}"
     names = result.rule.get("group") or [result.rule.get("concept")]
     subject = "some concepts" if names == ["*"] else " + ".join(map(repr, names))
     if result.rule["expect"] == "accurate" and names[0]:
         return f"Accuracy is too low {_weak_groups(result, subject)}"
-    return _OPPOSITES.get(result.rule["expect"], "A rule on {} is broken").replace("{}", subject)
+    return _OPPOSITES.get(result.rule["expect"], "A rule on {} failed").replace("{}", subject)
 
 
 def _weak_groups(result: RuleResult, subject: str) -> str:

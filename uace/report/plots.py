@@ -13,7 +13,9 @@ def plot_class(report: Report, method: str | None, top: int, ax: Axes | None) ->
     if not ran:
         raise UaceError("unknown_method", "The job has no concepts to plot. `report.edits` has its results.", "method")
     if (method := method or ran[0]) not in ran:
-        raise UaceError("unknown_method", f"The job has no result of {method!r}, only of {quote_some(ran)}.", "method")
+        raise UaceError(
+            "unknown_method", f"The job has no result for {method!r}, only for {quote_some(ran)}.", "method"
+        )
     (result,) = report.methods[method].classes
     leading = [entry.concept for entry in result.headline]
     others = [entry for entry in result.importances if result.explained and entry.concept not in leading]

@@ -60,12 +60,13 @@ def name_classes(model: ModelOptions, known_names: Sequence[str] | None, logits:
         raise UaceError(
             "invalid_options",
             f"There are {len(names)} class names, but the model has {logits} logits. Set `model.class_names` to one "
-            "name a logit, in the model's order; a one-logit model takes the name of its positive class.",
+            "name per logit, in the model's order; a one-logit model takes the name of its positive class.",
             "options",
         )
     if model.task == "multi_label" and target == "centred_logit":
         detail = (
-            "A multi-label model decides each class alone, so its logits cannot be centred. Set `target` to `logit`."
+            "A multi-label model predicts each class separately, so its logits cannot be centred. Set `target` to "
+            "`logit`."
         )
         raise UaceError("invalid_options", detail, "options")
     if logits == 1 and target == "centred_logit":
@@ -111,7 +112,7 @@ def choose_classes(
     reported = sorted({find_class(entry, by_index, "options") for entry in options.classes or by_index})
     nonlinear = [method for method in options.methods if method in get_args(NonlinearMethod)]
     if nonlinear and len(reported) > MOST_NONLINEAR_CLASSES:
-        detail = f"`{nonlinear[0]}` fits a model for each class. Name {MOST_NONLINEAR_CLASSES} at most in `classes`."
+        detail = f"`{nonlinear[0]}` fits a model for each class. List at most {MOST_NONLINEAR_CLASSES} in `classes`."
         raise UaceError("invalid_options", detail, "options")
     for rule in options.gates:
         if rule.class_ is not None and rule.class_ != ANY:

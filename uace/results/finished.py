@@ -71,7 +71,9 @@ class FinishedJob(ABC):
         """Read these columns, in the order given, or raise if the job did not store them."""
         found = self.stored_columns(kind, positions)
         if len(found) < len(set(positions)):
-            detail = f"Job {self.id} has no values for each image: it predates them. Submit it again."
+            detail = (
+                f"Job {self.id} was run by an older version, which did not store per-image values. Submit it again."
+            )
             raise UaceError("measurements_missing", detail)
         return [found[position] for position in positions]
 
@@ -207,7 +209,7 @@ class FinishedJob(ABC):
     def repaired_head(self) -> bytes:
         """Read the refitted last layer, as a safetensors file."""
         if not self.summary.repair:
-            raise UaceError("not_found", "The job repaired nothing. Submit it with `options.repair`.", "id")
+            raise UaceError("not_found", "The job made no repair. Submit it with `options.repair`.", "id")
         if not (stored := self.stored_columns("repair", [0])):
             raise UaceError("not_found", f"No repaired layer was saved. {self.summary.repair.summary}", "id")
         return stored[0].tobytes()
@@ -218,7 +220,7 @@ class FinishedJob(ABC):
         if not ran:
             raise UaceError("unknown_method", "The job has no concepts, so no method ran. Send `concepts`.", "method")
         if name and name not in ran:
-            raise UaceError("unknown_method", f"The job has no result of {name!r}, only of {ran}.", "method")
+            raise UaceError("unknown_method", f"The job has no result for {name!r}, only for {ran}.", "method")
         return name or ran[0]
 
     def each_class(self, method: str, indices: Sequence[int]) -> Iterator[ClassColumns]:

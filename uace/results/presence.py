@@ -27,7 +27,10 @@ TWO_GROUPS = 0.75
 LEAST_NAMED_CONTRASTS = 5
 LEAST_KNOWN_OF_A_CLASS = 5
 LEAST_AGREEMENT = 0.8
-_REMEDY = f"Send `annotations`, name {LEAST_OF_EACH} `present` and {LEAST_OF_EACH} `absent` images, or add an edit"
+_REMEDY = (
+    f"Send `annotations`, list {LEAST_OF_EACH} `present` and {LEAST_OF_EACH} `absent` images in the rule, or add an "
+    "edit"
+)
 
 
 def present_by_score(scores: Floats) -> Flags:
@@ -75,17 +78,23 @@ class ConceptLabels:
         present = self.presence.present
         absent = self.presence.absent
         if present is not None and absent is not None and min(present, absent) < LEAST_OF_EACH:
-            return f"{present} images have the concept and {absent} lack it, and a pass needs {LEAST_OF_EACH} of each"
+            return (
+                f"{present} images have the concept and {absent} lack it, and at least {LEAST_OF_EACH} of each are "
+                "needed"
+            )
         if claims_absence and self.presence.source == "unknown":
             return (
-                "nothing shows that the concept occurs in the probe set. Send annotations, or name `present` and "
-                "`absent` images"
+                "nothing shows that the concept occurs in the dataset. Send `annotations`, or list `present` and "
+                "`absent` images in the rule"
             )
         if self.shown is None or self.shown[~np.isnan(self.shown)].all():
             return None
         known = ~np.isnan(self.shown)
         if (seen := auc(values[known, None], self.shown[known, None] == 1)[0]) < LEAST_AUC:
-            return f"the encoder barely sees the concept (AUC {seen:.2f} on the labelled images). Judge on annotations"
+            return (
+                f"the encoder detects the concept poorly (AUC {seen:.2f} on the images that you labelled). Use "
+                "`annotations` for it instead"
+            )
         return None
 
 
@@ -171,7 +180,7 @@ def find_tag(job: FinishedJob, concept: ImageTag | int, named: Floats | None) ->
         present=present_by_score(values - cut),
         measured_on="similarities",
         presence=labels.presence,
-        obstacle=f"nothing shows that the encoder sees the concept. {_REMEDY}",
+        obstacle=f"no labelled images confirm that the encoder detects the concept. {_REMEDY}",
         is_credible=is_credible,
     )
 
@@ -187,7 +196,10 @@ def _given_tag(job: FinishedJob, tag: ImageTag, named: Floats | None) -> Concept
     obstacle = None
     for label in np.unique(job.labels[unknown]).tolist():
         if (known := count((job.labels == label) & ~unknown)) < LEAST_KNOWN_OF_A_CLASS:
-            obstacle = f"only {known} images of {job.answer_names[label]!r} have a {tag.column!r}. Fill in more"
+            obstacle = (
+                f"only {known} images of {job.answer_names[label]!r} have a value in the column {tag.column!r}. Fill "
+                "in more of them"
+            )
     return ConceptTag(
         present=marks == 1,
         unknown=unknown,
@@ -204,7 +216,9 @@ def _pixel_tag(job: FinishedJob, tag: ImageTag, present: Flags) -> ConceptTag:
         present=present,
         measured_on="pixels",
         presence=Presence(source="pixels", present=count(present), absent=count(~present)),
-        obstacle=None if tag.is_seen else "the images do not fall into two groups by it. Add some that differ more",
+        obstacle=None
+        if tag.is_seen
+        else f"{tag.name!r} does not split the images into two clear groups. Add images that differ more in it",
     )
 
 
@@ -237,12 +251,14 @@ def _obstacle_within_class(named_contrasts: int, agreement: float) -> str | None
     """Return why the named images do not show that the encoder sees the concept and not just the class, or None."""
     if named_contrasts < LEAST_NAMED_CONTRASTS:
         return (
-            f"only {named_contrasts} of the named images go against their class, so the encoder may be seeing the "
-            f"class. Name {LEAST_NAMED_CONTRASTS - named_contrasts} more that have it where that is unusual, or lack "
-            "it where it is usual"
+            f"only {named_contrasts} of the rule's `present` and `absent` images are exceptions in their class, so "
+            "the encoder may be detecting the class and not the concept. List "
+            f"{LEAST_NAMED_CONTRASTS - named_contrasts} more that have the concept where it is rare, or lack it where "
+            "it is common"
         )
     if agreement < LEAST_AGREEMENT:
         return (
-            "the encoder mistakes too many of the named images within their class. Send `annotations`, or add an edit"
+            "within each class, the encoder gets too many of the rule's `present` and `absent` images wrong. Send "
+            "`annotations`, or add an edit"
         )
     return None

@@ -112,7 +112,9 @@ def read_result(file: BinaryIO, name: str) -> JobInMemory:
             index = _Index.model_validate_json(text)
             return JobInMemory(index.id, _read_results(archive, index), finished_at=index.finished_at)
     except (zipfile.BadZipFile, zlib.error, EOFError, KeyError, ValueError, NotImplementedError) as error:
-        detail = f"{name} is not a whole result file. It is damaged, of another format, or left by a run that failed."
+        detail = (
+            f"{name} is not a complete result file. It is damaged, in another format, or was left by a run that failed."
+        )
         raise UaceError("invalid_result", detail) from error
 
 

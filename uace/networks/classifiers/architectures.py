@@ -83,8 +83,9 @@ class Timm(Architecture):
         if not self._unknown_arguments:
             return []
         detail = (
-            f"{self._name} ran with the {quote_some(self._unknown_arguments)} that it has when it is built with no "
-            f"weights. If you built it from the published weights, set `model.architecture` to `{self.name}`."
+            f"{self._name} ran with the values of {quote_some(self._unknown_arguments)} that it has when built "
+            "without pretrained weights. If you built it from the published weights, set `model.architecture` to "
+            f"`{self.name}`."
         )
         return [Notice(code="architecture_assumed", detail=detail)]
 
@@ -139,8 +140,9 @@ class Torchvision(Architecture):
         if self._name not in _HAVE_TRANSFORM_INPUT or self._is_transform_input_known or channels != 3:
             return []
         detail = (
-            f"{self._name} ran without `transform_input`, as it does when it is built with no weights. Set "
-            "`model.transform_input` to true if you built it from the published weights, and to false if not."
+            f"{self._name} ran without `transform_input`, which is the default when it is built without pretrained "
+            "weights. Set `model.transform_input` to true if you built it from the published weights, and to false if "
+            "not."
         )
         return [Notice(code="architecture_assumed", detail=detail)]
 

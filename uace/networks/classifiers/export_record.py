@@ -85,7 +85,7 @@ def from_export(network: OnnxNetwork, text: str, options: ModelOptions) -> Class
         raise UaceError("outputs_differ", detail, "model")
     warnings = []
     if record.is_multi_label and not options.task:
-        detail = "The exported model's config says multi-label, but it was judged by top class. Set `model.task`."
+        detail = "The exported model's config says multi-label, but it was treated as single-label. Set `model.task`."
         warnings.append(Notice(code="task_assumed", detail=detail))
     check = ExpectedCheck(images=len(record.expected), read_as=found.form, gap=found.largest)
     return replace(classifier, warnings=warnings, expected=check)

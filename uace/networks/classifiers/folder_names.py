@@ -36,9 +36,13 @@ def folder_class_names(
     else:
         names = own
     if unused := [file for file, found in listed.items() if not found or found != names]:
-        reason = "the model has other names of its own" if any(map(listed.get, unused)) else "they are no such list"
-        detail = f"{quote_some(unused)} did not name the model's {logits:,} classes, because {reason}."
-        warnings.append(Notice(code="settings_unused", detail=f"{detail} `model.class_names` sets the names."))
+        reason = (
+            "the model has other names of its own"
+            if any(map(listed.get, unused))
+            else "they are not a list of that many names"
+        )
+        detail = f"{quote_some(unused)} were not used to name the model's {logits:,} classes, because {reason}."
+        warnings.append(Notice(code="settings_unused", detail=f"{detail} Set `model.class_names` to choose the names."))
     return names, warnings
 
 

@@ -41,8 +41,8 @@ def from_folder(folder: ModelFolder, options: ModelOptions, device: torch.device
     warnings = [*classifier.warnings, *unused_weights(spare), *left_out_weights(unexplained, "remove those files")]
     warnings += about_names
     if folder.is_multi_label:
-        judged = "each logit is judged as a decision of its own, with no softmax, top class or centring"
-        judged = judged if options.task == "multi_label" else "`model.task` outranks it"
+        judged = "each logit is treated as a separate yes-or-no prediction, with no softmax or centring"
+        judged = judged if options.task == "multi_label" else "`model.task` overrides that"
         warnings.append(
             Notice(code="multi_label", detail=f"The config says that the model is multi-label, and {judged}.")
         )

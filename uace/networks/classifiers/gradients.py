@@ -21,14 +21,14 @@ def layer_and_gradient(network: Network, name: str, batch: Tensor, *, centre_log
 
     def tap(_: nn.Module, __: object, output: object) -> Tensor:
         if taps or not isinstance(output, Tensor) or len(output) != len(batch):
-            raise _invalid("must name a module that runs once and returns one tensor an image, such as a block.")
+            raise _invalid("must name a module that runs once and returns one tensor per image, such as a block.")
         taps.append(output.detach().requires_grad_())
         return taps[0].clone()  # The next layer may work in place.
 
     with layers[name].register_forward_hook(tap), torch.enable_grad():
         logits = network.forward(batch)
         if not taps or not logits.requires_grad:
-            raise _invalid("names a module that plays no part in the logits. Choose another.")
+            raise _invalid("names a module that does not affect the logits. Choose another.")
         if centre_logits:
             logits = logits - logits.mean(dim=1, keepdim=True)
         (gradient,) = torch.autograd.grad(logits.max(dim=1).values.sum(), taps)

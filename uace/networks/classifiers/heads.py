@@ -43,7 +43,7 @@ class Head:
 
     def notice(self, place: str) -> Notice:
         layers = ", ".join(type(layer).__name__ for layer in self.module)
-        detail = f"Took {self.name or 'the file'!r} for the head, on {place}, with the layers {layers}."
+        detail = f"Used {self.name or 'the file'!r} as the head, on {place}, with the layers {layers}."
         if self.is_plain:
             return Notice(code="head_renamed", detail=detail)
         return Notice(code="head_rebuilt", detail=detail)
@@ -52,17 +52,17 @@ class Head:
         """Warn of guesses made in rebuilding the head. `is_in_place` means that its input features are known."""
         if not is_in_place:
             detail = (
-                "The head lies beside the backbone, and was given its pooled features as they are. Your code may pool "
-                "or normalise them differently. Send `expected` to confirm the head."
+                "The head is stored separately from the backbone, so it was given the backbone's pooled features "
+                "unchanged. Your code may pool or normalise them differently. Send `expected` to confirm the head."
             )
         elif any(isinstance(layer, nn.BatchNorm1d | nn.LayerNorm) for layer in self.module):
             detail = (
-                "Weights do not record on which side of the head's normalisation layers its activation functions lie. "
-                "Send `expected` to confirm the head."
+                "A checkpoint does not record whether the head's activation functions come before or after its "
+                "normalisation layers. Send `expected` to confirm the head."
             )
         elif self.has_unknown_start:
             detail = (
-                "A layer without weights comes before the head's linear layer, and was taken for dropout. Set "
+                "A layer without weights comes before the head's linear layer, and was assumed to be dropout. Set "
                 "`model.head_activation` to `none` if it is, or else to its activation function."
             )
         else:

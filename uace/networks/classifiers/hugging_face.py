@@ -34,7 +34,7 @@ def from_transformers(folder: ModelFolder, tensors: Tensors, options: ModelOptio
     kind = str(folder.config.get("model_type"))
     config_class: Any = transformers.CONFIG_MAPPING[kind] if kind in transformers.CONFIG_MAPPING else None  # noqa: SIM401
     if config_class not in transformers.MODEL_FOR_IMAGE_CLASSIFICATION_MAPPING or kind == "timm_wrapper":
-        raise invalid(f"has the `model_type` {kind!r}, which is no image classifier. {EXPORT}")
+        raise invalid(f"has the `model_type` {kind!r}, which is not an image classifier. {EXPORT}")
     config = config_class.from_dict(sanitised_config(folder.config))
     heads = [tensor for name, tensor in tensors.items() if re.fullmatch(r"classifier(\.\d)?\.weight", name)]
     if folder.adapter_file and heads:  # An adapter brings its own head, and its base may have none.
@@ -115,7 +115,7 @@ def _processor(config: dict[str, Any]) -> Any:
     name = str(config.get("image_processor_type") or config.get("feature_extractor_type") or "ViTImageProcessor")
     name = name.replace("FeatureExtractor", "ImageProcessor").removesuffix("Fast").removesuffix("Pil")
     if not name.endswith("ImageProcessor"):
-        raise ValueError(f"{name} is no image processor")
+        raise ValueError(f"{name} is not an image processor")
     return getattr(transformers, name).from_dict(sanitised_config(config))
 
 

@@ -49,7 +49,7 @@ class Preparation:
         self._shape = self._shape or prepared.shape
         if prepared.shape != self._shape:
             shapes = f"{tuple(self._shape)} and {tuple(prepared.shape)}"
-            raise _invalid(f"The `transform` returns tensors of shapes {shapes}. Make it resize or crop to one.")
+            raise _invalid(f"The `transform` returns tensors of shapes {shapes}. Make it resize or crop to one size.")
         return prepared.detach().cpu().float() if prepared.is_floating_point() else prepared.cpu()
 
     def is_random(self, sample: Image.Image) -> bool:

@@ -40,7 +40,7 @@ def run_head(file: BinaryIO, features: Floats, options: ModelOptions, limits: Li
     head = read_head({name: t for name, t in tensors.items() if name.startswith(prefix)}, options.head_activation)
     if head is None:
         detail = (
-            "Send `model` or `activations`. Both go together only if `model` is a head with no other tensors, or "
+            "Send `model` or `activations`. You can send both only if `model` is a head with no other tensors, or "
             "`model.weights_key` names the head in it."
         )
         raise UaceError("conflicting_parts", detail, "activations")

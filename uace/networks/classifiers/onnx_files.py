@@ -50,7 +50,7 @@ def from_onnx(content: bytes, folder: ModelFolder | None, options: ModelOptions,
 
 
 def _damaged(error: Exception) -> UaceError:
-    return invalid(f"starts like ONNX but is damaged ({str(error)[:200]}). Export and send it again.")
+    return invalid(f"starts like ONNX but is damaged ({str(error)[:200]}). Export it and send it again.")
 
 
 def _classifier(
@@ -75,8 +75,8 @@ def _classifier(
     stated, warnings = _stated(model, network, recorded, options.stated_preprocess)
     if stated.keys() & {"mean", "pixel_range"} and recorded.first(*COLOUR_KEYS):
         detail = (
-            "The recorded `mean` and `std` were taken to describe what the graph does itself, and not applied again. "
-            "Give the `pixel_range`, `mean` and `std` of the graph's input in `model.preprocess`."
+            "The recorded `mean` and `std` were assumed to be applied inside the graph, so they were not applied "
+            "again. Give the `pixel_range`, `mean` and `std` of the graph's input in `model.preprocess`."
         )
         recorded = recorded.without(*COLOUR_KEYS)
         warnings.append(Notice(code="preprocessing_assumed", detail=detail))
@@ -115,7 +115,7 @@ def _classifier(
 def _task_assumed(network: OnnxNetwork, options: ModelOptions) -> list[Notice]:
     if not network.ends_in_a_sigmoid or len(network.head_weight) == 1 or options.task:
         return []
-    detail = "The graph ends in a sigmoid, like a multi-label one, but was judged by top class. Set `model.task`."
+    detail = "The graph ends in a sigmoid, like a multi-label model, but was treated as single-label. Set `model.task`."
     return [Notice(code="task_assumed", detail=detail)]
 
 
@@ -143,7 +143,11 @@ def _stated(
     is_outranked = bool(asked.mean or asked.std or asked.pixel_range)
     if colours and not is_outranked:
         stated |= colours
-        warnings.append(Notice(code="settings_recorded", detail=f"{why}, so it got those, with no other scaling."))
+        warnings.append(
+            Notice(
+                code="settings_recorded", detail=f"{why}, so it was given pixels in that range, with no other scaling."
+            )
+        )
     elif why and not asked.pixel_range:
         detail = f"{why}, which was not used. Check `mean` and `std`, and set `pixel_range`, in `model.preprocess`."
         warnings.append(Notice(code="preprocessing_assumed", detail=detail))

@@ -50,7 +50,7 @@ class OnnxNetwork:
         kind = inputs[0].type.tensor_type if len(inputs) == 1 else None
         if kind is None or len(kind.shape.dim) != 4 or kind.elem_type not in _TYPES:
             raise invalid(
-                "must take one input, a batch of images as floats or bytes. Export it so, or send `activations`."
+                "must take one input, a batch of images as floats or bytes. Export it that way, or send `activations`."
             )
         self.input, self._dtype = inputs[0].name, _TYPES[kind.elem_type]
         self.takes_bytes = self._dtype == torch.uint8

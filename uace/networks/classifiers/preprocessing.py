@@ -86,7 +86,7 @@ def choose_preprocessing(evidence: PreprocessingEvidence, options: ModelOptions,
 
     warnings = []
     if changed:
-        detail = f"The model file records {json.dumps(changed)}, which was used. `model.preprocess` outranks it."
+        detail = f"The model file records {json.dumps(changed)}, which was used. Set `model.preprocess` to override it."
         warnings.append(Notice(code="settings_recorded", detail=detail))
     unused = [key for key in unused if key not in settled_keys(stated)]
     if guessed or unused:

@@ -53,7 +53,7 @@ def _layers(names: Sequence[str]) -> list[str]:
 
 def unused_weights(names: Sequence[str]) -> list[Notice]:
     """Warn of weights that are known to be no part of the model."""
-    detail = f"Weights in the upload that played no part: {quote_some(_layers(names))}."
+    detail = f"These weights in the upload were not used: {quote_some(_layers(names))}."
     return [Notice(code="weights_unused", detail=detail)] if names else []
 
 
@@ -141,8 +141,10 @@ def _copies_warning(key: str, others: list[str], *, is_certain: bool) -> list[No
         return []
     detail = f"Used the weights at {key!r}, not {quote_some(others)}."
     if is_certain:
-        return [Notice(code="several_weights", detail=f"{detail} `model.weights_key` chooses.")]
-    remedy = "Set `model.weights_key` to the set that you serve" if key else "Save the set that you serve alone"
+        return [Notice(code="several_weights", detail=f"{detail} Set `model.weights_key` to choose others.")]
+    remedy = (
+        "Set `model.weights_key` to the weights that you deploy" if key else "Save only the weights that you deploy"
+    )
     return [Notice(code="weights_assumed", detail=f"{detail} That is a guess. {remedy}.")]
 
 

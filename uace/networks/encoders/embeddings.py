@@ -136,5 +136,5 @@ def _check_texts(encoder: "Encoder", prompted: Sequence[tuple[str, str]], part: 
         raise UaceError("concept_unreadable", detail, part)
     if overlong := [concept for concept, text in prompted if encoder.is_too_long(text)]:
         limit = f"the encoder's limit of {encoder.most_tokens} tokens"
-        detail = f"With the prompt, {quote_some(list(dict.fromkeys(overlong)))} would pass {limit}. Use fewer words."
+        detail = f"With the prompt, {quote_some(list(dict.fromkeys(overlong)))} would exceed {limit}. Use fewer words."
         raise UaceError("concept_too_long", detail, part)

@@ -12,7 +12,7 @@ from uace.networks.images.unreadable import DecodingFlag, Unreadable
 
 _PNG_DEPTH_OFFSET = 24
 _JPEG_2000_DEPTH_OFFSET = 42
-UNMARKED_BANDS = "it is a TIFF whose bands are not marked as grey or RGB; save it so"
+UNMARKED_BANDS = "it is a TIFF whose bands are not marked as grey or RGB; save it as grey or RGB"
 _SAMPLES = ExifTags.Base.SamplesPerPixel
 _BITS, _PLANES = ExifTags.Base.BitsPerSample, ExifTags.Base.PlanarConfiguration
 
@@ -92,7 +92,9 @@ def _eight_bits(pixels: NDArray[Any], bit_depth: int | None) -> tuple[NDArray[np
         remedy = "correct `bit_depth`" if bit_depth else "save it with 8 or 16 bits"
         raise Unreadable(f"its pixels are not within 0 to {full_scale}; {remedy}")
     if not bit_depth and 0 < peak < 2**12:
-        raise Unreadable("it is black as 16-bit, and may be 8-bit, 10-bit or 12-bit data; set the option `bit_depth`")
+        raise Unreadable(
+            "it is black when read as 16-bit, and may be 8-bit, 10-bit or 12-bit data; set the option `bit_depth`"
+        )
     traits = DecodingFlag.NONE if bit_depth or not peak else DecodingFlag.DIM if peak < 2**14 else DecodingFlag.BRIGHT
     return np.rint(pixels / np.float32(full_scale) * 255).astype(np.uint8), traits
 

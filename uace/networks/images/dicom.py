@@ -20,7 +20,7 @@ def decode_dicom(content: bytes, limits: Limits) -> Image.Image:
     import pydicom
 
     if _DEFLATED in content:
-        raise Unreadable("it is DICOM that is deflated as a whole; save it uncompressed")
+        raise Unreadable("it is a deflated (compressed) DICOM file; save it uncompressed")
     try:
         scan = pydicom.dcmread(io.BytesIO(content))
         if int(scan.get("NumberOfFrames") or 1) > 1 or "SharedFunctionalGroupsSequence" in scan:

@@ -27,4 +27,4 @@ def check_size(width: int, height: int, limits: Limits) -> None:
     if width * height > limits.max_pixels:
         raise Unreadable(f"{width} × {height} is over {limits.max_pixels:,} pixels (UACE_MAX_PIXELS)")
     if max(width, height) > _MAX_ASPECT_RATIO * min(width, height):
-        raise Unreadable(f"{width} × {height} is too thin a strip")
+        raise Unreadable(f"{width} × {height} is too long and thin")

@@ -32,8 +32,8 @@ def _embedding_module(model: nn.Module) -> tuple[nn.Module, tuple[int, int]]:
         if type(module).__name__ in ("ViTEmbeddings", "DeiTEmbeddings"):
             return module, module.patch_embeddings.patch_size
     detail = (
-        f"Patches can be dropped from a plain ViT or DeiT with a class token, and this is a {type(model).__name__}. "
-        "Use `fast_shap`, or another `value`."
+        "Patches can be dropped only from a plain ViT or DeiT with a class token, and this is a "
+        f"{type(model).__name__}. Use `fast_shap`, or another `value`."
     )
     raise UaceError("invalid_options", detail, "options")
 
@@ -51,7 +51,10 @@ class DroppedPatches:
             detail = "This model pads its input to whole patches, which could not be dropped. Use another `value`."
             raise UaceError("invalid_options", detail, "options")
         if height % rows or width % columns:
-            detail = f"A region must be whole patches. Choose a `grid` that divides the model's {height} × {width}."
+            detail = (
+                f"Each region must consist of whole patches. Choose a `grid` that divides the model's {height} × "
+                f"{width}."
+            )
             raise UaceError("invalid_options", detail, "options")
         cells = np.arange(rows * columns).reshape(grid)
         self._cell = cells.repeat(height // rows, axis=0).repeat(width // columns, axis=1).ravel()

@@ -37,7 +37,8 @@ class MaskingSetup:
         if not isinstance(self.network, TorchNetwork):
             needs = self.options.method if self.options.is_one_pass else self.options.value
             detail = (
-                f"`{needs}` works on a model's layers, which an ONNX file hides. Send its weights, or use `kernel`."
+                f"`{needs}` needs the model's layers, so it cannot run on an ONNX file. Send the PyTorch weights, or "
+                "use `kernel`."
             )
             raise UaceError("invalid_options", detail, "options")
         return self.network

@@ -31,8 +31,8 @@ _ASSUMPTIONS = {
     "l_shapley": "only nearby regions interact",
     "c_shapley": "only nearby regions that touch interact",
     "hierarchical": "any one of some regions is enough for the output",
-    "deep_lift": "each layer is a straight line between the baseline and the image",
-    "deep_shap": "each layer is a straight line between a background image and the image",
+    "deep_lift": "each layer is linear between the baseline and the image",
+    "deep_shap": "each layer is linear between a background image and the image",
     "fast_shap": "the image is like those in `background`",
     "vit_shapley": "the image is like those in `background`",
 }
@@ -140,10 +140,13 @@ def _warnings(
         yield Notice(code="approximate_method", detail=detail)
     if explainer and (explainer.correlation or 0) < _FAIR_CORRELATION:
         detail = (
-            f"On held-out images, the maps correlate with `kernel`'s by only {explainer.correlation or 0:.2f}. "
-            "Send more `background` images and raise `training_budget`, or use `kernel`."
+            f"On held-out images, the maps have a correlation of only {explainer.correlation or 0:.2f} with those of "
+            "`kernel`. Send more `background` images and raise `training_budget`, or use `kernel`."
         )
         yield Notice(code="weak_explainer", detail=detail)
     if untested and options.tested_regions:
-        detail = f"Testing regions takes {xrt.FEWEST_BACKGROUNDS} `background` images that the values did not use."
+        detail = (
+            f"The regions were not tested. That needs {xrt.FEWEST_BACKGROUNDS} `background` images besides those used "
+            "to compute the values."
+        )
         yield Notice(code="regions_untested", detail=detail)

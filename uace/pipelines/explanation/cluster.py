@@ -40,7 +40,7 @@ def cluster(inputs: Inputs, measured: Measurements, work: Work) -> Measurements:
         cause = f"copies, or have the same {work.options.cluster_by!r}" if inputs.cluster_column else "copies"
         detail = (
             f"The {len(measured.images):,} images count as {clusters.count} independent ones, since the rest are "
-            f"{cause}. Send {MIN_IMAGES} at least, and better hundreds."
+            f"{cause}. Send at least {MIN_IMAGES}, and preferably hundreds."
         )
         raise UaceError("too_few_images", detail, "activations" if inputs.activations else "dataset")
     # Renumber the clusters in row order, so that the numbers do not depend on file names.
@@ -75,6 +75,7 @@ def _warning(copies: Clusters, images: Sequence[str]) -> Notice:
     groups = (sorted(compress(images, copies.numbers == number)) for number in largest)
     detail = (
         f"Some images are copies of each other, so the {len(images):,} count as {copies.count:,} independent ones. "
-        f"The largest groups: {'; '.join(quote_some(names, 3) for names in groups)}. `measurements.npz` has all."
+        f"The largest groups: {'; '.join(quote_some(names, 3) for names in groups)}. `measurements.npz` lists every "
+        "group."
     )
     return Notice(code="near_duplicates", detail=detail)

@@ -30,7 +30,10 @@ def diagnose(measured: Measurements, estimates: Estimates, aucs: Floats) -> Iter
     yield from _unreadable_warnings(measured)
     # Only an activations file can hold probabilities. A model's logits are read at its last linear layer.
     if not measured.model and (logits := measured.rows.logits).min() >= 0 and logits.max() <= 1:
-        detail = "Every logit lies from 0 to 1, like a probability. Send the values before the softmax or sigmoid."
+        detail = (
+            "Every logit is between 0 and 1, so they look like probabilities. Send the values before the softmax or "
+            "sigmoid."
+        )
         yield Notice(code="logits_are_probabilities", detail=detail)
     if not measured.concepts:
         return
@@ -46,8 +49,8 @@ def diagnose(measured: Measurements, estimates: Estimates, aucs: Floats) -> Iter
             yield Notice(code="not_converged", detail=detail)
         if method in ("mlp", "shapnet") and estimates.probe.annotated:
             detail = (
-                f"`{method}` gives an absent concept its mean, which no image has if the annotations are 0 or 1, so "
-                "its values are partly a guess. Those of `tree` are not."
+                f"`{method}` replaces a left-out concept with its mean. With annotations of 0 or 1, no image has that "
+                "value, so the results are only approximate. `tree` does not have this problem."
             )
             yield Notice(code="approximate_method", detail=detail)
         yield from _method_warnings(method, estimate, estimates.probe, measured)
@@ -62,16 +65,19 @@ def _about(code: str, chosen: Flags, names: Sequence[str], message: str) -> Iter
 def _decoy_warnings(estimates: Estimates, reported: Sequence[int]) -> Iterator[Notice]:
     if estimates.decoys and not estimates.decoys.finds_a_clear_concept(reported):
         detail = (
-            "The encoder may not be able to read these concepts in these images: none goes with a class clearly more "
-            "than unrelated words such as 'cactus' do. Do not trust the ranking. Send `annotations`, or `examples` of "
-            "each concept. If the images are all much alike, add others."
+            "The encoder may not be able to detect these concepts in these images. None of them is clearly more "
+            "correlated with a class than unrelated words such as 'cactus' are. Do not trust the ranking. Send "
+            "`annotations`, or `examples` of each concept. If the images all look alike, add more varied ones."
         )
         yield Notice(code="concepts_not_readable", detail=detail)
 
 
 def _image_warnings(measured: Measurements) -> Iterator[Notice]:
     if (count := measured.clusters.count) < FEW_IMAGES:
-        detail = f"With {count} independent images, another probe set may give another ranking. Send {FEW_IMAGES}."
+        detail = (
+            f"With only {count} independent images, the ranking may change on another sample. Send at least "
+            f"{FEW_IMAGES}."
+        )
         yield Notice(code="few_images", detail=detail)
 
 
@@ -79,7 +85,7 @@ def _unreadable_warnings(measured: Measurements) -> Iterator[Notice]:
     """Warn if so many of a class's images are unreadable that the rest may not be representative."""
     if not (lost := [image.name for image in measured.origin.unreadable]):
         return
-    classes = ["the probe set"]
+    classes = ["the dataset"]
     lost_counts = np.array([len(lost)])
     used_counts = np.array([len(measured.images)])
     if truth := measured.true_classes:
@@ -106,8 +112,9 @@ def _contrast_warnings(measured: Measurements) -> Iterator[Notice]:
         "few_contrasts",
         np.less(counts, LEAST_CONTRASTS),
         [measured.concepts[position] for position in measured.annotated],
-        "Within a class, the images seldom differ in {}, so their `reliance` says little. Add images without each "
-        "to the classes that usually have it, and with it to the others. A `not_relied_on` rule says how many.",
+        "Nearly all images of a class are alike in {}, so the `reliance` is uncertain. Add images without the concept "
+        "to classes that usually have it, and images with it to the other classes. A `not_relied_on` rule will say "
+        "how many.",
     )
 
 
@@ -118,7 +125,7 @@ def _spread_warnings(values: Floats, concepts: Sequence[str], *, annotated: bool
         "constant_concept",
         ~live,
         concepts,
-        f"{source} are the same in every probe image, so nothing can be said of {{}}. Add varied images.",
+        f"{source} are the same in every image for {{}}, so their importances cannot be estimated. Add varied images.",
     )
     spread = root_mean_square(Centred(values))
     # An annotation that marks n of N images has a variance of (n/N)(1 − n/N).
@@ -128,7 +135,8 @@ def _spread_warnings(values: Floats, concepts: Sequence[str], *, annotated: bool
         "concept_barely_varies",
         live & (spread < least),
         concepts,
-        f"{source} barely vary for {{}}, so a small importance says little. Add images that show them.",
+        f"{source} barely vary for {{}}, so a small importance does not show that the model ignores them. Add images "
+        "that show them.",
     )
 
 
@@ -141,7 +149,7 @@ def _concept_warnings(probe: Probe, concepts: Sequence[str]) -> Iterator[Notice]
         "concept_not_encoded",
         varies(probe.similarities) & (probe.noisy.alignment < LOW_ALIGNMENT),
         concepts,
-        "The classifier's features do not predict {} on this probe set, so their importances say little.",
+        "The classifier's features do not predict {} in these images, so their importances are unreliable.",
     )
 
 
@@ -151,9 +159,11 @@ def _encoder_warnings(aucs: Floats, concepts: Sequence[str]) -> Iterator[Notice]
         listed += f" and {len(poor) - 10} more" if len(poor) > 10 else ""
         yield Notice(
             code="concept_not_seen",
-            detail=f"The encoder barely sees {listed}: its similarities match the annotations poorly (0.5 is chance), "
-            "so their importances may be of something else. Reword them, give `examples`, or set `concept_source` "
-            "to `annotations`.",
+            detail=(
+                f"The encoder's similarities match your annotations poorly for {listed}, where 0.5 is chance. So "
+                "their importances may reflect something else. Reword them, give `examples`, or set `concept_source` "
+                "to `annotations`."
+            ),
         )
 
 
@@ -166,8 +176,8 @@ def _logit_warnings(probe: Probe, measured: Measurements) -> Iterator[Notice]:
         "class_never_predicted",
         _reported(measured) & ~probe.predicted.any(axis=0),
         measured.class_names,
-        "The model predicts {} for no probe image, so their importances describe logits that never win. "
-        "Add images of them.",
+        "The model predicts {} for none of the images, so their importances describe logits that are never the "
+        "highest. Add images of them.",
     )
     logits = probe.logits
     if logits.shape[1] > 1 and not (probe.centre_logits or probe.multi_label) and varies(logits).any():
@@ -188,7 +198,7 @@ def _method_warnings(method: str, estimate: Estimate, probe: Probe, measured: Me
         "class_unexplained",
         (_reported(measured) & ~estimate.explained)[order],
         names,
-        f"Under `{method}` the concepts do not predict {{}}. Their zero importances mean 'unknown', not "
+        f"With `{method}`, the concepts do not predict {{}}. Their zero importances mean 'unknown', not "
         "'unimportant'. Add images, or concepts that describe them.",
     )
     if estimate.fidelity and np.isnan(estimate.fidelity.r2).all() and estimate.fidelity.agreement < LOW_AGREEMENT:
@@ -199,5 +209,6 @@ def _method_warnings(method: str, estimate: Estimate, probe: Probe, measured: Me
             "low_fidelity",
             (_reported(measured) & estimate.explained & (estimate.fidelity.r2 < LOW_R2))[order],
             names,
-            f"Under `{method}` the held-out R² is below {LOW_R2} for {{}}: the list misses most of what drives them.",
+            f"With `{method}`, the held-out R² is below {LOW_R2} for {{}}, so the concept list misses most of what "
+            "drives them.",
         )

@@ -31,7 +31,9 @@ from uace.stats.columns import Indices
 
 def edit(inputs: Inputs, measured: Measurements, work: Work, stages: Stages) -> Measurements:
     if not measured.model:
-        return _with_gap(measured, "Edits, swaps and regions need the model itself, and the job has its activations.")
+        return _with_gap(
+            measured, "Edits, swaps and regions need the model itself, and the job has only its activations."
+        )
     options = work.options
     if not (options.edits or options.discover):
         return measured
@@ -91,14 +93,15 @@ def _with_standard_edits(measured: Measurements, runner: "_Runner") -> Measureme
         if error.code != "edit_unsupported" or whole:
             raise
         gap = (
-            "Edits, swaps and regions need the picture that the model sees, which its preprocessing does not give back."
+            "Edits, swaps and regions need the image as the model sees it, which cannot be recovered from this "
+            "model's preprocessing."
         )
         return _with_gap(measured, gap)
     if subjects.problem:
         found = _with_gap(
             found,
-            "The background was not swapped, and the middle of the image stood in for the subject. "
-            f"The job has no `masks`, and {subjects.problem}.",
+            "The background was not swapped, and the middle of the image was treated as the subject. The job has no "
+            f"`masks`, and {subjects.problem}.",
         )
     assert found.searched
     return replace(found, searched=found.searched.model_copy(update={"edits": standard}))

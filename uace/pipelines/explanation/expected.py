@@ -34,7 +34,7 @@ from uace.stats.same_outputs import TOLERANCE, Gap, gap
 # The warnings about guesses that are dropped once the model's outputs match `expected`.
 _CONFIRMED = {"preprocessing_assumed", "architecture_assumed", "weights_assumed", "head_assumed"}
 _CHECK_THE_MODEL = (
-    "Check that they are of this checkpoint, in evaluation mode and float32, and check `model.weights_key`, "
+    "Check that the outputs come from this checkpoint, in evaluation mode and float32, and check `model.weights_key`, "
     f"`model.head_activation` and `bit_depth`. {EXPORT}"
 )
 
@@ -76,7 +76,7 @@ def check_model(
     listed = _listed(expected, members)
     outputs = read_images(listed, [model.reader], Cache.of(work), work.settings)
     if not outputs.names:
-        raise invalid_table("expected", "are all of unreadable images. List others.")
+        raise invalid_table("expected", "list only unreadable images. List other images.")
     rows = [row for row, member in enumerate(listed) if member.name in outputs.names]
     listed = [listed[row] for row in rows]
     theirs = _in_order(expected, class_names, work.options).rows(rows)
@@ -100,7 +100,7 @@ def check_model(
     model.use_found_preprocessing(found)
     stages.share_preprocessing(found)
     ours = finite(read_images(listed, [model.reader], Cache.of(work), work.settings), "logits")
-    return _check(theirs, ours, class_names, f"No usual change of preprocessing fits all of them. {_CHECK_THE_MODEL}")
+    return _check(theirs, ours, class_names, f"No common preprocessing reproduces all of them. {_CHECK_THE_MODEL}")
 
 
 def _listed(expected: Expected, members: Sequence[Member]) -> list[Member]:
@@ -146,7 +146,7 @@ def _in_order(expected: Expected, class_names: list[str], options: Options) -> _
         order = list(range(count))
     else:
         problem = f"have the columns {quote_some(columns)}, and the model has the classes {quote_some(class_names)}."
-        raise invalid_table("expected", f"{problem} Give one column a class, {count:,} in all.")
+        raise invalid_table("expected", f"{problem} Give one column per class, {count:,} in all.")
     independent = count == 1 or options.model.task == "multi_label"
     return _UserOutputs(expected.values[:, order], expected.rounding[:, order], independent)
 
@@ -154,19 +154,19 @@ def _in_order(expected: Expected, class_names: list[str], options: Options) -> _
 def _remedy(contradicting: Preprocessing | None) -> str:
     if contradicting:
         return (
-            "They contradict `model.preprocess`, which is never overridden. They fit with `model.preprocess` set to "
-            f"{json.dumps(contradicting.model_dump())}."
+            "Your `model.preprocess` does not reproduce them, and it is never changed automatically. They match if it "
+            f"is set to {json.dumps(contradicting.model_dump())}."
         )
     return (
-        "No usual change of preprocessing fits. If yours is unusual, such as a data set's own mean, give what you "
-        f"know of it in `model.preprocess`. {_CHECK_THE_MODEL}"
+        "No common preprocessing reproduces them. If yours is unusual (for example, it uses your dataset's own mean), "
+        f"give the values that you know in `model.preprocess`. {_CHECK_THE_MODEL}"
     )
 
 
 def _outputs_differ(found: Gap, remedy: str) -> UaceError:
     detail = (
         f"The model's outputs differ from `expected` by up to {min(found.largest, 9.99):.0%} of their spread, and "
-        f"{TOLERANCE:.0%} is allowed. {remedy}"
+        f"only {TOLERANCE:.0%} is allowed. {remedy}"
     )
     return UaceError("outputs_differ", detail, "expected")
 
@@ -184,15 +184,19 @@ def _other_reading(theirs: _UserOutputs, ours: Floats, class_names: list[str]) -
     """Return a hint if the outputs would match with the other `model.task`, or with the classes in another order."""
     if len(class_names) == 1:
         if theirs.gap(-ours).largest <= TOLERANCE:
-            return "They fit as those of the other class. The logit speaks for the class that it is named after."
+            return (
+                "They match if they are read as outputs for the other class. A single logit is the score of the class "
+                "that it is named after."
+            )
         return None
     if replace(theirs, independent=not theirs.independent).gap(ours).largest <= TOLERANCE:
-        return f"They fit with `model.task` set to `{'single_label' if theirs.independent else 'multi_label'}`."
+        return f"They match with `model.task` set to `{'single_label' if theirs.independent else 'multi_label'}`."
     for form in (ours, expit(ours) if theirs.independent else softmax(ours, axis=1)):
         _, order = linear_sum_assignment(form.T @ theirs.values, maximize=True)
         if theirs.gap(ours[:, np.argsort(order)]).largest <= TOLERANCE:
             names = quote_some([class_names[at] for at in order], 10)
             return (
-                f"They fit if the model's classes are in the order {names}. Correct `model.class_names`, or the header."
+                f"They match if the model's classes are in the order {names}. Correct `model.class_names`, or the "
+                "header."
             )
     return None

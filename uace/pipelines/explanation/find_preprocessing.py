@@ -73,7 +73,7 @@ def _search(
         contradicting = fitting(set()) if fixed else []
         raise NoFit(contradicting[0] if contradicting else None)
     if len(pictures) < _IMAGES_SEARCHED:
-        problem = f"have {len(pictures)} usable image(s), and finding the preprocessing takes {_IMAGES_SEARCHED}."
+        problem = f"have {len(pictures)} usable image(s), and finding the preprocessing needs {_IMAGES_SEARCHED}."
         raise invalid_table("expected", f"{problem} List about ten.")
     best = found[0]
     # Another rounding moves some pictures by one pixel. That is too little to ask the user for more outputs.
@@ -112,7 +112,8 @@ def _check_alike(
         first, second = (json.dumps({key: getattr(one, key) for key in keys}) for one in (best, rival))
         image = probe[list(by_position)[distances.argmax()]].name
         detail = (
-            f"`expected` fits a preprocessing with {first} and one with {second}, which give different outputs for "
-            f"other probe images. Add {image!r} to `expected`, or state which is yours in `model.preprocess`."
+            f"Two preprocessing settings reproduce `expected`, one with {first} and one with {second}, but they give "
+            f"different outputs for other images. Add {image!r} to `expected`, or state which is yours in "
+            "`model.preprocess`."
         )
         raise UaceError("preprocessing_ambiguous", detail, "expected")

@@ -86,10 +86,11 @@ def _in_metadata(order: Indices, measured: Measurements) -> list[Finding]:
     summary = (
         f"The column {leak.name!r} alone can separate {_separated(leak, measured)} (held-out AUC {leak.auc:.2f}): "
         f"{_clearest_value(leak, measured)}. Unless the column only describes the class, a model can do well here by "
-        f"recognising {leak.name!r} instead of the subject, so accuracy on this set proves little."
+        f"recognising {leak.name!r} instead of the subject, so high accuracy on this dataset proves little."
     )
     fix = (
-        f"Evaluate on images in which every class occurs with each {leak.name!r}. If it restates the label, remove it."
+        f"Evaluate on images in which every class occurs with each {leak.name!r}. If the column only repeats the "
+        "label, remove it."
     )
     return [_finding(leaks, measured, facet=METADATA, summary=summary, fix=fix)]
 
@@ -128,10 +129,10 @@ def _in_files(dataset: Archive, rows: Indices, measured: Measurements) -> list[F
         cause = "they probably come from different sources"
         fix = "Evaluate on images in which every class comes from the same sources."
     summary = (
-        f"{what} alone can separate {_separated(leak, measured)} (held-out AUC {leak.auc:.2f}), so {cause}. "
-        "A model can do well here without looking at the subject, so accuracy on this set proves little."
+        f"{what} alone can separate {_separated(leak, measured)} (held-out AUC {leak.auc:.2f}), so {cause}. A model "
+        "can do well here without looking at the subject, so high accuracy on this dataset proves little."
     )
-    fix += " Resizing or converting the files would hide this sign, but not its cause."
+    fix += " Resizing or converting the files would hide this symptom without fixing its cause."
     return [_finding(leaks, measured, facet="probe set", summary=summary, fix=fix)]
 
 

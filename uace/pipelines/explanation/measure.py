@@ -116,7 +116,10 @@ def _layer_readers(model: Predictions, classes: int, options: Options) -> list[R
     if not options.model.layer or "tcav" not in options.methods:
         return []
     if options.model.task == "multi_label" and classes > 1:
-        detail = "At `model.layer`, `tcav` follows the top class, which a multi-label model lacks. Leave it out."
+        detail = (
+            "With `model.layer`, `tcav` needs a single top class, which a multi-label model does not have. Leave out "
+            "`model.layer`."
+        )
         raise UaceError("invalid_options", detail, "options")
     return [model.layer_reader(options.model.layer, centre_logits=options.target == "centred_logit")]
 
@@ -161,7 +164,10 @@ def _with_images(found: Measurements, packed: list[Member], inputs: Inputs, work
     places = match_names(found.images, [member.name for member in packed], "dataset")
     row_of = {packed[place].name: row for row, place in enumerate(places)}
     if extra := [member.name for member in packed if member.name not in row_of]:
-        detail = f"In the dataset but not in the activations file, and so left out: {quote_some(extra)}."
+        detail = (
+            "These images were left out, because they are in the dataset but not in the activations file: "
+            f"{quote_some(extra)}."
+        )
         warnings.append(Notice(code="files_ignored", detail=detail))
     members = [one for one in packed if one.name in row_of and inputs.takes(found.images[row_of[one.name]])]
     results = run_networks(members, [], inputs, work, stages, found.class_names, has_labels=bool(found.true_classes))
@@ -211,7 +217,10 @@ def _with_annotations(found: Measurements, inputs: Inputs, work: Work) -> Measur
         warnings = [*found.warnings, *annotations.warnings]
         listed = set(annotations.listed(found.images))
         if rowless := [name for at, name in enumerate(found.images) if at not in listed]:
-            detail = f"The annotations list what is present, so images with no row got 0: {quote_some(rowless)}."
+            detail = (
+                "The annotations list only the concepts that are present, so these images with no row were assumed to "
+                f"have none: {quote_some(rowless)}."
+            )
             warnings.append(Notice(code="absence_assumed", detail=detail))
         found = replace(found, rows=rows, annotated=annotations.positions, warnings=warnings)
         skipped = len(found.origin.unreadable) + len(found.origin.duplicates)

@@ -29,7 +29,7 @@ def metadata_tags(metadata: Metadata, measured: Measurements) -> tuple[list[tupl
         if np.count_nonzero((has_value == 1).any(axis=0)) < 2:
             left_out[column.name] = ONE_VALUE
         elif column.is_named_like_a_label(measured.class_names) and _gives_a_class(has_value, measured.has_class):
-            left_out[column.name] = "the label under another name"
+            left_out[column.name] = "a copy of the label"
         else:
             kept.append((column, has_value))
     tags = [
@@ -40,7 +40,7 @@ def metadata_tags(metadata: Metadata, measured: Measurements) -> tuple[list[tupl
         for column, has_value in kept
         for name, scores in zip(column.concepts, has_value.T, strict=True)
     ]
-    gaps = [f"A table gave no metadata. {fault}" for fault in metadata.faults]
+    gaps = [f"A table could not be used as metadata. {fault}" for fault in metadata.faults]
     if left_out:
         gaps.append(f"These columns were not made into concepts: {reasons(left_out)}.")
     return tags, gaps

@@ -64,10 +64,12 @@ def near_chance(balanced: float, chance: float) -> Iterator[Notice]:
     if balanced < chance + NEAR_CHANCE * (1 - chance):
         yield Notice(
             code="accuracy_near_chance",
-            detail=f"The model is right for {balanced:.0%} of a class's images on average, and chance is {chance:.0%}. "
-            "It may have been read wrongly, and then no number here is about your model. Check the preprocessing "
-            "(`model.preprocess`: size, mean, std), the class order (`model.class_names`), the weights "
-            "(`model.weights_key`) and the labels.",
+            detail=(
+                f"The model's balanced accuracy is {balanced:.0%}, and chance is {chance:.0%}. The model may have "
+                "been loaded wrongly, and then none of these numbers describes it. Check the preprocessing "
+                "(`model.preprocess`: size, mean, std), the class order (`model.class_names`), the weights "
+                "(`model.weights_key`) and the labels."
+            ),
         )
 
 
@@ -84,6 +86,8 @@ def misreading_warnings(found: Performance, classes: int, labels: Indices, clust
     if swapped := [f"{label!r} as {choice!r}" for label, choice in mostly.items() if choice in mostly]:
         yield Notice(
             code="classes_swapped",
-            detail=f"The model mostly predicts {', '.join(swapped[:5])}. Check the class order: `model.class_names` "
-            "must follow the logits, and an index in the labels starts at 0.",
+            detail=(
+                f"The model mostly predicts {', '.join(swapped[:5])}. Check the class order: `model.class_names` must "
+                "be in the order of the logits, and class indices in the labels start at 0."
+            ),
         )

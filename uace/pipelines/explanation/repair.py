@@ -78,7 +78,7 @@ def _groups(target: Target, measured: Measurements) -> Indices:
 
 def _group_name(group: int, target: Target, measured: Measurements) -> str:
     if target.is_swap:
-        sides = ("with a donor of its own class in", "with a donor of another class in")
+        sides = ("swapped with the same class in", "swapped with another class in")
     elif target.edited:
         sides = ("before the edit", "after the edit")
     else:

@@ -47,7 +47,10 @@ def fit_heads(targets: Sequence[Target], measured: Measurements, seed: int, stag
         if target.edited:
             needed.append(target.edited.rows)
         if any(np.ptp(folds[rows]) == 0 for rows in needed):
-            raise refuse("more clusters of its rarest classes, so that each can be held out. Add images of them.")
+            raise refuse(
+                "more independent images of the rarest classes, so that some of each can be held out. Add images of "
+                "those classes."
+            )
     layers = []
     # No image is in the last fold, so its layer is fitted on all.
     for fold in range(count + 1):

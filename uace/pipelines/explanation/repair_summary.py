@@ -19,13 +19,12 @@ def summary(repair: Repair, empty_groups: Sequence[str]) -> str:
         *_recalls([change for change in repair.classes if change.blocks]),
         *_sensitivities([change for change in repair.edits if change.blocks]),
     ]
-    verdict = "helps" if repair.helps else "is not shown to help"
+    verdict = "helps" if repair.helps else "does not clearly help"
     sentences = [
         f"The repair for {names} {'does harm' if harms else verdict}.",
         *harms,
-        f"On images that it was not fitted on, the worst group's accuracy goes from "
-        f"{before.worst_group_accuracy:.0%} to {after.worst_group_accuracy:.0%}, and overall accuracy from "
-        f"{before.accuracy:.0%} to {after.accuracy:.0%}.",
+        f"On held-out images, the worst group's accuracy goes from {before.worst_group_accuracy:.0%} to "
+        f"{after.worst_group_accuracy:.0%}, and overall accuracy from {before.accuracy:.0%} to {after.accuracy:.0%}.",
     ]
     still_relies = (after.reliance or 0) > TOLERANCE
     if before.reliance is not None and after.reliance is not None:
@@ -37,10 +36,13 @@ def summary(repair: Repair, empty_groups: Sequence[str]) -> str:
         others = len(empty_groups) - _MOST_NAMED
         more = f", or of {others:,} more groups" if others > 0 else ""
         groups = ", or of ".join(empty_groups[:_MOST_NAMED])
-        sentences.append(f"The probe set has no image of {groups}{more}, so accuracy there is unknown.")
+        sentences.append(f"The dataset has no image of {groups}{more}, so accuracy on such images is unknown.")
     reweighted = [concept.name for concept in repair.concepts if concept.basis == "within_class"]
     if reweighted and (still_relies or not repair.helps):
-        sentences.append(f"An edit for {quote_some(reweighted)} would give pairs to fit on, which usually does better.")
+        sentences.append(
+            f"A repair usually works better with an edit for {quote_some(reweighted)}, because it can then train on "
+            "the same images with and without the concept."
+        )
     return " ".join(sentences)
 
 
@@ -56,11 +58,11 @@ def _recalls(changes: Sequence[RecallChange]) -> list[str]:
             f"{round(change.after * change.images):,} of {change.images:,} images"
         )
         if change.blocks:
-            sentences.append(f"{fall}, which is clearly more than losing the shortcut explains.")
+            sentences.append(f"{fall}, which is clearly more than removing the shortcut can explain.")
         elif change.before - change.after > change.explained_fall:
-            sentences.append(f"{fall}. That is more than losing the shortcut explains, but it could be chance.")
+            sentences.append(f"{fall}. That is more than removing the shortcut can explain, but it could be chance.")
         else:
-            sentences.append(f"{fall}, which losing the shortcut may explain.")
+            sentences.append(f"{fall}, which removing the shortcut may explain.")
     if others := changes[_MOST_NAMED:]:
         sentences.append(f"Recall also falls for {quote_some([change.name for change in others])}.")
     return sentences
@@ -74,10 +76,10 @@ def _sensitivities(changes: Sequence[SensitivityChange]) -> list[str]:
         effect = ""
         if old.effect is not None and new.effect is not None:
             effect = f"its effect goes from {old.effect:.2f} to {new.effect:.2f}, and "
-        excuse = "" if change.blocks else ", as may be right for a model that uses the subject"
+        excuse = "" if change.blocks else ", which may be correct for a model that uses the subject"
         sentences.append(
-            f"The new layer is more sensitive to {change.name!r}{excuse}: {effect}it flips {new.flip_rate:.0%} of "
-            f"the predictions, where it flipped {old.flip_rate:.0%}."
+            f"The new layer is more sensitive to {change.name!r}{excuse}: {effect}it flips {new.flip_rate:.0%} of the "
+            f"predictions, compared with {old.flip_rate:.0%} before."
         )
     if others := changes[_MOST_NAMED:]:
         sentences.append(f"It is also more sensitive to {quote_some([change.name for change in others])}.")

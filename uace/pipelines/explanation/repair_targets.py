@@ -41,7 +41,7 @@ def check_repairable(measured: Measurements, options: Options) -> None:
     if not options.repair:
         return
     if measured.label_sets:
-        raise refuse("a model with one label an image, and this one is multi-label.")
+        raise refuse("a model with one label per image, and this one is multi-label.")
     if measured.labels is None:
         raise refuse("labels. Send `labels`, or put the images in folders named after their classes.")
     _check_classes(np.arange(len(measured.images)), measured, "independent images")
@@ -61,7 +61,10 @@ def _check_classes(rows: Indices, measured: Measurements, what: str) -> None:
     names = label_names(measured.class_names)
     counts = measured.clusters[rows].count_among(measured.labels[rows, None] == np.arange(len(names)))
     if scarce := [names[at] for at in np.flatnonzero(counts < FOLDS)]:
-        raise refuse(f"{FOLDS} {what} of every class of the model, and better 50. Add some of {quote_some(scarce)}.")
+        raise refuse(
+            f"at least {FOLDS} {what} in every class of the model, and preferably 50. Add images of "
+            f"{quote_some(scarce)}."
+        )
 
 
 def find_targets(measured: Measurements, names: list[str]) -> list[Target]:
@@ -115,7 +118,7 @@ def _why_none(edited: Edited, measured: Measurements) -> str:
     if measured.subjects:
         return "Check that the masks belong to these images, and leave some background."
     if measured.subject_masks and not measured.subject_masks.trusted:
-        return "It needs masks of the subject, and those that were made could not be trusted. Send `masks`."
+        return "It needs masks of the subject, and the automatic ones were not reliable. Send `masks`."
     return "It needs masks of the subject, and the job has none. Send `masks`."
 
 
@@ -131,5 +134,5 @@ def _scores(name: str, measured: Measurements) -> Floats:
         scores = measured.tag_scores[:, tag]
         if tags[tag].is_seen or (tags[tag].sides and scores.any()):
             return scores
-    unseen = "" if tag is None else " Discovery does not see it in these images."
+    unseen = "" if tag is None else " The audit does not detect it in these images."
     raise refuse(f"annotations of {name!r}, or an edit of that name.{unseen}")

@@ -123,8 +123,9 @@ def _stopped_early(results: Results) -> Results:
     images = results.provenance.sequential.images
     available = results.provenance.sequential.available
     detail = (
-        f"The rules were decided after {images:,} of {available:,} images, and the rest were not run. Only gates and "
-        "comparisons allow for that stop in their intervals. For the report's other numbers, run without `sequential`."
+        f"The rules were decided after {images:,} of {available:,} images, and the rest were not run. Only the "
+        "intervals of gates and comparisons are corrected for this early stop. To use the report's other numbers, run "
+        "without `sequential`."
     )
     warnings = [Notice(code="stopped_early", detail=detail), *results.summary.warnings]
     return replace(results, summary=results.summary.model_copy(update={"warnings": warnings}))

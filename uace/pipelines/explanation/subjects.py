@@ -50,7 +50,7 @@ class Subjects:
         if self._sent:
             return None
         if self._work.options.encoder == DEMO and self._work.settings.mask_model == MASK_MODEL:
-            return "a job with the `demo` encoder makes none"
+            return "a job with the `demo` encoder does not make automatic ones"
         try:
             found = self._read(self._to_fit)
         except UaceError as error:
@@ -60,7 +60,7 @@ class Subjects:
         self._finder = SubjectFinder(found.arrays["patches"], found.arrays["attention"])
         self._keep(found)
         if self._finder.in_one_piece < LEAST_IN_ONE_PIECE:
-            return "those that were made fall into many pieces, so these images seem to have no clear subject"
+            return "the automatic ones are broken into many pieces, so these images seem to have no clear subject"
         return None
 
     @cached_property

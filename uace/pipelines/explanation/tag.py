@@ -24,8 +24,8 @@ from uace.stats.tagging import Cuts, tag_by_words
 
 _Column = tuple[ImageTag, Floats]
 _UNSUITED = (
-    "The built-in words describe everyday photographs, and to the encoder these images look like scans or other "
-    "special images. Send words of your field as `facets`, or `annotations`."
+    "The built-in concepts describe everyday photographs, and to the encoder these images look like scans or other "
+    "specialised images. Send terms from your own field as `facets`, or `annotations`."
 )
 
 
@@ -37,8 +37,9 @@ def tag(measured: Measurements, options: Options) -> Measurements:
     facets = facets_for(options)
     if labels is None or rows.properties is None:
         gap = (
-            "Without labels, what the model leans on cannot be told from what comes with a class, so no concepts and "
-            f"no weak groups were looked for, and no costs are known. {SEND_LABELS}."
+            "Without labels, the audit cannot separate what the model relies on from what is only correlated with a "
+            "class. So it did not test concepts, look for groups with low accuracy, or measure lost accuracy. "
+            f"{SEND_LABELS}."
         )
         # Only the tags' names are stored, so that a rule on one can answer that it needs labels.
         names = [*tag_names(options), *measured.metadata.concepts]

@@ -52,8 +52,9 @@ def find_true_classes(inputs: Inputs, images: Sequence[str], class_names: list[s
         with open_table(inputs.labels, "labels", work.settings, images) as table:
             if (by_image := _from_table(table, images, class_names, {}, work)) is None:
                 raise table.invalid(
-                    f"have no column headed `label`, and none of {quote_some(table.header, 20)} holds or is one of the "
-                    f"model's classes, {quote_some(class_names)}. {NAME_THE_COLUMN}, or set `model.class_names`."
+                    f"have no column headed `label`, and none of {quote_some(table.header, 20)} contains or is named "
+                    f"after one of the model's classes, {quote_some(class_names)}. {NAME_THE_COLUMN}, or set "
+                    "`model.class_names`."
                 )
         return TrueClasses("labels", by_image), []
     dataset = inputs.dataset
@@ -176,7 +177,7 @@ def from_folders(images: Sequence[str], class_names: list[str], *, is_unnamed: b
                 nearest = str(error)
             continue
         return TrueClasses("folders", by_image), []
-    return _unused(f"The folders were not taken for labels, since they {nearest}") if nearest else (None, [])
+    return _unused(f"The folder names were not used as labels, because they {nearest}") if nearest else (None, [])
 
 
 def _check_numbers(images: Sequence[str], by_image: Mapping[str, int], classes: int) -> None:
@@ -209,7 +210,7 @@ def refuse_two_labels(truth: TrueClasses, duplicates: Sequence[SkippedImage]) ->
     if clashes:
         part = "labels" if truth.source == "labels" else "dataset"
         detail = (
-            f"{len(clashes):,} image(s) are in the probe set twice, with different labels: {'; '.join(clashes[:20])}. "
+            f"{len(clashes):,} image(s) are in the dataset twice, with different labels: {'; '.join(clashes[:20])}. "
             "Remove the wrong copies. If an image can have several classes, give each copy all of them in `labels`, "
             "and set `model.task` to `multi_label`."
         )

@@ -45,7 +45,7 @@ function showHeadline(method, rows, choice) {
   const heading = make("h3", {}, term("driver", "Drivers"));
   const items = method.drivers?.map((driver) => driverItem(driver, (position) => data.concepts[position], choice.onChoose));
   if (items?.length) byId("drivers").append(heading, make("ol", {}, ...items));
-  else if (items || !rows.length) byId("drivers").append(items ? heading : "", make("p", { class: "no-driver" }, "No single concept stands out."));
+  else if (items || !rows.length) byId("drivers").append(items ? heading : "", make("p", { class: "no-driver" }, "No concept is a clear driver."));
   if (rows.length) byId("headline").append(make("h3", {}, "Concepts to read first"), headlineTable(method, rows, choice));
 }
 
@@ -55,7 +55,7 @@ function showOpposite(entry, method) {
   const address = new URLSearchParams({ class: other.index, method: method.name });
   const link = make("a", { href: `#${address}` }, "Show it for ", quoted(other.name));
   byId("opposite").append("What counts against ", quoted(entry.name), " counts for ", quoted(other.name), ". ", link, ".");
-  if (other.predicted === 0) notice("class_never_predicted", "The model predicts ", quoted(other.name), " for no probe image. Add images of it.");
+  if (other.predicted === 0) notice("class_never_predicted", "The model predicts ", quoted(other.name), " for none of the images. Add images of it.");
 }
 
 function showRanking(entry, method) {
@@ -104,7 +104,7 @@ function showMethods(entry) {
   byId("side-by-side").hidden = false;
   byId("side-by-side").replaceChildren(
     make("h2", {}, "Methods side by side for ", quoted(entry.name)),
-    make("p", { class: "quiet" }, `Each method's first five, with every method's rank of them among all ${counted(data.concepts.length)}, and whether they count for the class or against it.`),
+    make("p", { class: "quiet" }, `Each method's top five concepts. The table shows how every method ranks them among all ${counted(data.concepts.length)}, and whether they count for the class or against it.`),
     table,
   );
 }
@@ -132,7 +132,7 @@ function show() {
   for (const id of ["ranking", "evidence", "side-by-side"]) byId(id).hidden = true;
   if (!listed.length) return notice("no_match", "No class matches.");
   if (!entry) return notice("no_class", "This report has no class ", quoted(shown.class), ". Choose another, or open a report that is not filtered.");
-  if (!entry.methods) return notice("not_loaded", document.readyState === "loading" ? "This class is still loading." : "The page was cut short. Load it again.");
+  if (!entry.methods) return notice("not_loaded", document.readyState === "loading" ? "This class is still loading." : "The page did not load completely. Reload it.");
 
   const method = shown.method ? entry.methods.find(({ name }) => name === shown.method) : entry.methods[0];
   fillSelect("method", entry.methods.map(({ name }) => [name, name]), method?.name);
@@ -142,7 +142,7 @@ function show() {
   if (data.isUnreadable) notice("concepts_not_readable", "No concept does clearly better than unrelated words, so do not trust this ranking.");
   if (data.isMirrored) showOpposite(entry, method);
   if (entry.predicted === 0) {
-    notice("class_never_predicted", "The model predicts this class for no probe image. These numbers describe a logit that never wins, not what makes the model choose the class. Add images of it.");
+    notice("class_never_predicted", "The model predicts this class for none of the images. These numbers describe a logit that is never the highest, not what makes the model choose the class. Add images of it.");
   }
   if (method.explained) showRanking(entry, method);
   else notice("class_unexplained", "The concepts do not explain this class, so their importances are unknown, not zero.");
