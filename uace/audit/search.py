@@ -126,7 +126,7 @@ def _summary(findings: int, scope: Scope, tags: int, edits: int, regions: int, s
         return "Nothing could be searched, so this says nothing about the model."
     tried = []
     if scope.job.labels is not None:
-        tried.append(f"{tags:,} concepts (those of its {len(searched.tags):,} that vary in these images)")
+        tried.append(f"{tags:,} of its {len(searched.tags):,} concepts (those that vary in these images)")
     tried += [_some(count, noun) for count, noun in ((edits, "edit"), (regions, "region")) if count]
     listed = " and ".join(filter(None, [", ".join(tried[:-1]), tried[-1]]))
     found = _some(findings, "finding") if findings else "Nothing found"

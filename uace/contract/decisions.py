@@ -94,9 +94,7 @@ class Gate(Answer):
         concepts = list(dict.fromkeys(name for rule in assumed for name in rule.get("group") or [rule["concept"]]))
         if concepts and self.verdict == "pass":
             them = "it" if len(concepts) == 1 else "them"
-            self.assumption = (
-                f"assuming that the probe set shows {quote_some(concepts)} and that the encoder sees {them}"
-            )
+            self.assumption = f"assuming that the dataset shows {quote_some(concepts)} and that the encoder sees {them}"
         return self
 
     @property
@@ -106,7 +104,10 @@ class Gate(Answer):
 
     def to_dataframe(self) -> "pandas.DataFrame":
         """Return a row for each doubt, and then for each listed check: a rule's 50 worst at most. It needs pandas."""
-        checks = [(f"Doubt: {doubt.code}", Check(verdict="inconclusive", reason=doubt.detail)) for doubt in self.doubts]
+        checks = [
+            (f"Blocking warning: {doubt.code}", Check(verdict="inconclusive", reason=doubt.detail))
+            for doubt in self.doubts
+        ]
         checks += [(rule.title, check) for rule in self.rules for check in rule.checks]
         table = _table(Check, [check for _, check in checks])
         table.insert(0, "rule", [title for title, _ in checks])

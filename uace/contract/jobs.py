@@ -57,12 +57,12 @@ _STAGE_TITLES = {
     "masks": "Finding the subjects",
     "edits": "Editing the images",
     "repairing": "Repairing the model",
-    "estimating": "Weighing the concepts",
+    "estimating": "Ranking the concepts",
     "training": "Training on the background images",
     "attributing": "Hiding regions",
     "thumbnails": "Making thumbnails",
     "searching": "Searching for shortcuts",
-    "judging": "Judging the rules",
+    "judging": "Checking the rules",
     "storing": "Saving the results",
 }
 

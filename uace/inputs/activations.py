@@ -62,8 +62,8 @@ class ActivationsFile:
             "logits": ("images × classes", [(n, classes)]),
             "similarities": ("images × concepts in the list", [(n, width) for width in widths]),
             "head_weight": ("classes × features", [(classes, d)]),
-            "class_names": ("one a logit", [(classes, 1)]),
-            "images": ("one a row of features", [(n, 1)]),
+            "class_names": ("one per logit", [(classes, 1)]),
+            "images": ("one per row of features", [(n, 1)]),
         }
         for key, (meaning, allowed) in expected.items():
             if not classes and key in ("head_weight", "class_names"):
@@ -99,7 +99,7 @@ class ActivationsFile:
     def labels(self) -> list[int]:
         """Read `labels`. Raise unless there is one whole number for each image."""
         if (shape := self._shape("labels")) != (wanted := (self.shapes["features"][0], 1)):
-            raise _invalid(f"has `labels` of shape {shape}, which must be {wanted}: one class an image.")
+            raise _invalid(f"has `labels` of shape {shape}, which must be {wanted}: one class per image.")
         with self._member("labels") as member:
             labels = npy.read_array(member)
         if not (np.isfinite(labels) & (labels == np.round(labels * 1.0))).all():
@@ -142,7 +142,7 @@ class ActivationsFile:
         if not shape or min(shape) < 1 or math.prod(shape[2:]) != 1:
             raise _invalid(f"has `{key}` of shape {shape}. Give a non-empty array of one or two dimensions.")
         if key == "logits" and dtype.kind != "f" and math.prod(shape[1:]) == 1:
-            raise _invalid("has one whole number an image as `logits`, like predicted classes. Give the logits.")
+            raise _invalid("has one whole number per image as `logits`, like predicted classes. Give the logits.")
         if key in _LISTS and size > _MAX_LIST_BYTES:
             raise _invalid(f"has {size:,} bytes of `{key}`. Use shorter names.")
         return shape[0], math.prod(shape[1:])

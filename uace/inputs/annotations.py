@@ -25,7 +25,7 @@ from uace.names import tidy
 _WORDS = dict.fromkeys(("true", "yes", "y", "present"), 1.0) | dict.fromkeys(("false", "no", "n", "absent"), 0.0)
 CONCEPT_HEADINGS = ("concept", "attribute", "tag")
 VALUE_HEADINGS = ("value", "present", "is_present", "presence", "confidence")
-_HOW_TO_WRITE = "Write a number from 0 to 1, TRUE or FALSE; an empty cell is not taken for 0."
+_HOW_TO_WRITE = "Write a number from 0 to 1, TRUE or FALSE; an empty cell does not count as 0."
 
 
 @dataclass(frozen=True)
@@ -121,7 +121,7 @@ def _all_columns(table: Table, options: Options, limits: Limits) -> Annotations:
     left_out = {name: why.get(name, "no concept's values") for name in others if name and heading(name) not in taken}
     if not names and not (options.discover and worded):
         found = reasons(left_out) or quote_some(table.header)
-        raise table.invalid(f"have no column of a concept, only {found}. {_HOW_TO_WRITE}")
+        raise table.invalid(f"have no concept column, only {found}. {_HOW_TO_WRITE}")
     detail = f"Columns that were left out of the concept list: {reasons(left_out)}."
     warnings = [Notice(code="input_unused", detail=detail)] if left_out else []
     return Annotations(images, values, list(range(len(names))), names, warnings=warnings, are_the_list=True)
@@ -159,7 +159,7 @@ def _listed_columns(
         if heading(column.name) not in asked and (not bare or (blank and not complete)):
             continue
         if blank:
-            raise table.invalid(f"have no {column.name!r} for {blank!r}. Fill it in; it is not taken for absence.")
+            raise table.invalid(f"have no {column.name!r} for {blank!r}. Fill it in; a blank does not count as absent.")
         offered += [*new, *bare]
         values = np.hstack([values, column.for_images(images)[:, [*new.values(), *bare.values()]]])
         if heading(column.name) in whole:
@@ -224,8 +224,8 @@ def _from_long(table: Table, names: int, concepts: Sequence[str], complete: bool
     others = [name for at, name in enumerate(table.header) if at not in (names, table.image_column) and name.strip()]
     if numbers is None and others:
         raise table.invalid(
-            f"have a row an image and concept, and {quote_some(others)} beside. Head the column of values `value`. "
-            "If the rows list only what is present, remove the other columns."
+            f"have one row per image and concept, and also the columns {quote_some(others)}. Name the column of "
+            "values `value`. If the rows list only what is present, remove the other columns."
         )
     by_image: dict[str, dict[str, float]] = {}
     spelt: dict[str, str] = {}
@@ -245,14 +245,14 @@ def _from_long(table: Table, names: int, concepts: Sequence[str], complete: bool
     _split_lists(by_image, spelt, concepts)
     are_the_list = not concepts
     if not (concepts := concepts or sorted(spelt.values())):
-        raise table.invalid("name no concept. Add one row an image and concept.")
+        raise table.invalid("name no concept. Add one row per image and concept.")
     positions, places = _find(table, list(spelt.values()), concepts, complete)
     keys = np.array(list(spelt), object)[places].tolist()
     lists_presence = all(value == 1 for own in by_image.values() for value in own.values())
     for image, own in by_image.items():
         if not lists_presence and (lacking := [spelt[key] for key in keys if key not in own]):
             raise table.invalid(
-                f"have no row for {image!r} and {quote_some(lacking)}. A missing one is not taken for 0."
+                f"have no row for {image!r} and {quote_some(lacking)}. A missing one does not count as 0."
             )
     values = np.array([[own.get(key, 0.0) for key in keys] for own in by_image.values()])
     annotated = [concepts[at] for at in positions]
@@ -292,8 +292,8 @@ def _find(table: Table, offered: Sequence[str], concepts: Sequence[str], complet
     if missing := [name for name in wanted if name.casefold() not in places]:
         raise table.invalid(
             f"have no column for {quote_some(missing)}. Add the columns, or take the names off the concept list. "
-            f"As the concept source, or for `simple` or `tcav`, they need all; otherwise one."
-            f"{suggest(missing[0].casefold(), {*exact, *table.headings})}"
+            "Annotations must cover every concept if they are the concept source or you run `simple` or `tcav`, and "
+            f"otherwise at least one.{suggest(missing[0].casefold(), {*exact, *table.headings})}"
         )
     if repeated := [name for name in wanted if len(places[name.casefold()]) > 1]:
         raise table.invalid(f"have more than one column for {quote_some(repeated)}. Keep one, or list `column=value`.")

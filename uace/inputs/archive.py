@@ -99,7 +99,9 @@ class Archive:
 
     @property
     def warnings(self) -> list[Notice]:
-        detail = f"Not images, by their extension, and so left out: {quote_some(self.other_files)}."
+        detail = (
+            f"These files were left out, because they do not have an image's extension: {quote_some(self.other_files)}."
+        )
         ignored = [Notice(code="files_ignored", detail=detail)] if self.other_files else []
         doubt = _doubt_about_names(self.images, "dataset")
         return ignored + ([Notice(code="names_garbled", detail=doubt)] if doubt else [])
@@ -229,7 +231,7 @@ def _tar_members(file: BinaryIO, limits: Limits, part: str) -> list[Member]:
         if file.read(tarfile.BLOCKSIZE) != bytes(tarfile.BLOCKSIZE):
             raise tarfile.ReadError("it ends without an end marker")
     except (tarfile.TarError, RecursionError, *DAMAGE) as error:
-        raise _invalid(part, f"is not a whole zip or tar ({error}). Pack the images as .zip or .tar.gz.") from error
+        raise _invalid(part, f"is not a complete zip or tar ({error}). Pack the images as .zip or .tar.gz.") from error
     return members
 
 

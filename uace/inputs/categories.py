@@ -211,7 +211,7 @@ def _column(name: str, images: Sequence[str], cells: Sequence[str]) -> Column | 
     if len(values) < 2:
         return ONE_VALUE
     if 2 * len(values) > sum(map(bool, by_image.values())):
-        return "nearly one value an image"
+        return "a different value for nearly every image"
     codes = {key: code for code, key in enumerate(sorted(values))}
     own = np.array([codes.get(key, -1) for key in by_image.values()], np.int8)
     return Column(name, [values[key] for key in codes], list(by_image), own)

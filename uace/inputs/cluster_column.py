@@ -26,7 +26,9 @@ def read_cluster_column(
             return "dataset", _values(table, column, limits)
         offered += table.header
     found = f"The columns are {quote_some(offered, 20)}." if offered else "The job has neither."
-    detail = f"`cluster_by` must name a column of `labels` or of the dataset's metadata, and {name!r} is none. {found}"
+    detail = (
+        f"`cluster_by` must name a column of `labels` or of the dataset's metadata, and {name!r} is not one. {found}"
+    )
     raise UaceError("invalid_options", detail, "options")
 
 
@@ -35,7 +37,7 @@ def _values(table: Table, column: int, limits: Limits) -> dict[str, str]:
     for line, image, (cell,) in table.cells([column]):
         if not (value := heading(cell)):
             raise table.invalid(
-                f"have no {name!r} in row {line}. If the image stands alone, give it a value of its own."
+                f"have no {name!r} in row {line}. If the image belongs to no group, give it a value of its own."
             )
         if values.setdefault(image, value) != value:
             raise table.invalid(f"list {image!r} again in row {line}, with another {name!r}. Keep one.")

@@ -63,7 +63,7 @@ def read_concepts(file: BinaryIO, limits: Limits) -> ConceptList:
 def concept_list(entries: Iterable[str], limits: Limits, warnings: list[Notice]) -> ConceptList:
     listed = [name for name in map(tidy, entries) if name]
     if not listed:
-        raise _invalid("has no concepts. Write one a line.")
+        raise _invalid("has no concepts. Write one per line.")
     limits.check_limit("max_concepts", len(listed), "concepts", "concepts")
 
     first: dict[str, int] = {}
@@ -117,12 +117,18 @@ def _unmarked(lines: list[str], warnings: list[Notice]) -> list[str]:
     bare = [_only_cell(line) for line in lines if tidy(line).strip(DELIMITERS + '" ')]
     plain = [line for line in bare if not _MARKER.match(tidy(line))]
     if len(bare) > 4 and [line.split()[:1] for line in bare] == [[str(at + 1)] for at in range(len(bare))]:
-        detail = "Each line starts with its own number, which was kept as part of the name. If it is not, write `1.`."
+        detail = (
+            "Each line starts with its own number, which was kept as part of the name. If the numbers are only list "
+            "numbering, write them as `1.`."
+        )
         warnings.append(Notice(code="possible_heading", detail=detail))
     if 2 * len(plain) >= len(bare):
         return lines
     if odd := [line for line in plain if tidy(line).casefold() not in ("concept", "concepts")]:
-        detail = f"Without a number or bullet like the rest, yet read as concepts: {quote_some(odd)}."
+        detail = (
+            "These lines were read as concepts, although they have no number or bullet as the others do: "
+            f"{quote_some(odd)}."
+        )
         warnings.append(Notice(code="possible_heading", detail=detail))
     return [without_marker(tidy(line)) for line in bare]
 
@@ -172,15 +178,15 @@ def _refuse_table(lines: list[str]) -> None:
         for width, count in widths.most_common(1):
             if width > 1 and count > 0.75 * len(lines):
                 raise _invalid(
-                    f"has {width} columns separated by {delimiter!r}, and none is headed `concept`. Add that "
-                    "header and write one concept a row, or send a JSON array if the concepts hold that sign."
+                    f"has {width} columns separated by {delimiter!r}, and none is headed `concept`. Add that header "
+                    "and write one concept per row, or send a JSON array if the concepts contain that character."
                 )
     first, *rest = [tidy(_only_cell(line)) for line in lines] or [""]
     heads_numbers = len(rest) > 1 and all(map(_NUMBER.fullmatch, rest)) and not _NUMBER.fullmatch(first)
     if heads_numbers or _OTHER_COLUMN.fullmatch(first):
         raise _invalid(
-            f"starts with {first[:120]!r}, which looks like the header of another column. Head the column of "
-            "concepts `concept`, or send a JSON array."
+            f"starts with {first[:120]!r}, which looks like the header of another column. Name the column of concepts "
+            "`concept`, or send a JSON array."
         )
 
 

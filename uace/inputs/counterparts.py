@@ -70,8 +70,9 @@ def counterparts(images: Sequence[str], offered: Sequence[str], part: str) -> li
         rivals = [taken[place] for place in places if place in taken]
         if rivals or len(places) > 1:
             detail = (
-                f"{quote_some([*rivals, image])} and, in `{part}`, {quote_some([offered[at] for at in places])} "
-                "do not pair off one to one. Keep one for each image, under the image's own folder and name."
+                f"The images {quote_some([*rivals, image])} cannot be matched one to one with "
+                f"{quote_some([offered[at] for at in places])} in `{part}`. Keep one for each image, under the "
+                "image's own folder and name."
             )
             raise UaceError("image_mismatch", detail, part)
         taken.update(dict.fromkeys(places, image))

@@ -44,7 +44,7 @@ def read_expected(file: BinaryIO, limits: Limits) -> Expected:
                 name = table.header[columns[faults[0]]][:120]
                 raise table.invalid(
                     f"have {cells[faults[0]][:40]!r} in row {line}, column {name!r}. Beside `image`, they may have "
-                    "only one logit or probability a class."
+                    "only one logit or probability per class."
                 )
             if rows.setdefault(image, [number for number in numbers if number is not None]) != numbers:
                 raise table.invalid(f"list {image!r} again in row {line}, with other values. Keep one row.")

@@ -79,8 +79,8 @@ def match_names(wanted: Sequence[str], offered: Sequence[str], part: str) -> lis
             rivals = [taken[places[0]]] if len(places) == 1 else []
             raise UaceError(
                 "image_mismatch",
-                f"{quote_some([*rivals, name])} and, in `{part}`, {quote_some([offered[at] for at in places])} "
-                "do not pair off one to one. Name each image with its folder.",
+                f"The images {quote_some([*rivals, name])} cannot be matched one to one with "
+                f"{quote_some([offered[at] for at in places])} in `{part}`. Name each image with its folder.",
                 part,
             )
         else:
@@ -88,8 +88,8 @@ def match_names(wanted: Sequence[str], offered: Sequence[str], part: str) -> lis
     if missing:
         raise UaceError(
             "image_mismatch",
-            f"The `{part}` part lacks {len(missing):,} of {len(wanted):,} images: {quote_some(missing)}. Its "
-            f"own names look like {quote_some(offered[:2])}. Add them there, or leave them out of the probe set.",
+            f"The `{part}` part lacks {len(missing):,} of {len(wanted):,} images: {quote_some(missing)}. Its own "
+            f"names look like {quote_some(offered[:2])}. Add them there, or leave them out of the dataset.",
             part,
         )
     return list(taken)

@@ -34,7 +34,9 @@ def label_sets_in(
         entries = [] if mark and value_of(mark[0]) < 0.5 else list(split_cell(tidy(cell), known))
         if len(entries) > 1 and set(entries) <= _MARKS and (len(class_names) == 2 or sorted(entries) != ["0", "1"]):
             if sorted(entries) == ["0", "1"] or len(entries) != len(class_names):
-                raise table.invalid(f"have {cell[:40]!r} in row {line}, which may be classes or marks. Write names.")
+                raise table.invalid(
+                    f"have {cell[:40]!r} in row {line}, which could be class indices or 0/1 flags. Write class names."
+                )
             entries = [name for name, word in zip(class_names, entries, strict=True) if word[0] in "1T"]
         listed.setdefault(image, []).extend(entries)
         limits.check_limit("max_images", len(listed), "images or more", table.part)

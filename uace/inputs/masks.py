@@ -106,4 +106,4 @@ def check_object(edit: Edit, masks: Sequence[Mask]) -> None:
     if outlines and edit.object is not None and not any(shapes_of(mask, edit.object) for mask in outlines):
         known = sorted({shape.category[-1] for mask in outlines for shape in mask.shapes if shape.category})
         nearest = suggest(str(edit.object), known) or (f" They have {quote_some(known, 20)}." if known else "")
-        raise invalid_masks(f"{asked}, which the `masks` have in no image.{nearest}")
+        raise invalid_masks(f"{asked}, which does not occur in any of the `masks`.{nearest}")

@@ -85,7 +85,7 @@ class Table:
             is_empty = False
             yield line, image, [row[column] for column in columns]
         if is_empty:
-            raise self.invalid("have no rows under the header. Add one row an image.")
+            raise self.invalid("have no rows under the header. Add one row per image.")
 
     def invalid(self, problem: str) -> UaceError:
         return invalid_table(self.part, problem)

@@ -61,7 +61,7 @@ def image_column(part: str, header: Sequence[str], rows: Iterable[Row], images: 
     if len(found) > 1:
         rivals = quote_some([header[at] for at in found])
         raise invalid_table(
-            part, f"could name their images in any of the columns {rivals}. Head the right one `image`."
+            part, f"could name their images in any of the columns {rivals}. Name the right one `image`."
         )
     if found and (is_file_name(header[found[0]]) or stem(header[found[0]]) in stems):
         raise invalid_table(part, "have no header. Start with a row that names the columns, such as `image,label`.")

@@ -36,7 +36,7 @@ def from_json(text: str, part: str, limits: Limits, images: Sequence[str]) -> Ta
             return _wide(part, *_from_label_studio(records, part, images), limits)
         return from_records(records, part, limits, images)
     except KeyError as error:
-        raise invalid_table(part, f"are not whole {form}: an entry lacks {error}. Export them again.") from error
+        raise invalid_table(part, f"are not complete {form}: an entry lacks {error}. Export them again.") from error
     except (ValueError, TypeError, AttributeError, OverflowError, RecursionError) as error:
         raise invalid_table(part, f"are not readable as {form} ({str(error)[:200]}). Export them again.") from error
 
@@ -111,8 +111,8 @@ def _from_label_studio(
         if needed := [blank[rows[0]] for rows in candidates(images, blank) if rows]:
             raise invalid_table(
                 part,
-                f"have only an empty annotation for {quote_some(needed)}. Every other one picks a single choice, so "
-                'this is no answer. Answer it, with a choice such as "None" if nothing applies.',
+                f"have only an empty annotation for {quote_some(needed)}. Every other image has exactly one choice, "
+                'so this counts as unanswered. Annotate it, with a choice such as "None" if nothing applies.',
             )
         done = [(task, list(filter(None, entries))) for task, entries in done]
     seen = sorted({choice for _, entries in done for choices in entries for choice in choices})

@@ -24,7 +24,7 @@ def open_workbook(file: BinaryIO, part: str, limits: Limits, images: Sequence[st
     members = open_zip(file, part, limits).infolist()
     limits.check_limit("max_table_bytes", sum(member.file_size for member in members), "bytes unpacked", part)
     if not any(member.filename.startswith("xl/") for member in members):
-        raise invalid_table(part, "are a zip, but no .xlsx workbook. Send that, or CSV or JSON, not zipped.")
+        raise invalid_table(part, "are a zip, but not an .xlsx workbook. Send .xlsx, CSV or JSON, without zipping it.")
     with _as_damage(part), warnings.catch_warnings(action="ignore"):
         workbook = openpyxl.load_workbook(file, read_only=True, data_only=True, keep_links=False)
     with closing(workbook):

@@ -167,7 +167,7 @@ def _answer(work: Work[Any], supervisor: Connection, last: _ShardRunner) -> None
         supervisor.send(UaceError(error.code, error.detail, error.part))
     except Exception as error:
         log.exception("The job failed unexpectedly")
-        detail = f"The job met an unexpected {type(error).__name__}. The worker's log has the cause."
+        detail = f"The job failed with an unexpected {type(error).__name__}. The worker's log has the cause."
         supervisor.send(machines_fault(error) or UaceError("internal_error", detail))
 
 

@@ -40,7 +40,10 @@ class ReadLimiter:
     def open_request(self, owner: str) -> Iterator[None]:
         """Count a request for as long as it is open. Raise if the owner has too many."""
         if self._open[owner] >= self._max_open:
-            detail = f"You have {self._max_open} reads of results under way (UACE_MAX_OPEN_READS). Wait for one to end."
+            detail = (
+                f"You already have {self._max_open} requests for results in progress, which is the limit "
+                "(UACE_MAX_OPEN_READS). Wait for one to finish."
+            )
             raise UaceError("too_many_reads", detail)
         self._open[owner] += 1
         try:

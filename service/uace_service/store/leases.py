@@ -134,7 +134,7 @@ class Lease:
             self.requeue()
             return
         detail = (
-            f"The job broke off {settings.max_attempts} times; the last time, {cause}. The worker's log has "
+            f"The job was interrupted {settings.max_attempts} times; the last time, {cause}. The worker's log has "
             "more. If it ran out of memory, send fewer images or concepts."
         )
         end_job(self.connection, self.job.id, "failed", UaceError("attempts_exhausted", detail))

@@ -18,8 +18,8 @@ KINDS = {
     "not_relied_on": "The model does not rely on it",
     "relied_on": "The model relies on it",
     "accurate": "The model is accurate, with and without it",
-    "positive": "It goes with a higher score",
-    "negative": "It goes with a lower score",
+    "positive": "It is correlated with a higher score",
+    "negative": "It is correlated with a lower score",
 }
 
 

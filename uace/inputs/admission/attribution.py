@@ -71,7 +71,10 @@ class AttributionPlan:
     @classmethod
     def of(cls, options: AttributionOptions, backgrounds: int) -> Self:
         if options.needs_training and backgrounds < amortised.FEWEST_IMAGES:
-            detail = f"Training takes {amortised.FEWEST_IMAGES} images in `background`, not {backgrounds}. Send 200."
+            detail = (
+                f"Training needs at least {amortised.FEWEST_IMAGES} images in `background`, and it has {backgrounds}. "
+                "Send about 200."
+            )
             raise UaceError("invalid_background", detail, "background")
         if options.baseline == "reference" and backgrounds != 1:
             detail = (

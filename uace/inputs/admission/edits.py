@@ -82,8 +82,8 @@ def check_contents(
     if available and images and not any(possible_counterparts(images, available.names)):
         detail = (
             f"The edit {edit.name!r} finds no {available.what} for any image. The images have names like "
-            f"{quote_some(images[:2])}, and `{available.part}` has names like {quote_some(available.names[:2])}. "
-            "Give each its image's folder and name; the extension may differ."
+            f"{quote_some(images[:2])}, and `{available.part}` has names like {quote_some(available.names[:2])}. Give "
+            "each file the same folder and name as its image; the extension may differ."
         )
         raise UaceError("image_mismatch", detail, available.part)
 

@@ -86,19 +86,19 @@ def _with_defaults(files: Files, options: Options, default_encoder: str) -> Opti
 def _check_parts(files: Files, options: Options, limits: Limits, *, model_in_memory: bool) -> None:
     """Refuse a job that needs a concept list and has none, or that has both a whole model and `activations`."""
     if "examples" in files or not (options.edits or options.discover or _is_annotated(files, options)):
-        require("concepts" in files, "concepts", "Send a concept list as `concepts`, one concept a line.")
+        require("concepts" in files, "concepts", "Send a concept list as `concepts`, one concept per line.")
     if "activations" not in files:
         return
     if model_in_memory or ("model" in files and not _may_be_a_head(files, options, limits)):
-        detail = "Send `model` or `activations`. Both go together only if `model` is a head's state dict alone."
+        detail = "Send `model` or `activations`. You can send both only if `model` is a head's state dict alone."
         raise UaceError("conflicting_parts", detail, "activations")
 
 
 def _check_discovery(files: Files, options: Options) -> None:
     if options.discover:
-        require("dataset" in files, "dataset", "Discovery looks at the images. Send a zip or tar of them as `dataset`.")
+        require("dataset" in files, "dataset", "An audit needs the images. Send a zip or tar of them as `dataset`.")
     elif options.facets:
-        raise UaceError("invalid_options", 'Only discovery uses `facets`. Add `"discover": true`.', "options")
+        raise UaceError("invalid_options", 'Only an audit uses `facets`. Add `"discover": true`.', "options")
 
 
 def _concept_source(
@@ -131,7 +131,11 @@ def _check_sequential(options: Options) -> None:
     unbounded = [rule.expect for rule in options.gates if rule.expect in _WITHOUT_INTERVALS]
     for is_wrong, why in (
         (not options.gates, "stops when the job's rules are decided, and it has none. Add `gates`"),
-        (unbounded, f"needs rules with an interval, which {quote_some(unbounded)} lacks. Judge that on all images"),
+        (
+            unbounded,
+            f"needs rules that have a confidence interval, and {quote_some(unbounded)} has none. Check that rule in a "
+            "job on all images",
+        ),
         (
             any(rule.present for rule in options.gates),
             "takes images at random, and may miss those that a rule names. Send `annotations`, or use an edit",
@@ -177,8 +181,8 @@ def check_names(files: Files, concepts: list[str], options: Options, metadata: l
         if place_of(wanted, concepts) is None:
             if place_of(wanted, LEAKS) is not None:
                 detail = (
-                    f"{wanted!r} is a leak, which is a fault of the probe set that no new layer can repair. Collect "
-                    "every class from the same sources, or repair against a swap or an edit that the audit found."
+                    f"{wanted!r} is a leak, which is a problem of the dataset that a repair cannot fix. Collect every "
+                    "class from the same sources, or repair against a swap or an edit that the audit found."
                 )
                 raise UaceError("cannot_repair", detail, "options")
             hint = suggest(wanted, [*edits, *concepts, *tags])
@@ -221,7 +225,7 @@ def _check_model(
     require(
         model_in_memory or "model" in files, "model", "Send a checkpoint as `model`, or its outputs as `activations`."
     )
-    require("dataset" in files, "dataset", "Send a zip or tar of probe images as `dataset`.")
+    require("dataset" in files, "dataset", "Send a zip or tar of images as `dataset`.")
     if not model_in_memory:
         model, is_onnx = check_checkpoint(files["model"], options.model, limits)
         if is_onnx and "tcav" in options.methods and model.layer:
@@ -299,7 +303,7 @@ def _check_tables(
 
 def check_image_count(count: int, part: str) -> None:
     if count < MIN_IMAGES:
-        detail = f"The probe set has {count} usable images. Send {MIN_IMAGES} at least, and better hundreds."
+        detail = f"The dataset has only {count} usable images. Send at least {MIN_IMAGES}, and preferably hundreds."
         raise UaceError("too_few_images", detail, part)
 
 

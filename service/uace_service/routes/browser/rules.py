@@ -109,7 +109,10 @@ async def keep_verdict(
         rules = rule_form.parse(fields.get("rules", ""))
         gate = gates.judge(job, rules, lenient=True) if rules else None
         if gate is None or rule_form.digest(gate) != fields.get("digest"):
-            detail = "These rules now give another answer than this page shows, so nothing was kept. Reload the page."
+            detail = (
+                "These rules now give a different verdict from the one on this page, so nothing was saved. Reload the "
+                "page."
+            )
             raise UaceError("invalid_rules", detail, "rules")
         jobs.keep_gate(backend.db, owner, gate)
         return views.go(request, f"/app/jobs/{job.id}")

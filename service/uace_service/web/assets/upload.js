@@ -64,7 +64,7 @@ function transfer(upload, token) {
   request.responseType = "json";
   request.upload.onprogress = ({ loaded, total }) => (upload.bar.value = loaded / total);
   request.send(body);
-  const brokeOff = { code: "no_answer", detail: "The upload broke off, or a proxy refused its size. Try again." };
+  const brokeOff = { code: "no_answer", detail: "The upload was interrupted, or a proxy refused it as too large. Try again." };
   return new Promise((done) => (request.onloadend = () => done(request.response ?? brokeOff)));
 }
 
