@@ -77,7 +77,7 @@ def test_a_refusal_stands_beside_its_field_and_a_job_is_followed_to_its_end(page
     assert (options["model"]["class_names"], files["model"].name, len(sent)) == (["a", "b", "c"], f"{MARKUP}.pt", 2)
     assert {part: file.id for part, file in files.items()} == claim.inputs
     press(page, "Delete…")
-    submit(page, "Delete for good")
+    submit(page, "Delete permanently")
     expect(page.locator("h1")).to_have_text("Jobs")
     expect(page.locator(f"[href$='{again[-36:]}']")).to_have_count(0)
 

@@ -219,7 +219,7 @@ def test_a_verdict_that_changed_since_it_was_shown_is_not_kept(page, site):
     submit(page, "Judge")
     jobs.delete(site.db, site.backend.blobs, site.owner, baseline)
     press(page, "Keep as the job's verdict")
-    expect(page.locator("#verdict")).to_contain_text("nothing was kept")
+    expect(page.locator("#verdict")).to_contain_text("nothing was saved")
     assert listing.get(site.db, site.owner, job_id).verdict is None
 
 

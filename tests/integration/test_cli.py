@@ -173,13 +173,17 @@ def test_doubts_come_first_in_every_format(embedded, tmp_path):
     for printed in (judged.stdout, uace("report", job_id).stdout, uace("compare", job_id, job_id).stdout):
         assert [line.split()[1] for line in printed.splitlines()[:2]] == [f"({code}):" for code in codes]
     cases = ElementTree.parse(tmp_path / "gate.xml").findall("testsuite/testcase")
-    assert [(case.get("name"), case[0].tag) for case in cases[:2]] == [(f"Doubt: {code}", "error") for code in codes]
+    assert [(case.get("name"), case[0].tag) for case in cases[:2]] == [
+        (f"Blocking warning: {code}", "error") for code in codes
+    ]
     page = MarkdownIt("js-default").render((tmp_path / "gate.md").read_text())
     assert page.index(codes[0]) < page.index(codes[1]) < page.index("<table>")
 
     answer = json.loads(uace("gate", job_id, "--json").stdout)
     assert (next(iter(answer)), [doubt["code"] for doubt in answer["doubts"]]) == ("doubts", codes)
-    assert Gate.model_validate(answer).to_dataframe()["rule"][:2].tolist() == [f"Doubt: {code}" for code in codes]
+    assert Gate.model_validate(answer).to_dataframe()["rule"][:2].tolist() == [
+        f"Blocking warning: {code}" for code in codes
+    ]
     for path in (f"/explanations/{job_id}/report.html", f"/app/jobs/{job_id}", f"/app/jobs/{job_id}/rules"):
         page = embedded.http.get(path).text
         assert page.index(codes[1]) < page.index('id="verdict"')

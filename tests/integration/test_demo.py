@@ -74,8 +74,8 @@ def test_the_demo_goes_from_a_finding_to_a_passed_gate(demo):
     folder, printed = demo
     found = Report.model_validate_json((folder / "uace-demo/audit.json").read_bytes()).findings[0]
     assert (found.kind, found.concept, found.class_name) == ("reliance", "watermark", "square")
-    story = re.findall(r"1\. To the model|Verdict: \w+|The repair for 'watermark' helps", printed)
-    assert story == ["1. To the model", "Verdict: fail", "The repair for 'watermark' helps", "Verdict: pass"]
+    story = re.findall(r"1\. The model gives|Verdict: \w+|The repair for 'watermark' helps", printed)
+    assert story == ["1. The model gives", "Verdict: fail", "The repair for 'watermark' helps", "Verdict: pass"]
     # The demo's training differs a little between processors, so a narrow pass here would be no pass elsewhere.
     assert Report.model_validate_json((folder / "uace-demo/repaired.json").read_bytes()).performance.accuracy > 0.9
 

@@ -86,7 +86,7 @@ def test_a_rare_concept_that_moves_the_logit_does_not_pass_on_its_small_correlat
     job_id = finish(backend, {}, **parts(probe, logits=logits, images=names), annotations=csv)
     before = finish(backend, {}, **parts(probe, images=names), annotations=csv)
     (result,) = gate(backend, job_id, rule("unchanged", concept="*", measure="effect", baseline=before)).rules
-    assert (result.verdict, result.checks[0].concept, "in half of" in result.reason) == ("inconclusive", "sky", True)
+    assert (result.verdict, result.checks[0].concept, "if half of" in result.reason) == ("inconclusive", "sky", True)
 
 
 def test_few_images_ties_and_unexplained_classes_never_pass(backend):

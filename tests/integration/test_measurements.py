@@ -67,7 +67,7 @@ def test_the_download_holds_what_was_sent_with_each_column_in_its_place(stack, t
     }
     assert aucs == pytest.approx(dict.fromkeys(CONCEPTS) | known)
     (warning,) = (entry["detail"] for entry in report["warnings"] if entry["code"] == "concept_not_seen")
-    assert f"barely sees 'sky' (AUC {known['sky']:.2f}):" in warning
+    assert f"poorly for 'sky' (AUC {known['sky']:.2f})," in warning
     assert problem(stack.http.get("/explanations/none/measurements.npz"), 404)["code"] == "not_found"
 
 

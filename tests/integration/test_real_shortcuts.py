@@ -83,7 +83,7 @@ def test_an_audit_of_x_rays_from_two_sources_finds_the_framing_and_the_leak(xray
         assert client.gate(job_id, [entry.rule for entry in report.findings]).verdict == "fail"
     assert not report.subject_masks.trusted
     assert "do not suit these images" in report.discovery.summary
-    assert "would usually find" not in report.discovery.summary
+    assert "would usually detect" not in report.discovery.summary
 
 
 def test_its_page_shows_the_swaps_and_the_masks_that_were_not_used(xray_job, tmp_path):

@@ -99,13 +99,18 @@ def test_rules_on_edits(stack, jobs):
     accurate = {"expect": "accurate", "concept": MARK["concept"], "min_accuracy": 0.5}
     with uace.Client(stack.url) as client:
         for job, rule, verdict, words in [
-            (cheat, MARK | {"expect": "relied_on", "class": "square", "tolerance": 0.1}, "pass", "control's effect"),
+            (cheat, MARK | {"expect": "relied_on", "class": "square", "tolerance": 0.1}, "pass", "control effect"),
             (honest, MARK | {"expect": "relied_on", "class": "square"}, "fail", "within"),
-            (honest, MARK | {"concept": "nothing", "tolerance": 1}, "inconclusive", "changed 0 independent images"),
-            (honest, MARK | {"concept": "swapped"}, "inconclusive", "on the class's own images"),
+            (
+                honest,
+                MARK | {"concept": "nothing", "tolerance": 1},
+                "inconclusive",
+                "changed only 0 independent images",
+            ),
+            (honest, MARK | {"concept": "swapped"}, "inconclusive", "on the images of this class alone"),
             (cheat, unchanged, "fail", "The change is"),
             (honest, unchanged, "pass", "The change is 0.00"),
-            (honest, unchanged | {"concept": "*"}, "inconclusive", "changed 0 independent images"),
+            (honest, unchanged | {"concept": "*"}, "inconclusive", "changed only 0 independent images"),
             (cheat, accurate, "fail", "after the edit"),
             (honest, accurate, "pass", "the edit"),
         ]:
@@ -165,7 +170,7 @@ def test_the_page_shows_pairs_mistakes_and_reliance(stack, jobs):
         page.goto(f"{stack.url}/explanations/{jobs[0]}/report.html")
         captions = page.locator(".edit").first.locator("figcaption").all_inner_texts()
         assert [caption.partition(":")[0] for caption in captions] == ["Before", "After", "Control"] * 4
-        page.get_by_text("Mistakes, the surest first").click()
+        page.get_by_text("Mistakes, the most confident first").click()
         assert page.locator(".mistakes img").first.is_visible()
         assert page.evaluate("[...document.images].every((image) => image.naturalWidth > 0)")
         assert page.locator("h2 i, td b").count() == 0

@@ -60,7 +60,7 @@ def test_names_can_be_typed(typed, names):
         (b"Class\ncat\ndog", "heading"),
         (b'{"1": "cat", "2": "dog"}', "index '0'"),
         (b'{"cat": 0, "dog": 0}', "index '1'"),
-        (b"2 dog\n1 cat", "count from 1"),
+        (b"2 dog\n1 cat", "start at 1"),
         (b"[__import__('os').getcwd()]", "not readable"),
         (b"index,name,count\n0,cat,9\n1,dog,7", "Keep only"),
         (b"[1, 2]", "must be like"),

@@ -55,7 +55,7 @@ def test_a_weak_group_has_fishers_p_value_and_shows_its_mistakes(cheat):
     assert found.effect == pytest.approx(having.mean() - lacking.mean())
     assert found.p_value == pytest.approx(stats.fisher_exact(pandas.crosstab(PROBE.marked[own], right[own])).pvalue)
     weak = min(having, lacking, key=np.mean)
-    assert f"for {weak.sum()} of {len(weak)} images of {found.class_name!r}" in found.summary
+    assert f"on {weak.sum()} of {len(weak)} images of {found.class_name!r}" in found.summary
     assert set(found.images) <= set(PROBE.names[own & ~right])
 
 
@@ -99,7 +99,7 @@ def test_a_slight_lean_counts_only_for_what_goes_with_the_class_and_its_rule_is_
 def test_a_tag_passes_only_once_named_images_support_it(cheat, honest):
     rule = cheat.report.findings[0].rule
     (unsupported,) = honest.gate([rule]).rules
-    assert (unsupported.verdict, "name 20 `present`" in unsupported.reason) == ("inconclusive", True)
+    assert (unsupported.verdict, "list 20 `present`" in unsupported.reason) == ("inconclusive", True)
     named = {"present": PROBE.names[PROBE.marked][:40].tolist(), "absent": PROBE.names[~PROBE.marked][:40].tolist()}
     assert (honest.gate([rule | named]).verdict, cheat.gate([rule | named]).verdict) == ("pass", "fail")
     assert honest.gate([first(cheat.report.findings, "edit").rule]).verdict == "pass"
@@ -114,7 +114,7 @@ def test_blur_is_found_with_no_word_and_its_rule_passes_only_where_some_images_a
     assert set(found.other_images) <= set(mixed.names[mixed.soft])
     rule = found.rule | {"tolerance": 0.4}
     assert audit(model(), mixed.images).gate([rule]).verdict == "pass"
-    assert "two groups" in honest.gate([rule | {"concept": "brightness"}]).rules[0].reason
+    assert "two clear groups" in honest.gate([rule | {"concept": "brightness"}]).rules[0].reason
 
 
 def test_a_comparison_finds_what_was_learnt_and_nothing_between_equals(cheat, honest):
@@ -187,10 +187,8 @@ def test_one_class_of_ten_has_its_mark_found():
 def test_a_class_that_the_sample_misses_is_named_and_never_cleared(edit):
     rule = {"expect": "not_relied_on", "concept": edit, "class": "c39"}
     job, chosen = many_classes(40, 5), many_classes(40, 5, classes=["c39"])
-    assert any(
-        gap.startswith("Swaps, masks or regions were tried on too few") for gap in job.report.discovery.not_searched
-    )
-    assert "0 of the class's own images" in job.gate([rule]).rules[0].reason
+    assert any(gap.startswith("The swaps, masks or covered regions") for gap in job.report.discovery.not_searched)
+    assert "only 0 images of this class" in job.gate([rule]).rules[0].reason
     assert "pass" not in (job.gate([rule]).verdict, chosen.gate([rule]).verdict)
 
 
@@ -263,7 +261,7 @@ def test_masks_add_the_background_to_the_battery(tmp_path):
     report = audit(CHEAT, PROBE.images, masks=tmp_path / "masks.zip").report
     counts = {edit.name: edit.images for edit in report.edits}
     assert [counts[name] for name in ("background removed", "subject hidden", "edges swapped")] == [8, 8, 50]
-    assert report.discovery.not_searched[0].startswith("Swaps, masks or regions were tried on too few")
+    assert report.discovery.not_searched[0].startswith("The swaps, masks or covered regions")
     (tmp_path / "masks.zip").write_bytes(zipped({"other.png": encoded(mask)}))
     assert refusal(audit, CHEAT, PROBE.images, masks=tmp_path / "masks.zip").code == "image_mismatch"
 
@@ -278,7 +276,7 @@ def test_a_finding_can_be_repaired_by_its_name(concept, basis):
     ("options", "code", "words"),
     [
         ({"facets": {"a": ["ruler"], "b": ["Ruler "]}}, "invalid_options", "twice"),
-        ({"facets": {"a": ["Sharpness"]}}, "invalid_options", "property of the pixels"),
+        ({"facets": {"a": ["Sharpness"]}}, "invalid_options", "built-in image property"),
         ({"facets": {"a": {"Border added": ["a frame"]}}}, "invalid_options", "standard edit"),
         ({"facets": {"a": []}}, "invalid_options", "facets.a.concepts"),
         ({"facets": {"a": [" "]}}, "invalid_options", "blank"),
@@ -287,7 +285,7 @@ def test_a_finding_can_be_repaired_by_its_name(concept, basis):
         ({"discover": False}, "missing_part", "concepts"),
         ({"gates": [{"expect": "not_relied_on", "concept": "watermrk"}]}, "unknown_concept", "watermark"),
         ({"gates": [{"expect": "important", "concept": "watermark"}]}, "unknown_concept", "not_relied_on"),
-        ({"repair": {"concept": "image size"}}, "cannot_repair", "does not see"),
+        ({"repair": {"concept": "image size"}}, "cannot_repair", "does not detect"),
     ],
 )
 def test_refusals_name_their_cause(options, code, words):

@@ -199,7 +199,7 @@ def test_a_solid_stamp_is_scattered_over_the_view_and_a_tint_has_no_useful_contr
     assert (red.sum(), result.warnings) == (36, [])
     assert red[:6, :6].sum() < 10
     tinted = run({"kind": "overlay", "file": "red.png", "opacity": 0.3}, photos, materials=materials)
-    assert "shuffling it changes little" in warned(tinted)["weak_control"]
+    assert "looks almost the same" in warned(tinted)["weak_control"]
 
 
 @pytest.mark.parametrize("font", [None, "DejaVuSerif-Bold.ttf"])

@@ -58,8 +58,8 @@ def test_one_logit_takes_its_own_probability_and_names_a_swap():
     [
         (table(expit(LOGITS)), "`model.task` set to `multi_label`"),
         (table(softmax(LOGITS, axis=1).round()), "too few digits"),
-        (table(LOGITS[:, :2], CLASSES[:2]), "one column a class"),
-        (table(LOGITS, ["car", "plane", "dog"]), "one column a class"),
+        (table(LOGITS[:, :2], CLASSES[:2]), "one column per class"),
+        (table(LOGITS, ["car", "plane", "dog"]), "one column per class"),
         (table(np.where(np.eye(8, 3), np.nan, LOGITS), na_rep="nan"), "'nan' in row 2"),
         (table(LOGITS, images=list("abcdefgh")), "lacks 8 of 8"),
         (b"", "no column headed"),
@@ -80,5 +80,6 @@ def test_no_preprocessing_is_named_for_another_models_outputs(tiny_checkpoint, s
     options = {"model": TINY_MODEL, "edits": [{"name": "flip", "kind": "flip"}]}
     given = {"model": tiny_checkpoint, "dataset": zipped(scene_files)}
     assert (
-        "No usual change" in refusal(run, options, expected=table(LOGITS[:1], images=list(scene_files)), **given).detail
+        "No common preprocessing"
+        in refusal(run, options, expected=table(LOGITS[:1], images=list(scene_files)), **given).detail
     )

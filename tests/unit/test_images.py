@@ -120,7 +120,7 @@ def twice():
 @pytest.mark.parametrize(
     ("content", "says"),
     [
-        (encoded(COLOUR), "not a whole zip or tar"),
+        (encoded(COLOUR), "not a complete zip or tar"),
         (zipped(FILES)[:-30], "damaged or incomplete"),
         (tarred(FILES, "gz")[:-30], "damaged or incomplete"),
         (tarred(FILES)[:3072], "end marker"),

@@ -145,4 +145,4 @@ def test_training_is_done_once_for_a_checkpoint(tmp_path, some_scenes):
     assert "training" not in second.provenance.seconds
     assert [abs(result.unattributed) < 1e-9 for result in second.images[0].classes] == [True, True]
     few = given | {"background": zipped(some_scenes(2, 31)), "dataset": zipped(some_scenes(0, 1))}
-    assert "30 images in `background`, not 29" in refusal(run, options, **few).detail
+    assert "30 images in `background`, and it has 29" in refusal(run, options, **few).detail

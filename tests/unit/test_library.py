@@ -225,7 +225,7 @@ def test_a_dataframe_is_matched_by_column_index_or_position(images, pictures, sc
         np.testing.assert_array_equal(found["annotations"], by_position["annotations"])
     for dataset, doubtful in ((images, table[::-1]), (images, table[:39]), (pictures, table)):
         error = refusal(explain, dataset=dataset, transform=TO_TENSOR, annotations=doubtful)
-        assert "which image each row is of" in error.detail
+        assert "which image each row belongs to" in error.detail
 
 
 def test_embeddings_are_kept_and_a_modules_outputs_never_are(images, tmp_path):
@@ -349,7 +349,7 @@ def test_a_plot_shows_each_effect_with_its_interval(from_arrays):
 def test_it_is_saved_in_each_format_and_shows_itself(from_arrays, tmp_path, capsys):
     explanation = from_arrays(options={"gates": [{"expect": "faithful", "min_r2": 0.5}]})
     assert re.search(
-        r"Weighing the concepts.*Judging the rules.*Warning \(common_logit\)", capsys.readouterr().err, re.DOTALL
+        r"Ranking the concepts.*Checking the rules.*Warning \(common_logit\)", capsys.readouterr().err, re.DOTALL
     )
     for suffix in ("json", "csv", "html"):
         explanation.save(tmp_path / f"new/report.{suffix}")

@@ -365,7 +365,7 @@ def test_masks_in_a_folder_beside_each_class_are_matched():
     ],
 )
 def test_a_name_that_could_mean_two_is_refused(images, offered):
-    assert "do not pair off" in refusal(counterparts, images, offered, "masks").detail
+    assert "cannot be matched one to one" in refusal(counterparts, images, offered, "masks").detail
 
 
 def test_admission_matches_the_masks_once_for_all_edits(monkeypatch, tiny_checkpoint, scene_files):

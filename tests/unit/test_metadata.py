@@ -147,7 +147,7 @@ def test_a_column_that_is_blank_for_a_whole_class_cannot_clear_a_model():
     job = audit(FAIR, FRAME.assign(sex=FRAME["sex"].where(LABELS == 1)))
     (rule,) = job.gate([{"expect": "not_relied_on", "concept": "sex=M"}]).rules
     assert rule.verdict == "inconclusive"
-    assert "0 images of 'normal' have a 'sex'" in rule.reason
+    assert "0 images of 'normal' have a value in the column 'sex'" in rule.reason
 
 
 def test_images_of_one_patient_widen_the_intervals(biased):
@@ -167,7 +167,7 @@ def test_a_column_that_coincides_with_the_class_is_a_leak_and_the_label_itself_i
     assert (leak.kind, leak.concept, leak.effect, leak.also) == ("leak", "site", 1, [])
     assert "120 of 120 images of 'normal' have 'site=B', against 0 of 120 others" in leak.summary
     assert values(job.report)["site=A"].reliance is None
-    assert "'class_id', 'state', 'is_covid' (the label under another name)" in job.report.discovery.not_searched[0]
+    assert "'class_id', 'state', 'is_covid' (a copy of the label)" in job.report.discovery.not_searched[0]
     assert job.gate([NOT_A]).verdict == "inconclusive"
     assert "leak" not in [entry.kind for entry in biased.report.findings]
 

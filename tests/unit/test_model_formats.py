@@ -150,7 +150,7 @@ def test_transformers_folders_that_cannot_serve(tmp_path):
             zipped(files | {"my model/model.safetensors": shard, "my model/model-00008-of-00009.safetensors": shard}),
             "more than one save",
         ),
-        (with_config(files, model_type="bert"), "no image classifier"),
+        (with_config(files, model_type="bert"), "not an image classifier"),
         (with_config(files, num_hidden_layers=2), "missing_keys"),
         (zipped({name: data for name, data in files.items() if name.endswith(".json")}), "Add the weights"),
     ]:

@@ -122,7 +122,7 @@ def test_concepts_are_chosen_inside_the_folds():
 
 def test_too_many_classes_are_refused_before_any_is_fitted():
     probe = Probe(X, np.tile(Y[:, None], 101), X / 10)
-    assert "100 at most in `classes`" in refusal(work_of, {"methods": ["mlp"]}, **parts(probe, NAMES[:10])).detail
+    assert "at most 100 in `classes`" in refusal(work_of, {"methods": ["mlp"]}, **parts(probe, NAMES[:10])).detail
     assert np.flatnonzero(run_method("mlp", replace(probe, reported=[5]), MethodOptions()).explained).tolist() == [5]
 
 

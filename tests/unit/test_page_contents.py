@@ -95,7 +95,7 @@ def test_a_rule_says_when_its_interval_is_wider_than_the_reports(skies):
     rule = NOT_RELIED_ON | {"concept": "sky", "class": "plane"}
     alone, among = (with_rules(skies, *rules).summary.gate for rules in ([rule], [rule, rule | {"class": "*"}]))
     assert np.ptp(among.rules[0].checks[0].effect_interval) > np.ptp(alone.rules[0].checks[0].effect_interval)
-    assert ("wider" in alone.rules[0].reason, "checks 4 at once" in among.rules[0].reason) == (False, True)
+    assert ("wider" in alone.rules[0].reason, "making 4 checks" in among.rules[0].reason) == (False, True)
 
 
 def test_the_examples_of_an_edit_have_the_models_answers():

@@ -131,7 +131,7 @@ def test_annotations_that_are_not_the_source_change_no_number_and_may_be_partial
         ({"features": PROBE.features.astype(complex)}, "real numbers"),
         ({"class_names": np.array(["a", "b", "c"], dtype=object)}, "dtype=str"),
         ({"logits": PROBE.logits.argmax(axis=1)}, "predicted classes"),
-        ({"class_names": ["a", "b"]}, "one a logit"),
+        ({"class_names": ["a", "b"]}, "one per logit"),
         ({"images": ["same.png"] * 120}, "repeats 'same.png'"),
         ({"head_weight": np.ones((16, 3))}, "classes × features"),
     ],

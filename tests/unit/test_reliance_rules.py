@@ -80,7 +80,7 @@ def test_an_encoders_mistakes_are_not_taken_for_variation_within_class():
     job = job_of(confounded(3, together=1, similarities=0.05 * noisy), annotated=False)
     result = judged(job, SKY | named(case))
     assert abs(result.checks[0].effect) < 0.1
-    assert (result.verdict, "go against their class" in result.reason) == ("inconclusive", True)
+    assert (result.verdict, "are exceptions in their class" in result.reason) == ("inconclusive", True)
 
 
 def test_similarities_pass_only_with_named_images():
@@ -113,7 +113,7 @@ def test_a_rare_concept_that_matters_does_not_pass():
     assert (result.verdict, "half of the images" in result.reason) == ("inconclusive", True)
 
 
-@pytest.mark.parametrize(("own_share", "words"), [(0.85, "own images it is"), (1, "only 0 of the class's own")])
+@pytest.mark.parametrize(("own_share", "words"), [(0.85, "this class alone it is"), (1, "images of this class lack")])
 def test_other_classes_do_not_hide_a_classs_own_need(own_share, words):
     """Ten classes, of which the first is recognised only with the sky."""
     rng, labels = np.random.default_rng(0), np.arange(1000) % 10
@@ -129,7 +129,11 @@ def test_other_classes_do_not_hide_a_classs_own_need(own_share, words):
 
     for given in (rule("not_relied_on", 0, "sky"), rule("unchanged", 0, "sky", baseline="b", measure="reliance")):
         result = judged(job(4, job(0)), given)
-        assert (result.verdict, "lies within" in result.reason, words in result.reason) == ("inconclusive", True, True)
+        assert (result.verdict, "entirely within" in result.reason, words in result.reason) == (
+            "inconclusive",
+            True,
+            True,
+        )
         assert judged(job(4, job(0)), given | {"class": 1}).verdict == "pass"
 
 
@@ -213,8 +217,8 @@ def test_collinear_controls_are_named():
     seen = np.random.default_rng(0).normal(size=(600, 6))
     seen[:, 4] = seen[:, 3] + 1e-3 * seen[:, 5]
     job = job_of(confounded(0, similarities=0.02 * seen), annotated=False)
-    assert "above all 'road'" in judged(job, rule("important", concept="sky", controls=["fur", "road"])).reason
-    assert "above all" not in judged(job, rule("important", concept="sky", controls=["fur"], tolerance=0.01)).reason
+    assert "mainly 'road'" in judged(job, rule("important", concept="sky", controls=["fur", "road"])).reason
+    assert "mainly" not in judged(job, rule("important", concept="sky", controls=["fur"], tolerance=0.01)).reason
 
 
 @pytest.mark.parametrize(

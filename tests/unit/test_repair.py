@@ -76,7 +76,7 @@ def test_reweighting_helps_a_cheat_on_new_images_and_not_an_honest_model(logits)
     assert head["weight"].shape == (logits, 2)
     assert right[sky != labels].mean() > 0.9
     honest = run(QUICK, **planted(0, logits)[0]).summary.repair
-    assert (honest.helps, "is not shown to help" in honest.summary) == (False, True)
+    assert (honest.helps, "does not clearly help" in honest.summary) == (False, True)
 
 
 def test_the_figures_are_out_of_sample():

@@ -66,7 +66,7 @@ def test_many_classes_do_not_hide_that_each_needs_its_object(tmp_path):
                 assert result.counts["pass"] == 40
                 continue
             assert (result.counts["inconclusive"], abs(result.checks[0].effect) < 0.1) == (40, True)
-            assert "own images" in result.reason
+            assert "this class alone" in result.reason
 
 
 def test_a_background_without_against_cannot_hide_reliance(tmp_path):
@@ -79,7 +79,7 @@ def test_a_background_without_against_cannot_hide_reliance(tmp_path):
     assert judged(honest, "not_relied_on", "alone").verdict == "pass"
     for expect, baseline in (("not_relied_on", None), ("unchanged", honest)):
         alone, paired = (judged(cheat, expect, name, baseline, tolerance=0.3) for name in ("alone", "paired"))
-        assert "lies within" in alone.reason
+        assert "entirely within" in alone.reason
         assert (alone.verdict, "`against`" in alone.reason, paired.verdict) == ("inconclusive", True, "fail")
 
 
@@ -108,4 +108,4 @@ def test_changes_that_cancel_do_not_pass(tmp_path):
     result = judged(
         explain(tmp_path, corner(1), NOISE, edits, others, labels=np.arange(600) % 2), "not_relied_on", "swap"
     )
-    assert (result.verdict, "in ways that cancel" in result.reason) == ("inconclusive", True)
+    assert (result.verdict, "that cancel out" in result.reason) == ("inconclusive", True)

@@ -148,4 +148,4 @@ def test_a_sample_too_small_to_show_a_class_its_own_reliance_is_no_pass():
     options = {"encoder": "demo", "gates": [{"expect": "not_relied_on", "concept": "watermark", "class": 2}]}
     for sequential in (False, True):
         (rule,) = run(options | {"sequential": sequential, "seed": 2}, concepts=b"watermark", **given).gate.rules
-        assert (rule.verdict, "on the class's own images it is" in rule.reason) == ("inconclusive", True)
+        assert (rule.verdict, "on the images of this class alone it is" in rule.reason) == ("inconclusive", True)

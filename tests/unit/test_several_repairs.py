@@ -84,7 +84,7 @@ def test_a_shortcut_in_every_image_of_a_class_is_repaired_although_recall_falls(
     told = job.report.repair
     assert told.helps
     assert accuracy_of_the_layer(job, tmp_path, scenes(1000, seed=1, frame=-0.6, noise=0.1)) > 0.85
-    assert told.before.worst_group.endswith("with a donor of another class in 'edges'")
+    assert told.before.worst_group.endswith("swapped with another class in 'edges'")
     for change in told.classes:
         assert change.before == 1
         assert change.change_interval[1] < 0
@@ -167,7 +167,7 @@ def test_a_new_sensitivity_that_a_rule_asks_for_is_stated_and_does_not_block():
     rules = [{"expect": "relied_on", "concept": "subject"}]
     told = repaired(probe, {"frame": 1}, "edges", edits, gates=rules).report.repair
     assert told.helps
-    assert "more sensitive to 'subject', as may be right" in told.summary
+    assert "more sensitive to 'subject', which may be correct" in told.summary
 
 
 def test_swapped_lighting_does_not_block_where_the_class_is_a_colour():

@@ -116,7 +116,7 @@ def test_masks_in_many_pieces_are_not_used(greenness):
 def test_an_audit_finds_a_model_that_needs_no_subject_and_its_rules_pass_one_that_does(greenness):
     cheat, honest = explain(CHEAT), explain(HONEST)
     findings = {entry.concept: entry for entry in cheat.report.findings}
-    assert "its AUC is 1.00" in findings["subject hidden"].summary
+    assert "(AUC 1.00" in findings["subject hidden"].summary
     rules = [entry.rule for entry in cheat.report.findings if entry.facet in ("setting", "framing")]
     rules = [rule for rule in rules if rule["concept"] != "zoomed in"]
     assert len(rules) == 2

@@ -208,7 +208,7 @@ def test_the_finding_shows_each_donor_with_the_models_answer_and_the_patch_of_th
         assert min(shown.patch[:2]) > 0.4
     job.save(tmp_path / "page.html")
     page = (tmp_path / "page.html").read_text()
-    assert page.count("Donor of its own class") == page.count("The patch that moves the score most") == 4
+    assert page.count("Swapped with the same class") == page.count("The patch that moves the score most") == 4
     assert 'src="None"' not in page
 
 
@@ -280,7 +280,7 @@ def test_with_a_class_of_one_image_the_proposed_rules_can_still_pass():
 
 def test_an_audit_says_when_nothing_could_be_swapped():
     discovery = audit(*marked((50, 1))).report.discovery
-    assert any(gap.startswith("No parts could be swapped") for gap in discovery.not_searched)
+    assert any(gap.startswith("No swaps") for gap in discovery.not_searched)
     assert "subject hidden" not in discovery.edits
 
 

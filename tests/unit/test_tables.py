@@ -48,7 +48,7 @@ def test_an_oversized_or_truncated_table_is_refused(form):
         ("image,wing\na,1\nb,-1\nc,0\n", "'-1' in row 3"),
         ("image,concept,value\na,wing,1\nb,fur,0\n", "no row for 'b' and 'wing'"),
         ("image,wing,fur\na,1,0\nb,-1,0\n", "'-1' in row 3"),
-        ("image,concept,label\na,wing,0\n", "Head the column of values"),
+        ("image,concept,label\na,wing,0\n", "Name the column of values"),
         ("image,concept,value\na,wing,1\na,Wing,0\n", "another value"),
         (workbook({"train": FRAME, "test": FRAME}), "several sheets"),
         (workbook({"one": FRAME.assign(wing=None)}), "empty cell"),
