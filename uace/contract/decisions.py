@@ -94,7 +94,9 @@ class Gate(Answer):
         concepts = list(dict.fromkeys(name for rule in assumed for name in rule.get("group") or [rule["concept"]]))
         if concepts and self.verdict == "pass":
             them = "it" if len(concepts) == 1 else "them"
-            self.assumption = f"assuming that the dataset shows {quote_some(concepts)} and that the encoder sees {them}"
+            self.assumption = (
+                f"assuming that the probe set shows {quote_some(concepts)} and that the encoder sees {them}"
+            )
         return self
 
     @property
