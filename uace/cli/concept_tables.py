@@ -25,7 +25,7 @@ def show_methods(report: Report, top: int | None, *, with_means: bool) -> None:
         shown = _commonest(method.classes)
         if hidden := len(method.classes) - len(shown):
             results.print(
-                f"The report has {hidden} more classes. These are the most often predicted; choose others with --class."
+                f"Showing the most predicted classes. The report has {hidden} more classes: see them with --class."
             )
         if len(shown) == 2 and shown[1].opposite:
             shown = shown[1:]

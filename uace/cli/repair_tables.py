@@ -15,7 +15,7 @@ def show_repair(repair: Repair) -> None:
     if repair.classes:
         results.print(_classes(repair), soft_wrap=False)
     if (hidden := len(repair.classes) - _MOST_CLASSES) > 0:
-        results.print(f"The report has {hidden:,} more classes. These are the ones whose recall falls most.")
+        results.print(f"Showing the classes whose recall falls most. The report has {hidden:,} more classes.")
     if repair.edits:
         results.print(_edits(repair), soft_wrap=False)
     if repair.classes:

@@ -73,7 +73,10 @@ def _show_metadata(columns: Sequence[MetadataColumn]) -> None:
         shown = column.values
         if len(shown) > _MOST_VALUES_SHOWN:
             shown = sorted(shown, key=lambda entry: entry.accuracy_interval[1])[:_MOST_VALUES_SHOWN]
-            notes.append(f"{column.name!r} has {len(column.values)} values. These are the weakest; the report has all.")
+            notes.append(
+                f"{column.name!r} has {len(column.values)} values. The table shows those with the lowest accuracy, "
+                "and the report has all of them."
+            )
         for entry in shown:
             low, high = entry.accuracy_interval
             reliance = "-"

@@ -37,8 +37,8 @@ def next_step(summary: Summary, *, is_in_doubt: bool) -> str:
     if unreadable_concepts(summary):
         return "Run the job again with `annotations`, or with `examples` of each concept. Or run an audit instead."
     return (
-        "To ship or block the model, check it with a rule. A concept can rank high only because it is correlated with "
-        "a class."
+        "To ship or block the model, check it with a rule. A concept may rank high simply because it is correlated "
+        "with a class."
     )
 
 
