@@ -305,6 +305,6 @@ def test_the_page_opens_on_the_findings_and_users_words_stay_text(tmp_path):
     labels = [["<b>red", "blue"][label] for label in PROBE.labels]
     audit(CHEAT, PROBE.images, ["<b>red", "blue"], {"facets": facets}, labels=labels).save(tmp_path / "page.html")
     page = (tmp_path / "page.html").read_text()
-    assert page.index('id="verdict"') < page.index("look more like") < page.index('id="findings"')
+    assert page.index('id="verdict"') < page.index("The model gives a") < page.index('id="findings"')
     assert "&lt;script&gt;x" in page
     assert not any(markup in page for markup in ("<script>x", "<i>marks", "<b>red"))

@@ -90,7 +90,7 @@ def test_alpha_is_dropped_as_torchvisions_loader_does(mode, kind, tmp_path):
         (encoded(COLOUR, "JPEG")[:-80], "damaged"),
         (encoded(COLOUR, "EPS"), "supported format"),
         (encoded(Image.new("1", (2000, 2000))), "UACE_MAX_PIXELS"),
-        (encoded(Image.new("1", (1, 5000))), "strip"),
+        (encoded(Image.new("1", (1, 5000))), "too long and thin"),
         (encoded(Image.fromarray(PIXELS[..., 0].astype(np.uint16) * 16)), "12-bit"),
         (encoded(Image.fromarray(np.full((4, 4), 900, np.float32)), "TIFF"), "not within 0 to 1"),
     ],
