@@ -114,7 +114,7 @@ def test_an_audit_that_could_have_stopped_elsewhere_asks_more_of_a_finding(monke
     ("gates", "cause"),
     [
         ([], "it has none"),
-        ([ACCURATE, {"expect": "in_top", "concept": "watermark", "top": 1}], "'in_top' lacks"),
+        ([ACCURATE, {"expect": "in_top", "concept": "watermark", "top": 1}], "'in_top' has none"),
         ([{"expect": "not_relied_on", "concept": "watermark", "present": NAMES[:1], "absent": NAMES[1:2]}], "may miss"),
     ],
 )
