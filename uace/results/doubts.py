@@ -33,7 +33,7 @@ DOUBTS = {
     "class_order_assumed": Doubt(),
     "logits_are_probabilities": Doubt(),
     # The images may have been read wrongly, or are missing.
-    "bit_depth_assumed": Doubt(remedy="Or send `expected` for one of those images, together with the model."),
+    "bit_depth_assumed": Doubt(remedy="Or send `expected` for one of those images, beside the model."),
     "class_unreadable": Doubt(),
     # What is known about the images may be wrong.
     "classes_swapped": Doubt(remedy="Send the class names in the model's order, or corrected labels."),
@@ -108,10 +108,7 @@ def find_doubts(summary: Summary) -> list[Notice]:
             continue
         sentences = [warning.detail, doubt.remedy]
         if doubt.cleared_by_expected and "`expected`" not in warning.detail:
-            sentences.append(
-                "You can also send `expected`, your model's own outputs for a few images. If they match, this warning "
-                "no longer blocks a pass."
-            )
+            sentences.append("Sending `expected`, your own outputs for a few images, clears this if they match.")
         doubts.append(Notice(code=warning.code, detail=" ".join(filter(None, sentences))))
     return doubts
 
