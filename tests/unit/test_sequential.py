@@ -114,7 +114,7 @@ def test_an_audit_that_could_have_stopped_elsewhere_asks_more_of_a_finding(monke
     ("gates", "cause"),
     [
         ([], "it has none"),
-        ([ACCURATE, {"expect": "in_top", "concept": "watermark", "top": 1}], "'in_top' lacks"),
+        ([ACCURATE, {"expect": "in_top", "concept": "watermark", "top": 1}], "'in_top' has none"),
         ([{"expect": "not_relied_on", "concept": "watermark", "present": NAMES[:1], "absent": NAMES[1:2]}], "may miss"),
     ],
 )
@@ -148,4 +148,4 @@ def test_a_sample_too_small_to_show_a_class_its_own_reliance_is_no_pass():
     options = {"encoder": "demo", "gates": [{"expect": "not_relied_on", "concept": "watermark", "class": 2}]}
     for sequential in (False, True):
         (rule,) = run(options | {"sequential": sequential, "seed": 2}, concepts=b"watermark", **given).gate.rules
-        assert (rule.verdict, "on the class's own images it is" in rule.reason) == ("inconclusive", True)
+        assert (rule.verdict, "on the images of this class alone it is" in rule.reason) == ("inconclusive", True)

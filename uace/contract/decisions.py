@@ -134,7 +134,10 @@ class Gate(Answer):
 
     def to_dataframe(self) -> "pandas.DataFrame":
         """Return a row for each doubt, and then for each listed check: a rule's 50 worst at most. It needs pandas."""
-        checks = [(f"Doubt: {doubt.code}", Check(verdict="inconclusive", reason=doubt.detail)) for doubt in self.doubts]
+        checks = [
+            (f"Blocking warning: {doubt.code}", Check(verdict="inconclusive", reason=doubt.detail))
+            for doubt in self.doubts
+        ]
         checks += [(rule.title, check) for rule in self.rules for check in rule.checks]
         table = _table(Check, [check for _, check in checks])
         table.insert(0, "rule", [title for title, _ in checks])
