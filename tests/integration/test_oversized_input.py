@@ -79,7 +79,7 @@ def too_large():
     yield "table", "image" + ",ab" * 1_500_000 + "\n", "101,000 columns"
     yield "table", "image,a\n" + "a" * 20 * 10**6, "5,000,000 characters"
     yield "table", "image,a\n1.png," + "a" * 200_000, "131,072 characters"
-    yield "table", "image,a\n1.png," + "1" * 130_000 + "x", "no column of a concept"
+    yield "table", "image,a\n1.png," + "1" * 130_000 + "x", "no concept column"
     yield "table", '{"image":' + "[" * 10**6, "not readable as JSON"
 
 

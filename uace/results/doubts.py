@@ -30,7 +30,10 @@ def find_doubts(summary: Summary) -> list[Notice]:
             continue
         sentences = [warning.detail, _REMEDIES.get(warning.code)]
         if cleared_by_expected and "`expected`" not in warning.detail:
-            sentences.append("Sending `expected`, your own outputs for a few images, clears this if they match.")
+            sentences.append(
+                "You can also send `expected`, your model's own outputs for a few images. If they match, this warning "
+                "no longer blocks a pass."
+            )
         doubts.append(Notice(code=warning.code, detail=" ".join(filter(None, sentences))))
     return doubts
 
