@@ -107,7 +107,7 @@ def _filled_lines(text: str, limits: Limits) -> list[str]:
     if len(lines) == most:
         limits.check_limit("max_concepts", most, "lines or more", "concepts")
     if any(len(line) > LONGEST_CELL for line in lines):
-        raise _invalid(f"has a line of more than {LONGEST_CELL:,} characters. Write one concept a line.")
+        raise _invalid(f"has a line of more than {LONGEST_CELL:,} characters. Write one concept per line.")
     return lines
 
 

@@ -209,7 +209,7 @@ def _watch(
 
 
 def _limit_error(code: str, limit: str, setting: str) -> UaceError:
-    detail = f"The job passed its limit of {limit}. Send less, or ask the operator to raise {setting}."
+    detail = f"The job exceeded its limit of {limit}. Send less, or ask the operator to raise {setting}."
     return UaceError(code, detail)
 
 

@@ -48,8 +48,8 @@ def fail_overdue(db: sa.Engine, settings: ServiceSettings, up_seconds: float) ->
         if job.worked_seconds + min(job.waited_seconds, up_seconds) <= settings.max_job_seconds:
             continue
         detail = (
-            f"The job passed its limit of {settings.max_job_seconds:g} seconds (UACE_MAX_JOB_SECONDS) while it waited "
-            f"for a worker with the role `{job.role}`. Ask the operator whether such a worker is running."
+            f"The job exceeded its limit of {settings.max_job_seconds:g} seconds (UACE_MAX_JOB_SECONDS) while it "
+            f"waited for a worker with the role `{job.role}`. Ask the operator whether such a worker is running."
         )
         with spare_room.borrowed(db), db.begin() as connection:
             connection.execute(leases.lock_running_job(job.id))
