@@ -78,7 +78,8 @@ class Faults:
 
     def fill_disk(self):
         """Fill the storage's disk under the running jobs, and free it again after two seconds."""
-        filler = fill(self.stack.backend.settings.data_dir)
+        disk = self.stack.backend.settings.data_dir
+        filler = fill(disk)
 
         def status(method, path, **request):
             def answer():
@@ -88,7 +89,9 @@ class Faults:
             return until(answer, tolerate=[httpx.TransportError])
 
         until(lambda: status("GET", "/readyz?for=traffic") == 200)
-        assert (status("GET", "/readyz"), status("POST", "/artifacts", files={"file": b"more"})) == (503, 507)
+        # The service makes room by evicting its cache, so fill the disk again each time.
+        until(lambda: fill(disk) and status("GET", "/readyz") == 503)
+        until(lambda: fill(disk) and status("POST", "/artifacts", files={"file": os.urandom(8)}) == 507)
         time.sleep(2)
         filler.unlink()
 

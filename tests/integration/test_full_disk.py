@@ -4,6 +4,7 @@ import os
 import re
 import shutil
 
+import numpy as np
 import pytest
 import sqlalchemy as sa
 
@@ -11,6 +12,7 @@ from benchmarks.servers import until
 from tests.support.disks import fill, small_disk
 from tests.support.samples import finish, parts, planted, problem
 from tests.support.servers import Stack
+from uace.networks.cache import Cache, digest
 from uace_service import forgetting, reconciler
 from uace_service.backend import open_backend
 from uace_service.settings import ServiceSettings
@@ -39,6 +41,16 @@ def test_uploads_are_refused_before_the_reserve_is_gone(tmp_path, disk):
         (disk / "other").write_bytes(bytes(2_000_000))
         assert "disk is full" in problem(stack.http.get("/readyz"), 503)["detail"]
         assert problem(stack.post(**parts()), 507)["code"] == "storage_full"
+
+
+def test_the_cache_leaves_room_for_uploads(disk):
+    cache = Cache("local", ServiceSettings(data_dir=disk))
+    for number in range(30):
+        cached = cache.lookup("rows", number, [digest(b"")])
+        cached.add([0], {"megabyte": np.zeros((1, 10**6), np.uint8)})
+        cached.save()
+    assert 10_000_000 < shutil.disk_usage(disk).free < 12_000_000
+    assert cache.lookup("rows", 29, [digest(b"")]).known.all()
 
 
 def test_an_upload_is_refused_before_it_fills_the_temporary_folder(tmp_path):

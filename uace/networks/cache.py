@@ -194,7 +194,7 @@ class Cache:
         """Evict old files on the first write, then after each 1% of the size limit, since eviction lists all files."""
         place = repr((self._settings.cache_dir, self._settings.storage_url, self._settings.data_dir))
         _untrimmed[place] = _untrimmed.get(place, math.inf) + written
-        if _untrimmed[place] > self._most_bytes / 100:
+        if _untrimmed[place] > min(self._most_bytes, self._blobs.free_bytes()) / 100:
             _untrimmed[place] = 0
             cache_upkeep.trim(self._blobs, self._settings, self._room_of)
 

@@ -3,6 +3,7 @@
 import fcntl
 import io
 import logging
+import math
 import os
 import shutil
 import time
@@ -130,6 +131,10 @@ class Folder:
     def delete(self, key: str) -> None:
         (self._root / key).unlink(missing_ok=True)
 
+    def free_bytes(self) -> float:
+        disk = shutil.disk_usage(self._root)
+        return disk.free if disk.total else math.inf  # Some network file systems report no size.
+
     def check_readable(self) -> None:
         self._within.make_folder(self._incoming)
         os.scandir(self._incoming).close()
@@ -198,6 +203,9 @@ class Bucket:
 
     def delete(self, key: str) -> None:
         self._store.delete(key)
+
+    def free_bytes(self) -> float:
+        return math.inf
 
     def check_readable(self) -> None:
         self._store.list_with_delimiter()

@@ -68,10 +68,14 @@ def trim(blobs: Blobs, settings: Settings, room_of: Callable[[str], float] = lam
     """
     oldest = time.time() - settings.retention_days * 86400 if settings.retention_days else 0
     blobs.sweep()
+    if not (entries := blobs.entries(PREFIX)):
+        return
+    # The cache takes at most half of the space that other files leave, so it never fills a disk that uploads need.
+    most_bytes = min(settings.cache_bytes, (sum(entry.size for entry in entries) + blobs.free_bytes()) / 2)
     room_of = cache(room_of)
     total = 0
     by_owner: Counter[str] = Counter()
-    for entry in sorted(blobs.entries(PREFIX), key=lambda entry: -entry.written):
+    for entry in sorted(entries, key=lambda entry: -entry.written):
         if is_from_earlier_release(entry.key):
             blobs.delete(entry.key)
             continue
@@ -81,5 +85,5 @@ def trim(blobs: Blobs, settings: Settings, room_of: Callable[[str], float] = lam
             blobs.delete(entry.key)
             continue
         total += entry.size
-        if total > settings.cache_bytes or entry.written < oldest:
+        if total > most_bytes or entry.written < oldest:
             blobs.delete(entry.key)
