@@ -27,11 +27,13 @@ class ServiceSettings(Settings):
     database_url: str | None = Field(
         None,
         description="The Postgres database, as `postgresql://user:password@host/name`. "
+        "Of several hosts (`host1:5432,host2:5432`), it takes the writable one. PgBouncer works in transaction mode. "
         "If it is not set, the service uses SQLite in the data folder.",
     )
     broker_url: str | None = Field(
         None,
         description="The Redis server that wakes the workers, as a `redis://`, `rediss://` or `sentinel://` URL. "
+        "For your own certificate authority, add `?ssl_ca_certs=/path/ca.pem`. Separate several Sentinels with `;`. "
         "If it is not set, the service uses a second SQLite file in the data folder.",
     )
     sentinel_master: str = Field("mymaster", description="The name by which Redis Sentinel knows the broker.")

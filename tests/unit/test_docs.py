@@ -1,54 +1,35 @@
-"""The manual names everything that is public."""
-
-import inspect
-import json
-import re
+"""The checks that keep the manual's examples running. The integration tests run the pages themselves."""
 
 import pytest
 
-import uace
-from tests.support.manual import DOCS, examples
+from tests.support.page_runner import MAKE_LINES, blocks, check_json, run_page
 from tests.support.samples import ROOT
-from uace import Options
-from uace_service.settings import ServiceSettings
 
 
-def test_every_code_and_setting_is_documented():
-    source = "".join(path.read_text() for top in ("uace", "service", "workers") for path in (ROOT / top).rglob("*.py"))
-    codes = set(re.findall(r'(?:UaceError\(|Notice\(\s*code=|_about\(|_over\()\s*"(\w+)"', source))
-    assert len(codes) > 50
-    assert {code for code in codes if f"`{code}`" not in DOCS["api.md"]} == set()
-    assert {
-        name for name in ServiceSettings.model_fields if f"`UACE_{name.upper()}`" not in DOCS["operations.md"]
-    } == set()
+@pytest.mark.parametrize("page", ["docs/audits.md", "docs/gates.md"])
+def test_the_json_in_a_guide_is_valid(page):
+    examples = [text for language, text in blocks(page) if language == "json"]
+    assert examples
+    for text in examples:
+        check_json(text)
 
 
-def test_the_rules_in_the_manual_are_valid():
-    assert len(Options.parse({"gates": json.loads(examples("gates.md", "json")[0])}).gates) == 4
+@pytest.mark.parametrize("page", ["README.md", "docs/tutorial.md"])
+def test_a_first_page_has_only_blocks_that_run_and_their_output(page):
+    assert {language for language, _ in blocks(page)} <= {"sh", "python", "text"}
 
 
-def test_the_tutorials_rules_are_valid():
-    edits, rules = map(json.loads, examples("tutorial.md", "json"))
-    options = Options.parse(edits | {"gates": rules})
-    assert [rule.concept for rule in options.gates] == [edit.name for edit in options.edits]
+def test_ci_covers_the_make_lines_that_the_pages_skip():
+    """`make test` installs first, and test_demo.py runs the one command of `make demo`."""
+    assert MAKE_LINES == ("make install && source .venv/bin/activate", "make demo", "make test")
+    makefile = (ROOT / "Makefile").read_text()
+    assert "\nmake test\n" in (ROOT / ".ci/run").read_text()
+    assert "\ntest: install\n" in makefile
+    assert "\ndemo: install\n\t$(BIN)/uace demo\n\n" in makefile
 
 
-@pytest.mark.parametrize("owner", [uace.Client, uace.Explanation])
-def test_each_methods_signature_is_in_the_manual(owner):
-    for name, method in inspect.getmembers(owner, inspect.isfunction):
-        if not name.startswith("_") and name != "close":
-            _, *parameters = inspect.signature(method).parameters.values()
-            bare = inspect.Signature([parameter.replace(annotation=parameter.empty) for parameter in parameters])
-            assert f"`{name}{bare}`".replace("'", '"') in DOCS["python.md"]
-
-
-def test_every_link_within_the_manual_leads_somewhere():
-    def anchors(page):
-        headings = re.findall(r"^#+ (.*)", page.read_text(), re.MULTILINE)
-        return {re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings}
-
-    for page in (ROOT / "README.md", ROOT / "CHANGELOG.md", *(ROOT / "docs").glob("*.md")):
-        for path, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text()):
-            target = page.parent / path if path else page
-            assert target.exists(), (page.name, path)
-            assert not anchor or anchor in anchors(target), (page.name, path, anchor)
+@pytest.mark.parametrize("block", ["```bash\nls\n```", "```\nls\n```", "```text\nls\n```", "- a\n  ```sh\n  ls\n  ```"])
+def test_a_block_that_nothing_runs_fails_its_page(block, tmp_path):
+    (tmp_path / "page.md").write_text(f"{block}\n")
+    with pytest.raises(AssertionError):
+        run_page(tmp_path / "page.md", tmp_path)

@@ -7,6 +7,7 @@ from fastapi.responses import HTMLResponse, StreamingResponse
 
 from uace.compare import comparison
 from uace.contract.decisions import Comparison, Gate
+from uace.contract.parsing import parse
 from uace.contract.rules import GateRequest
 from uace.gates import gates
 from uace.report.comparison_page import render_comparison
@@ -32,12 +33,16 @@ async def judge_explanation(
     backend: BackendOf,
     owner: Owner,
     reading: Reading,
-    keep: Annotated[bool, Query(description="Store the answer as the job's gate and verdict.")] = False,
+    keep: Annotated[bool, Query(description="Store the result as the job's verdict.")] = False,
 ) -> Response:
-    """Judge the job by these rules. The answer is 200 whatever the verdict."""
-    rules = (await forms.read_json(request, GateRequest, "rules")).rules
+    """Judge a job by rules.
+
+    The answer is 200 whatever the verdict.
+    """
+    body = await forms.read_body(request, "rules")
 
     def judge() -> Gate:
+        rules = parse(GateRequest, body, "rules").rules
         gate = gates.judge(reading.job(id), rules)
         return jobs.keep_gate(backend.db, owner, gate) if keep else gate
 
@@ -52,10 +57,10 @@ async def compare_explanations(
     top: forms.TopQuery = "25",
     target: Annotated[
         Literal["logit", "centred_logit"] | None,
-        Query(description="By default `centred_logit`, unless a model has one logit."),
+        Query(description="The output to compare. By default `centred_logit`, if both models allow it."),
     ] = None,
 ) -> Response:
-    """The effects that rose or fell from the job `other` to this one, by more than their uncertainty."""
+    """List what changed significantly from the job `other` to this one."""
     most = forms.parse_top(top)
     pieces = await reading.run(lambda: comparison.comparison_json(reading.job(id), reading.job(other), target, most))
     return StreamingResponse(reading.stream(pieces), media_type="application/json")
@@ -63,5 +68,5 @@ async def compare_explanations(
 
 @router.get("/{id}/compare/{other}/report.html", response_class=HTMLResponse)
 async def get_comparison_html(id: str, other: str, reading: Reading) -> Response:
-    """The comparison as one self-contained page."""
+    """Get the comparison as one page that works offline."""
     return HTMLResponse(await reading.run(lambda: render_comparison(reading.job(id), reading.job(other))))

@@ -61,7 +61,10 @@ class _Collector:
 
 @router.get("/metrics", response_class=PlainTextResponse, responses=declare(401, 403, 503))
 def get_metrics(request: Request, backend: BackendOf, owner: Owner) -> Response:
-    """Figures of the whole service, over all owners. Once there are keys, only the operator's may read them."""
+    """Get the whole service's metrics for Prometheus.
+
+    Once there are API keys, only the operator's key may read them.
+    """
     operator = backend.settings.metrics_owner
     if getattr(request.state, "signed_in", False) and owner != operator:
         detail = f"The metrics cover all owners, so they need a key from `uace keys create {operator}`."
