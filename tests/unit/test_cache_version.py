@@ -21,6 +21,6 @@ def test_a_change_that_moves_cached_numbers_raises_the_caches_version(tiny_check
     found = run(options, model=tiny_checkpoint, dataset=zipped(files), concepts=b"red").measurements
     numbers = np.sort([found["logit", 0], found["similarity", 0]])
     recorded = {
-        4: [[-0.05035, -0.04523, -0.03907, -0.03315, -0.02683], [-0.42247, -0.36813, -0.25387, -0.20081, -0.18424]]
+        5: [[-0.05035, -0.04523, -0.03907, -0.03315, -0.02683], [-0.42247, -0.36813, -0.25387, -0.20081, -0.18424]]
     }
     np.testing.assert_allclose(numbers, recorded[cache.VERSION], atol=1e-4)
