@@ -75,7 +75,7 @@ def run(setup: Setup) -> str:
 
     aucs = auc(similarities, truth[species])
     facts = (
-        f"{setup.credit} The classifier is right on {np.mean(accuracy):.0%} of the probe images. The {len(concepts)} "
+        f"{setup.credit} The classifier is right on {np.mean(accuracy):.0%} of the images. The {len(concepts)} "
         f"attributes have a median `auc` of {np.nanmedian(aucs):.2f}, "
         f"and {np.sum(aucs < POOR_AUC)} are under {POOR_AUC}. "
         f"`simple` gives {np.mean(positive):.0f} of them a positive weight, on average."

@@ -35,11 +35,13 @@ def show_comparison(comparison: Comparison) -> None:
         results.print(
             "These intervals are wider than 95% intervals, because each list is corrected for multiple comparisons."
         )
-    results.print(
-        f"Statistically significant changes: {comparison.total:,} of {comparison.intervals:,} effects, and "
-        f"{comparison.reliance_total:,} reliance values. The jobs share {comparison.paired_images:,} images. The "
-        f"drift (how far the concept rankings moved) is {places(comparison.drift)}."
-    )
+    results.print(f"The jobs share {comparison.paired_images:,} images.")
+    if comparison.reliance_total:
+        results.print(f"Statistically significant changes in reliance: {comparison.reliance_total:,}.")
+    if comparison.intervals:
+        results.print(f"Statistically significant changes in effects: {comparison.total:,} of {comparison.intervals:,}.")
+    if comparison.drift is not None:
+        results.print(f"The drift (how far the concept rankings moved) is {places(comparison.drift)}.")
     if not comparison.accuracy:
         results.print("Accuracy and reliance within class were not compared: that needs labels in both jobs.")
     for difference in comparison.differences:
