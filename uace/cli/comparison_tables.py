@@ -39,7 +39,9 @@ def show_comparison(comparison: Comparison) -> None:
     if comparison.reliance_total:
         results.print(f"Statistically significant changes in reliance: {comparison.reliance_total:,}.")
     if comparison.intervals:
-        results.print(f"Statistically significant changes in effects: {comparison.total:,} of {comparison.intervals:,}.")
+        results.print(
+            f"Statistically significant changes in effects: {comparison.total:,} of {comparison.intervals:,}."
+        )
     if comparison.drift is not None:
         results.print(f"The drift (how far the concept rankings moved) is {places(comparison.drift)}.")
     if not comparison.accuracy:
