@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from uace.contract.edits import Edit
 from uace.stats.clusters import Clusters
 from uace.stats.columns import Flags, Indices
 from uace.stats.shares import Share, share_interval
@@ -36,11 +37,19 @@ def narrowing(value: float, margin: float, tolerance: float) -> float:
     return margin / gap if gap else math.inf
 
 
-def for_edit(value: float, margin: float, tolerance: float, images: int, least: int) -> Advice | None:
+def for_edit(
+    value: float, margin: float, tolerance: float, images: int, least: int, standard: Edit | None
+) -> Advice | None:
+    """`standard` is the edit's definition if it is one of an audit's, which run on a sample."""
     if (narrower_by := narrowing(value, margin, tolerance)) > _MOST_NARROWING:
         return _ON_THE_LIMIT
     more = max(math.ceil(images * narrower_by**2), least) - images
     words = f"To get a pass or a fail, add about {more:,} more images that the edit changes, of any class"
+    if standard:
+        words = (
+            f"To get a pass or a fail, about {images + more:,} edited images are needed. An audit edits only a sample, "
+            f"so add {standard.model_dump_json(exclude_unset=True)} to `edits`, which edits every image"
+        )
     return Advice(words, more) if more > 0 else None
 
 

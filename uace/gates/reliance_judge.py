@@ -109,6 +109,7 @@ class RelianceJudge(IntervalJudge):
             excess = estimate(replace(subject, changes=subject.changes - control_changes), targets)
             exceeds_control = (np.sign(effect.value) * excess.value > excess.margin(error_rate))[:, 0]
         images = edit.independent_images
+        standard = edit.standard.edit if edit.standard else None
         for at, (value, margin) in enumerate(zip(effect.value[:, 0], effect.margin(error_rate)[:, 0], strict=True)):
             # A model that the control moves as much may react to any disturbance. That neither passes nor fails.
             not_large = None
@@ -122,7 +123,7 @@ class RelianceJudge(IntervalJudge):
                 index=targets.classes[at],
                 value=value,
                 margin=margin,
-                advise=partial(advice.for_edit, value, margin, tolerance, images=images, least=LEAST_IMAGES),
+                advise=partial(advice.for_edit, value, margin, tolerance, images, LEAST_IMAGES, standard),
                 not_small=caveats.objection(at, tolerance),
                 not_large=not_large,
                 control=or_none(controls[at]),
