@@ -171,7 +171,7 @@ def test_doubts_come_first_in_every_format(embedded, tmp_path):
     assert judged.returncode == 3
     codes = ["accuracy_near_chance", "classes_swapped"]
     for printed in (judged.stdout, uace("report", job_id).stdout, uace("compare", job_id, job_id).stdout):
-        assert [line.split()[1] for line in printed.splitlines()[:2]] == [f"({code}):" for code in codes]
+        assert [line.split()[2] for line in printed.splitlines()[:2]] == [f"({code}):" for code in codes]
     cases = ElementTree.parse(tmp_path / "gate.xml").findall("testsuite/testcase")
     assert [(case.get("name"), case[0].tag) for case in cases[:2]] == [
         (f"Blocking warning: {code}", "error") for code in codes

@@ -87,7 +87,7 @@ def test_fetching_takes_the_pinned_revision_once_and_then_needs_no_hub(hub, tmp_
         ("mine (default)", "no"),
     ]
     done = uace("fetch")
-    assert (done.returncode, "mine works" in done.stdout, "downloading" in done.stderr) == (0, True, True), done.stderr
+    assert (done.returncode, "mine works" in done.stdout, "Downloading" in done.stderr) == (0, True, True), done.stderr
     assert sorted(hub.sent) == sorted(hub.files)
     assert re.search(r"mine \(default\) +\d+ MB", uace().stdout)
     hub.repositories.clear()
