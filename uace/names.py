@@ -75,7 +75,10 @@ def find_subject(
         )
     else:
         hint = suggest(rule.concept, [*edits, *concepts, *tags])
-        detail = f"No concept or edit is named {rule.concept[:120]!r}.{hint}"
+        detail = (
+            f"No concept or edit is named {rule.concept[:120]!r}.{hint} Check the spelling, or run the job again with "
+            "it in `edits` or `concepts`."
+        )
     raise UaceError("unknown_concept", detail, part)
 
 
