@@ -14,20 +14,19 @@ Results are cached. So take random numbers only from `image.random`, put a diges
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cached_property, partial
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 from PIL import Image
 
 from uace.edits.object_masks import AnyMask, ObjectMask, draw_mask
-from uace.edits.views import Input, Prepare, ViewConverter
+from uace.edits.views import Input, Prepare, Size, ViewConverter
 from uace.inputs.archive import Member
 from uace.inputs.materials import invalid_materials
 from uace.limits import Limits
 from uace.networks.cache import digest
 from uace.networks.images.decoding import as_stored, decode, orientation, read_bytes, stored_shape
-from uace.networks.images.kept_inputs import Decoded
 from uace.networks.images.unreadable import Unreadable
 from uace.networks.subject_masks import SubjectMask
 
@@ -38,36 +37,29 @@ class EditableImage:
     def __init__(
         self,
         member: Member,
+        original: Input,
+        *,
+        size: Size,
+        turn: int,
         seed: bytes,
-        open_image: Callable[[Member], Decoded],
         prepare: Prepare,
+        open_donor: Callable[[Member], "EditableImage"],
         converter: ViewConverter | None,
         limits: Limits,
-        *,
-        exif_rotation: bool,
     ) -> None:
-        """`open_image` gives an image with one input, the model's.
+        """`original` is the model's input, and `size` is that of the upright picture.
 
-        Without `exif_rotation`, `prepare` turns the picture back to how it is stored, so masks must follow it.
+        `turn` is the EXIF orientation that `prepare` undoes, so that masks can follow. It is 1 for most models.
         """
-        decoded = open_image(member)
         self.member = member
+        self.original = original
         self.prepare = prepare
-        (self.original,) = map(np.asarray, decoded.inputs.values())
-        self._size = decoded.size
-        self._turn = 1 if exif_rotation else decoded.turned_by
+        self._size = size
+        self._turn = turn
+        self._seed = seed
+        self._open_donor = open_donor
         self._converter = converter
         self._limits = limits
-        self._seed = seed
-        self._open_donor = partial(
-            EditableImage,
-            seed=seed,
-            open_image=open_image,
-            prepare=prepare,
-            converter=converter,
-            limits=limits,
-            exif_rotation=exif_rotation,
-        )
         self._masks: dict[tuple[str, int | str | None], ObjectMask] = {}
         self._donors: dict[str, EditableImage] = {}
 

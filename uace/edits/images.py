@@ -1,9 +1,9 @@
 """The job's images, prepared for editing on demand. The model is loaded only when the first one is needed."""
 
 from collections.abc import Sequence
-from dataclasses import replace
-from functools import cached_property
+from functools import cached_property, partial
 
+import numpy as np
 from PIL import Image
 
 from uace.contract.edits import Edit
@@ -61,21 +61,27 @@ class EditableImages:
         return self.network
 
     def __getitem__(self, row: int) -> EditableImage:
+        return self._editable(self.images[row], self.seeds[row])
+
+    def _editable(self, member: Member, seed: bytes) -> EditableImage:
+        decoded = self._open(member)
         return EditableImage(
-            self.images[row],
-            self.seeds[row],
-            self._open,
-            self._prepare,
-            self.converter,
-            self._limits,
-            exif_rotation=self._model.card.exif_rotation,
+            member,
+            np.asarray(decoded.inputs[self._model.reader.kind]),
+            size=decoded.size,
+            turn=1 if self._model.card.exif_rotation else decoded.turned_by,
+            seed=seed,
+            prepare=self._prepare,
+            open_donor=partial(self._editable, seed=seed),
+            converter=self.converter,
+            limits=self._limits,
         )
 
     def _open(self, member: Member) -> Decoded:
         """Return the image with the model's input, decoding it only if an earlier pass has not kept that."""
         kind = self._model.reader.kind
         if found := self._model.kept.get(member.name, [kind]):
-            return replace(found, inputs={kind: found.inputs[kind]})
+            return found
         picture = picture_of(member, self._limits)
         decoded = Decoded(picture.size, turned_by(picture), {}, {kind: self._prepare(picture)})
         self._model.kept.put(member.name, decoded)
