@@ -16,17 +16,17 @@ from unittest.mock import patch
 from benchmarks.servers import Deployment, Postgres
 from benchmarks.shared import scratch
 from uace import Client
+from uace.networks.precision import cpu_has_bfloat16
 from uace.running.process_tuning import environment
 
 _T = TypeVar("_T")
 
 
 def hardware(runs: int) -> str:
-    described = Path("/proc/cpuinfo").read_text()
-    processor = re.search(r"model name\s*: (.*)", described)
+    processor = re.search(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text())
     name = processor[1] if processor else "an unnamed processor"
     taken = f"Medians of {runs} runs" if runs > 1 else "One run"
-    bfloat16 = "with" if re.search("(avx512|amx)_bf16", described) else "without"
+    bfloat16 = "with" if cpu_has_bfloat16() else "without"
     return f"{taken} on {os.cpu_count()} cores of {name}, {bfloat16} bfloat16 instructions and with no GPU.\n"
 
 

@@ -27,7 +27,7 @@ from uace.settings import Settings
 def test_bfloat16_is_the_default_only_where_it_was_measured(
     monkeypatch, encoder, settings, has_bfloat16, has_driver, expected
 ):
-    monkeypatch.setattr(precision, "_cpu_has_bfloat16", lambda: has_bfloat16)
+    monkeypatch.setattr(precision, "cpu_has_bfloat16", lambda: has_bfloat16)
     monkeypatch.setattr(precision, "_has_gpu_driver", lambda: has_driver)
     assert precision.precision_for(encoder, Settings(**settings)) == expected
 

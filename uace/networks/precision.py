@@ -5,8 +5,10 @@ import re
 from dataclasses import replace
 from functools import cache
 from pathlib import Path
+from typing import Any
 
 from uace.contract.built_in_encoders import SIGLIP
+from uace.contract.options import Options
 from uace.running.work import Work
 from uace.settings import Settings
 
@@ -21,17 +23,28 @@ def precision_for(encoder: str | None, settings: Settings) -> str:
         return settings.encoder_precision
     is_siglip = encoder == SIGLIP and SIGLIP not in settings.encoders
     is_on_cpu = settings.device == "cpu" or not _has_gpu_driver()
-    return "bfloat16" if is_siglip and is_on_cpu and _cpu_has_bfloat16() else "float32"
+    return "bfloat16" if is_siglip and is_on_cpu and cpu_has_bfloat16() else "float32"
 
 
-def with_one_precision(work: Work) -> Work:
-    """Fix the precision for the whole job. A split job keeps that of its first worker, so its images never mix two."""
-    precision = work.spent.precision or precision_for(work.options.encoder, work.settings)
+def job_precision(work: Work[Any]) -> str | None:
+    """Return the precision of the job's encoder, or None for a kind of job that has no encoder.
+
+    A split job keeps that of its first worker, so that its images never mix two.
+    """
+    if not isinstance(work.options, Options):
+        return None
+    return work.spent.precision or precision_for(work.options.encoder, work.settings)
+
+
+def with_one_precision(work: Work[Any]) -> Work[Any]:
+    """Put the `job_precision` into the job's settings, where its networks read it."""
+    if not (precision := job_precision(work)):
+        return work
     return replace(work, settings=work.settings.model_copy(update={"encoder_precision": precision}))
 
 
 @cache
-def _cpu_has_bfloat16() -> bool:
+def cpu_has_bfloat16() -> bool:
     described = Path("/proc/cpuinfo")
     return described.exists() and bool(re.search(r"\b(avx512|amx)_bf16\b", described.read_text()))
 

@@ -18,7 +18,7 @@ from typing import TYPE_CHECKING, Any, BinaryIO
 from uace.contract.parts import Part
 from uace.errors import UaceError
 from uace.networks.device_errors import machines_fault
-from uace.networks.precision import with_one_precision
+from uace.networks.precision import job_precision
 from uace.pipelines.caller import Caller
 from uace.pipelines.explanation import pipeline as explanation_pipeline
 from uace.results.finished import FinishedJob
@@ -104,7 +104,7 @@ def _run_job(work: Work[Any], supervisor: Connection) -> Outcome | Split:
         try:
             outcome = _run_pipeline(files, work, caller)
         except SplitRequested as split:
-            precision = with_one_precision(work).settings.encoder_precision if work.kind == "explanation" else None
+            precision = job_precision(work)
             spent = WorkDone(seconds=clock.seconds(), gpu=sharing.gpu, precision=precision, passes=split.number)
             return Split([task.model_dump(mode="json") for task in split.tasks], split.progress, spent)
     provenance = outcome.provenance

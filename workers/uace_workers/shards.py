@@ -28,7 +28,7 @@ class Shards:
     """Computes shards of one job. The networks that one shard loads are kept for the next, until `stack` closes."""
 
     def __init__(self, files: Files, work: Work[Any], blobs: Blobs, stack: ExitStack) -> None:
-        self.work: Work[Any] = with_one_precision(work) if work.kind == "explanation" else work
+        self.work = with_one_precision(work)
         self._files = files
         self._blobs = blobs
         self._stack = stack
