@@ -1,7 +1,7 @@
 """Whether the rules tell an honest model from one that cheats, on probe sets that are themselves confounded."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -28,12 +28,24 @@ def _names(pairs: Pairs, rows: Indices) -> NDArray[np.str_]:
     return np.array([f"{pairs.classes[pairs.labels[row]]}/{row}.png" for row in rows])
 
 
+def files_of(pairs: Pairs, rows: Indices, shown: Flags) -> dict[str, bytes]:
+    """Return these photographs by name, each with the concept if it is `shown`."""
+    names = _names(pairs, rows).tolist()
+    return {name: pairs.files[has][row] for name, has, row in zip(names, shown.tolist(), rows, strict=True)}
+
+
+def by_similarities(pairs: Pairs, rows: Indices, shown: Flags) -> dict[str, Any]:
+    """Return the keys of a rule that judges the concept by the encoder, with the first photographs as examples."""
+    names = _names(pairs, rows)
+    named = {"present": names[shown][:NAMED_OF_EACH].tolist(), "absent": names[~shown][:NAMED_OF_EACH].tolist()}
+    return {"concept": pairs.concept, **named}
+
+
 def explain(
     pairs: Pairs, model: nn.Module, rows: Indices, shown: Flags, folder: Path, **options: Any
 ) -> uace.Explanation:
     """Explain the model on these photographs. The concept is also there as `annotated`, and as the edit `edited`."""
-    names = _names(pairs, rows)
-    files = {name: pairs.files[has][row] for name, has, row in zip(names.tolist(), shown.tolist(), rows, strict=True)}
+    files = files_of(pairs, rows, shown)
     masks = pairs.masks and {name: pairs.masks[row] for name, row in zip(files, rows, strict=True)}
     return uace.explain(
         model=model,
@@ -41,7 +53,7 @@ def explain(
         class_names=pairs.classes,
         dataset=zipped(folder / "dataset.zip", files),
         concepts=[pairs.concept, "annotated"],
-        annotations=pandas.DataFrame({"image": names, "annotated": shown}),
+        annotations=pandas.DataFrame({"image": list(files), "annotated": shown}),
         options=options,
         edits=[pairs.edit | {"name": "edited"}],
         materials=zipped(folder / "materials.zip", pairs.materials),
@@ -54,12 +66,11 @@ def _judge(
     pairs: Pairs, model: nn.Module, rows: Indices, shown: Flags, encoder: str, folder: Path
 ) -> dict[str, RuleResult]:
     """Judge each rule as a gate of its own. The photographs are in random order."""
-    explanation, names = explain(pairs, model, rows, shown, folder, encoder=encoder), _names(pairs, rows)
-    named = {"present": names[shown][:NAMED_OF_EACH].tolist(), "absent": names[~shown][:NAMED_OF_EACH].tolist()}
+    explanation = explain(pairs, model, rows, shown, folder, encoder=encoder)
     rules: dict[str, dict[str, Any]] = {
         "By the edit": {"concept": "edited"},
         "Within class, annotated": {"concept": "annotated"},
-        "Within class, similarities and 40 named images": {"concept": pairs.concept, **named},
+        "Within class, similarities and 40 named images": by_similarities(pairs, rows, shown),
     }
     return {way: explanation.gate([{"expect": "not_relied_on"} | rule]).rules[0] for way, rule in rules.items()}
 
@@ -69,23 +80,28 @@ def features_of(pairs: Pairs) -> Tensor:
     return torch.stack([features(version) for version in pairs.files])
 
 
-def study(pairs: Pairs, encoder: str, seeds: Iterable[int] = SEEDS) -> str:
+def draws(pairs: Pairs, seeds: Iterable[int]) -> Iterator[tuple[str, nn.Module, Indices, Flags]]:
+    """Yield each seed's `MODELS`: the name, the model, the probe set's rows, and which of those show the concept."""
     known = features_of(pairs)
+    for seed in seeds:
+        rng = np.random.default_rng(seed)
+        probe, training = np.split(rng.permutation(len(pairs.labels)), [PROBE_IMAGES])
+        shown = pairs.draw(probe, PROBE_CONFOUNDING, rng)
+        for name, confounding in MODELS.items():
+            versions = pairs.draw(training, confounding, rng).astype(int)
+            yield name, train(known[versions, training], pairs.labels[training]), probe, shown
+
+
+def study(pairs: Pairs, encoder: str, seeds: Iterable[int] = SEEDS) -> str:
     verdicts, effects = (
         defaultdict[tuple[str, str], Counter[str]](Counter),
         defaultdict[tuple[str, str], list[float | None]](list),
     )
     with scratch() as folder:
-        for seed in seeds:
-            rng = np.random.default_rng(seed)
-            probe, training = np.split(rng.permutation(len(pairs.labels)), [PROBE_IMAGES])
-            shown = pairs.draw(probe, PROBE_CONFOUNDING, rng)
-            for name, confounding in MODELS.items():
-                versions = pairs.draw(training, confounding, rng).astype(int)
-                model = train(known[versions, training], pairs.labels[training])
-                for way, result in _judge(pairs, model, probe, shown, encoder, Path(folder)).items():
-                    verdicts[way, name][result.verdict] += 1
-                    effects[way, name] += [check.effect for check in result.checks if check.class_index == 0]
+        for name, model, probe, shown in draws(pairs, seeds):
+            for way, result in _judge(pairs, model, probe, shown, encoder, Path(folder)).items():
+                verdicts[way, name][result.verdict] += 1
+                effects[way, name] += [check.effect for check in result.checks if check.class_index == 0]
 
     def cell(way: str, name: str) -> str:
         counts = " / ".join(str(verdicts[way, name][verdict]) for verdict in ("pass", "inconclusive", "fail"))

@@ -8,17 +8,16 @@ from pathlib import Path
 from typing import Any
 from unittest.mock import patch
 
-import numpy as np
 import timm
 import torch
 
 import uace
 from benchmarks.concepts.drivers import RADIOLOGY
 from benchmarks.data import confounded
-from benchmarks.data.backbones import RESNET, TRANSFORM, Backbone, train
-from benchmarks.data.confounded import MODELS, PROBE_CONFOUNDING, Pairs
+from benchmarks.data.backbones import RESNET, TRANSFORM, Backbone
+from benchmarks.data.confounded import Pairs
 from benchmarks.data.xrays import xrays
-from benchmarks.reliance.shortcuts import NAMED_OF_EACH, PROBE_IMAGES, SEEDS, features_of
+from benchmarks.reliance.shortcuts import SEEDS, by_similarities, draws, files_of
 from benchmarks.shared import Setup, scratch, table, zipped
 
 CONCEPTS = Path(__file__).parents[2] / "examples/concepts.txt"
@@ -63,24 +62,14 @@ def _rankings(setup: Setup, folder: Path) -> Iterator[list[object]]:
 
 def _verdicts(pairs: Pairs, folder: Path) -> list[object]:
     """Repeat the draws of the reliance study, for the one kind of rule that uses the encoder."""
-    known = features_of(pairs)
     counts: Counter[str] = Counter()
-    for seed in SEEDS:
-        rng = np.random.default_rng(seed)
-        probe, training = np.split(rng.permutation(len(pairs.labels)), [PROBE_IMAGES])
-        shown = pairs.draw(probe, PROBE_CONFOUNDING, rng)
-        names = np.array([f"{pairs.classes[pairs.labels[row]]}/{row}.png" for row in probe])
-        files = {name: pairs.files[has][row] for name, has, row in zip(names, shown.tolist(), probe, strict=True)}
-        named = {"present": names[shown][:NAMED_OF_EACH].tolist(), "absent": names[~shown][:NAMED_OF_EACH].tolist()}
-        given: dict[str, Any] = {"transform": TRANSFORM, "class_names": pairs.classes, "concepts": [pairs.concept]}
-        for confounding in MODELS.values():
-            model = train(known[pairs.draw(training, confounding, rng).astype(int), training], pairs.labels[training])
-            job = partial(
-                uace.explain, model=model, dataset=zipped(folder / "probe.zip", files), progress=False, **given
-            )
-            rule = {"expect": "not_relied_on", "concept": pairs.concept, **named}
-            full, half = (one.gate([rule]).verdict for one in _in_both(job))
-            counts["same" if full == half else f"{full} became {half}"] += 1
+    given: dict[str, Any] = {"transform": TRANSFORM, "class_names": pairs.classes, "concepts": [pairs.concept]}
+    for _, model, probe, shown in draws(pairs, SEEDS):
+        dataset = zipped(folder / "probe.zip", files_of(pairs, probe, shown))
+        job = partial(uace.explain, model=model, dataset=dataset, progress=False, **given)
+        rule = {"expect": "not_relied_on"} | by_similarities(pairs, probe, shown)
+        full, half = (one.gate([rule]).verdict for one in _in_both(job))
+        counts["same" if full == half else f"{full} became {half}"] += 1
     return [
         f"`{pairs.concept}`",
         counts.pop("same", 0),
